@@ -1,0 +1,1 @@
+"""The Tuckerbox engine: probabilistic tensor factorization on NumPy, SciPy and numba."""

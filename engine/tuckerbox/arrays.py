@@ -1,0 +1,10 @@
+"""Names for the array types that the engine passes around."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[Any]  # float32 or float64: contractions run in either
+Ints: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]

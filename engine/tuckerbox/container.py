@@ -1,0 +1,72 @@
+"""The file format of datasets and models: named arrays and a JSON header in one Arrow IPC file.
+
+The file has one row, and each array is one list in it, so that reading maps the file and copies nothing.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.errors import DamagedArchive
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Contents:
+    header: dict[str, Any]
+    arrays: Mapping[str, Any]  # NumPy arrays, or Arrow arrays for labels
+
+
+def write(path: Path, holds: str, contents: Contents) -> None:
+    shapes = {name: a.shape for name, a in contents.arrays.items() if isinstance(a, np.ndarray)}
+    columns = {name: _one_row(array) for name, array in contents.arrays.items()}
+    manifest = {"holds": holds, "version": FORMAT_VERSION, "shapes": shapes, "header": contents.header}
+    batch = pa.record_batch(columns, metadata={"tuckerbox": json.dumps(manifest, allow_nan=False)})
+    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    checksum = _checksum(pa.memory_map(str(path)).read_buffer())
+    with path.open("ab") as file:
+        file.write(checksum)
+
+
+def read(path: Path, holds: str) -> Contents:
+    whole = pa.memory_map(str(path)).read_buffer()
+    body = whole[: max(len(whole) - 4, 0)]
+    if _checksum(body) != whole[len(body) :].to_pybytes():
+        raise DamagedArchive(f"the file is not a whole Tuckerbox {holds}: its checksum does not match")
+    try:
+        batch = pa.ipc.open_file(body).get_batch(0)
+        batch.validate(full=True)
+        manifest = json.loads(batch.schema.metadata[b"tuckerbox"])
+        _check_manifest(manifest, holds)
+        arrays = {name: batch[name].values for name in batch.schema.names}
+        shaped = {name: arrays[name].to_numpy().reshape(shape) for name, shape in manifest["shapes"].items()}
+        return Contents(manifest["header"], arrays | shaped)
+    except (pa.ArrowException, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DamagedArchive(f"the file is not a Tuckerbox {holds}: {error}") from error
+
+
+def _check_manifest(manifest: dict[str, Any], holds: str) -> None:
+    if manifest["holds"] != holds:
+        raise DamagedArchive(f"the file holds a {manifest['holds']}, not a {holds}")
+    if manifest["version"] > FORMAT_VERSION:
+        raise DamagedArchive(
+            f"the {holds} has format version {manifest['version']} and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade Tuckerbox"
+        )
+
+
+def _one_row(array: Any) -> pa.Array:
+    flat = pa.array(array.ravel()) if isinstance(array, np.ndarray) else array
+    return pa.LargeListArray.from_arrays([0, len(flat)], flat)
+
+
+def _checksum(buffer: pa.Buffer) -> bytes:
+    return zlib.crc32(buffer).to_bytes(4, "little")

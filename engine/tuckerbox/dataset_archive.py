@@ -1,0 +1,30 @@
+"""Observations as a file."""
+
+from pathlib import Path
+
+from tuckerbox import container
+from tuckerbox.container import Contents
+from tuckerbox.modes import Mode
+from tuckerbox.observations import Observations
+
+
+def save_observations(observations: Observations, path: Path) -> None:
+    container.write(path, "dataset", to_contents(observations))
+
+
+def load_observations(path: Path) -> Observations:
+    """Map the file into memory. The arrays are read-only."""
+    return from_contents(container.read(path, "dataset"))
+
+
+def to_contents(observations: Observations) -> Contents:
+    header = {"modes": [mode.name for mode in observations.modes], "absent": observations.absent}
+    labels = {f"labels/{m}": mode.labels for m, mode in enumerate(observations.modes)}
+    cells = {"index": observations.index, "values": observations.values, "gaps": observations.gaps}
+    return Contents(header, labels | cells)
+
+
+def from_contents(contents: Contents) -> Observations:
+    header, arrays = contents.header, contents.arrays
+    modes = tuple(Mode(name, arrays[f"labels/{m}"]) for m, name in enumerate(header["modes"]))
+    return Observations(modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"])

@@ -1,0 +1,151 @@
+"""What a caller may ask of a fit: one pydantic model per kind, joined on `kind`."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tuckerbox.errors import InvalidInput
+
+MAX_RANK = 512
+
+FamilyName: TypeAlias = Literal["gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma"]
+Rank: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
+
+
+class Strict(BaseModel):
+    """A record that refuses unknown fields and non-finite numbers."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class PerSlice(Strict):
+    """Each label of one mode has its own family, offset and scale."""
+
+    by: str
+    """The mode whose labels are different kinds of measurement."""
+    families: dict[str, FamilyName] = {}
+    """A family by label. The others are inferred from their values."""
+
+
+class _Common(Strict):
+    likelihood: Literal["auto"] | FamilyName | PerSlice = "auto"
+    seed: int = Field(0, ge=0, lt=2**63)
+    max_sweeps: int | None = Field(None, ge=1, le=1_000_000)
+    """The most passes over the data. The default depends on the kind."""
+    tolerance: float | None = Field(None, ge=0)
+    """Stop when a sweep improves the objective by less than this per cell. 0 runs every sweep."""
+    time_limit: float | None = Field(None, gt=0)
+    """Seconds after which the fit stops and keeps the model that it has."""
+
+
+class _OneRank(_Common):
+    rank: Rank | Literal["auto"] = "auto"
+
+
+class _RankPerMode(_Common):
+    rank: Rank | list[Rank] | Literal["auto"] = "auto"
+    """One rank per mode, or one for all of them."""
+
+
+class _Bayesian(Strict):
+    inference: Literal["auto", "draws", "moments"] = "auto"
+    """Gibbs sampling, or variational Bayes. "auto" draws where the likelihood allows it."""
+    noise: Literal["auto", "shared", "by_label"] = "auto"
+    """Whether each label has a noise level of its own."""
+    members: int | None = Field(None, ge=1, le=256)
+    """How many draws, or variational restarts, the model averages."""
+
+
+class AutoSpec(_OneRank):
+    """Let Tuckerbox choose."""
+
+    kind: Literal["auto"] = "auto"
+
+
+class SvdSpec(_OneRank):
+    """Truncated singular value decomposition of a matrix."""
+
+    kind: Literal["svd"] = "svd"
+
+
+class CpSpec(_OneRank):
+    """CP (PARAFAC) by alternating least squares."""
+
+    kind: Literal["cp"] = "cp"
+    nonnegative: bool = False
+
+
+class TuckerSpec(_RankPerMode):
+    """Tucker decomposition by least squares."""
+
+    kind: Literal["tucker"] = "tucker"
+    nonnegative: bool = False
+
+
+class HosvdSpec(_RankPerMode):
+    """Higher-order SVD."""
+
+    kind: Literal["hosvd"] = "hosvd"
+    tolerance: float | None = Field(None, ge=0)
+    """With rank "auto", the relative error that truncation may leave."""
+
+
+class PTuckerSpec(_RankPerMode):
+    """Tucker with the core integrated out."""
+
+    kind: Literal["ptucker"] = "ptucker"
+
+
+class EtfSpec(_RankPerMode):
+    """Exponential-family Tucker, by MAP."""
+
+    kind: Literal["etf"] = "etf"
+
+
+class BetfSpec(_RankPerMode):
+    """Exponential-family Tucker with a posterior on the core."""
+
+    kind: Literal["betf"] = "betf"
+
+
+class BayesianCpSpec(_Bayesian, _OneRank):
+    """CP with a posterior on every row, learned priors and learned noise."""
+
+    kind: Literal["bayesian_cp"] = "bayesian_cp"
+
+
+class BayesianTuckerSpec(_Bayesian, _RankPerMode):
+    """Tucker with posteriors on the core and on every row."""
+
+    kind: Literal["bayesian_tucker"] = "bayesian_tucker"
+
+
+def _default_kind(spec: Any) -> Any:
+    return {"kind": "auto"} | spec if isinstance(spec, dict) else spec
+
+
+AnySpec: TypeAlias = (
+    AutoSpec
+    | SvdSpec
+    | CpSpec
+    | TuckerSpec
+    | HosvdSpec
+    | PTuckerSpec
+    | EtfSpec
+    | BetfSpec
+    | BayesianCpSpec
+    | BayesianTuckerSpec
+)
+Spec: TypeAlias = Annotated[AnySpec, Field(discriminator="kind"), BeforeValidator(_default_kind)]
+
+_ADAPTER: TypeAdapter[AnySpec] = TypeAdapter(Spec)
+
+
+def parse_spec(fields: dict[str, Any]) -> AnySpec:
+    try:
+        return _ADAPTER.validate_python(fields)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, ['spec', *e['loc'][1:]]))}: {e['msg']}" for e in error.errors())
+        raise InvalidInput("; ".join(faults)) from error
