@@ -1,46 +1,134 @@
 """A mode of a tensor, and the way from a caller's label to its position."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints
 from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import WHOLE, all_match, is_text, meaning
 
-Label: TypeAlias = str | int | float | bool | date
+Label: TypeAlias = str | int | float | bool | date | time
 
 UNKNOWN = -1
+
+RESERVED_NAMES = frozenset(
+    {"value", "observed", "mean", "sd", "lower", "upper", "unknown", "expected", "p_value", "score"}
+)
+"""The fields that queries put beside a cell's labels, which no mode may be called."""
+
+# Text that may have other spellings: numbers, times, truth values, outer spaces, and accents.
+_RESPELLABLE = r"^[-0-9\s]|\s$|[^ -~]|^(?i:true|false)$"
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """One axis. `labels` are distinct, not null, and sorted by value."""
+    """One axis. `labels` are distinct, not null, and sorted by value (see `labels.label_values`)."""
 
     name: str
     labels: pa.Array
+    date_format: str | None = None
+    """How the file wrote these dates, if not as ISO 8601, so that its spelling finds them too."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def position(self, label: object) -> int:
-        """The position of one label, or UNKNOWN. 7 and "7" find the same label."""
-        return self._positions.get(str(label), UNKNOWN)
+        """The position of one label, or UNKNOWN. 7, 7.0 and "7" find the same label; "007" does not."""
+        if type(label) is str or type(label) is int:
+            found = self._exact.get(label)
+            if found is not None:
+                return found
+        return self._respelled(label.item() if isinstance(label, np.generic) else label)
 
     def positions(self, labels: pa.Array | pa.ChunkedArray) -> Ints:
         """`position` for a whole column, as int32."""
-        return np.array([self.position(label) for label in labels.to_pylist()], np.int32)
+        if isinstance(labels, pa.ChunkedArray):
+            labels = labels.combine_chunks()
+        if pa.types.is_dictionary(labels.type):
+            known = np.append(self.positions(labels.dictionary), np.int32(UNKNOWN))
+            return known[np.asarray(labels.indices.cast(pa.int32()).fill_null(-1))]
+        found = self._exact_positions(labels)
+        missed = np.flatnonzero(found == UNKNOWN)
+        if len(missed) and not pa.types.is_nested(labels.type):
+            found[missed] = self._respelled_positions(plain(labels).take(missed))
+        return found
 
     def labels_at(self, positions: Ints) -> list[Label]:
         return list(self.labels.take(positions).to_pylist())
 
+    def _exact_positions(self, labels: pa.Array) -> Ints:
+        both_text = is_text(labels) and is_text(self.labels)
+        whole = pa.types.is_integer(labels.type) or (is_text(labels) and all_match(plain(labels), WHOLE))
+        if labels.type == self.labels.type or both_text or (whole and pa.types.is_integer(self.labels.type)):
+            with suppress(pa.ArrowInvalid):  # a number that the mode's type cannot hold
+                found = pc.index_in(labels.cast(self.labels.type), self.labels)
+                return np.array(found.fill_null(UNKNOWN), np.int32)
+        return np.full(len(labels), UNKNOWN, np.int32)
+
+    def _respelled_positions(self, labels: pa.Array) -> Ints:
+        encoded = labels.dictionary_encode(null_encoding="encode")
+        distinct = encoded.dictionary
+        if pa.types.is_temporal(distinct.type):
+            distinct = distinct.cast(pa.string())  # Python's own types hold neither nanoseconds nor year 0
+        found = np.array([self.position(label) for label in distinct.to_pylist()], np.int32)
+        return found[np.asarray(encoded.indices)]
+
+    def _respelled(self, label: object) -> int:
+        if self.date_format and isinstance(label, str):
+            with suppress(ValueError):
+                label = datetime.strptime(label.strip(), self.date_format)
+        key = meaning(label)
+        found = self._exact.get(str(key)) if isinstance(key, int | float) else None
+        if found is None:
+            found = self._exact.get(key)
+        return self._meanings.get(key, UNKNOWN) if found is None else found
+
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {str(label): position for position, label in enumerate(self.labels.to_pylist())}
+    def _exact(self) -> dict[Hashable, int]:
+        if pa.types.is_boolean(self.labels.type):
+            return {}
+        return dict(zip(self.labels.to_pylist(), range(len(self)), strict=True))
+
+    @cached_property
+    def _meanings(self) -> dict[Hashable, int]:
+        if pa.types.is_integer(self.labels.type) or pa.types.is_floating(self.labels.type):
+            return {}
+        places = np.arange(len(self))
+        if is_text(self.labels):
+            places = places[np.asarray(pc.match_substring_regex(self.labels, _RESPELLABLE))]
+        pairs = list(zip(self.labels_at(places), places.tolist(), strict=True))[::-1]  # the first one wins
+        meanings = {meaning(label): place for label, place in pairs}
+        return {_across_zones(label): place for label, place in pairs} | meanings
+
+
+def _across_zones(label: Label) -> Hashable:
+    """A time with a zone is also found by its clock time, and one without by the same time in UTC."""
+    key = meaning(label)
+    if not isinstance(key, datetime):
+        return key
+    if key.tzinfo is None:
+        return key.replace(tzinfo=UTC)
+    return datetime.fromisoformat(str(label).strip()).replace(tzinfo=None)
+
+
+def plain(labels: pa.Array) -> pa.Array:
+    """Labels in types that Arrow's kernels take, with a float32's 0.1 as the 0.1 that was meant."""
+    if isinstance(labels.type, pa.BaseExtensionType):
+        is_uuid = labels.type == pa.uuid()
+        return (
+            pa.array([u and str(u) for u in labels.to_pylist()], pa.string()) if is_uuid else labels.storage
+        )
+    if labels.type in (pa.float16(), pa.float32()):
+        return labels.cast(pa.string()).cast(pa.float64())
+    return labels.cast(pa.large_string()) if labels.type == pa.string_view() else labels
 
 
 def mode_number(modes: Sequence[Mode], name: str, field: str) -> int:

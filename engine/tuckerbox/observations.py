@@ -8,6 +8,7 @@ import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.modes import Label, Mode
+from tuckerbox.ordering import sort_cells
 
 Absent: TypeAlias = Literal["missing", "zero", "implicit"]
 
@@ -32,16 +33,20 @@ class Observations:
     def from_cells(
         cls, modes: tuple[Mode, ...], index: Ints, values: Floats, absent: Absent = "missing"
     ) -> Self:
-        """Put cells in canonical order. A NaN value marks a missing cell."""
-        index = np.asarray(index, np.int32)
-        values = np.asarray(values, np.float64)
-        order = np.lexsort((values, *index[::-1]))
-        index, values = index[:, order], values[order]
+        """Put cells in canonical order. A NaN value marks a missing cell.
+
+        Arrays that are in order already are shared, not copied.
+        """
+        index = np.ascontiguousarray(index, np.int32)
+        values = np.ascontiguousarray(values, np.float64)
+        index, values = sort_cells(index, values, [len(mode) for mode in modes], by_value=True)
         missing = np.isnan(values)
-        gaps = missing & first_of_each_cell(index) & (absent != "missing")
-        return cls(
-            modes, index.compress(~missing, axis=1), values[~missing], absent, index.compress(gaps, axis=1)
-        )
+        gaps = np.empty((len(modes), 0), np.int32)
+        if missing.any():
+            if absent != "missing":
+                gaps = index.compress(missing & first_of_each_cell(index), axis=1)
+            index, values = index.compress(~missing, axis=1), values[~missing]
+        return cls(modes, index, values, absent, gaps)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,6 +64,8 @@ class Observations:
 
 def first_of_each_cell(index: Ints) -> Ints:
     """For cells in canonical order, a mask that is False at each repeat."""
-    first = np.ones(index.shape[1], bool)
-    first[1:] = (index[:, 1:] != index[:, :-1]).any(axis=0)
+    first = np.zeros(index.shape[1], bool)
+    first[:1] = True
+    for positions in index:
+        first[1:] |= positions[1:] != positions[:-1]
     return first

@@ -1,0 +1,88 @@
+"""What a label's text stands for: the rules shared by sorting labels and by looking them up."""
+
+import re
+import unicodedata
+from collections.abc import Hashable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# "007", "+7" and "1e5" are left out on purpose: they are codes more often than numbers.
+WHOLE = r"0|-?[1-9][0-9]{0,39}"
+DECIMAL = r"-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?|-?[1-9](\.[0-9]+)?e-[0-9]{1,3}"
+ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+
+_WHOLE = re.compile(rf"({WHOLE})(\.0+)?")
+_DECIMAL = re.compile(DECIMAL)
+_MOMENT = re.compile(rf"{ISO_DATE}([T ].+)?")
+_CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}(:[0-9.]+)?")
+
+
+def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(column.type in (pa.string(), pa.large_string(), pa.string_view()))
+
+
+def matches(texts: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def all_match(texts: pa.Array, pattern: str) -> bool:
+    """The first few settle most columns, and spare the pass over millions."""
+    return all(pc.all(matches(part, pattern)).as_py() for part in (texts[:16], texts))
+
+
+def label_values(labels: pa.Array) -> pa.Array:
+    """The numbers, dates or times that text labels spell, if they all do; else the labels themselves."""
+    if not is_text(labels):
+        return labels
+    types = []
+    if all_match(labels, WHOLE):
+        types = [pa.int64(), pa.uint64(), pa.float64()]
+    elif all_match(labels, r"-?[0-9]+(\.[0-9]+)?(e-[0-9]+)?"):
+        types = [pa.float64()]
+    elif all_match(labels, f"{ISO_DATE}.*"):
+        types = [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    for candidate in types:
+        with suppress(pa.ArrowInvalid):
+            return labels.cast(candidate)
+    return labels
+
+
+def sort_order(labels: pa.Array) -> pa.Array:
+    """By value, so that "9" comes before "10" whether the file held them as numbers or as text."""
+    keys = pa.table({"value": label_values(labels), "label": labels})
+    return pc.sort_indices(keys, [("value", "ascending"), ("label", "ascending")])
+
+
+def meaning(label: object) -> Hashable:
+    """One key for all the spellings of a label. None for what cannot be a label."""
+    match label:
+        case bool():
+            return str(label).lower()  # as a key, True would be the number 1
+        case str():
+            return _meaning_of_text(unicodedata.normalize("NFC", label.strip()))
+        case int() | float() | time():
+            return label
+        case datetime():
+            return label.astimezone(UTC) if label.tzinfo else label
+        case date():
+            return datetime.combine(label, time())
+        case Decimal():
+            return _meaning_of_text(str(label))
+    return None
+
+
+def _meaning_of_text(text: str) -> Hashable:
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    with suppress(ValueError, OverflowError):
+        if _MOMENT.fullmatch(text):
+            return meaning(datetime.fromisoformat(text))
+        if _CLOCK.fullmatch(text):
+            return time.fromisoformat(text)
+    return text.lower() if text.lower() in ("true", "false") else text

@@ -1,0 +1,106 @@
+"""Sorting cells by their index, without a flat index that the product of the mode sizes could overflow.
+
+NumPy sorts 64-bit words several times faster than it finds a sorting permutation. So the leading modes go
+into a word's high bits and the cell's number into the low bits, and only cells that tie need more work.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+
+_BLOCK = 1 << 16  # cells whose temporaries stay in the cache
+
+
+def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: bool) -> tuple[Ints, Floats]:
+    """Cells by index. Repeats are ordered by value with NaN last, or else stay as they came."""
+    if _ascending(index):
+        return index, values
+    widths = [(size - 1).bit_length() for size in shape]
+    leading = _word_groups(widths, len(values))[0]
+    words = _sorted_words(index, widths, leading)
+    sorted_index, sorted_values = _unpack(words, index, values, widths, leading)
+    tied = np.flatnonzero(_tied(words))
+    del words
+    if len(tied):
+        order = tied[_full_order(sorted_index[:, tied], sorted_values[tied] if by_value else None, widths)]
+        for row in (*sorted_index[leading.stop :], sorted_values):
+            row[tied] = row[order]
+    return sorted_index, sorted_values
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
+
+
+def _ascending(index: Ints) -> bool:
+    """Whether each cell comes strictly after the one before it."""
+    for block in _blocks(index.shape[1] - 1):
+        after = np.zeros(block.stop - block.start, bool)
+        for this, following in zip(index[::-1, block], index[::-1, 1:][:, block], strict=True):
+            after = (following > this) | ((following == this) & after)
+        if not after.all():
+            return False
+    return True
+
+
+def _word_groups(widths: list[int], count: int) -> list[range]:
+    """Runs of modes that fit in one word beside a cell's number."""
+    groups = [range(0)]
+    for mode in range(len(widths)):
+        start = groups[-1].start
+        if sum(widths[start : mode + 1]) + count.bit_length() <= 64:
+            groups[-1] = range(start, mode + 1)
+        else:
+            groups.append(range(mode, mode + 1))
+    return groups
+
+
+def _sorted_words(index: Ints, widths: list[int], group: range) -> Ints:
+    words = np.zeros(index.shape[1], np.uint64)
+    for block in _blocks(len(words)):
+        word = words[block]
+        for mode in group:
+            word <<= widths[mode]
+            word |= index[mode, block].view(np.uint32)
+        word <<= len(words).bit_length()
+        word |= np.arange(block.start, block.stop, dtype=np.uint64)
+    words.sort()
+    return words
+
+
+def _low_bits(words: Ints, width: int) -> Ints:
+    return (words & ((1 << width) - 1)).view(np.int64)
+
+
+def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: range) -> tuple[Ints, Floats]:
+    sorted_index, sorted_values = np.empty(index.shape, np.int32), np.empty(len(values))
+    for block in _blocks(len(words)):
+        numbers = _low_bits(words[block], len(words).bit_length())
+        sorted_values[block] = values.take(numbers)
+        for mode in range(group.stop, len(index)):
+            sorted_index[mode, block] = index[mode].take(numbers)
+        word = words[block] >> len(words).bit_length()
+        for mode in reversed(group):
+            sorted_index[mode, block] = _low_bits(word, widths[mode])
+            word >>= widths[mode]
+    return sorted_index, sorted_values
+
+
+def _tied(words: Ints) -> Mask:
+    """The cells that have a neighbour's leading modes."""
+    as_previous = np.zeros(len(words) + 1, bool)
+    for block in _blocks(len(words) - 1):
+        as_previous[1:][block] = (words[block] ^ words[1:][block]) < (1 << len(words).bit_length())
+    return as_previous[:-1] | as_previous[1:]
+
+
+def _full_order(index: Ints, values: Floats | None, widths: list[int]) -> Ints:
+    """A radix sort: stable passes from the least significant key to the most."""
+    count = index.shape[1]
+    order = np.arange(count) if values is None else np.argsort(values)
+    for group in reversed(_word_groups(widths, count)):
+        words = _sorted_words(index.take(order, axis=1), widths, group)
+        order = order[_low_bits(words, count.bit_length())]
+    return order

@@ -1,0 +1,132 @@
+"""The one path from any format's cells to checked observations and their summary."""
+
+from dataclasses import dataclass, replace
+from datetime import date, time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.errors import InvalidInput
+from tuckerbox.modes import RESERVED_NAMES, Mode
+from tuckerbox.observations import Absent, Observations, first_of_each_cell
+from tuckerbox.ordering import sort_cells
+from tuckerbox.readers.options import Duplicates, ReadOptions, split
+from tuckerbox.readers.summary import DatasetSummary, ModeSummary, ValueSummary
+from tuckerbox.readers.upload import Entries, Upload, listing, shown
+
+_LABEL_TYPES: dict[str, Any] = {"int": "integer", "uint": "integer", "double": "number", "bool": "boolean"}
+_LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    observations: Observations
+    summary: DatasetSummary
+
+
+def assemble(entries: Entries, upload: Upload) -> Reading:
+    options = upload.options
+    modes = _named(entries.modes, options)
+    absent: Absent = options.absent or ("zero" if options.count or entries.sparse_matrix else "missing")
+    duplicates = _duplicates(options, entries)
+    listed = len(entries.values)
+    index, values = entries.index, entries.values
+    _refuse_infinite(modes, index, values, "is infinite; correct it, or set `missing=inf,-inf`")
+    if duplicates == "last":
+        index, values = _last_of_each(index, values, modes)
+    observations = Observations.from_cells(modes, index, values, absent)
+    if not len(observations.values):
+        raise InvalidInput("the file holds no values: every one is empty, NaN or marked as missing")
+    first = first_of_each_cell(observations.index)
+    if duplicates in ("sum", "mean"):
+        observations = _merged(observations, np.flatnonzero(first), duplicates)
+    missing, distinct = int(np.isnan(entries.values).sum()), int(np.count_nonzero(first))
+    summary = DatasetSummary(
+        **dict(upload.provenance),
+        modes=[_describe_mode(mode) for mode in modes],
+        observed=len(observations.values),
+        missing=missing,
+        repeated=listed - missing - distinct,
+        density=distinct / observations.size,
+        absent=absent,
+        duplicates=duplicates,
+        values=_describe_values(observations.values),
+    )
+    return Reading(observations, summary)
+
+
+def _named(modes: tuple[Mode, ...], options: ReadOptions) -> tuple[Mode, ...]:
+    found = [mode.name for mode in modes]
+    names = split(options.names) or found
+    if len(names) != len(found):
+        raise InvalidInput(f"names: {len(names)} were given for the {len(found)} modes {listing(found)}")
+    for name in names:
+        if not name or name in RESERVED_NAMES or names.count(name) > 1:
+            fault = (
+                "answers have a field of that name" if name in RESERVED_NAMES else "each needs its own name"
+            )
+            raise InvalidInput(
+                f"a mode cannot be called {shown(name)}: {fault}; "
+                f"set `names` to other names for {listing(found)}"
+            )
+    return tuple(replace(mode, name=name) for mode, name in zip(modes, names, strict=True))
+
+
+def _duplicates(options: ReadOptions, entries: Entries) -> Duplicates:
+    if not options.count:
+        return options.duplicates or ("sum" if entries.sparse_matrix else "keep")
+    if options.duplicates in ("mean", "last"):
+        raise InvalidInput(f"`count` adds up a cell's rows, so leave out `duplicates={options.duplicates}`")
+    return "sum"
+
+
+def _refuse_infinite(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: str) -> None:
+    if (infinite := np.isinf(values)).any():
+        positions = index[:, [infinite.argmax()]]
+        cell = ", ".join(
+            f"{m.name}={shown(m.labels_at(p)[0])}" for m, p in zip(modes, positions, strict=True)
+        )
+        raise InvalidInput(f"the cell ({cell}) {fault}")
+
+
+def _last_of_each(index: Ints, values: Floats, modes: tuple[Mode, ...]) -> tuple[Ints, Floats]:
+    """The last value of each cell. Missing ones overwrite nothing, and stay to mark gaps."""
+    index, values = sort_cells(index, values, [len(mode) for mode in modes], by_value=False)
+    keep = np.isnan(values)
+    present = np.flatnonzero(~keep)
+    keep[present[np.roll(first_of_each_cell(index[:, present]), -1)]] = True
+    return index.compress(keep, axis=1), values[keep]
+
+
+def _merged(observations: Observations, starts: Ints, how: Duplicates) -> Observations:
+    if len(starts) == len(observations.values):
+        return observations
+    with np.errstate(over="ignore"):
+        values = np.add.reduceat(observations.values, starts)
+    if how == "mean":
+        values /= np.diff(starts, append=len(observations.values))
+    index = observations.index.take(starts, axis=1)
+    _refuse_infinite(observations.modes, index, values, "has values whose sum is infinite; scale them down")
+    return replace(observations, index=index, values=values)
+
+
+def _describe_mode(mode: Mode) -> ModeSummary:
+    labels = mode.labels_at(np.unique(np.array([0, 1, 2, 3, len(mode) - 1]).clip(0, len(mode) - 1)))
+    sample = [label.isoformat() if isinstance(label, date | time) else label for label in labels]
+    return ModeSummary(name=mode.name, size=len(mode), type=_label_type(mode.labels.type), sample=sample)
+
+
+def _label_type(kind: pa.DataType) -> Any:
+    return next((name for start, name in _LABEL_TYPES.items() if str(kind).startswith(start)), "text")
+
+
+def _describe_values(values: Floats) -> ValueSummary:
+    low, high = float(values.min()), float(values.max())
+    blocks = np.array_split(values, len(values) // (1 << 16) + 1)
+    mean = sum(float((block / len(values)).sum()) for block in blocks)  # a sum first could overflow
+    kind: Any = "real"
+    if all((block == np.floor(block)).all() for block in blocks):
+        kind = "integer" if low < 0 else "count" if high > 1 else "binary"
+    return ValueSummary(type=kind, min=low, max=high, mean=min(max(mean, low), high))

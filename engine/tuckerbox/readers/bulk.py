@@ -1,0 +1,54 @@
+"""The cells of a bulk query, as a table with one column for each mode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.modes import Mode
+from tuckerbox.readers import labelling
+from tuckerbox.readers.columns import Header
+from tuckerbox.readers.dispatch import contents
+from tuckerbox.readers.numbers import NumberReader
+from tuckerbox.readers.upload import Rows, Upload
+
+
+def query_table(upload: Upload, modes: Sequence[Mode], with_values: bool) -> pa.Table:
+    rows = contents(upload) if upload.provenance.format in ("csv", "parquet", "arrow") else None
+    if not isinstance(rows, Rows):
+        raise InvalidInput(f"cells come as JSON, CSV, Parquet or Arrow, not as {upload.provenance.format}")
+    header = Header(rows.names)
+    places = {mode.name: header.find(mode.name, "cells") for mode in modes}
+    places |= {"value": header.find("value", "cells")} if with_values else {}
+    table = _gather(rows, places, upload)
+    columns = {mode.name: table[mode.name] if rows.typed else _tidied(table[mode.name]) for mode in modes}
+    if with_values:
+        columns["value"] = NumberReader(upload).read(table["value"], lambda place: rows.where(place, "value"))
+    return _without_blank_rows(pa.table(columns), [mode.name for mode in modes], rows)
+
+
+def _gather(rows: Rows, places: dict[str, int], upload: Upload) -> pa.Table:
+    pieces, count = [], 0
+    for piece in rows.pieces:
+        count += len(piece)
+        upload.limits.check("rows", count, "cells in the query")
+        pieces.append(piece.select(list(places.values())).rename_columns(list(places)))
+    return pa.concat_tables(pieces) if pieces else pa.schema(dict.fromkeys(places, pa.string())).empty_table()
+
+
+def _tidied(texts: pa.ChunkedArray) -> pa.Array:
+    encoded = texts.combine_chunks().dictionary_encode()
+    return labelling.tidied(encoded.dictionary).take(encoded.indices)
+
+
+def _without_blank_rows(table: pa.Table, names: list[str], rows: Rows) -> pa.Table:
+    """An empty line is no cell, but a row that lacks only some labels is a mistake."""
+    if rows.typed:
+        return table
+    blanks = [labelling.blank(table[name]) for name in names]
+    empty = np.logical_and.reduce(blanks)
+    for name, blank in zip(names, blanks, strict=True):
+        if (lacking := blank & ~empty).any():
+            raise InvalidInput(f"{rows.where(int(lacking.argmax()), name)} has no label")
+    return table.filter(~empty) if empty.any() else table

@@ -1,0 +1,96 @@
+"""A column of labels as small integers, a piece at a time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.arrays import Ints
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text
+from tuckerbox.modes import plain
+from tuckerbox.readers.options import ReadLimits
+from tuckerbox.readers.upload import shown
+
+_OWN_CODE = 1 << 22  # whole numbers below this are their own codes, and need no hashing
+
+
+class LabelCoder:
+    """`codes` are places in `distinct`, which may hold null and labels that no row has."""
+
+    def __init__(self, column: str, limits: ReadLimits) -> None:
+        self.column, self.limits = column, limits
+        self.codes: list[Ints] = []
+        self.distinct = pa.array([], pa.int64())
+        self._hashed = False
+        self._waiting: list[pa.Array] = []
+
+    def add(self, piece: pa.ChunkedArray) -> None:
+        if not self._hashed and self._add_own_codes(piece):
+            return
+        self._hashed = True
+        self._waiting += [chunk for chunk in piece.chunks if len(chunk)]
+        # Each round hashes the known labels again, so wait until that is the lesser part of it.
+        if sum(map(len, self._waiting)) > 4 * len(self.distinct):
+            self.flush()
+
+    def flush(self) -> None:
+        chunks, self._waiting = self._waiting, []
+        if not chunks:
+            return
+        keys = [self._usable(_keys(chunk)) for chunk in chunks]
+        known = len(self.distinct)
+        encoded = _one_type([self.distinct, *keys]).dictionary_encode(null_encoding="encode").combine_chunks()
+        self.distinct, codes = encoded.dictionary, encoded.indices.to_numpy()[known:]
+        for chunk, key_codes in zip(chunks, np.split(codes, np.cumsum(list(map(len, keys)))), strict=False):
+            if pa.types.is_dictionary(chunk.type):
+                key_codes = key_codes.take(chunk.indices.cast(pa.int32()).fill_null(-1).to_numpy())
+            self.codes.append(np.array(key_codes))
+        self.limits.check("labels", len(self.distinct), f"labels in column {shown(self.column)}")
+
+    def _add_own_codes(self, piece: pa.ChunkedArray) -> bool:
+        if not pa.types.is_signed_integer(piece.type) or piece.null_count:
+            return False
+        low, high = (bound.as_py() for bound in pc.min_max(piece).values())
+        if low < 0 or high >= min(_OWN_CODE, 1024 + 4 * (len(piece) + sum(map(len, self.codes)))):
+            return False
+        self.codes += [chunk.to_numpy().astype(np.int32) for chunk in piece.chunks]
+        if high >= len(self.distinct):
+            self.distinct = pa.array(np.arange(high + 1))
+        return True
+
+    def _usable(self, labels: pa.Array) -> pa.Array:
+        labels = plain(labels)
+        if pa.types.is_integer(labels.type) and labels.type != pa.uint64():
+            return labels.cast(pa.int64())
+        if pa.types.is_nested(labels.type) or pa.types.is_interval(labels.type):
+            raise InvalidInput(f"column {shown(self.column)} holds lists or objects, which cannot be labels")
+        if "binary" in str(labels.type):
+            try:
+                labels = labels.cast(pa.string())
+            except pa.ArrowInvalid as error:
+                raise InvalidInput(
+                    f"column {shown(self.column)} holds bytes that are not UTF-8 text"
+                ) from error
+        if is_text(labels):
+            longest = pc.max(pc.binary_length(labels)).as_py() or 0
+            self.limits.check("label_bytes", longest, f"bytes in a label of column {shown(self.column)}")
+        return labels
+
+
+def _keys(chunk: pa.Array) -> pa.Array:
+    """What there is to hash: of a dictionary, its labels and a last null."""
+    if pa.types.is_dictionary(chunk.type):
+        return pa.concat_arrays([chunk.dictionary, pa.nulls(1, chunk.dictionary.type)])
+    return chunk
+
+
+def _one_type(arrays: list[pa.Array]) -> pa.ChunkedArray:
+    """Pieces of JSON Lines may disagree on a column's type."""
+    types = {array.type for array in arrays if array.null_count < len(array)} or {pa.string()}
+    common = types.pop() if len(types) == 1 else pa.large_string()
+    return pa.chunked_array(
+        [
+            array.cast(common) if array.null_count < len(array) else pa.nulls(len(array), common)
+            for array in arrays
+        ]
+    )

@@ -1,0 +1,168 @@
+"""Which columns of a table are modes, and which hold values."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text
+from tuckerbox.readers.dates import CYCLES, PERIODS
+from tuckerbox.readers.numbers import has_fractions
+from tuckerbox.readers.options import ReadOptions, split
+from tuckerbox.readers.upload import listing, shown
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_GLANCE = 1 << 14
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Header:
+    """A table's column names, found whatever their spaces and letter case."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.unnamed = {place for place, name in enumerate(names) if not name.strip()}
+        self.names = [name.strip() or f"column{place + 1}" for place, name in enumerate(names)]
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            self._places.setdefault(folded(name), []).append(place)
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._places
+
+    def find(self, name: str, option: str) -> int:
+        alike = self._places.get(folded(name), [])
+        places = [place for place in alike if self.names[place] == name] or alike
+        if not places:
+            raise InvalidInput(
+                f"{option}: there is no column {shown(name)}; the columns are {listing(self.names)}"
+            )
+        if len(places) > 1:
+            raise InvalidInput(
+                f"{option}: {len(places)} columns are called {shown(name)}; rename all but one"
+            )
+        return places[0]
+
+    def listing(self, places: list[int]) -> str:
+        return listing([self.names[place] for place in places])
+
+
+@dataclass(frozen=True)
+class ModeColumn:
+    name: str
+    place: int
+    bucket: str | None = None
+
+
+@dataclass(frozen=True)
+class Roles:
+    modes: list[ModeColumn]
+    values: list[int]
+    """None for an event log, one for a long table, any number for a wide one."""
+    value_guessed: bool
+
+
+def assign_roles(header: Header, first: pa.Table, options: ReadOptions) -> Roles:
+    """`first` is the table's first piece."""
+    if len(given := [option for option in ("value", "values", "count") if getattr(options, option)]) > 1:
+        raise InvalidInput(f"`{given[0]}` and `{given[1]}` both say where the values are; set only one")
+    named = [ModeColumn(name, header.find(name, "modes")) for name in split(options.modes)]
+    taken = {mode.place for mode in named}
+    free = [
+        p for p in range(len(header.names)) if p not in taken and not _is_filler(header, first, p, options)
+    ]
+    values = _value_columns(header, first, free, options)
+    if both := sorted(taken & set(values)):
+        raise InvalidInput(f"column {header.listing(both)} cannot be both a mode and the value")
+    modes = named or _default_modes(header, sorted(set(free) - set(values)), values, options)
+    return Roles(_with_buckets(modes, header, options), values, not given and "value" not in header)
+
+
+def _is_filler(header: Header, first: pa.Table, place: int, options: ReadOptions) -> bool:
+    """What a trailing separator leaves, or the row numbers that pandas adds."""
+    column = first.column(place)
+    if _PANDAS_INDEX.fullmatch(header.names[place]):
+        return pa.types.is_integer(column.type) and not options.values
+    if place in header.unnamed and is_text(column):
+        return not pc.any(pc.match_substring_regex(column, r"\S")).as_py()
+    return place in header.unnamed and column.null_count == len(column)
+
+
+def _value_columns(header: Header, first: pa.Table, free: list[int], options: ReadOptions) -> list[int]:
+    if options.count:
+        return []
+    if options.values:
+        runs = (_run(item, header, free, options) for item in split(options.values))
+        if places := list(dict.fromkeys(place for run in runs for place in run)):
+            return places
+        raise InvalidInput(f"values: no column is left for it; the columns are {listing(header.names)}")
+    if options.value or "value" in header:
+        return [header.find(options.value or "value", "value")]
+    fractional = [p for p in free if has_fractions(first.column(p)[:_GLANCE])]
+    fractional = fractional or [p for p in free if has_fractions(first.column(p))]
+    if len(fractional) != 1:
+        raise no_value_column(header)
+    if options.header and _NUMBER.fullmatch(header.names[fractional[0]]):
+        raise InvalidInput(
+            f"the first row ({listing(header.names)}) looks like data, not column names; "
+            "set `header=false`, or name the column in `value`"
+        )
+    return fractional
+
+
+def no_value_column(header: Header) -> InvalidInput:
+    return InvalidInput(
+        f"value: which column holds the values is not clear; set `value` to one of {listing(header.names)} "
+        "(or `values` for a wide table, or `count=true` for an event log)"
+        + ("; if these are several columns, set `delimiter`" if len(header.names) == 1 else "")
+    )
+
+
+def _run(item: str, header: Header, free: list[int], options: ReadOptions) -> list[int]:
+    if item in header or not (item == "*" or ".." in item):
+        return [header.find(item, "values")]
+    if item == "*":
+        if not options.modes:
+            raise InvalidInput("values=* means every column that is not in `modes`, so set `modes` too")
+        return free
+    start, stop = sorted(header.find(end.strip(), "values") for end in item.split("..", 1))
+    return [place for place in free if start <= place <= stop]
+
+
+def _default_modes(
+    header: Header, others: list[int], values: list[int], options: ReadOptions
+) -> list[ModeColumn]:
+    ask = f"set `modes` to those of {header.listing(others)} that are modes"
+    if values and others and others[0] < max(values) and min(values) < others[-1]:
+        raise InvalidInput(
+            f"modes: columns stand on both sides of the value column {header.listing(values)}; {ask}"
+        )
+    if options.header and not options.values and (unnamed := sorted(header.unnamed & set(others))):
+        raise InvalidInput(f"modes: {header.listing(unnamed)} has no name and may be a row number; {ask}")
+    return [ModeColumn(header.names[place], place) for place in others]
+
+
+def _with_buckets(modes: list[ModeColumn], header: Header, options: ReadOptions) -> list[ModeColumn]:
+    """A column with several buckets makes a mode of each, named for the unit."""
+    units: dict[int, list[str | None]] = {}
+    for item in split(options.bucket):
+        column, _, unit = item.rpartition(":")
+        if not column or unit not in (*PERIODS, *CYCLES):
+            raise InvalidInput(
+                f"bucket: {shown(item)} is not column:unit with a unit among {[*PERIODS, *CYCLES]}"
+            )
+        place = header.find(column, "bucket")
+        if place not in (mode.place for mode in modes):
+            raise InvalidInput(f"bucket: column {shown(column)} is not a mode; add it to `modes`")
+        units.setdefault(place, []).append(unit)
+    return [
+        ModeColumn(unit if unit and len(units[mode.place]) > 1 else mode.name, mode.place, unit)
+        for mode in modes
+        for unit in units.get(mode.place) or [None]
+    ]

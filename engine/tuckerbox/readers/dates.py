@@ -1,0 +1,149 @@
+"""Dates as people write them, and times gathered into buckets."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text, label_values, matches
+from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.upload import shown
+
+PERIODS = {"minute": "m", "hour": "h", "day": "D", "week": "7D", "month": "M", "year": "Y"}
+CYCLES = {"hour_of_day": pc.hour, "day_of_week": lambda t: pc.day_of_week(t, count_from_zero=False)}
+CYCLES["month_of_year"] = pc.month
+
+_EPOCHS = {"unix": 1_000_000, "unix_ms": 1000}
+_DAYS = [mark.join(parts) for mark in "/.-" for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
+_DAYS += ["%Y/%m/%d", "%Y.%m.%d", "%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"]
+_DAYS += ["%d %B %Y", "%B %d, %Y"]
+_DAYS.remove("%m.%d.%Y")  # no country writes it
+_FORMATS = [
+    day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
+_DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")
+
+
+class DateReader:
+    """Reads the pieces of one column of times, which all share one format."""
+
+    def __init__(self, options: ReadOptions, column: str) -> None:
+        self.given, self.column = options.date_format, column
+        self.format: str | None = None
+
+    def as_labels(self, texts: pa.Array) -> pa.Array:
+        """Dates or timestamps if all the texts are such, written other than as ISO 8601. Else the texts."""
+        if self.given == "text" or self.given in _EPOCHS or not is_text(texts):
+            return texts
+        times = self._parse(texts)
+        if times is None:
+            return texts
+        return times if re.search("%[HIT]", self.format or "") else times.cast(pa.date32())
+
+    def as_times(self, labels: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        """Timestamps, for labels that must be times. `where` names the row of a label."""
+        times = labels if self.given and "%" in self.given else label_values(labels)
+        if self.given in _EPOCHS and (pa.types.is_integer(times.type) or pa.types.is_floating(times.type)):
+            micros = pc.floor(pc.multiply(times.cast(pa.float64(), safe=False), _EPOCHS[self.given]))
+            if pc.max(pc.abs(micros)).as_py() < 2.5e17:  # the year 9892
+                return micros.cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
+        if pa.types.is_timestamp(times.type) or pa.types.is_date(times.type):
+            return times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)
+        texts = labels.cast(pa.string())
+        if (parsed := self._parse(texts)) is not None:
+            return parsed
+        place = self._first_unread(texts)
+        raise InvalidInput(
+            f"{where(place)}: {shown(texts[place].as_py())} cannot be read as a time like the others; "
+            "set `date_format` to a pattern such as %d/%m/%Y %H:%M, or to unix or unix_ms"
+        )
+
+    def _candidates(self, texts: pa.Array) -> list[str]:
+        first = texts[0].as_py()
+        if known := self.format or (self.given if self.given and "%" in self.given else None):
+            return [known] if _read_one(first, known) else []
+        return (
+            [pattern for pattern in _FORMATS if _read_one(first, pattern)]
+            if _DATE_LIKE.fullmatch(first)
+            else []
+        )
+
+    def _parse(self, texts: pa.Array) -> pa.Array | None:
+        readings = {pattern: _read_all(texts, pattern) for pattern in self._candidates(texts)}
+        fitting = [(pattern, times) for pattern, times in readings.items() if not times.null_count]
+        if not fitting:
+            return None
+        (pattern, times), *others = fitting
+        for other, other_times in others:
+            if (place := pc.index(pc.not_equal(times, other_times), True).as_py()) >= 0:
+                raise InvalidInput(
+                    f"column {shown(self.column)}: {shown(texts[place].as_py())} is ambiguous, since day and "
+                    f"month may stand in either order; set `date_format` to {pattern} or {other}, or to text"
+                )
+        self.format = pattern
+        return times
+
+    def _first_unread(self, texts: pa.Array) -> int:
+        if patterns := self._candidates(texts):
+            unread = min(
+                (_read_all(texts, pattern) for pattern in patterns), key=lambda t: t.null_count
+            ).is_null()
+        else:
+            unread = pc.invert(matches(texts, r"\d{4}-\d\d-\d\d([T ]\d\d.*)?"))
+        return max(int(pc.index(unread, True).as_py()), 0)
+
+
+def _read_one(text: str, pattern: str) -> datetime | None:
+    try:
+        return datetime.strptime(text, pattern)
+    except (ValueError, re.error):
+        return None
+
+
+def _read_all(texts: pa.Array, pattern: str) -> pa.Array:
+    """Null where a text does not fit. Arrow's parser is the fast one, and Python's the strict one."""
+    if re.search("%[^dmYyHMS]", pattern):
+        zone = "UTC" if "%z" in pattern else None
+        return pa.array([_read_one(text, pattern) for text in texts.to_pylist()], pa.timestamp("us", zone))
+    times = pc.strptime(texts, pattern, "us", error_is_null=True)
+    # Arrow reads 31 February as 2 March, and 24 as a year.
+    doubtful = pc.or_(pc.less_equal(pc.day(times), 3), pc.less(pc.year(times), 1000)).fill_null(False)
+    checked = [_read_one(text, pattern) for text in texts.filter(doubtful).to_pylist()]
+    return pc.replace_with_mask(times, doubtful, pa.array(checked, times.type))
+
+
+def bucketed(times: pa.Array, unit: str, timezone: str | None) -> pa.Array:
+    """The start of each time's period, or its place in a cycle. Times without a zone are local already."""
+    if times.type.tz and timezone:
+        times = times.cast(pa.timestamp("us", _checked(timezone)))
+    clock = pc.local_timestamp(times)
+    if unit in CYCLES:
+        return CYCLES[unit](clock)
+    start = pc.floor_temporal(clock, unit=unit, week_starts_monday=True)
+    if unit not in ("minute", "hour"):
+        return start.cast(pa.date32())
+    return pc.subtract(times, pc.subtract(clock, start))  # the hour that a clock change repeats stays two
+
+
+def every_period(starts: pa.Array, unit: str, check_count: Callable[[int], None]) -> pa.Array:
+    """All the periods from the first of `starts` to the last."""
+    moments = starts.to_numpy(zero_copy_only=False)
+    count, code = int(PERIODS[unit][:-1] or 1), PERIODS[unit][-1]
+    if code in "MY":
+        moments = moments.astype(f"datetime64[{code}]")
+    step = np.timedelta64(count, code)  # type: ignore[call-overload]
+    check_count(int((moments.max() - moments.min()) // step) + 1)
+    periods = np.arange(moments.min(), moments.max() + step, step)
+    return pa.array(periods.astype("datetime64[us]")).cast(starts.type)
+
+
+def _checked(timezone: str) -> str:
+    try:
+        return ZoneInfo(timezone).key
+    except (LookupError, ValueError, OSError) as error:
+        raise InvalidInput(f"timezone: {shown(timezone)} is not a zone such as Europe/Oslo") from error

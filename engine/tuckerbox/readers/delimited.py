@@ -1,0 +1,136 @@
+"""CSV and its kin, read as text: what a column holds is decided once its role is known."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import clevercsv
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.readers import grid
+from tuckerbox.readers.faults import parsing
+from tuckerbox.readers.text import open_text, undecodable
+from tuckerbox.readers.upload import Rows, Upload, line_after_gaps, shown
+
+_HEAD_BYTES = 1 << 20
+_BLOCK_BYTES = 8 << 20
+_DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def read_csv(upload: Upload) -> Rows:
+    with open_text(upload) as stream:
+        sample = stream.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    delimiter = upload.options.delimiter or _sniff(sample)
+    upload.provenance.read_as["delimiter"] = delimiter = _DELIMITERS.get(delimiter, delimiter)
+    head = _head_rows(sample, delimiter, upload)
+    names, above = grid.find_header(head, upload)
+    body = _Body(upload, delimiter, above, len(names), _usual_width(head[above:], names))
+    names = (names + [""] * body.width)[: body.width]
+    return Rows(names, grid.without_footer(body.pieces(), upload, body.row_number), False, body.row_number)
+
+
+def _sniff(sample: str) -> str:
+    lines = "\n".join(sample[:16_000].replace("\0", "").splitlines()[:50])
+    dialect = clevercsv.Sniffer().sniff(lines, delimiters=",;\t|")
+    if dialect is None:
+        raise InvalidInput("what separates the columns is not clear; set `delimiter`")
+    return str(dialect.delimiter or ",")
+
+
+def _head_rows(sample: str, delimiter: str, upload: Upload) -> list[list[str]]:
+    quote = None if upload.options.quote == "none" else upload.options.quote
+    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, quotechar=quote)
+    with parsing(upload):
+        return list(islice(rows, grid.HEAD_ROWS))
+
+
+def _usual_width(data: list[list[str]], names: list[str]) -> int:
+    """The header's width, unless it and the data differ by trailing separators alone."""
+    widths = Counter(len(row) for row in data if "".join(row).strip())
+    width = widths.most_common(1)[0][0] if widths else len(names)
+    return len(names) if "".join(names[width:]).strip() else width
+
+
+class _Body:
+    """The rows below the header."""
+
+    def __init__(self, upload: Upload, delimiter: str, above: int, named: int, width: int) -> None:
+        upload.limits.check("columns", width, "columns")
+        self.upload, self.delimiter, self.above, self.named, self.width = (
+            upload,
+            delimiter,
+            above,
+            named,
+            width,
+        )
+        self.dropped: list[int] = []  # the numbers of the blank rows that have another width
+        self.fault: InvalidInput | None = None
+
+    def row_number(self, place: int) -> int:
+        return line_after_gaps(self.above + place + 1, self.dropped)
+
+    def pieces(self) -> Iterator[pa.Table]:
+        start, last = 0, None
+        for batch in self._batches():
+            self._check_surplus(batch, start)
+            start, last = start + len(batch), batch[-1][-1].as_py() if len(batch) else last
+            yield pa.Table.from_batches([batch])
+        if last and last[-1] in "\r\n":
+            raise InvalidInput(
+                f"row {self.row_number(start - 1)}: a quote is never closed; close it, or set `quote=none`"
+            )
+        self.upload.provenance.rows_read += len(self.dropped)
+        self.upload.provenance.skip("blank", len(self.dropped), min(self.dropped, default=None))
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with parsing(self.upload), open_text(self.upload) as stream:
+            try:
+                yield from self._open(stream)
+            except pa.ArrowInvalid as error:
+                if "UTF8" in str(error):
+                    raise undecodable(self.upload) from error
+                if self.fault or not any(text in str(error) for text in ("Empty CSV", "Could not skip")):
+                    raise (self.fault or error) from None
+
+    def _open(self, stream: pa.NativeFile) -> pa.RecordBatchReader:
+        names = [str(place) for place in range(self.width)]
+        return arrow_csv.open_csv(
+            stream,
+            arrow_csv.ReadOptions(
+                use_threads=False,  # threads would lose the row numbers
+                block_size=_BLOCK_BYTES,
+                column_names=names,
+                skip_rows_after_names=self.above,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.upload.options.quote != "none" and self.upload.options.quote,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=self._ragged,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    def _ragged(self, row: arrow_csv.InvalidRow) -> str:
+        if not row.text.strip(f'{self.delimiter} \t"\x1a\xa0'):
+            self.dropped.append(row.number)
+            return "skip"
+        self.fault = self._misfit(row.number, f"{row.actual_columns} fields ({shown(row.text)})")
+        return "error"
+
+    def _check_surplus(self, batch: pa.RecordBatch, start: int) -> None:
+        for column in batch.columns[self.named :]:
+            if filled := next((cell for cell in column.unique() if cell.as_py().strip()), None):
+                row = self.row_number(start + column.index(filled).as_py())
+                raise self._misfit(row, f"{self.width} fields")
+
+    def _misfit(self, row: int, fields: str) -> InvalidInput:
+        return InvalidInput(
+            f"row {row} has {fields} where the header has {self.named}; the file may be cut short, "
+            f"have an unquoted {shown(self.delimiter)} in a field, or need `delimiter` or `skip_rows`"
+        )

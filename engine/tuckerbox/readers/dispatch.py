@@ -1,0 +1,34 @@
+"""From a format to its reader, whose libraries are imported only when a file needs them."""
+
+from importlib import import_module
+
+from tuckerbox.readers.assembly import Reading, assemble
+from tuckerbox.readers.options import Format
+from tuckerbox.readers.tables import table_entries
+from tuckerbox.readers.upload import Entries, Rows, Upload
+
+_MODULES: dict[Format, str] = {
+    "csv": "delimited",
+    "parquet": "columnar",
+    "arrow": "columnar",
+    "json": "documents",
+    "jsonl": "documents",
+    "xlsx": "workbook",
+    "npy": "dense",
+    "npz": "bundles",
+    "mat": "bundles",
+    "tns": "sparse",
+    "mtx": "sparse",
+}
+
+
+def contents(upload: Upload) -> Rows | Entries:
+    format = upload.provenance.format
+    reader = getattr(import_module(f"tuckerbox.readers.{_MODULES[format]}"), f"read_{format}")
+    found: Rows | Entries = reader(upload)
+    return found
+
+
+def read_here(upload: Upload) -> Reading:
+    found = contents(upload)
+    return assemble(table_entries(found, upload) if isinstance(found, Rows) else found, upload)

@@ -1,0 +1,169 @@
+"""JSON: records, columns or nested lists. JSON Lines: a record a line."""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json
+
+from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox.readers import dense
+from tuckerbox.readers.objects import choose, column_of
+from tuckerbox.readers.text import open_text, undecodable
+from tuckerbox.readers.upload import Entries, Rows, Upload, line_after_gaps, shown
+
+_LINES_BYTES = 1 << 20  # parsing holds the GIL, so take little at a time
+
+
+def read_json(upload: Upload) -> Rows | Entries:
+    upload.limits.check(
+        "document_bytes", upload.path.stat().st_size, "bytes of JSON (JSON Lines may be larger)"
+    )
+    with open_text(upload) as stream:
+        document = _parse(stream.read(), upload, "the file")
+    upload.limits.check("json_depth", _depth(document), "levels of nesting")
+    if isinstance(document, dict) and not _is_columns(document):
+        if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+            return _from_lists(document["columns"], document["data"], upload)
+        lists = [name for name, item in document.items() if isinstance(item, list) and _depth(item) > 1]
+        if lists:
+            upload.provenance.read_as["variable"] = name = choose(lists, upload.options.variable, "variable")
+            document = document[name]
+    return _interpret(document, upload)
+
+
+def _interpret(document: Any, upload: Upload) -> Rows | Entries:
+    if isinstance(document, dict) and _is_columns(document):
+        return _from_columns(document)
+    if not isinstance(document, list):
+        raise InvalidInput(
+            "the JSON must be a list of records, an object of columns, or nested lists of numbers"
+        )
+    if not document or isinstance(document[0], dict):
+        names = _keys(document, range(1, len(document) + 1), upload)
+        return Rows(names, iter([_table(document, names)]))
+    if isinstance(document[0], list) and document[0] and all(isinstance(cell, str) for cell in document[0]):
+        return _from_lists(document[0], document[1:], upload)
+    return dense.entries(_nested(document, upload), upload)
+
+
+def _parse(text: bytes, upload: Upload, where: str) -> Any:
+    try:
+        return from_json(text.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise TooLarge(
+                f"{where} nests deeper than {upload.limits.json_depth} levels (json_depth)"
+            ) from error
+        if "invalid unicode" in str(error):
+            raise undecodable(upload) from error
+        hint = "; for a record a line, set `format=jsonl`" if "trailing characters" in str(error) else ""
+        raise InvalidInput(f"{where} is not valid JSON: {error}{hint}") from error
+
+
+def _depth(item: Any) -> int:
+    """The nesting along the first items. Every other path is either held to it or never followed."""
+    if isinstance(item, list | dict):
+        return 1 + _depth(next(iter(item.values() if isinstance(item, dict) else item), None))
+    return 0
+
+
+def _is_columns(document: dict[str, Any]) -> bool:
+    return bool(document) and all(isinstance(item, list) and _depth(item) == 1 for item in document.values())
+
+
+def _from_columns(columns: dict[str, list[Any]]) -> Rows:
+    (first, count), *others = ((name, len(cells)) for name, cells in columns.items())
+    for name, length in others:
+        if length != count:
+            raise InvalidInput(f"column {shown(name)} has {length} rows but {shown(first)} has {count}")
+    return Rows(list(columns), iter([pa.table({name: column_of(cells) for name, cells in columns.items()})]))
+
+
+def _from_lists(header: list[Any], rows: list[Any], upload: Upload) -> Rows:
+    upload.limits.check("columns", len(header), "columns")
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, list) or len(row) != len(header):
+            raise InvalidInput(f"row {number} is not a list of {len(header)} fields, as the header is")
+    names = [str(name) for name in header]
+    return Rows(
+        names,
+        iter([pa.table([column_of(cells) for cells in zip(*rows, strict=True)], names)] if rows else []),
+    )
+
+
+def _keys(records: list[Any], numbers: Sequence[int], upload: Upload) -> list[str]:
+    if set(map(type, records)) - {dict}:
+        place = next(place for place, record in enumerate(records) if not isinstance(record, dict))
+        raise InvalidInput(f"row {numbers[place]} is {shown(records[place])}, not an object")
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+    upload.limits.check("columns", len(names), "columns")
+    upload.limits.check("rows", len(names) * len(records), "fields in the table that the records make")
+    return names
+
+
+def _table(records: list[dict[str, Any]], names: list[str]) -> pa.Table:
+    return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
+
+
+def _nested(lists: list[Any], upload: Upload) -> Any:
+    shape: list[int] = []
+    level: list[Any] = [lists]
+    while level and isinstance(level[0], list):
+        for place, item in enumerate(level):
+            if not isinstance(item, list) or len(item) != len(level[0]):
+                raise InvalidInput(
+                    f"the lists are ragged: {_at(place, shape)} is not a list of {len(level[0])}"
+                )
+        shape.append(len(level[0]))
+        level = list(chain.from_iterable(level))
+    dense.check_shape(shape, upload)
+    if set(map(type, level)) - {int, float, bool, type(None)}:
+        place = next(p for p, item in enumerate(level) if isinstance(item, str | list | dict))
+        raise InvalidInput(
+            f"{_at(place, shape)} is {shown(level[place])}, but nested lists hold numbers and nulls; "
+            "for rows with labels, send a list of objects"
+        )
+    try:
+        return np.array(level, np.float64).reshape(shape)
+    except OverflowError as error:
+        raise InvalidInput("the lists hold a number too large to be finite") from error
+
+
+def _at(place: int, shape: list[int]) -> str:
+    return "".join(f"[{position}]" for position in np.unravel_index(place, shape))
+
+
+def read_jsonl(upload: Upload) -> Rows:
+    blanks: list[int] = []
+    groups = _record_groups(upload, blanks)
+    first = next(groups, ([], []))
+    names = _keys(*first, upload)
+
+    def pieces() -> Iterator[pa.Table]:
+        for records, numbers in chain([first], groups):
+            if late := set(_keys(records, numbers, upload)) - set(names):
+                row = next(n for n, record in zip(numbers, records, strict=True) if late & record.keys())
+                raise InvalidInput(
+                    f"row {row} has the field {shown(min(late))}, which the first {len(first[0])} rows lack; "
+                    "give it to the first row too, as null"
+                )
+            yield _table(records, names)
+
+    return Rows(names, pieces(), row_number=lambda place: line_after_gaps(place + 1, blanks))
+
+
+def _record_groups(upload: Upload, blanks: list[int]) -> Iterator[tuple[list[Any], list[int]]]:
+    count = 0
+    with open_text(upload) as stream:
+        text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig")
+        while lines := text.readlines(_LINES_BYTES):
+            numbered = list(enumerate(lines, count + 1))
+            count += len(lines)
+            blanks.extend(number for number, line in numbered if line.isspace())
+            if filled := [(number, line) for number, line in numbered if not line.isspace()]:
+                records = [_parse(line.encode(), upload, f"row {number}") for number, line in filled]
+                yield records, [number for number, _ in filled]

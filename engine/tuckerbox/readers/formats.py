@@ -1,0 +1,109 @@
+"""Which format a file has, and the compression around it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import get_args
+
+import pyarrow as pa
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
+from tuckerbox.readers.summary import Provenance
+from tuckerbox.readers.upload import Upload
+
+_FORMATS: tuple[Format, ...] = get_args(Format)
+
+_EXTENSIONS: dict[str, Format] = {name: name for name in _FORMATS} | {
+    "tsv": "csv",
+    "pq": "parquet",
+    "arrows": "arrow",
+    "feather": "arrow",
+    "ipc": "arrow",
+    "ndjson": "jsonl",
+    "xlsm": "xlsx",
+    "mm": "mtx",
+}
+
+_SUBTYPES: dict[str, Format] = _EXTENSIONS | {
+    "tab-separated-values": "csv",
+    "jsonlines": "jsonl",
+    "json-lines": "jsonl",
+    "matlab-data": "mat",
+    "vnd.apache.parquet": "parquet",
+    "vnd.apache.arrow.stream": "arrow",
+    "vnd.apache.arrow.file": "arrow",
+    "vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
+
+_SIGNATURES: dict[bytes, tuple[Format, ...]] = {
+    b"PAR1\x15": ("parquet",),
+    b"ARROW1\0\0": ("arrow",),
+    b"\xff\xff\xff\xff": ("arrow",),
+    b"\x93NUMPY": ("npy",),
+    b"MATLAB 5.0 MAT": ("mat",),
+    b"MATLAB 7.3 MAT": ("mat",),
+    b"%%MatrixMarket": ("mtx",),
+    b"PK\x03\x04": ("xlsx", "npz"),
+    b"\xd0\xcf\x11\xe0": ("xlsx",),  # the older Excel format, which the same library reads
+}
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+def format_of(content_type: str | None, filename: str | None = None) -> Format | None:
+    """The format that a request names, if any. The file name goes first: browsers mistype CSV files."""
+    name = (filename or "").lower().removesuffix(".gz").removesuffix(".zst").removesuffix(".zstd")
+    subtype = (content_type or "").lower().partition(";")[0].partition("/")[2].strip().removeprefix("x-")
+    return _EXTENSIONS.get(name.rpartition(".")[2]) or _SUBTYPES.get(subtype)
+
+
+@contextmanager
+def opened(path: Path, named: Format | None, options: ReadOptions, limits: ReadLimits) -> Iterator[Upload]:
+    """The upload, unpacked, with its format checked against its first bytes."""
+    with _unpacked(path, limits) as content:
+        provenance = Provenance(format=_settle(named, _head(content)))
+        yield Upload(content, path.stat().st_size, options, limits, provenance)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def _settle(named: Format | None, head: bytes) -> Format:
+    if not head:
+        raise InvalidInput("the file is empty")
+    signed = next((formats for start, formats in _SIGNATURES.items() if head.startswith(start)), ())
+    if named and signed and named not in signed:
+        raise InvalidInput(f"the file was sent as {named} but is {' or '.join(signed)}; set `format`")
+    if named:
+        return named
+    if signed:
+        return "npz" if "npz" in signed and b".npy" in head else signed[0]
+    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"[", b"{")) else "csv"
+
+
+@contextmanager
+def _unpacked(path: Path, limits: ReadLimits) -> Iterator[Path]:
+    head = _head(path)
+    compression = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
+    if compression is None:
+        yield path
+        return
+    with TemporaryDirectory(prefix="tuckerbox-") as folder:
+        content = Path(folder, "content")
+        with content.open("wb") as file:
+            for block in _blocks(path, compression):
+                limits.check_unpacked(file.tell() + len(block), path.stat().st_size)
+                file.write(block)
+        yield content
+
+
+def _blocks(path: Path, compression: str) -> Iterator[bytes]:
+    try:
+        with pa.input_stream(str(path), compression) as stream:
+            yield from iter(lambda: stream.read(4 << 20), b"")
+    except OSError as error:
+        raise InvalidInput(f"the {compression} file is cut short or damaged: {error}") from error

@@ -1,0 +1,101 @@
+"""One mode column of a table, from its pieces to a mode and a row of the index."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Ints, Mask
+from tuckerbox.errors import InvalidInput
+from tuckerbox.modes import Mode
+from tuckerbox.readers import labelling
+from tuckerbox.readers.coding import LabelCoder
+from tuckerbox.readers.columns import ModeColumn
+from tuckerbox.readers.dates import PERIODS, DateReader, bucketed, every_period
+from tuckerbox.readers.upload import Rows, Upload, shown
+
+
+class ModeReader:
+    def __init__(self, column: ModeColumn, heading: str, rows: Rows, upload: Upload) -> None:
+        self.column, self.heading, self.rows, self.upload = column, heading, rows, upload
+        self._coder = LabelCoder(heading, upload.limits)
+        self._dates = DateReader(upload.options, heading)
+
+    def where(self, place: int) -> str:
+        return self.rows.where(place, self.heading)
+
+    def add(self, piece: pa.Table, start: int) -> None:
+        entries = piece.column(self.column.place)
+        self._coder.add(self._bucket(entries, self.column.bucket, start) if self.column.bucket else entries)
+
+    def write_codes(self, codes: Ints) -> Mask | None:
+        """Fill `codes` with a code for each row. Returns which rows lack a label, if any may."""
+        self._coder.flush()
+        np.concatenate(self._coder.codes, out=codes)
+        self._coder.codes.clear()
+        self._entries = self._tidy(self._coder.distinct)
+        blank = labelling.blank(self._entries)
+        return blank[codes] if blank.any() else None
+
+    def finish(self, codes: Ints, kept: Mask | None, decimal: str | None) -> Mode:
+        """Turn `codes` into positions in the mode. `kept` says which of the file's rows they are."""
+        used = np.zeros(len(self._entries), bool)
+        used[codes] = True
+        places = np.flatnonzero(used)
+
+        def where(label: int) -> str:
+            place = int(np.argmax(codes == places[label]))
+            return self.where(place if kept is None else int(np.flatnonzero(kept)[place]))
+
+        labels = self._entries.take(places)
+        if not self.column.bucket:
+            labels = self._dates.as_labels(labels)
+            labels = labels if self.rows.typed else labelling.inferred(labels, decimal)
+        labels = self._with_empty_periods(labelling.storable(labels, where))
+        self.upload.limits.check("labels", len(labels), f"labels in column {shown(self.heading)}")
+        mode, positions = labelling.sorted_mode(self.column.name, labels, self._spelling())
+        if not np.array_equal(positions[: len(places)], places):
+            position_of_code = np.zeros(len(used), np.int32)
+            position_of_code[places] = positions[: len(places)]
+            for block in np.array_split(codes, len(codes) // (1 << 16) + 1):
+                block[:] = position_of_code.take(block)
+        return mode
+
+    def _spelling(self) -> str | None:
+        if self._dates.format:
+            self.upload.provenance.read_as["date_format"] = self._dates.format
+        return None if self.column.bucket else self._dates.format
+
+    def _tidy(self, entries: pa.Array) -> pa.Array:
+        return entries if self.rows.typed else labelling.tidied(entries)
+
+    def _bucket(self, entries: pa.ChunkedArray, unit: str, start: int) -> pa.ChunkedArray:
+        coder = LabelCoder(self.heading, self.upload.limits)
+        coder.add(entries)
+        coder.flush()
+        codes, distinct = np.concatenate(coder.codes), self._tidy(coder.distinct)
+        is_time = ~labelling.blank(distinct) & (np.bincount(codes, minlength=len(distinct)) > 0)
+        places = np.flatnonzero(is_time)
+        if not len(places):
+            return pa.chunked_array([pa.nulls(len(entries))])
+        try:
+            times = self._dates.as_times(
+                distinct.take(places),
+                lambda label: self.where(start + int(np.argmax(codes == places[label]))),
+            )
+            buckets = bucketed(times, unit, self.upload.options.timezone)
+        except pa.ArrowException as error:
+            raise InvalidInput(
+                f"bucket: column {shown(self.heading)} does not hold times: {error}"
+            ) from error
+        return pa.chunked_array(
+            [buckets.take(pa.array((np.cumsum(is_time) - 1)[codes], mask=~is_time[codes]))]
+        )
+
+    def _with_empty_periods(self, labels: pa.Array) -> pa.Array:
+        """Where no row means zero, an hour without events is an hour of zeros, not a hole in time."""
+        options, unit = self.upload.options, self.column.bucket
+        if unit not in PERIODS or (options.absent or ("zero" if options.count else "missing")) != "zero":
+            return labels
+        check = partial(self.upload.limits.check, "labels", what=f"{unit}s in column {shown(self.heading)}")
+        return pa.concat_arrays([labels, every_period(labels, unit, check)])

@@ -1,0 +1,153 @@
+"""Value columns as float64, however their numbers are written."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.arrays import Floats, Mask
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text, matches
+from tuckerbox.readers.options import ReadOptions, split
+from tuckerbox.readers.upload import Upload, shown
+
+_MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "\\n"]
+_MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?"]
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_OTHER_MARK = {".": ",", ",": "."}
+_GLANCE = 2000  # the texts that may settle the decimal mark before all are looked at
+
+
+def _whole_part(mark: str) -> str:
+    between = f"[{_OTHER_MARK[mark]}{_SPACERS}]"
+    return (
+        rf"\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+|[1-9]\d?(?:{between}\d\d)+{between}\d{{3}}"  # last: lakhs
+    )
+
+
+_NUMBER = {
+    mark: rf"[-+]?(?:(?:(?:{_whole_part(mark)})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    for mark in ".,"
+}
+_FRACTION = "|".join(rf"[-+]?(?:{_whole_part(mark)})?[{mark}]\d*[1-9]\d*(?:[eE][-+]?\d+)?" for mark in ".,")
+
+
+def has_fractions(column: pa.ChunkedArray | pa.Array) -> bool:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if is_text(column):
+        return bool(pc.any(matches(pc.utf8_trim_whitespace(column.cast(pa.string())), _FRACTION)).as_py())
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        numbers = column.cast(pa.float64())
+        return bool(pc.any(pc.greater(numbers, pc.floor(numbers))).as_py())
+    return False
+
+
+def mark_missing(values: Floats, options: ReadOptions, *, single: bool = False) -> Floats:
+    """NaN for the numbers that `missing` lists. `single` says that the file rounded them to float32."""
+    for text in split(options.missing):
+        with suppress(ValueError), np.errstate(over="ignore"):
+            number = float(text.replace(",", "."))
+            values = np.where(values == (np.float32(number) if single else number), np.nan, values)
+    return values
+
+
+class NumberReader:
+    """Reads the pieces of a table's value columns, which all share one decimal mark."""
+
+    def __init__(self, upload: Upload) -> None:
+        self.upload = upload
+        given = upload.options.decimal
+        self.mark = given and {"point": ".", "comma": ","}.get(given, given)
+
+    def read(self, column: pa.ChunkedArray, where: Callable[[int], str]) -> Floats:
+        """`where` names the row and column of a place in `column`."""
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if is_text(column):
+            values = self._from_text(column.cast(pa.string()).combine_chunks(), where)
+        elif is_numeric(column.type):
+            exact = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column  # rounds right
+            values = exact.cast(pa.float64(), safe=False).to_numpy()
+        else:
+            place = max(pc.index(column.is_valid(), True).as_py(), 0)
+            raise InvalidInput(f"{where(place)} holds a {column.type}, not a number")
+        values = mark_missing(values, self.upload.options, single=column.type == pa.float32())
+        if (infinite := np.isinf(values)).any():
+            raise InvalidInput(
+                f"{where(int(infinite.argmax()))} is infinite; correct it, or set `missing=inf,-inf`"
+            )
+        return values
+
+    def _from_text(self, texts: pa.Array, where: Callable[[int], str]) -> Floats:
+        if self.mark is None:
+            self._settle(self._tidy(texts[:_GLANCE]))
+        if self.mark == "." or not _holds(texts, "."):
+            with suppress(pa.ArrowInvalid):
+                return _floats(pc.replace_substring(texts, ",", ".") if self.mark == "," else texts)
+        encoded = texts.dictionary_encode(null_encoding="encode")
+        codes, distinct = np.asarray(encoded.indices), self._tidy(encoded.dictionary)
+        self._settle(distinct)
+        if self.mark is None:
+            self._doubt(distinct, lambda code: where(int(np.argmax(codes == code))))
+        mark = self.mark or "."
+        if (unfit := _unfit(distinct, mark)).any():
+            place = int(unfit[codes].argmax())
+            raise InvalidInput(
+                f"{where(place)}: {shown(texts[place].as_py())} is not a number with the decimal mark "
+                f"{mark!r}; correct it, list it in `missing`, or set `decimal`"
+            )
+        bare = pc.replace_substring_regex(distinct, f"[+{_OTHER_MARK[mark]}{_SPACERS}]", "")
+        return _floats(pc.replace_substring(bare, ",", "."))[codes]
+
+    def _tidy(self, texts: pa.Array) -> pa.Array:
+        """Trimmed, in lower case, and null where missing."""
+        texts = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), "\N{MINUS SIGN}", "-")
+        absent = pa.array(_MISSING + [text.lower() for text in split(self.upload.options.missing)])
+        texts = pc.if_else(pc.is_in(texts, absent), None, texts)
+        return pc.coalesce(pa.array(["0", "1"]).take(pc.index_in(texts, pa.array(["false", "true"]))), texts)
+
+    def _settle(self, texts: pa.Array) -> None:
+        """Take the mark under which more of the texts are numbers."""
+        if self.mark is None:
+            point, comma = (_unfit(texts, mark).sum() for mark in ".,")
+            if point != comma:
+                self._take("." if point < comma else ",")
+
+    def _doubt(self, texts: pa.Array, where: Callable[[int], str]) -> None:
+        """No text settles the mark: 1,234 may be either, and so may 1.234 in a file from Europe."""
+        marked = pc.index(matches(texts, r".*\d[.,]\d{3}"), True).as_py()
+        if marked < 0 or _unfit(texts, ".").any():
+            return
+        delimiter = self.upload.provenance.read_as.get("delimiter", ",")
+        among_small = delimiter != "," and pc.any(matches(texts, r"-?[1-9]\d{0,2}")).as_py()
+        if _holds(texts, ",") or delimiter == ";" or among_small:
+            raise InvalidInput(
+                f"{where(marked)}: {shown(texts[marked].as_py())} is ambiguous, since its mark may set off "
+                "decimals or thousands; set `decimal` to point or comma"
+            )
+        self._take(".")
+
+    def _take(self, mark: str) -> None:
+        self.mark = self.upload.provenance.read_as["decimal"] = mark
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests) or bool(pa.types.is_null(kind))
+
+
+def _unfit(texts: pa.Array, mark: str) -> Mask:
+    return ~np.asarray(matches(texts, _NUMBER[mark]).fill_null(True), bool)
+
+
+def _holds(texts: pa.Array, character: str) -> bool:
+    return bool(pc.any(pc.match_substring(texts, character)).as_py())
+
+
+def _floats(texts: pa.Array) -> Floats:
+    if pc.min(lengths := pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(lengths, 0), None, texts)
+    return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))

@@ -1,0 +1,57 @@
+"""Columns from Python objects, which is how JSON and workbooks arrive."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, time
+from typing import Any
+
+import pyarrow as pa
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.upload import listing, shown
+
+_TYPES = {
+    frozenset(): [pa.null()],
+    frozenset({bool}): [pa.bool_()],
+    frozenset({int}): [pa.int64(), pa.uint64()],
+    frozenset({float}): [pa.float64()],
+    frozenset({int, float}): [pa.float64()],
+    frozenset({str}): [pa.string()],
+    frozenset({date}): [pa.date32()],
+    frozenset({datetime}): [pa.timestamp("us")],
+    frozenset({time}): [pa.time64("us")],
+}
+
+
+def column_of(cells: Sequence[Any]) -> pa.Array:
+    """In one type if that loses nothing, else as text. Lists and objects give a column that has no use."""
+    kinds = frozenset(map(type, cells)) - {type(None)}
+    if kinds & {list, dict}:
+        return pa.array(
+            [[] if isinstance(cell, list | dict) else None for cell in cells], pa.list_(pa.null())
+        )
+    if kinds == {date, datetime}:
+        return column_of([datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells])
+    for candidate in _TYPES.get(kinds, []):
+        with suppress(pa.ArrowInvalid, OverflowError):
+            return pa.array(cells, candidate)
+    return pa.array([_spelled(cell) for cell in cells], pa.string())
+
+
+def _spelled(cell: Any) -> str | None:
+    if cell is None or cell != cell:  # NaN
+        return None
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def choose(found: Sequence[str], chosen: str | None, option: str, shapes: Sequence[object] = ()) -> str:
+    """The sheet or variable that `option` names, or the only one."""
+    if chosen in found or (chosen is None and len(found) == 1):
+        return found[0] if chosen is None else chosen
+    if not found:
+        raise InvalidInput(f"the file has no {option} that holds data")
+    choices = listing(
+        [f"{name} {shape}" for name, shape in zip(found, shapes, strict=True)] if shapes else found
+    )
+    fault = "the file holds several" if chosen is None else f"there is no {shown(chosen)}"
+    raise InvalidInput(f"{option}: {fault}; set `{option}` to one of {choices}".replace("'", ""))

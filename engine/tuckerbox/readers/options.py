@@ -1,0 +1,126 @@
+"""What a caller may say about an upload, and the limits that the operator sets on it."""
+
+import csv
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BeforeValidator, Field
+
+from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox.observations import Absent
+from tuckerbox.spec import Strict
+
+Format: TypeAlias = Literal[
+    "csv", "parquet", "arrow", "json", "jsonl", "xlsx", "npy", "npz", "mat", "tns", "mtx"
+]
+Duplicates: TypeAlias = Literal["keep", "sum", "mean", "last"]
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Listed: TypeAlias = Annotated[list[str], BeforeValidator(_as_list)]
+"""Comma-separated, or repeated in the query, or both. `split` gives the items."""
+
+
+def split(listed: list[str]) -> list[str]:
+    """The items of a `Listed` option. One that holds a comma stands in double quotes."""
+    try:
+        return [item.strip() for row in csv.reader(listed, skipinitialspace=True) for item in row]
+    except csv.Error as error:
+        raise InvalidInput(f"{listed} is not a comma-separated list") from error
+
+
+def quoted(item: str) -> str:
+    return '"' + item.replace('"', '""') + '"'
+
+
+class ReadOptions(Strict):
+    """How to read an upload."""
+
+    format: Format | None = None
+    """By default from the file name, the content type or the first bytes. gzip and zstd are unpacked."""
+    value: str | None = None
+    """The value column. By default the one called `value`, else the only one with fractional numbers."""
+    count: bool = False
+    """For event logs: a cell's value is its number of rows."""
+    modes: Listed = Field([])
+    """The mode columns, comma-separated, or names for an array's axes. By default all other columns."""
+    values: Listed = Field([])
+    """For wide tables: columns that become the labels of one more mode. `1960..2015` is a run of columns,
+    and `*` is every column that is not in `modes`."""
+    names: Listed = Field([])
+    """Other names for the modes, one for each, in order."""
+    absent: Absent | None = None
+    """What a cell without a row means. By default `missing`, but `zero` for counts and sparse matrices."""
+    duplicates: Duplicates | None = None
+    """What to do with a cell that has several rows. By default `keep`, but `sum` for sparse matrices."""
+    missing: Listed = Field([])
+    """Further values that mean missing, such as `-200`."""
+    unlabelled: Literal["error", "skip"] = "error"
+    """What to do with a row that has a value but lacks a label."""
+    bucket: Listed = Field([])
+    """`column:unit` makes a mode of times by `minute`, `hour`, `day`, `week`, `month`, `year`,
+    `hour_of_day`, `day_of_week` or `month_of_year`."""
+    date_format: str | None = Field(None, max_length=100)
+    """How dates are written: a pattern such as `%d/%m/%Y`, `unix`, `unix_ms`, or `text` to leave them be."""
+    timezone: str | None = Field(None, max_length=100)
+    """The zone whose clock `bucket` follows, such as `Europe/Oslo`. By default the column's own, or UTC."""
+    decimal: Literal[".", ",", "point", "comma"] | None = None
+    """The decimal mark, where the numbers leave it open."""
+    delimiter: str | None = Field(None, pattern=r"^([\t -!#-~]|tab|space|comma|semicolon)$")
+    """CSV: one character, or `tab`, `space`, `comma` or `semicolon`. By default it is detected."""
+    quote: Literal['"', "'", "none"] = '"'
+    """CSV: the character around fields that hold a delimiter."""
+    encoding: str | None = Field(None, max_length=40)
+    """Text files: such as `utf-8` or `cp1252`. By default it is detected."""
+    header: bool = True
+    """CSV and xlsx: `false` if no row names the columns, which are then `column1`, `column2` and so on."""
+    skip_rows: int | None = Field(None, ge=0, le=1000)
+    """CSV and xlsx: the number of rows above the header. By default title rows are passed over."""
+    skip_footer: int | None = Field(None, ge=0, le=1000)
+    """CSV and xlsx: the number of rows to leave out at the end, such as totals. Blank ones do not count."""
+    sheet: str | None = None
+    """xlsx: the sheet, if several hold data."""
+    variable: str | None = None
+    """mat, npz and JSON: the variable, if the file holds several."""
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that these options mention."""
+        runs = [end for item in split(self.values) if item != "*" for end in item.split("..")]
+        return [*split(self.modes), *([self.value] if self.value else []), *runs]
+
+
+class ReadLimits(Strict):
+    """Input past one of these is refused."""
+
+    decompressed_bytes: int = Field(16 << 30, ge=1)
+    """The size of a file once it is unpacked."""
+    expansion: int = Field(200, ge=1)
+    """How many times its own size a file may unpack to, once that is more than 256 MiB."""
+    document_bytes: int = Field(256 << 20, ge=1)
+    """The size of a JSON document, which is parsed whole. JSON Lines is not bound by it."""
+    rows: int = Field(200_000_000, ge=1, lt=2**31)
+    """The rows of a table, or the cells of an array or of a wide table."""
+    columns: int = Field(20_000, ge=1)
+    labels: int = Field(20_000_000, ge=1, lt=2**31)
+    """The size of one mode."""
+    label_bytes: int = Field(4096, ge=1)
+    order: int = Field(8, ge=2)
+    """The number of modes."""
+    json_depth: int = Field(32, ge=2, le=200)
+    memory_bytes: int = Field(8 << 30, ge=1)
+    """The memory of the process that reads a file which is parsed whole."""
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        if amount > getattr(self, limit):
+            raise TooLarge(f"{what}: {amount:,} is past the limit of {getattr(self, limit):,} ({limit})")
+
+    def check_unpacked(self, unpacked: int, packed: int) -> None:
+        self.check("decompressed_bytes", unpacked, "bytes in the unpacked file")
+        if unpacked > max(256 << 20, self.expansion * packed):
+            raise TooLarge(
+                f"the file unpacks to more than {self.expansion} times its size (expansion); "
+                "send it without compression"
+            )

@@ -1,0 +1,67 @@
+"""The account of how a file was read."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tuckerbox.observations import Absent
+from tuckerbox.readers.options import Duplicates, Format
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class ModeSummary(_Record):
+    name: str
+    size: int
+    type: Literal["text", "integer", "number", "boolean", "date", "timestamp", "time"]
+    sample: list[Any]
+    """The first labels and the last."""
+
+
+class ValueSummary(_Record):
+    type: Literal["binary", "count", "integer", "real"]
+    min: float
+    max: float
+    mean: float
+
+
+class Skipped(_Record):
+    reason: str
+    rows: int
+    first_row: int | None = None
+
+
+class Provenance(_Record):
+    """What a reader finds out on its way through a file."""
+
+    format: Format
+    rows_read: int = 0
+    """The rows below the header, or the entries of an array."""
+    skipped: list[Skipped] = []
+    ignored_columns: list[str] = []
+    read_as: dict[str, str] = {}
+    """What was detected or chosen, by the name of the option that overrides it."""
+    notes: list[str] = []
+
+    def skip(self, reason: str, rows: int, first_row: int | None = None) -> None:
+        if earlier := next((entry for entry in self.skipped if entry.reason == reason), None):
+            earlier.rows += rows
+        elif rows:
+            self.skipped.append(Skipped(reason=reason, rows=rows, first_row=first_row))
+
+
+class DatasetSummary(Provenance):
+    modes: list[ModeSummary]
+    observed: int
+    """The values that the dataset lists."""
+    missing: int
+    """The entries of the file that were empty, NaN or marked as missing."""
+    repeated: int
+    """The values whose cell had one already, before `duplicates` was applied."""
+    density: float
+    """The share of the tensor's cells that have a value."""
+    absent: Absent
+    duplicates: Duplicates
+    values: ValueSummary

@@ -1,0 +1,158 @@
+"""Tables of any format as cells: long ones, wide ones and event logs."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text
+from tuckerbox.modes import Mode
+from tuckerbox.readers import labelling
+from tuckerbox.readers.columns import Header, Roles, assign_roles, no_value_column
+from tuckerbox.readers.dates import DateReader
+from tuckerbox.readers.mode_reader import ModeReader
+from tuckerbox.readers.numbers import NumberReader, has_fractions
+from tuckerbox.readers.upload import Entries, Rows, Upload, listing, shown
+
+WIDE_MODE = "variable"
+
+_ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
+
+
+def table_entries(rows: Rows, upload: Upload) -> Entries:
+    header = Header(rows.names)
+    upload.limits.check("columns", len(rows.names), "columns")
+    pieces = (piece for piece in rows.pieces if len(piece))
+    first = next(pieces, None)
+    if first is None:
+        raise InvalidInput("the file has no rows of data")
+    roles = assign_roles(header, first, upload.options)
+    _check_order(roles, header, upload)
+    used = {*roles.values, *(mode.place for mode in roles.modes)}
+    upload.provenance.ignored_columns = [name for place, name in enumerate(header.names) if place not in used]
+    with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
+        return _Table(rows, header, roles, upload, pool).entries(chain([first], pieces))
+
+
+def _check_order(roles: Roles, header: Header, upload: Upload) -> None:
+    order = len(roles.modes) + bool(upload.options.values)
+    if not 2 <= order <= upload.limits.order:
+        raise InvalidInput(
+            f"modes: a tensor has 2 to {upload.limits.order} modes, but this would have {order}; set `modes` "
+            f"to some of {listing(header.names)} (or `values` for a wide table, or `delimiter`)"
+        )
+
+
+class _Table:
+    def __init__(self, rows: Rows, header: Header, roles: Roles, upload: Upload, pool: Executor) -> None:
+        self.rows, self.header, self.roles, self.upload, self.pool = rows, header, roles, upload, pool
+        self.readers = [ModeReader(mode, header.names[mode.place], rows, upload) for mode in roles.modes]
+        self.numbers = NumberReader(upload)
+        self.value_pieces: list[Floats] = []
+
+    def entries(self, pieces: Iterator[pa.Table]) -> Entries:
+        count = self._scan(pieces)
+        values = np.concatenate(self.value_pieces) if self.roles.values else np.ones((count, 1))
+        self.value_pieces.clear()
+        index = np.empty((len(self.readers), count), np.int32)
+        kept = self._labelled(list(self.pool.map(ModeReader.write_codes, self.readers, index)), values)
+        pa.default_memory_pool().release_unused()
+        if kept is not None:
+            index, values = index.compress(kept, axis=1), values[kept]
+        modes = list(
+            self.pool.map(lambda r, codes: r.finish(codes, kept, self.numbers.mark), self.readers, index)
+        )
+        self._check_defaults(modes, len(values))
+        if self.upload.options.values:
+            return self._melted(modes, index, values)
+        return Entries(tuple(modes), index, values.ravel())
+
+    def _scan(self, pieces: Iterator[pa.Table]) -> int:
+        """Convert each piece's columns side by side, while the next piece is parsed."""
+        count = 0
+        running: list[Future[Any]] = []
+        for piece in pieces:
+            for task in running:
+                task.result()
+            self.upload.limits.check("rows", (count + len(piece)) * max(len(self.roles.values), 1), "rows")
+            running = [self.pool.submit(reader.add, piece, count) for reader in self.readers]
+            running += [self.pool.submit(self._add_values, piece, count)] if self.roles.values else []
+            count += len(piece)
+        for task in running:
+            task.result()
+        self.upload.provenance.rows_read += count
+        return count
+
+    def _add_values(self, piece: pa.Table, start: int) -> None:
+        """Text columns are read as one, so that any of them may settle the decimal mark for all."""
+        places = self.roles.values
+        texts = [p for p in places if is_text(piece.column(p))]
+        found: dict[int, Floats] = {}
+        for group in filter(None, [texts, *([p] for p in set(places) - set(texts))]):
+
+            def where(place: int, group: list[int] = group) -> str:
+                column, row = divmod(place, len(piece))
+                return self.rows.where(start + row, self.header.names[group[column]])
+
+            columns = [
+                piece.column(p).cast(pa.string()) if group is texts else piece.column(p) for p in group
+            ]
+            joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
+            found.update(zip(group, self.numbers.read(joined, where).reshape(len(group), -1), strict=True))
+        self.value_pieces.append(np.stack([found[place] for place in places], axis=1))
+
+    def _labelled(self, lacking: list[Mask | None], values: Floats) -> Mask | None:
+        """Which rows have all their labels, or None if every row has."""
+        masks = [mask for mask in lacking if mask is not None and mask.any()]
+        if not masks:
+            return None
+        unlabelled = np.logical_or.reduce(masks)
+        nameless = np.logical_and.reduce(masks) & (len(masks) == len(lacking))
+        empty = unlabelled & (np.isnan(values).all(axis=1) if self.roles.values else nameless)
+        if (lost := unlabelled & ~empty).any() and self.upload.options.unlabelled == "error":
+            place = int(lost.argmax())
+            reader = next(r for r, m in zip(self.readers, lacking, strict=True) if m is not None and m[place])
+            raise InvalidInput(
+                f"{reader.where(place)} has no label; fill it in, or set `unlabelled=skip` to leave out "
+                f"the {lost.sum():,} such rows"
+            )
+        reasons = {"blank": empty & nameless, "no label and no value": empty & ~nameless, "no label": lost}
+        for reason, mask in reasons.items():
+            self.upload.provenance.skip(reason, int(mask.sum()), self.rows.row_number(int(mask.argmax())))
+        if unlabelled.all():
+            raise InvalidInput(f"no row has a label in each of {listing([r.heading for r in self.readers])}")
+        return np.asarray(~unlabelled)
+
+    def _check_defaults(self, modes: list[Mode], count: int) -> None:
+        """Columns became modes only by default: look at them again, now that all their rows are known."""
+        if self.upload.options.modes or self.upload.options.values:
+            return
+        for mode, column in zip(modes, self.roles.modes, strict=True):
+            if self.roles.value_guessed and has_fractions(mode.labels):
+                raise no_value_column(self.header)
+            if count >= _ENOUGH_ROWS and len(mode) > count / 2 and not column.bucket:
+                raise InvalidInput(
+                    f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; "
+                    f"set `modes` to those of {listing([m.name for m in modes])} "
+                    "that are modes, or `bucket` to gather times"
+                )
+
+    def _melted(self, modes: list[Mode], index: Ints, values: Floats) -> Entries:
+        """A wide table's cells, with its value columns as the last mode."""
+        headings = pa.array([self.header.names[place] for place in self.roles.values])
+        dates = DateReader(self.upload.options, "the header")
+        labels = labelling.inferred(dates.as_labels(labelling.tidied(headings)), self.numbers.mark)
+        last, positions = labelling.sorted_mode(WIDE_MODE, labels, dates.format)
+        if len(last) < len(headings):
+            twice = headings[int(np.argmax(np.bincount(positions)[positions] > 1))].as_py()
+            raise InvalidInput(f"values: several columns are called {shown(twice)}; rename all but one")
+        melted = np.empty((len(modes) + 1, *values.shape), np.int32)
+        melted[:-1], melted[-1] = index[:, :, None], np.arange(len(last))
+        return Entries(
+            (*modes, last), melted.reshape(len(melted), -1), values.take(np.argsort(positions), 1).ravel()
+        )

@@ -1,0 +1,66 @@
+"""What the readers pass around: the upload, a table on its way in, and the cells that come of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.modes import Mode
+from tuckerbox.readers.options import ReadLimits, ReadOptions
+from tuckerbox.readers.summary import Provenance
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: Path
+    """The file, without gzip or zstd around it."""
+    sent_bytes: int
+    options: ReadOptions
+    limits: ReadLimits
+    provenance: Provenance
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table in pieces, so that a large file is never in memory whole."""
+
+    names: list[str]
+    """The header as it stands: a name may be empty, or repeat."""
+    pieces: Iterator[pa.Table]
+    typed: bool = True
+    """False where "7" and 7 are one thing and stray spaces mean nothing, as in CSV."""
+    row_number: Callable[[int], int] = lambda place: place + 1
+    """The number by which a person would find the row at this place."""
+
+    def where(self, place: int, column: str) -> str:
+        return f"row {self.row_number(place)}, column {shown(column)}"
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Cells in the file's order, with NaN for a missing value."""
+
+    modes: tuple[Mode, ...]
+    index: Ints
+    values: Floats
+    sparse_matrix: bool = False
+    """From a format in which unlisted cells are zero and repeats add up."""
+
+
+def shown(text: object) -> str:
+    """A piece of the file, short enough for a message."""
+    quoted = repr(text) if isinstance(text, str) else str(text)
+    return quoted if len(quoted) <= 80 else f"{quoted[:77]}..."
+
+
+def listing(names: Sequence[object]) -> str:
+    return ", ".join(map(shown, names[:30])) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
+
+
+def line_after_gaps(count: int, gaps: Sequence[int]) -> int:
+    """The number of the `count`th line that is not among the ascending line numbers `gaps`."""
+    for gap in gaps:
+        count += gap <= count
+    return count

@@ -1,0 +1,119 @@
+"""Tables out: CSV, Parquet, Arrow and JSON, a batch at a time."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.labels import is_text
+
+TableFormat: TypeAlias = Literal["csv", "parquet", "arrow", "json", "jsonl"]
+
+MEDIA_TYPES: dict[TableFormat, str] = {
+    "csv": "text/csv; charset=utf-8",
+    "parquet": "application/vnd.apache.parquet",
+    "arrow": "application/vnd.apache.arrow.stream",
+    "json": "application/json",
+    "jsonl": "application/x-ndjson",
+}
+
+FORMULA = r"'*[=+\-@\t\r]"
+"""How text begins if a spreadsheet would run it, or if it would pass for such text made safe."""
+
+_JSON_ROWS = 4096  # rows made into Python objects at a time, which holds the GIL
+
+
+def encode(reader: pa.RecordBatchReader, format: TableFormat) -> Iterator[bytes]:
+    """The bytes of a file of this format, in pieces. JSON is an array of objects."""
+    encoders = {"csv": _csv, "parquet": _parquet, "arrow": _arrow, "json": _json, "jsonl": _jsonl}
+    return filter(None, encoders[format](reader))
+
+
+class _Outbox(io.RawIOBase):
+    """A file that hands over what was written to it."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def drain(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+def _stream(
+    open_writer: Callable[[_Outbox, pa.Schema], Any], schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> Iterator[bytes]:
+    outbox = _Outbox()
+    with open_writer(outbox, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+            yield outbox.drain()
+    yield outbox.drain()
+
+
+def _arrow(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    return _stream(pa.ipc.new_stream, reader.schema, reader)
+
+
+def _parquet(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    from pyarrow.parquet import ParquetWriter
+
+    return _stream(ParquetWriter, reader.schema, reader)
+
+
+def _csv(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    from pyarrow.csv import CSVWriter
+
+    schema = _for_spreadsheets(pa.RecordBatch.from_pylist([], reader.schema)).schema
+    return _stream(CSVWriter, schema, map(_for_spreadsheets, reader))
+
+
+def _for_spreadsheets(batch: pa.RecordBatch) -> pa.RecordBatch:
+    names = _inert(pa.array(batch.schema.names, pa.string())).to_pylist()
+    return pa.record_batch([_csv_column(column) for column in batch.columns], names=names)
+
+
+def _csv_column(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+    if pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
+        return pc.replace_substring(column.cast(pa.string()), ".000000", "")
+    return _inert(column) if is_text(column) else column
+
+
+def _inert(texts: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run. The CSV reader takes it off again."""
+    distinct = texts.cast(pa.large_string()).dictionary_encode()
+    safe = pc.replace_substring_regex(distinct.dictionary, f"^({FORMULA})", r"'\1", max_replacements=1)
+    is_number = pc.match_substring_regex(distinct.dictionary, r"^-[0-9]+(\.[0-9]+)?$")
+    return pc.if_else(is_number, distinct.dictionary, safe).take(distinct.indices)
+
+
+def _records(reader: pa.RecordBatchReader) -> Iterator[list[dict[str, Any]]]:
+    for batch in reader:
+        for start in range(0, len(batch), _JSON_ROWS):
+            yield batch.slice(start, _JSON_ROWS).to_pylist()
+
+
+def _json(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    yield b"["
+    for number, records in enumerate(_records(reader)):
+        yield (b"," if number else b"") + orjson.dumps(records)[1:-1]
+    yield b"]"
+
+
+def _jsonl(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    for records in _records(reader):
+        yield b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records)
