@@ -53,7 +53,8 @@ def label_values(labels: pa.Array) -> pa.Array:
 
 def sort_order(labels: pa.Array) -> pa.Array:
     """By value, so that "9" comes before "10" whether the file held them as numbers or as text."""
-    keys = pa.table({"value": label_values(labels), "label": labels})
+    values = label_values(pc.utf8_trim_whitespace(labels)) if is_text(labels) else labels
+    keys = pa.table({"value": values, "label": labels})
     return pc.sort_indices(keys, [("value", "ascending"), ("label", "ascending")])
 
 
@@ -64,6 +65,8 @@ def meaning(label: object) -> Hashable:
             return str(label).lower()  # as a key, True would be the number 1
         case str():
             return _meaning_of_text(unicodedata.normalize("NFC", label.strip()))
+        case float() if label.is_integer():
+            return int(label)
         case int() | float() | time():
             return label
         case datetime():

@@ -24,8 +24,8 @@ RESERVED_NAMES = frozenset(
 )
 """The fields that queries put beside a cell's labels, which no mode may be called."""
 
-# Text that may have other spellings: numbers, times, truth values, outer spaces, and accents.
-_RESPELLABLE = r"^[-0-9\s]|\s$|[^ -~]|^(?i:true|false)$"
+# Text that may have other spellings: fractions, times, truth values, outer spaces, and accents.
+_RESPELLABLE = r"^-?\d+(\.\d|e-)|^\d{4}-\d\d-\d\d|^\d\d:\d\d|^(?i:true|false)$|^ | $|[^ -~]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Mode:
             labels = labels.combine_chunks()
         if pa.types.is_dictionary(labels.type):
             known = np.append(self.positions(labels.dictionary), np.int32(UNKNOWN))
-            return known[np.asarray(labels.indices.cast(pa.int32()).fill_null(-1))]
+            return np.asarray(known.take(labels.indices.cast(pa.int32()).fill_null(-1).to_numpy()))
         found = self._exact_positions(labels)
         missed = np.flatnonzero(found == UNKNOWN)
         if len(missed) and not pa.types.is_nested(labels.type):
@@ -79,7 +79,7 @@ class Mode:
         if pa.types.is_temporal(distinct.type):
             distinct = distinct.cast(pa.string())  # Python's own types hold neither nanoseconds nor year 0
         found = np.array([self.position(label) for label in distinct.to_pylist()], np.int32)
-        return found[np.asarray(encoded.indices)]
+        return np.asarray(found.take(encoded.indices.to_numpy()))
 
     def _respelled(self, label: object) -> int:
         if self.date_format and isinstance(label, str):
@@ -105,15 +105,15 @@ class Mode:
         if is_text(self.labels):
             places = places[np.asarray(pc.match_substring_regex(self.labels, _RESPELLABLE))]
         pairs = list(zip(self.labels_at(places), places.tolist(), strict=True))[::-1]  # the first one wins
-        meanings = {meaning(label): place for label, place in pairs}
-        return {_across_zones(label): place for label, place in pairs} | meanings
+        keyed = [(meaning(label), label, place) for label, place in pairs]
+        across = {
+            _across_zones(key, label): place for key, label, place in keyed if isinstance(key, datetime)
+        }
+        return across | {key: place for key, _, place in keyed}
 
 
-def _across_zones(label: Label) -> Hashable:
+def _across_zones(key: datetime, label: Label) -> Hashable:
     """A time with a zone is also found by its clock time, and one without by the same time in UTC."""
-    key = meaning(label)
-    if not isinstance(key, datetime):
-        return key
     if key.tzinfo is None:
         return key.replace(tzinfo=UTC)
     return datetime.fromisoformat(str(label).strip()).replace(tzinfo=None)

@@ -4,13 +4,14 @@ NumPy sorts 64-bit words several times faster than it finds a sorting permutatio
 into a word's high bits and the cell's number into the low bits, and only cells that tie need more work.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints, Mask
 
-_BLOCK = 1 << 16  # cells whose temporaries stay in the cache
+_BLOCK = 1 << 17  # cells whose temporaries stay in the cache
 
 
 def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: bool) -> tuple[Ints, Floats]:
@@ -30,13 +31,13 @@ def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: b
     return sorted_index, sorted_values
 
 
-def _blocks(count: int) -> Iterator[slice]:
-    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
+def blocks(count: int) -> list[slice]:
+    return [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
 
 
 def _ascending(index: Ints) -> bool:
     """Whether each cell comes strictly after the one before it."""
-    for block in _blocks(index.shape[1] - 1):
+    for block in blocks(index.shape[1] - 1):
         after = np.zeros(block.stop - block.start, bool)
         for this, following in zip(index[::-1, block], index[::-1, 1:][:, block], strict=True):
             after = (following > this) | ((following == this) & after)
@@ -59,14 +60,21 @@ def _word_groups(widths: list[int], count: int) -> list[range]:
 
 def _sorted_words(index: Ints, widths: list[int], group: range) -> Ints:
     words = np.zeros(index.shape[1], np.uint64)
-    for block in _blocks(len(words)):
+
+    def pack(block: slice) -> None:
         word = words[block]
         for mode in group:
             word <<= widths[mode]
             word |= index[mode, block].view(np.uint32)
         word <<= len(words).bit_length()
         word |= np.arange(block.start, block.stop, dtype=np.uint64)
-    words.sort()
+
+    parallel.each(pack, blocks(len(words)))
+    if len(words) > _BLOCK:
+        words.partition(len(words) // 2)
+        parallel.each(np.ndarray.sort, np.split(words, [len(words) // 2]))
+    else:
+        words.sort()
     return words
 
 
@@ -76,22 +84,25 @@ def _low_bits(words: Ints, width: int) -> Ints:
 
 def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: range) -> tuple[Ints, Floats]:
     sorted_index, sorted_values = np.empty(index.shape, np.int32), np.empty(len(values))
-    for block in _blocks(len(words)):
+
+    def unpack(block: slice) -> None:
         numbers = _low_bits(words[block], len(words).bit_length())
-        sorted_values[block] = values.take(numbers)
+        values.take(numbers, out=sorted_values[block], mode="clip")  # "raise" would copy
         for mode in range(group.stop, len(index)):
             sorted_index[mode, block] = index[mode].take(numbers)
         word = words[block] >> len(words).bit_length()
         for mode in reversed(group):
             sorted_index[mode, block] = _low_bits(word, widths[mode])
             word >>= widths[mode]
+
+    parallel.each(unpack, blocks(len(words)))
     return sorted_index, sorted_values
 
 
 def _tied(words: Ints) -> Mask:
     """The cells that have a neighbour's leading modes."""
     as_previous = np.zeros(len(words) + 1, bool)
-    for block in _blocks(len(words) - 1):
+    for block in blocks(len(words) - 1):
         as_previous[1:][block] = (words[block] ^ words[1:][block]) < (1 << len(words).bit_length())
     return as_previous[:-1] | as_previous[1:]
 

@@ -20,7 +20,7 @@ MEDIA_TYPES: dict[TableFormat, str] = {
     "jsonl": "application/x-ndjson",
 }
 
-FORMULA = r"'*[=+\-@\t\r]"
+FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 """How text begins if a spreadsheet would run it, or if it would pass for such text made safe."""
 
 _JSON_ROWS = 4096  # rows made into Python objects at a time, which holds the GIL

@@ -28,6 +28,7 @@ def read(
     from tuckerbox.readers.isolation import needs_isolation, read_apart
 
     with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
+        options.check_fit(upload.provenance.format)
         return read_apart(upload) if needs_isolation(upload) else read_here(upload)
 
 

@@ -11,7 +11,8 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput
 from tuckerbox.modes import RESERVED_NAMES, Mode
 from tuckerbox.observations import Absent, Observations, first_of_each_cell
-from tuckerbox.ordering import sort_cells
+from tuckerbox.ordering import blocks, sort_cells
+from tuckerbox.readers import doubts
 from tuckerbox.readers.options import Duplicates, ReadOptions, split
 from tuckerbox.readers.summary import DatasetSummary, ModeSummary, ValueSummary
 from tuckerbox.readers.upload import Entries, Upload, listing, shown
@@ -42,7 +43,7 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     first = first_of_each_cell(observations.index)
     if duplicates in ("sum", "mean"):
         observations = _merged(observations, np.flatnonzero(first), duplicates)
-    missing, distinct = int(np.isnan(entries.values).sum()), int(np.count_nonzero(first))
+    missing, distinct = int(np.count_nonzero(np.isnan(entries.values))), int(np.count_nonzero(first))
     summary = DatasetSummary(
         **dict(upload.provenance),
         modes=[_describe_mode(mode) for mode in modes],
@@ -54,6 +55,7 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         duplicates=duplicates,
         values=_describe_values(observations.values),
     )
+    summary.notes.extend(doubts.notes(modes, observations.values, summary.values.min))
     return Reading(observations, summary)
 
 
@@ -124,9 +126,10 @@ def _label_type(kind: pa.DataType) -> Any:
 
 def _describe_values(values: Floats) -> ValueSummary:
     low, high = float(values.min()), float(values.max())
-    blocks = np.array_split(values, len(values) // (1 << 16) + 1)
-    mean = sum(float((block / len(values)).sum()) for block in blocks)  # a sum first could overflow
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = values.mean()
+    mean = float(mean if np.isfinite(mean) else (values / len(values)).sum())
     kind: Any = "real"
-    if all((block == np.floor(block)).all() for block in blocks):
+    if all((values[block] == np.floor(values[block])).all() for block in blocks(len(values))):
         kind = "integer" if low < 0 else "count" if high > 1 else "binary"
     return ValueSummary(type=kind, min=low, max=high, mean=min(max(mean, low), high))

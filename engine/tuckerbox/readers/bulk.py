@@ -39,7 +39,7 @@ def _gather(rows: Rows, places: dict[str, int], upload: Upload) -> pa.Table:
 
 def _tidied(texts: pa.ChunkedArray) -> pa.Array:
     encoded = texts.combine_chunks().dictionary_encode()
-    return labelling.tidied(encoded.dictionary).take(encoded.indices)
+    return labelling.tidied(encoded.dictionary, "csv").take(encoded.indices)
 
 
 def _without_blank_rows(table: pa.Table, names: list[str], rows: Rows) -> pa.Table:

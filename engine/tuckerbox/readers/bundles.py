@@ -1,17 +1,17 @@
-"""Files of named arrays: NumPy's .npz and MATLAB's .mat."""
+"""Files of named arrays: NumPy's .npz, SciPy's sparse .npz, and MATLAB's .mat."""
 
 import math
 import zipfile
+from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.dense import check_shape, from_array
+from tuckerbox.readers.dense import check_shape, from_array, numbered_modes, real_values
 from tuckerbox.readers.faults import check_zip, parsing
 from tuckerbox.readers.objects import choose
-from tuckerbox.readers.sparse import from_sparse
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
 _NOT_NUMBERS = {"char", "cell", "struct", "object", "function", "opaque", "unknown"}
@@ -23,7 +23,7 @@ def read_npz(upload: Upload) -> Rows | Entries:
         shapes = {name: _checked_shape(bundle.zip, f"{name}.npy") for name in bundle.files}
         if {"format", "shape", "data"} <= shapes.keys():
             check_shape(bundle["shape"].tolist(), upload, math.prod(shapes["data"]))
-            return from_sparse(scipy.sparse.load_npz(upload.path), upload)
+            return _from_sparse(scipy.sparse.load_npz(upload.path), upload)
         return from_array(bundle[_variable(shapes, upload)], upload)
 
 
@@ -51,7 +51,19 @@ def read_mat(upload: Upload) -> Rows | Entries:
         if kind != "sparse":
             upload.limits.check_unpacked(math.prod(shape), upload.sent_bytes)
         array = scipy.io.loadmat(file, variable_names=[name], spmatrix=False)[name]
-    return from_sparse(array, upload) if scipy.sparse.issparse(array) else from_array(array, upload)
+    return _from_sparse(array, upload) if scipy.sparse.issparse(array) else from_array(array, upload)
+
+
+def _from_sparse(array: Any, upload: Upload) -> Entries:
+    check_shape(array.shape, upload, array.nnz)
+    with parsing(upload):
+        if hasattr(array, "check_format"):
+            array.check_format(full_check=True)  # SciPy's compiled loops trust the offsets
+        listed = array.tocoo()
+    modes = numbered_modes(listed.shape, upload, first=0)
+    return Entries(
+        modes, np.array(listed.coords, np.int32), real_values(listed.data, upload), sparse_matrix=True
+    )
 
 
 def _variable(shapes: dict[str, tuple[int, ...]], upload: Upload) -> str:

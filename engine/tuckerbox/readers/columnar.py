@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tuckerbox.readers.faults import parsing
 from tuckerbox.readers.upload import Rows, Upload
 
 _PIECE_CELLS = 1 << 22
+_SHORT_TEXT_BYTES = 256
 _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # zstd and LZ4
 
 
@@ -18,21 +20,49 @@ def read_parquet(upload: Upload) -> Rows:
         metadata = pq.read_metadata(upload.path)
         upload.limits.check("rows", metadata.num_rows, "rows")
         upload.limits.check("columns", metadata.num_columns, "columns")
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        upload.limits.check_unpacked(sum(group.total_byte_size for group in groups), upload.sent_bytes)
-        # As dictionaries, a long text that the file stores once is not copied for every row.
-        texts = [
-            place for place, column in enumerate(metadata.schema) if column.physical_type == "BYTE_ARRAY"
-        ]
+        upload.limits.check_unpacked(_decoded_bytes(metadata), upload.sent_bytes)
         file = pq.ParquetFile(
             upload.path,
             metadata=metadata,
-            read_dictionary=texts,
+            read_dictionary=[p for p in range(metadata.num_columns) if _keep_coded(upload, metadata, p)],
             pre_buffer=False,
             page_checksum_verification=True,
         )
         names = file.schema_arrow.names
     return Rows(names, _pieces(file.iter_batches(_PIECE_CELLS // max(len(names), 1)), upload))
+
+
+def _decoded_bytes(metadata: pq.FileMetaData) -> int:
+    """The pages, and what lists and long fixed fields grow to, which the limit on rows does not bound."""
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    widths = {
+        p: max(c.length, 8) for p, c in enumerate(metadata.schema) if c.max_repetition_level or c.length > 32
+    }
+    grown = (group.column(place).num_values * width for group in groups for place, width in widths.items())
+    return int(sum(group.total_byte_size for group in groups) + sum(grown))
+
+
+def _keep_coded(upload: Upload, metadata: pq.FileMetaData, place: int) -> bool:
+    """Text stays a dictionary if it has few labels (faster), or long ones (not copied for every row)."""
+    chunks = [metadata.row_group(group).column(place) for group in range(metadata.num_row_groups)]
+    encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
+    if metadata.schema.column(place).physical_type != "BYTE_ARRAY" or any("DELTA" in e for e in encodings):
+        return False
+    if not any("DICTIONARY" in encoding for encoding in encodings):
+        return False
+    if sum(chunk.total_uncompressed_size for chunk in chunks) < 4 * metadata.num_rows:
+        return True
+    path = metadata.schema.column(place).path
+    file = pq.ParquetFile(upload.path, metadata=metadata, read_dictionary=[place], pre_buffer=False)
+    firsts = (next(file.iter_batches(1, [group], [path]), None) for group in range(len(chunks)))
+    return any(_has_long_entry(first.column(0)) for first in firsts if first)
+
+
+def _has_long_entry(column: pa.Array) -> bool:
+    """The first row of a row group brings the group's whole dictionary with it."""
+    if not pa.types.is_dictionary(column.type):
+        return True
+    return (pc.max(pc.binary_length(column.dictionary)).as_py() or 0) > _SHORT_TEXT_BYTES
 
 
 def read_arrow(upload: Upload) -> Rows:

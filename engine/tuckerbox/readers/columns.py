@@ -27,7 +27,7 @@ class Header:
     """A table's column names, found whatever their spaces and letter case."""
 
     def __init__(self, names: list[str]) -> None:
-        self.unnamed = {place for place, name in enumerate(names) if not name.strip()}
+        self.unnamed = {place for place, name in enumerate(names) if not name.strip(" ,;\t")}
         self.names = [name.strip() or f"column{place + 1}" for place, name in enumerate(names)]
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
@@ -90,7 +90,7 @@ def _is_filler(header: Header, first: pa.Table, place: int, options: ReadOptions
     if _PANDAS_INDEX.fullmatch(header.names[place]):
         return pa.types.is_integer(column.type) and not options.values
     if place in header.unnamed and is_text(column):
-        return not pc.any(pc.match_substring_regex(column, r"\S")).as_py()
+        return not pc.any(pc.match_substring_regex(column, r"[^\s,;]")).as_py()
     return place in header.unnamed and column.null_count == len(column)
 
 

@@ -36,11 +36,13 @@ class DateReader:
         self.given, self.column = options.date_format, column
         self.format: str | None = None
 
-    def as_labels(self, texts: pa.Array) -> pa.Array:
+    def as_labels(self, texts: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """Dates or timestamps if all the texts are such, written other than as ISO 8601. Else the texts."""
         if self.given == "text" or self.given in _EPOCHS or not is_text(texts):
             return texts
         times = self._parse(texts)
+        if times is None and self.given and self._candidates(texts):
+            raise self._unread(texts, where)
         if times is None:
             return texts
         return times if re.search("%[HIT]", self.format or "") else times.cast(pa.date32())
@@ -57,8 +59,11 @@ class DateReader:
         texts = labels.cast(pa.string())
         if (parsed := self._parse(texts)) is not None:
             return parsed
+        raise self._unread(texts, where)
+
+    def _unread(self, texts: pa.Array, where: Callable[[int], str]) -> InvalidInput:
         place = self._first_unread(texts)
-        raise InvalidInput(
+        return InvalidInput(
             f"{where(place)}: {shown(texts[place].as_py())} cannot be read as a time like the others; "
             "set `date_format` to a pattern such as %d/%m/%Y %H:%M, or to unix or unix_ms"
         )

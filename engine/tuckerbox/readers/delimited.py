@@ -8,6 +8,7 @@ from itertools import islice
 
 import clevercsv
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tuckerbox.errors import InvalidInput
@@ -28,9 +29,23 @@ def read_csv(upload: Upload) -> Rows:
     upload.provenance.read_as["delimiter"] = delimiter = _DELIMITERS.get(delimiter, delimiter)
     head = _head_rows(sample, delimiter, upload)
     names, above = grid.find_header(head, upload)
+    if len(head) <= above:
+        return Rows(names, iter([]), typed=False)
     body = _Body(upload, delimiter, above, len(names), _usual_width(head[above:], names))
     names = (names + [""] * body.width)[: body.width]
-    return Rows(names, grid.without_footer(body.pieces(), upload, body.row_number), False, body.row_number)
+    pieces = body.pieces()
+    if upload.options.quote == '"' and f'{delimiter} "' in sample:
+        names, pieces = _unquoted(pa.array(names)).to_pylist(), map(_without_late_quotes, pieces)
+    return Rows(names, grid.without_footer(pieces, upload, body.row_number), False, body.row_number)
+
+
+def _without_late_quotes(piece: pa.Table) -> pa.Table:
+    return pa.table(list(map(_unquoted, piece.columns)), piece.column_names)
+
+
+def _unquoted(fields: pa.Array) -> pa.Array:
+    """The parser takes quotes for text if a space stands between them and the delimiter."""
+    return pc.replace_substring_regex(fields, r'^ +"([^"]*)" *$', r"\1")
 
 
 def _sniff(sample: str) -> str:
@@ -79,22 +94,27 @@ class _Body:
             self._check_surplus(batch, start)
             start, last = start + len(batch), batch[-1][-1].as_py() if len(batch) else last
             yield pa.Table.from_batches([batch])
-        if last and last[-1] in "\r\n":
+        if last and set(last) & set("\r\n") and not self._ends_in_a_quote():
             raise InvalidInput(
                 f"row {self.row_number(start - 1)}: a quote is never closed; close it, or set `quote=none`"
             )
         self.upload.provenance.rows_read += len(self.dropped)
         self.upload.provenance.skip("blank", len(self.dropped), min(self.dropped, default=None))
 
+    def _ends_in_a_quote(self) -> bool:
+        with self.upload.path.open("rb") as file:
+            file.seek(max(self.upload.path.stat().st_size - 4096, 0))
+            return file.read().rstrip(b" \t\r\n\0").endswith(self.upload.options.quote.encode())
+
     def _batches(self) -> Iterator[pa.RecordBatch]:
         with parsing(self.upload), open_text(self.upload) as stream:
             try:
                 yield from self._open(stream)
             except pa.ArrowInvalid as error:
+                self.upload.limits.check("blank_rows", len(self.dropped), "lines of spaces")
                 if "UTF8" in str(error):
                     raise undecodable(self.upload) from error
-                if self.fault or not any(text in str(error) for text in ("Empty CSV", "Could not skip")):
-                    raise (self.fault or error) from None
+                raise (self.fault or error) from None
 
     def _open(self, stream: pa.NativeFile) -> pa.RecordBatchReader:
         names = [str(place) for place in range(self.width)]
@@ -119,7 +139,7 @@ class _Body:
     def _ragged(self, row: arrow_csv.InvalidRow) -> str:
         if not row.text.strip(f'{self.delimiter} \t"\x1a\xa0'):
             self.dropped.append(row.number)
-            return "skip"
+            return "skip" if len(self.dropped) <= self.upload.limits.blank_rows else "error"
         self.fault = self._misfit(row.number, f"{row.actual_columns} fields ({shown(row.text)})")
         return "error"
 

@@ -17,8 +17,8 @@ _MODULES: dict[Format, str] = {
     "npy": "dense",
     "npz": "bundles",
     "mat": "bundles",
-    "tns": "sparse",
-    "mtx": "sparse",
+    "tns": "coordinates",
+    "mtx": "coordinates",
 }
 
 

@@ -164,6 +164,7 @@ def _record_groups(upload: Upload, blanks: list[int]) -> Iterator[tuple[list[Any
             numbered = list(enumerate(lines, count + 1))
             count += len(lines)
             blanks.extend(number for number, line in numbered if line.isspace())
+            upload.limits.check("blank_rows", len(blanks), "blank lines")
             if filled := [(number, line) for number, line in numbered if not line.isspace()]:
                 records = [_parse(line.encode(), upload, f"row {number}") for number, line in filled]
                 yield records, [number for number, _ in filled]

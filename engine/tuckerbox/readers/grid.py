@@ -30,25 +30,19 @@ def find_header(head: Sequence[Sequence[str]], upload: Upload) -> tuple[list[str
 
 
 def _header_row(head: Sequence[Sequence[str]], upload: Upload) -> int:
-    """The first row with the columns that the options name, or else the first that spans the table."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in head[:100]]
-    if not any(filled):
+    """The first row with the columns that the options name, or else the first as full as the data."""
+    options = upload.options
+    filled = {p: count for p, row in enumerate(head[:100]) if (count := sum(bool(c.strip()) for c in row))}
+    if not filled:
         raise InvalidInput("the file has no rows")
-    if not upload.options.header:
-        return next(place for place, count in enumerate(filled) if count)
-    # One name may be lacking: pandas and R leave the first column without.
-    spanning = (place for place, count in enumerate(filled) if count >= max(max(filled) - 1, 2))
-    wanted = {folded(name) for name in upload.options.named_columns} or {"value"}
-    naming = (place for place, row in enumerate(head[:100]) if wanted <= set(map(folded, row)))
-    return next(chain((place for place in naming if filled[place] > 1), _fullest(head, filled, spanning)), 0)
-
-
-def _fullest(head: Sequence[Sequence[str]], filled: list[int], spanning: Iterator[int]) -> Iterator[int]:
-    """Of rows that lack one cell, only one that lacks its first is a header, not a line of notes."""
-    for place in spanning:
-        follows_on = any(filled[place + 1 : place + 2]) and len(head[place]) == len(head[place + 1])
-        if filled[place] == max(filled) or not head[place][0].strip() or follows_on:
-            yield place
+    if not options.header:
+        return min(filled)
+    usual = sorted(filled.values())[len(filled) * 3 // 4]
+    wanted = set(map(folded, options.named_columns or ([] if options.count else ["value"])))
+    naming = (p for p in filled if wanted and 2 * filled[p] > usual and wanted <= set(map(folded, head[p])))
+    # pandas and R leave the first column without a name.
+    spanning = (p for p in filled if filled[p] + (not head[p][0].strip()) >= usual)
+    return next(chain(naming, spanning))
 
 
 def without_footer(
@@ -59,13 +53,14 @@ def without_footer(
     if held is None:
         return
     for piece in pieces:
-        if len(piece) >= _TAIL_ROWS:
-            yield held
-            held, start = piece, start + len(held)
-        else:
-            held = pa.concat_tables([held, piece])
+        if (ready := len(held) - _TAIL_ROWS) >= _TAIL_ROWS:
+            yield held[:ready]
+            held, start = held[ready:], start + ready
+        held = pa.concat_tables([held, piece])
     count = upload.options.skip_footer
     last = list(islice(_filled_from_end(held), 1 if count is None else count))
+    if count and len(last) < count:
+        raise InvalidInput(f"skip_footer: the last {min(len(held), _TAIL_ROWS):,} rows are fewer, or blank")
     if count is None and last:
         _refuse_totals(held, last[0], row_number(start + last[0]))
     elif last:

@@ -19,13 +19,13 @@ from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import DatasetSummary, Provenance
 from tuckerbox.readers.upload import Upload
 
-_BRIEF_JSON_BYTES = 8 << 20
+_BRIEF_BYTES = 8 << 20
 _ERRORS = {error.__name__: error for error in (InvalidInput, TooLarge)}
 
 
 def needs_isolation(upload: Upload) -> bool:
-    format = upload.provenance.format
-    return format in ("xlsx", "mat") or (format == "json" and upload.path.stat().st_size > _BRIEF_JSON_BYTES)
+    format, is_long = upload.provenance.format, upload.path.stat().st_size > _BRIEF_BYTES
+    return format in ("xlsx", "mat") or (format in ("json", "jsonl", "tns", "mtx") and is_long)
 
 
 def read_apart(upload: Upload) -> Reading:

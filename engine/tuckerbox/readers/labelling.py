@@ -11,23 +11,36 @@ import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import DECIMAL, ISO_DATE, WHOLE, all_match, is_text, label_values, sort_order
+from tuckerbox.labels import DECIMAL, ISO_DATE, WHOLE, all_match, is_text, label_values, matches, sort_order
 from tuckerbox.modes import Mode
 from tuckerbox.writers import FORMULA
 
 _MADE_INERT = f"^'({FORMULA})"
 
 
-def tidied(entries: pa.Array) -> pa.Array:
+def tidied(entries: pa.Array, format: str) -> pa.Array:
     """Text without what editors, spreadsheets and our own CSV export add to it."""
     if not is_text(entries):
         return entries
-    texts = pc.utf8_trim_whitespace(entries)
-    if pc.any(pc.starts_with(texts, "'")).as_py():
-        texts = pc.replace_substring_regex(texts, _MADE_INERT, r"\1", max_replacements=1)
+    texts = _normal(entries)
+    if format == "csv" and pc.any(pc.starts_with(texts, "'")).as_py():
+        return _normal(pc.replace_substring_regex(texts, _MADE_INERT, r"\1", max_replacements=1))
+    return texts
+
+
+def unified(entries: pa.Array) -> pa.Array:
+    """Text as it was sent, but for entries that differ by outer spaces or composed accents alone."""
+    if not is_text(entries) or (normal := _normal(entries)).equals(entries):
+        return entries
+    codes = normal.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    return pc.if_else(np.bincount(codes)[codes] > 1, normal, entries)
+
+
+def _normal(texts: pa.Array) -> pa.Array:
+    texts = pc.utf8_trim_whitespace(texts)
     accented = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
     composed = [unicodedata.normalize("NFC", text) for text in texts.filter(accented).to_pylist()]
-    return pc.replace_with_mask(texts, accented, pa.array(composed, texts.type))
+    return pc.replace_with_mask(texts, accented, pa.array(composed, texts.type)) if composed else texts
 
 
 def blank(entries: pa.Array) -> Mask:
@@ -50,7 +63,11 @@ def inferred(texts: pa.Array, decimal: str | None) -> pa.Array:
 
 
 def _survive(texts: pa.Array, numbers: pa.Array) -> bool:
-    if all_match(texts, WHOLE) or not all_match(texts, DECIMAL):
+    if (
+        all_match(texts, WHOLE)
+        or pc.any(matches(texts, r"-0(\.0)?")).as_py()
+        or not all_match(texts, DECIMAL)
+    ):
         return False
     written = (re.sub(r"\.0$", "", text) for text in texts.to_pylist())
     return all(

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.modes import Mode
+from tuckerbox.ordering import blocks
 from tuckerbox.readers import labelling
 from tuckerbox.readers.coding import LabelCoder
 from tuckerbox.readers.columns import ModeColumn
@@ -40,7 +41,10 @@ class ModeReader:
     def finish(self, codes: Ints, kept: Mask | None, decimal: str | None) -> Mode:
         """Turn `codes` into positions in the mode. `kept` says which of the file's rows they are."""
         used = np.zeros(len(self._entries), bool)
-        used[codes] = True
+        for block in blocks(len(codes)):
+            used[codes[block].astype(np.intp)] = True
+            if block.start % (1 << 20) == 0 and used.all():
+                break
         places = np.flatnonzero(used)
 
         def where(label: int) -> str:
@@ -49,7 +53,7 @@ class ModeReader:
 
         labels = self._entries.take(places)
         if not self.column.bucket:
-            labels = self._dates.as_labels(labels)
+            labels = self._dates.as_labels(labels, where)
             labels = labels if self.rows.typed else labelling.inferred(labels, decimal)
         labels = self._with_empty_periods(labelling.storable(labels, where))
         self.upload.limits.check("labels", len(labels), f"labels in column {shown(self.heading)}")
@@ -57,8 +61,8 @@ class ModeReader:
         if not np.array_equal(positions[: len(places)], places):
             position_of_code = np.zeros(len(used), np.int32)
             position_of_code[places] = positions[: len(places)]
-            for block in np.array_split(codes, len(codes) // (1 << 16) + 1):
-                block[:] = position_of_code.take(block)
+            for block in blocks(len(codes)):
+                codes[block] = position_of_code.take(codes[block])
         return mode
 
     def _spelling(self) -> str | None:
@@ -67,7 +71,9 @@ class ModeReader:
         return None if self.column.bucket else self._dates.format
 
     def _tidy(self, entries: pa.Array) -> pa.Array:
-        return entries if self.rows.typed else labelling.tidied(entries)
+        if self.rows.typed:
+            return labelling.unified(entries)
+        return labelling.tidied(entries, self.upload.provenance.format)
 
     def _bucket(self, entries: pa.ChunkedArray, unit: str, start: int) -> pa.ChunkedArray:
         coder = LabelCoder(self.heading, self.upload.limits)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import is_text, matches
+from tuckerbox.modes import plain
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.upload import Upload, shown
 
@@ -17,6 +18,7 @@ _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null
 _MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?"]
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
+_LONGEST_NUMBER = 100
 _GLANCE = 2000  # the texts that may settle the decimal mark before all are looked at
 
 
@@ -36,7 +38,7 @@ _FRACTION = "|".join(rf"[-+]?(?:{_whole_part(mark)})?[{mark}]\d*[1-9]\d*(?:[eE][
 
 def has_fractions(column: pa.ChunkedArray | pa.Array) -> bool:
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        return any(has_fractions(chunk.dictionary) for chunk in column.chunks)
     if is_text(column):
         return bool(pc.any(matches(pc.utf8_trim_whitespace(column.cast(pa.string())), _FRACTION)).as_py())
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
@@ -65,10 +67,10 @@ class NumberReader:
     def read(self, column: pa.ChunkedArray, where: Callable[[int], str]) -> Floats:
         """`where` names the row and column of a place in `column`."""
         if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
+            column = _decoded(column, where)
         if is_text(column):
             values = self._from_text(column.cast(pa.string()).combine_chunks(), where)
-        elif is_numeric(column.type):
+        elif _is_numeric(column.type):
             exact = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column  # rounds right
             values = exact.cast(pa.float64(), safe=False).to_numpy()
         else:
@@ -100,7 +102,7 @@ class NumberReader:
                 f"{mark!r}; correct it, list it in `missing`, or set `decimal`"
             )
         bare = pc.replace_substring_regex(distinct, f"[+{_OTHER_MARK[mark]}{_SPACERS}]", "")
-        return _floats(pc.replace_substring(bare, ",", "."))[codes]
+        return np.asarray(_floats(pc.replace_substring(bare, ",", "."))[codes])
 
     def _tidy(self, texts: pa.Array) -> pa.Array:
         """Trimmed, in lower case, and null where missing."""
@@ -118,7 +120,7 @@ class NumberReader:
 
     def _doubt(self, texts: pa.Array, where: Callable[[int], str]) -> None:
         """No text settles the mark: 1,234 may be either, and so may 1.234 in a file from Europe."""
-        marked = pc.index(matches(texts, r".*\d[.,]\d{3}"), True).as_py()
+        marked = pc.index(matches(texts, r".*\d[.,]\d{3}(e.*)?"), True).as_py()
         if marked < 0 or _unfit(texts, ".").any():
             return
         delimiter = self.upload.provenance.read_as.get("delimiter", ",")
@@ -134,7 +136,17 @@ class NumberReader:
         self.mark = self.upload.provenance.read_as["decimal"] = mark
 
 
-def is_numeric(kind: pa.DataType) -> bool:
+def _decoded(column: pa.ChunkedArray, where: Callable[[int], str]) -> pa.ChunkedArray:
+    """A long text that is stored once would fill the memory if it were copied for every row."""
+    for chunk in column.chunks:
+        if "string" in str(chunk.type) or "binary" in str(chunk.type):
+            lengths = pc.binary_length(plain(chunk.dictionary))
+            if (pc.max(lengths).as_py() or 0) > _LONGEST_NUMBER:
+                raise InvalidInput(f"{where(0)} or a row below it holds a long text, not a number")
+    return column.cast(column.type.value_type)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(kind) for test in tests) or bool(pa.types.is_null(kind))
 

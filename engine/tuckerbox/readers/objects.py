@@ -35,12 +35,15 @@ def column_of(cells: Sequence[Any]) -> pa.Array:
     for candidate in _TYPES.get(kinds, []):
         with suppress(pa.ArrowInvalid, OverflowError):
             return pa.array(cells, candidate)
-    return pa.array([_spelled(cell) for cell in cells], pa.string())
+    commas = any(isinstance(cell, str) and "," in cell for cell in cells)
+    return pa.array([_spelled(cell, commas) for cell in cells], pa.string())
 
 
-def _spelled(cell: Any) -> str | None:
+def _spelled(cell: Any, among_commas: bool) -> str | None:
     if cell is None or cell != cell:  # NaN
         return None
+    if among_commas and isinstance(cell, float) and str(cell)[-4:-3] == ".":
+        return f"{cell}0"  # beside the text "2,5", the number 1.234 must not pass for a thousand and more
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 

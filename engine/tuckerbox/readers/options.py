@@ -15,6 +15,14 @@ Format: TypeAlias = Literal[
 Duplicates: TypeAlias = Literal["keep", "sum", "mean", "last"]
 
 
+_FORMATS_OF_OPTION = {
+    **dict.fromkeys(("delimiter", "quote"), ("csv",)),
+    **dict.fromkeys(("header", "skip_rows", "skip_footer"), ("csv", "xlsx")),
+    "sheet": ("xlsx",),
+    "variable": ("mat", "npz", "json"),
+}
+
+
 def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
@@ -85,6 +93,12 @@ class ReadOptions(Strict):
     variable: str | None = None
     """mat, npz and JSON: the variable, if the file holds several."""
 
+    def check_fit(self, format: Format) -> None:
+        """An option that this format would ignore shows a misunderstanding."""
+        for option, formats in _FORMATS_OF_OPTION.items():
+            if format not in formats and getattr(self, option) != ReadOptions.model_fields[option].default:
+                raise InvalidInput(f"{option}: it is for {' and '.join(formats)} files, and this is {format}")
+
     @property
     def named_columns(self) -> list[str]:
         """The columns that these options mention."""
@@ -101,8 +115,10 @@ class ReadLimits(Strict):
     """How many times its own size a file may unpack to, once that is more than 256 MiB."""
     document_bytes: int = Field(256 << 20, ge=1)
     """The size of a JSON document, which is parsed whole. JSON Lines is not bound by it."""
-    rows: int = Field(200_000_000, ge=1, lt=2**31)
+    rows: int = Field(100_000_000, ge=1, lt=2**31)
     """The rows of a table, or the cells of an array or of a wide table."""
+    blank_rows: int = Field(2_000_000, ge=0)
+    """The lines of a text file that hold only spaces."""
     columns: int = Field(20_000, ge=1)
     labels: int = Field(20_000_000, ge=1, lt=2**31)
     """The size of one mode."""

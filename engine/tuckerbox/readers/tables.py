@@ -12,16 +12,14 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import is_text
 from tuckerbox.modes import Mode
-from tuckerbox.readers import labelling
-from tuckerbox.readers.columns import Header, Roles, assign_roles, no_value_column
+from tuckerbox.readers import doubts, labelling
+from tuckerbox.readers.columns import Header, Roles, assign_roles
 from tuckerbox.readers.dates import DateReader
 from tuckerbox.readers.mode_reader import ModeReader
-from tuckerbox.readers.numbers import NumberReader, has_fractions
+from tuckerbox.readers.numbers import NumberReader
 from tuckerbox.readers.upload import Entries, Rows, Upload, listing, shown
 
 WIDE_MODE = "variable"
-
-_ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
 
 
 def table_entries(rows: Rows, upload: Upload) -> Entries:
@@ -67,9 +65,12 @@ class _Table:
         modes = list(
             self.pool.map(lambda r, codes: r.finish(codes, kept, self.numbers.mark), self.readers, index)
         )
-        self._check_defaults(modes, len(values))
+        if not self.rows.typed:
+            doubts.check_header(modes, self.upload.options)
         if self.upload.options.values:
             return self._melted(modes, index, values)
+        if not self.upload.options.modes:
+            doubts.check_default_modes(modes, self.roles, self.header, len(values))
         return Entries(tuple(modes), index, values.ravel())
 
     def _scan(self, pieces: Iterator[pa.Table]) -> int:
@@ -104,7 +105,8 @@ class _Table:
             ]
             joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
             found.update(zip(group, self.numbers.read(joined, where).reshape(len(group), -1), strict=True))
-        self.value_pieces.append(np.stack([found[place] for place in places], axis=1))
+        columns = [found[place] for place in places]
+        self.value_pieces.append(np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None])
 
     def _labelled(self, lacking: list[Mask | None], values: Floats) -> Mask | None:
         """Which rows have all their labels, or None if every row has."""
@@ -128,25 +130,14 @@ class _Table:
             raise InvalidInput(f"no row has a label in each of {listing([r.heading for r in self.readers])}")
         return np.asarray(~unlabelled)
 
-    def _check_defaults(self, modes: list[Mode], count: int) -> None:
-        """Columns became modes only by default: look at them again, now that all their rows are known."""
-        if self.upload.options.modes or self.upload.options.values:
-            return
-        for mode, column in zip(modes, self.roles.modes, strict=True):
-            if self.roles.value_guessed and has_fractions(mode.labels):
-                raise no_value_column(self.header)
-            if count >= _ENOUGH_ROWS and len(mode) > count / 2 and not column.bucket:
-                raise InvalidInput(
-                    f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; "
-                    f"set `modes` to those of {listing([m.name for m in modes])} "
-                    "that are modes, or `bucket` to gather times"
-                )
-
     def _melted(self, modes: list[Mode], index: Ints, values: Floats) -> Entries:
         """A wide table's cells, with its value columns as the last mode."""
         headings = pa.array([self.header.names[place] for place in self.roles.values])
         dates = DateReader(self.upload.options, "the header")
-        labels = labelling.inferred(dates.as_labels(labelling.tidied(headings)), self.numbers.mark)
+        labels = dates.as_labels(
+            labelling.tidied(headings, self.upload.provenance.format), lambda _: "the header"
+        )
+        labels = labelling.inferred(labels, self.numbers.mark)
         last, positions = labelling.sorted_mode(WIDE_MODE, labels, dates.format)
         if len(last) < len(headings):
             twice = headings[int(np.argmax(np.bincount(positions)[positions] > 1))].as_py()

@@ -1,21 +1,25 @@
 """Excel workbooks."""
 
 import zipfile
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from tuckerbox.readers import grid
+from tuckerbox.readers.columns import folded
 from tuckerbox.readers.faults import check_zip, parsing
 from tuckerbox.readers.objects import choose, column_of
 from tuckerbox.readers.upload import Rows, Upload
 
+_Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first cell and the last
+
 
 def read_xlsx(upload: Upload) -> Rows:
-    cells = _sheet(upload)
+    cells, merges = _sheet(upload)
     head = [[_heading(cell) for cell in row] for row in cells[: grid.HEAD_ROWS]]
     names, above = grid.find_header(head, upload)
+    _fill_merged(cells, merges, above)
     columns = [column_of([_tidy(cell) for cell in column]) for column in zip(*cells[above:], strict=True)]
     pieces = iter([pa.table(columns, names)] if columns else [])
 
@@ -25,18 +29,39 @@ def read_xlsx(upload: Upload) -> Rows:
     return Rows(names, grid.without_footer(pieces, upload, row_number), False, row_number)
 
 
-def _sheet(upload: Upload) -> list[list[Any]]:
+def _sheet(upload: Upload) -> tuple[list[list[Any]], list[_Merge]]:
     if zipfile.is_zipfile(upload.path):
         check_zip(upload)
     with parsing(upload), upload.path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if upload.options.sheet is None and len(names) > 1:
-            names = [name for name in names if book.get_sheet_by_name(name).height]
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            names = [sheet.name for sheet in sheets if _may_hold_the_table(sheet, upload)] or names
         upload.provenance.read_as["sheet"] = name = choose(names, upload.options.sheet, "sheet")
-        sheet = book.get_sheet_by_name(name)
-        upload.limits.check("rows", (sheet.total_height + 1) * (sheet.total_width + 1), "cells on the sheet")
-        return sheet.to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        return _cells(sheet, upload), sheet.merged_cell_ranges
+
+
+def _fill_merged(cells: list[list[Any]], merges: list[_Merge], above: int) -> None:
+    """A label merged over several rows belongs to each of them."""
+    for (top, column), (bottom, _) in merges:
+        if above <= top < len(cells) and column < len(cells[top]):
+            for row in cells[top + 1 : bottom + 1]:
+                row[column] = cells[top][column]
+
+
+def _may_hold_the_table(sheet: CalamineSheet, upload: Upload) -> bool:
+    """False for a sheet of notes, and for one without the columns that the options name."""
+    if min(sheet.height, sheet.width) < 2:
+        return False
+    headings = {folded(_heading(cell)) for row in _cells(sheet, upload, grid.HEAD_ROWS) for cell in row}
+    return not upload.options.header or headings.issuperset(map(folded, upload.options.named_columns))
+
+
+def _cells(sheet: CalamineSheet, upload: Upload, rows: int | None = None) -> list[list[Any]]:
+    upload.limits.check("rows", (sheet.total_height + 1) * (sheet.total_width + 1), "cells on the sheet")
+    return sheet.to_python(skip_empty_area=False, nrows=rows)
 
 
 def _tidy(cell: Any) -> Any:

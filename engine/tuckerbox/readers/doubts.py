@@ -1,0 +1,77 @@
+"""Second looks at a dataset that was read without fault, for signs that it is not what was meant."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuckerbox.arrays import Floats
+from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import is_text
+from tuckerbox.modes import Mode
+from tuckerbox.readers.columns import Header, Roles, no_value_column
+from tuckerbox.readers.numbers import has_fractions
+from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.upload import listing, shown
+
+_ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
+_FEW_LABELS = 20_000  # more are ids, which nobody types
+
+
+def check_default_modes(modes: Sequence[Mode], roles: Roles, header: Header, rows: int) -> None:
+    """For columns that became modes by default alone, now that all their rows are known."""
+    for mode, column in zip(modes, roles.modes, strict=True):
+        if roles.value_guessed and has_fractions(mode.labels):
+            raise no_value_column(header)
+        if rows >= _ENOUGH_ROWS and len(mode) > rows / 2 and not column.bucket:
+            raise InvalidInput(
+                f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; set "
+                f"`modes` to those of {listing([m.name for m in modes])} that are modes, "
+                "or `bucket` to gather times"
+            )
+
+
+def check_header(modes: Sequence[Mode], options: ReadOptions) -> None:
+    """An event log has no value column, in which a missing or repeated header would show."""
+    if (
+        options.count
+        and options.header
+        and options.skip_rows is None
+        and all(map(_named_like_a_label, modes))
+    ):
+        raise InvalidInput(
+            f"the column names {listing([mode.name for mode in modes])} also stand in the data; "
+            "remove repeated headers, or set `header=false` if there is none, or `skip_rows` to confirm it"
+        )
+
+
+def _named_like_a_label(mode: Mode) -> bool:
+    if is_text(mode.labels):
+        return bool(pc.index(mode.labels, mode.name).as_py() >= 0)
+    return mode.name[:1].isdigit()
+
+
+def notes(modes: Sequence[Mode], values: Floats, lowest: float) -> Iterator[str]:
+    for mode in modes:
+        if alike := _alike(mode.labels):
+            yield f"mode {shown(mode.name)} has labels that look alike, and are kept apart: {listing(alike)}"
+    if lowest <= -9 and lowest.is_integer():
+        others = values[values > lowest]
+        if (count := len(values) - len(others)) > 2 and len(others) and others.min() > lowest / 10:
+            yield (
+                f"{lowest:.0f} stands {count:,} times, far below all other values; "
+                f"if it marks gaps, upload again with `missing={lowest:.0f}`"
+            )
+
+
+def _alike(labels: pa.Array) -> list[str]:
+    """A set of labels that differ only in letter case, width or a full stop."""
+    if not is_text(labels) or len(labels) > _FEW_LABELS:
+        return []
+    texts = labels.to_pylist()
+    keys = pa.array([unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in texts])
+    codes = keys.dictionary_encode().indices.to_numpy()
+    commonest = np.flatnonzero(codes == np.bincount(codes).argmax())
+    return [texts[place] for place in commonest] if len(commonest) > 1 else []
