@@ -276,3 +276,8 @@ def test_the_summary_tells_how_the_file_was_read():
         "duplicates": "keep",
         "values": {"type": "real", "min": -3, "max": 1.5, "mean": -0.75},
     }
+
+
+def test_parquet_columns_of_lists_are_left_unread():
+    reading = load(table_file({"a": [1], "tags": [["x"]], "b.c": ["y"], "value": [3]}, "parquet"))
+    assert (cells(reading), reading.summary.ignored_columns) == ([(1, "y", 3)], ["tags"])

@@ -1,6 +1,7 @@
 """Parquet, and Arrow files and streams."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,57 +13,53 @@ from tuckerbox.readers.upload import Rows, Upload
 
 _PIECE_CELLS = 1 << 22
 _SHORT_TEXT_BYTES = 256
+_FEW_LABELS = 16_000
 _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # zstd and LZ4
 
 
 def read_parquet(upload: Upload) -> Rows:
+    """Nothing here asks for a column chunk's metadata: where that is damaged, pyarrow ends the process."""
     with parsing(upload):
         metadata = pq.read_metadata(upload.path)
         upload.limits.check("rows", metadata.num_rows, "rows")
         upload.limits.check("columns", metadata.num_columns, "columns")
-        upload.limits.check_unpacked(_decoded_bytes(metadata), upload.sent_bytes)
-        file = pq.ParquetFile(
-            upload.path,
-            metadata=metadata,
-            read_dictionary=[p for p in range(metadata.num_columns) if _keep_coded(upload, metadata, p)],
-            pre_buffer=False,
-            page_checksum_verification=True,
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        upload.limits.check_unpacked(sum(group.total_byte_size for group in groups), upload.sent_bytes)
+        open_file = partial(pq.ParquetFile, upload.path, metadata=metadata, page_checksum_verification=True)
+        schema = open_file().schema_arrow
+        names = [field.name for field in schema if _is_flat(field.type)]
+        upload.provenance.ignored_columns = others = [name for name in schema.names if name not in names]
+        texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
+        probe = open_file(read_dictionary=texts, pre_buffer=False)
+        coded = [name for name in texts if name in names and _keep_coded(probe, name)]
+        batches = open_file(read_dictionary=coded, pre_buffer=False).iter_batches(
+            _PIECE_CELLS // max(len(names), 1), columns=names if others else None
         )
-        names = file.schema_arrow.names
-    return Rows(names, _pieces(file.iter_batches(_PIECE_CELLS // max(len(names), 1)), upload))
+    return Rows(names, _pieces((batch.select(names) if others else batch for batch in batches), upload))
 
 
-def _decoded_bytes(metadata: pq.FileMetaData) -> int:
-    """The pages, and what lists and long fixed fields grow to, which the limit on rows does not bound."""
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    widths = {
-        p: max(c.length, 8) for p, c in enumerate(metadata.schema) if c.max_repetition_level or c.length > 32
-    }
-    grown = (group.column(place).num_values * width for group in groups for place, width in widths.items())
-    return int(sum(group.total_byte_size for group in groups) + sum(grown))
+def _is_flat(kind: pa.DataType) -> bool:
+    """Other columns cannot be labels or values, and a few bytes of them may decode to gigabytes."""
+    kind = getattr(kind, "storage_type", kind)
+    return not pa.types.is_nested(kind) and not (
+        pa.types.is_fixed_size_binary(kind) and kind.byte_width > _SHORT_TEXT_BYTES
+    )
 
 
-def _keep_coded(upload: Upload, metadata: pq.FileMetaData, place: int) -> bool:
+def _keep_coded(file: pq.ParquetFile, name: str) -> bool:
     """Text stays a dictionary if it has few labels (faster), or long ones (not copied for every row)."""
-    chunks = [metadata.row_group(group).column(place) for group in range(metadata.num_row_groups)]
-    encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
-    if metadata.schema.column(place).physical_type != "BYTE_ARRAY" or any("DELTA" in e for e in encodings):
-        return False
-    if not any("DICTIONARY" in encoding for encoding in encodings):
-        return False
-    if sum(chunk.total_uncompressed_size for chunk in chunks) < 4 * metadata.num_rows:
-        return True
-    path = metadata.schema.column(place).path
-    file = pq.ParquetFile(upload.path, metadata=metadata, read_dictionary=[place], pre_buffer=False)
-    firsts = (next(file.iter_batches(1, [group], [path]), None) for group in range(len(chunks)))
-    return any(_has_long_entry(first.column(0)) for first in firsts if first)
-
-
-def _has_long_entry(column: pa.Array) -> bool:
-    """The first row of a row group brings the group's whole dictionary with it."""
-    if not pa.types.is_dictionary(column.type):
-        return True
-    return (pc.max(pc.binary_length(column.dictionary)).as_py() or 0) > _SHORT_TEXT_BYTES
+    few = True
+    for group in range(file.num_row_groups):
+        try:
+            first = next(file.iter_batches(1, [group], [name]), None)  # brings the group's whole dictionary
+        except OSError:  # an encoding that cannot be read as a dictionary
+            return False
+        if first and pa.types.is_dictionary(first.column(0).type):
+            entries = first.column(0).dictionary
+            if (pc.max(pc.binary_length(entries)).as_py() or 0) > _SHORT_TEXT_BYTES:
+                return True
+            few = few and 1 < len(entries) < _FEW_LABELS and entries.nbytes < _FEW_LABELS * 32
+    return few
 
 
 def read_arrow(upload: Upload) -> Rows:
@@ -72,7 +69,7 @@ def read_arrow(upload: Upload) -> Rows:
         upload.limits.check_unpacked(_promised_bytes(content[8:] if is_file else content), upload.sent_bytes)
         reader = pa.ipc.open_file(content) if is_file else pa.ipc.open_stream(content)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-        return Rows(reader.schema.names, _pieces(map(_validated, batches), upload))
+        return Rows(reader.schema.names, _pieces(batches, upload))
 
 
 def _promised_bytes(stream: pa.Buffer) -> int:
@@ -85,9 +82,11 @@ def _promised_bytes(stream: pa.Buffer) -> int:
     return promised
 
 
-def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _validate(batch: pa.RecordBatch) -> None:
     batch.validate(full=True)  # Arrow's kernels trust offsets, and would read past a damaged buffer
-    return batch
+    for kind in batch.schema.types:
+        if getattr(kind := getattr(kind, "value_type", kind), "tz", None):
+            pa.array([0], kind).cast(pa.string())  # an unknown zone fails here, and not in a later step
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], upload: Upload) -> Iterator[pa.Table]:
@@ -96,9 +95,7 @@ def _pieces(batches: Iterable[pa.RecordBatch], upload: Upload) -> Iterator[pa.Ta
     cells = 0
     with parsing(upload):
         for batch in batches:
-            for column in batch.columns:
-                if pa.types.is_dictionary(column.type):
-                    column.validate(full=True)
+            _validate(batch)
             step = _PIECE_CELLS // max(batch.num_columns, 1)
             for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
                 held.append(part)

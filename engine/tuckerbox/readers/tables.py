@@ -32,7 +32,9 @@ def table_entries(rows: Rows, upload: Upload) -> Entries:
     roles = assign_roles(header, first, upload.options)
     _check_order(roles, header, upload)
     used = {*roles.values, *(mode.place for mode in roles.modes)}
-    upload.provenance.ignored_columns = [name for place, name in enumerate(header.names) if place not in used]
+    upload.provenance.ignored_columns += [
+        name for place, name in enumerate(header.names) if place not in used
+    ]
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
         return _Table(rows, header, roles, upload, pool).entries(chain([first], pieces))
 

@@ -4,7 +4,7 @@ import zipfile
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
 from tuckerbox.readers import grid
 from tuckerbox.readers.columns import folded
@@ -61,13 +61,15 @@ def _may_hold_the_table(sheet: CalamineSheet, upload: Upload) -> bool:
 
 def _cells(sheet: CalamineSheet, upload: Upload, rows: int | None = None) -> list[list[Any]]:
     upload.limits.check("rows", (sheet.total_height + 1) * (sheet.total_width + 1), "cells on the sheet")
-    return sheet.to_python(skip_empty_area=False, nrows=rows)
+    return sheet.to_python(skip_empty_area=False, nrows=rows, preserve_errors=True)
 
 
 def _tidy(cell: Any) -> Any:
     """A sheet has one type of number, and keeps 15 digits of it."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
+    if isinstance(cell, CellError):
+        return cell.value
     return None if cell == "" else cell
 
 
