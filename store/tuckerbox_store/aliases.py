@@ -1,0 +1,103 @@
+"""Names that point at models and can be moved."""
+
+import re
+import sqlite3
+from collections.abc import Collection
+from functools import cached_property
+
+import sqlalchemy as sa
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox_store.catalog import Models
+from tuckerbox_store.database import NOW, Database
+from tuckerbox_store.errors import Conflict, NotFound, PreconditionFailed
+from tuckerbox_store.listing import Listing, is_name
+from tuckerbox_store.records import UNFINISHED, Alias, ModelEntry
+from tuckerbox_store.schema import aliases, jobs
+
+_MODEL_ID = (
+    "SELECT model FROM aliases WHERE name = :name UNION ALL SELECT id FROM models WHERE id = :name LIMIT 1"
+)
+
+
+def check_alias_name(name: str) -> None:
+    if not is_name(name):
+        raise InvalidInput("alias: use up to 128 letters, digits, '.', '_' or '-', from a letter or digit on")
+    if re.fullmatch(r"model_[0-9a-f]{20}", name):
+        raise InvalidInput(f"alias: {name!r} has the form of a model id; choose another name")
+
+
+class Aliases(Listing[Alias]):
+    table, noun, record, key = aliases, "alias", Alias, "name"
+
+    def __init__(self, database: Database, models: Models) -> None:
+        super().__init__(database)
+        self._models = models
+
+    def put(self, name: str, model: str, expected: Collection[str] | None = None) -> Alias:
+        """Point `name` at a model, if it now points at one of `expected` ("*" is any)."""
+        check_alias_name(name)
+        with self.database.write() as connection:
+            target = self.resolve(connection, model).id
+            current = self.find(connection, name)
+            if expected is not None and not (current and {"*", current.model} & set(expected)):
+                found = f"points at {current.model}" if current else "does not exist"
+                raise PreconditionFailed(f"If-Match: the alias {name!r} {found}; read it and try again")
+            self.move(connection, name, target)
+            return self.require(connection, name)
+
+    def move(self, connection: sa.Connection, name: str, model: str) -> None:
+        current = self.find(connection, name)
+        if current is None:
+            self.insert(connection, name=name, model=model, updated_at=NOW)
+        elif current.model != model:
+            moved = {"model": model, "previous": current.model, "updated_at": NOW}
+            connection.execute(aliases.update().filter_by(name=name).values(moved))
+
+    def delete(self, name: str) -> None:
+        waiting = sa.select(jobs.c.id).where(jobs.c["update"] == name, jobs.c.state.in_(UNFINISHED))
+        with self.database.write() as connection:
+            self.require(connection, name)
+            if job := connection.scalar(waiting.limit(1)):
+                raise Conflict(f"{job} is to update the alias {name!r}; wait for it to end, or cancel it")
+            self.remove(connection, name)
+
+    def of_models(self, models: Collection[str]) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {model: [] for model in models}
+        query = aliases.select().where(aliases.c.model.in_(models)).order_by(aliases.c.name)
+        with self.database.read() as connection:
+            for row in connection.execute(query):
+                names[row.model].append(row.name)
+        return names
+
+    def entry(self, name: str) -> ModelEntry:
+        with self.database.read() as connection:
+            return self.resolve(connection, name)
+
+    def resolve(self, connection: sa.Connection, name: str) -> ModelEntry:
+        """The model that an alias or an id names."""
+        return self._models.require(connection, _model_id(connection, name))
+
+    def model_id(self, name: str) -> str:
+        with self.database.read() as connection:
+            return _model_id(connection, name)
+
+    def model_id_at_once(self, name: str) -> str | None:
+        """`model_id` in microseconds, for one thread's use. None unless the database is a file and has it."""
+        rows = self._reader.execute(_MODEL_ID, {"name": name}).fetchall() if self._reader else None
+        return rows[0][0] if rows else None
+
+    @cached_property
+    def _reader(self) -> sqlite3.Connection | None:
+        file = self.database.file
+        return sqlite3.connect(file, isolation_level=None, check_same_thread=False) if file else None
+
+
+def _model_id(connection: sa.Connection, name: str) -> str:
+    if is_name(name):
+        if model := connection.scalar(sa.text(_MODEL_ID), {"name": name}):
+            return str(model)
+        coming = sa.select(jobs.c.id).where(jobs.c.alias == name, jobs.c.state.in_(UNFINISHED))
+        if job := connection.scalar(coming.limit(1)):
+            raise NotFound(f"the model {name!r} is still being fitted; wait with GET /v1/jobs/{job}?wait=60")
+    raise NotFound(f"there is no model or alias {name!r}; GET /v1/models lists them")

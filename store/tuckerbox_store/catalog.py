@@ -1,0 +1,77 @@
+"""Datasets and models: each is a row and a file of the same id, and never changes."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuckerbox_store import schema
+from tuckerbox_store.database import NOW, Database
+from tuckerbox_store.errors import Conflict
+from tuckerbox_store.files import Files
+from tuckerbox_store.listing import Listing, Row
+from tuckerbox_store.records import UNFINISHED, DatasetEntry, Idempotency, ModelEntry, new_id
+from tuckerbox_store.schema import aliases, jobs
+
+
+class Catalog(Listing[Row], ABC):
+    def __init__(self, database: Database, files: Files) -> None:
+        super().__init__(database)
+        self.files = files
+
+    def add(self, source: Path, request: Idempotency | None = None, key: str = "", **values: Any) -> Row:
+        key, size = key or new_id(self.noun), source.stat().st_size
+        with self.files.storing(key, source), self.database.write() as connection:
+            if earlier := self._created_by(connection, request):
+                return earlier
+            self.files.adopt(connection, key)
+            return self.insert(connection, request, id=key, bytes=size, **values)
+
+    def delete(self, key: str) -> None:
+        with self.database.write() as connection:
+            self.require(connection, key)
+            for users, remedy in self._users(key):
+                if user := connection.scalar(users.limit(1)):
+                    raise Conflict(f"{self.noun} {key} is in use by {remedy.format(user)}")
+            self._discard(connection, key)
+        self.files.remove_if_loose(key)
+
+    def expire(self, seconds: float) -> None:
+        """Delete what is older than this and not in use."""
+        unused = (~users.exists() for users, _ in self._users(self.table.c.id))
+        old = sa.select(self.table.c.id).where(self.table.c.created_at < NOW - seconds, *unused)
+        with self.database.write() as connection:
+            for key in connection.scalars(old.limit(100)).all():
+                self._discard(connection, key)
+
+    def _discard(self, connection: sa.Connection, key: str) -> None:
+        self.remove(connection, key)
+        self.files.disown(connection, key)
+
+    @abstractmethod
+    def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
+        """Queries for whatever needs this file, each with the words that tell a caller how to free it."""
+
+
+def _unfinished_jobs(which: sa.ColumnElement[bool]) -> tuple[sa.Select[Any], str]:
+    query = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), which)
+    return query, "{}; wait for the job to end, or cancel it"
+
+
+class Datasets(Catalog[DatasetEntry]):
+    table, noun, record = schema.datasets, "dataset", DatasetEntry
+
+    def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
+        return [_unfinished_jobs(jobs.c.dataset == key)]
+
+
+class Models(Catalog[ModelEntry]):
+    table, noun, record = schema.models, "model", ModelEntry
+
+    def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
+        named = sa.select(aliases.c.name).where(aliases.c.model == key)
+        return [
+            (named, "the alias {!r}; point the alias elsewhere, or delete it"),
+            _unfinished_jobs((jobs.c.parent == key) | (jobs.c["update"] == key)),
+        ]

@@ -1,0 +1,138 @@
+"""SQLite and PostgreSQL behind one pair of calls: `read` and `write`."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import alembic.command
+import alembic.config
+import alembic.util
+import sqlalchemy as sa
+import structlog
+from filelock import FileLock
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from tuckerbox_store.errors import Misconfigured, Unavailable
+from tuckerbox_store.settings import Settings
+
+log = structlog.get_logger()
+
+_WRITE_LOCK = int.from_bytes(b"tuckerbx")
+
+
+class _Now(FunctionElement[float]):
+    type = sa.Double()
+    inherit_cache = True
+
+
+@compiles(_Now, "sqlite")
+def _now_in_sqlite(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(_Now, "postgresql")
+def _now_in_postgresql(*_: Any, **__: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)"
+
+
+NOW = _Now()
+"""The database's clock, so that machines need not agree on the time."""
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        url = _url(settings)
+        self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        self.engine = _sqlite_engine(url) if self.file else _postgresql_engine(url, settings.lease_seconds)
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection on which each statement stands alone."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            if not _is_outage(error):
+                raise
+            log.warning("the database failed", cause=str(getattr(error, "orig", error)))
+            raise Unavailable("the database is not available; try again shortly") from error
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that runs alone, so what it has checked stays true until it commits.
+
+        Each lasts milliseconds and a job needs three, so one lock costs less than reasoning about many.
+        """
+        with self.read() as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execution_options(isolation_level="READ COMMITTED")
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
+            yield connection
+            connection.commit()
+
+    def migrate(self) -> None:
+        config = alembic.config.Config()
+        config.set_main_option("script_location", "tuckerbox_store:migrations")
+        with self.write() as connection:
+            config.attributes["connection"] = connection
+            try:
+                alembic.command.upgrade(config, "head")
+            except alembic.util.CommandError as error:
+                raise Misconfigured(f"the database is from a newer Tuckerbox; upgrade ({error})") from error
+
+    def check(self) -> None:
+        with self.read() as connection:
+            connection.execute(sa.select(1))
+
+
+def use_write_ahead_log(file: Path) -> None:
+    """Let readers of a SQLite file run beside its writer. The switch does not wait for locks by itself."""
+    with FileLock(f"{file}.lock"), closing(sqlite3.connect(file)) as connection:
+        connection.execute("PRAGMA journal_mode=WAL")
+
+
+def _is_outage(error: Exception) -> bool:
+    outages = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+    return isinstance(error, outages) or getattr(error, "connection_invalidated", False)
+
+
+def _url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "catalog.sqlite"))
+    remedy = "TUCKERBOX_DATABASE_URL: use postgresql://user:password@host/name or sqlite:///file"
+    try:
+        url = sa.make_url(settings.database_url.get_secret_value())
+    except (sa.exc.ArgumentError, ValueError):
+        raise Misconfigured(remedy) from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise Misconfigured(remedy)
+    return url
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    use_write_ahead_log(Path(url.database or ""))
+    engine = sa.create_engine(
+        url, connect_args={"timeout": 15, "isolation_level": None}, max_overflow=-1, hide_parameters=True
+    )
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys=ON"))
+    return engine
+
+
+def _postgresql_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
+    # The server ends a session that froze while it held the write lock.
+    options = f"-c idle_in_transaction_session_timeout={int(lease_seconds * 500)}"
+    defaults = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+    return sa.create_engine(
+        url.set(query=defaults | dict(url.query) | {"options": f"{options} {url.query.get('options', '')}"}),
+        isolation_level="AUTOCOMMIT",
+        pool_pre_ping=True,
+        pool_timeout=10,
+        hide_parameters=True,
+    )

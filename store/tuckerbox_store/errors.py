@@ -1,0 +1,27 @@
+"""What can go wrong with stored things. Each message is safe to show to a caller."""
+
+from tuckerbox.errors import TuckerboxError
+
+
+class NotFound(TuckerboxError):
+    """No dataset, job, model or alias has this name."""
+
+
+class Conflict(TuckerboxError):
+    """The request is sound, but not while things stand as they do."""
+
+
+class PreconditionFailed(TuckerboxError):
+    """An alias no longer points where the caller thought."""
+
+
+class Overloaded(TuckerboxError):
+    """Past a limit of rate or queue length. The same request may succeed later."""
+
+
+class Unavailable(TuckerboxError):
+    """The database, the storage or the broker does not answer."""
+
+
+class Misconfigured(TuckerboxError):
+    """Settings that a process cannot start with."""

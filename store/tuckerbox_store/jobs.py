@@ -1,0 +1,111 @@
+"""The job table as callers use it. Workers use it through `leases`."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuckerbox.progress import Progress
+from tuckerbox_store.aliases import Aliases, check_alias_name
+from tuckerbox_store.catalog import Datasets
+from tuckerbox_store.database import NOW, Database
+from tuckerbox_store.errors import Conflict, Overloaded
+from tuckerbox_store.listing import Listing
+from tuckerbox_store.records import UNFINISHED, Idempotency, Job, JobOrder, ModelEntry, State, new_id
+from tuckerbox_store.schema import jobs
+
+
+def ending(state: State) -> dict[str, Any]:
+    """The columns to set when a job ends, which also make its webhook due."""
+    sending = sa.case((jobs.c.webhook_url.is_not(None), "sending"))
+    return {"state": state, "ended_at": NOW, "due_at": None, "webhook_state": sending, "webhook_due_at": NOW}
+
+
+def refuse_absorbed(parent: ModelEntry, dataset: str) -> None:
+    if dataset in parent.datasets:
+        raise Conflict(f"dataset: {parent.id} has already absorbed {dataset}; its rows would count twice")
+
+
+class Jobs(Listing[Job]):
+    table, noun, record = jobs, "job", Job
+
+    def __init__(self, database: Database, datasets: Datasets, aliases: Aliases, max_queued: int) -> None:
+        super().__init__(database)
+        self._datasets = datasets
+        self._aliases = aliases
+        self._max_queued = max_queued
+
+    def check(self, order: JobOrder) -> None:
+        """Raise what `submit` would raise now."""
+        with self.database.read() as connection:
+            self._check(connection, order)
+
+    def submit(self, order: JobOrder, webhook: str | None = None, request: Idempotency | None = None) -> Job:
+        with self.database.write() as connection:
+            if earlier := self._created_by(connection, request):
+                return earlier
+            self._check(connection, order)
+            return self.insert(
+                connection,
+                request,
+                **order.model_dump(),
+                id=new_id("job"),
+                state="queued",
+                due_at=0,
+                progress=Progress().model_dump(),
+                webhook_url=webhook,
+                webhook_state="waiting" if webhook else None,
+            )
+
+    def cancel(self, job_id: str) -> Job:
+        """End the job now. Its worker finds out at the next heartbeat and kills the fit."""
+        with self.database.write() as connection:
+            job = self.require(connection, job_id)
+            if not job.ended:
+                connection.execute(jobs.update().filter_by(id=job_id).values(ending("canceled")))
+            elif job.state != "canceled":
+                raise Conflict(f"{job_id} has already {job.state}, so it cannot be canceled")
+            return self.require(connection, job_id)
+
+    def delete(self, job_id: str) -> None:
+        with self.database.write() as connection:
+            if not self.require(connection, job_id).ended:
+                raise Conflict(f"{job_id} has not ended; cancel it first")
+            self.remove(connection, job_id)
+
+    def expire(self, seconds: float) -> None:
+        settled = jobs.c.webhook_state.is_distinct_from("sending")
+        with self.database.write() as connection:
+            connection.execute(jobs.delete().where(jobs.c.ended_at < NOW - seconds, settled))
+
+    def get_many(self, ids: Collection[str]) -> dict[str, Job]:
+        with self.database.read() as connection:
+            rows = connection.execute(jobs.select().where(jobs.c.id.in_(ids)))
+            return {row.id: self.parse(row) for row in rows}
+
+    def count_by_state(self) -> dict[str, int]:
+        with self.database.read() as connection:
+            counts = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state))
+            return {state: count for state, count in counts}  # noqa: C416 - dict() takes a result for a mapping
+
+    def longest_wait(self) -> float:
+        """Seconds since the oldest queued job was submitted."""
+        with self.database.read() as connection:
+            oldest = sa.select(NOW - sa.func.min(jobs.c.created_at)).where(jobs.c.state == "queued")
+            return connection.scalar(oldest) or 0.0
+
+    def _check(self, connection: sa.Connection, order: JobOrder) -> None:
+        self._datasets.require(connection, order.dataset)
+        if order.alias is not None:
+            check_alias_name(order.alias)
+        if order.update is not None:
+            refuse_absorbed(self._aliases.resolve(connection, order.update), order.dataset)
+            self._refuse_pending(connection, order)
+        queued = connection.execute(sa.select(sa.func.count()).where(jobs.c.state == "queued")).scalar_one()
+        if queued >= self._max_queued:
+            raise Overloaded(f"{queued} jobs are queued, the most that TUCKERBOX_MAX_QUEUED_JOBS allows")
+
+    def _refuse_pending(self, connection: sa.Connection, order: JobOrder) -> None:
+        same = sa.select(jobs.c.id).filter_by(alias=order.update, dataset=order.dataset)
+        if job := connection.scalar(same.where(jobs.c.state.in_(UNFINISHED)).limit(1)):
+            raise Conflict(f"dataset: {job} is already adding {order.dataset} to {order.update!r}")

@@ -1,0 +1,94 @@
+"""The tables as they are today. A change here needs a new file in migrations/versions.
+
+Times are seconds since 1970 on the database's clock. `seq` orders rows and backs the list cursors.
+"""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def _listed(name: str, *columns: Column[Any] | Index) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("created_at", Double, nullable=False),
+        *columns,
+        sqlite_autoincrement=True,
+    )
+
+
+def _resource(name: str, *columns: Column[Any] | Index) -> Table:
+    return _listed(
+        name,
+        Column("id", Text, nullable=False, unique=True),
+        Column("idempotency_key", Text, unique=True),
+        Column("request_digest", Text),
+        *columns,
+    )
+
+
+datasets = _resource(
+    "datasets",
+    Column("name", Text),
+    Column("bytes", BigInteger, nullable=False),
+    Column("summary", JSON, nullable=False),
+)
+
+models = _resource(
+    "models",
+    Column("job", Text),
+    Column("parent", Text),
+    Column("datasets", JSON, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("outline", JSON, nullable=False),
+)
+
+aliases = _listed(
+    "aliases",
+    Column("name", Text, nullable=False, unique=True),
+    Column("model", Text, ForeignKey("models.id"), nullable=False, index=True),
+    Column("previous", Text),
+    Column("updated_at", Double, nullable=False),
+)
+
+jobs = _resource(
+    "jobs",
+    Column("state", Text, nullable=False),
+    Column("dataset", Text, nullable=False),
+    Column("spec", JSON),
+    Column("alias", Text),
+    Column("update", Text),
+    Column("parent", Text),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("failures", Integer, nullable=False, default=0),
+    Column("due_at", Double),  # queued: not to start before; running: the end of the lease
+    Column("progress", JSON, nullable=False),
+    Column("model", Text),
+    Column("error", JSON),  # a JSON string: it may quote a label, and PostgreSQL text cannot hold NUL
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("webhook_url", Text),
+    Column("webhook_state", Text, index=True),
+    Column("webhook_attempts", Integer, nullable=False, default=0),
+    Column("webhook_due_at", Double),
+    Index("ix_jobs_state", "state", "seq"),
+    Index("ix_jobs_alias", "alias", "state", "seq"),
+)
+
+loose_files = Table(
+    "loose_files",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("due_at", Double, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("due_at", Double, nullable=False),
+)

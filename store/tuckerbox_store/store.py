@@ -1,0 +1,45 @@
+"""Everything that API and worker processes share, opened from the settings."""
+
+from tuckerbox_store.aliases import Aliases
+from tuckerbox_store.blobs import open_blobs
+from tuckerbox_store.catalog import Datasets, Models
+from tuckerbox_store.database import Database
+from tuckerbox_store.errors import Misconfigured
+from tuckerbox_store.files import Files
+from tuckerbox_store.jobs import Jobs
+from tuckerbox_store.leases import Leases
+from tuckerbox_store.roster import Roster
+from tuckerbox_store.scratch import Scratch
+from tuckerbox_store.settings import Settings
+from tuckerbox_store.wakeups import Wakeups
+from tuckerbox_store.webhooks import Webhooks
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.scratch = _open_data_dir(settings)
+        self.database = Database(settings)
+        self.database.migrate()
+        self.files = Files(self.database, open_blobs(settings), settings.orphan_seconds)
+        self.datasets = Datasets(self.database, self.files)
+        self.models = Models(self.database, self.files)
+        self.aliases = Aliases(self.database, self.models)
+        self.jobs = Jobs(self.database, self.datasets, self.aliases, settings.max_queued_jobs)
+        self.leases = Leases(self.jobs, self.models, self.aliases, settings)
+        self.webhooks = Webhooks(self.jobs, settings)
+        self.roster = Roster(self.database)
+        self.wakeups = Wakeups(settings)
+
+    def close(self) -> None:
+        self.scratch.close()
+        self.database.engine.dispose()
+
+
+def _open_data_dir(settings: Settings) -> Scratch:
+    folder = settings.data_dir.resolve()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return Scratch(folder / "scratch")
+    except OSError as error:
+        raise Misconfigured(f"cannot use {folder} as the data folder: {error.strerror}") from error

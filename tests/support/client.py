@@ -1,0 +1,67 @@
+"""An HTTP client with the steps that most tests repeat."""
+
+import httpx
+
+from tests.support.processes import eventually
+from tests.support.samples import QUICK, ratings_csv
+
+
+def body(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def problem(response, status):
+    """The detail of a well-formed RFC 9457 answer with this status."""
+    document = body(response, status)
+    assert response.headers["content-type"] == "application/problem+json"
+    assert document["status"] == status
+    assert document["request_id"] == response.headers["x-request-id"]
+    return document["detail"]
+
+
+class Client(httpx.Client):
+    def __init__(self, url, key=None):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        super().__init__(base_url=url, headers=headers, timeout=240)
+
+    def upload(self, content=None, **options):
+        return body(self.post("/v1/datasets", content=content or ratings_csv(), params=options), 201)["id"]
+
+    def submit(self, dataset=None, spec=QUICK, **fields):
+        job = {"dataset": dataset or self.upload(), "spec": spec, **fields}
+        return body(self.post("/v1/jobs", json=job), 202)["id"]
+
+    def job(self, job, wait=0):
+        return body(self.get(f"/v1/jobs/{job}", params={"wait": wait}))
+
+    def ended(self, job, state="succeeded"):
+        found = self.job(job, wait=200)
+        assert found["state"] == state, found
+        return found
+
+    def sweeping(self, job, attempt=1):
+        """Wait until this attempt's fit is under way."""
+
+        def under_way():
+            found = self.job(job)
+            assert found["state"] in ("queued", "running"), found
+            return found["state"] == "running" and found["attempt"] >= attempt and found["progress"]["sweep"]
+
+        eventually(under_way, 200)
+        return job
+
+    def fit(self, dataset=None, spec=QUICK, **fields):
+        return self.ended(self.submit(dataset, spec, **fields))["model"]
+
+    def ask(self, model, query, **fields):
+        return body(self.post(f"/v1/models/{model}/{query}", json=fields))
+
+    def everything(self, kind, **filters):
+        items, cursor = [], {}
+        while True:
+            page = body(self.get(f"/v1/{kind}", params=filters | cursor))
+            items += page["items"]
+            if page["next"] is None:
+                return items
+            cursor = {"cursor": page["next"]}

@@ -1,0 +1,41 @@
+"""A small planted tensor whose true values the tests know, and specs that run for a chosen time."""
+
+import itertools
+
+import numpy as np
+
+QUICK = {"kind": "cp", "rank": 2}
+ENDLESS = QUICK | {"tolerance": 0, "max_sweeps": 1_000_000}
+
+USERS = [f"u{n:02}" for n in range(20)]
+ITEMS = [f"i{n:02}" for n in range(15)]
+DAYS = [1, 2, 3, 4]
+NOISE = 0.05
+CELL = {"user": "u00", "item": "i00", "day": 1}
+
+
+def lasting(seconds):
+    return ENDLESS | {"time_limit": seconds}
+
+
+def _planted():
+    random = np.random.default_rng(0)
+    factors = [random.uniform(0.5, 1.5, (len(labels), 2)) for labels in (USERS, ITEMS, DAYS)]
+    values = np.einsum("ir,jr,kr->ijk", *factors).ravel()
+    truth = dict(zip(itertools.product(USERS, ITEMS, DAYS), values.tolist(), strict=True))
+    return truth, {
+        cell: value + random.normal(0, NOISE) for cell, value in truth.items() if random.random() < 0.7
+    }
+
+
+TRUTH, OBSERVED = _planted()
+HIDDEN = [cell for cell in TRUTH if cell not in OBSERVED]
+
+
+def as_cell(labels):
+    return dict(zip(CELL, labels, strict=True))
+
+
+def ratings_csv(values=OBSERVED):
+    rows = (f"{user},{item},{day},{value:.5f}\n" for (user, item, day), value in values.items())
+    return "".join(["user,item,day,value\n", *rows]).encode()
