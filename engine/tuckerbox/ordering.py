@@ -5,6 +5,7 @@ into a word's high bits and the cell's number into the low bits, and only cells 
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,12 +23,18 @@ def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: b
     leading = _word_groups(widths, len(values))[0]
     words = _sorted_words(index, widths, leading)
     sorted_index, sorted_values = _unpack(words, index, values, widths, leading)
-    tied = np.flatnonzero(_tied(words))
+    as_previous = _as_previous(words)
     del words
-    if len(tied):
-        order = tied[_full_order(sorted_index[:, tied], sorted_values[tied] if by_value else None, widths)]
-        for row in (*sorted_index[leading.stop :], sorted_values):
-            row[tied] = row[order]
+
+    def break_ties(span: slice) -> None:
+        tied = span.start + np.flatnonzero(as_previous[span] | as_previous[1:][span])
+        if len(tied):
+            keys = sorted_index.take(tied, axis=1)
+            order = tied[_full_order(keys, sorted_values[tied] if by_value else None, widths)]
+            for row in (*sorted_index[leading.stop :], sorted_values):
+                row[tied] = row[order]
+
+    parallel.each(break_ties, _whole_runs(as_previous))
     return sorted_index, sorted_values
 
 
@@ -99,12 +106,21 @@ def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: 
     return sorted_index, sorted_values
 
 
-def _tied(words: Ints) -> Mask:
-    """The cells that have a neighbour's leading modes."""
+def _as_previous(words: Ints) -> Mask:
+    """Which cells have the leading modes of the cell before, and a last False."""
     as_previous = np.zeros(len(words) + 1, bool)
     for block in blocks(len(words) - 1):
         as_previous[1:][block] = (words[block] ^ words[1:][block]) < (1 << len(words).bit_length())
-    return as_previous[:-1] | as_previous[1:]
+    return as_previous
+
+
+def _whole_runs(as_previous: Mask) -> list[slice]:
+    """Spans of about a block that cut through no run of ties."""
+    edges = [0]
+    while edges[-1] < len(as_previous) - 1:
+        start = min(edges[-1] + _BLOCK, len(as_previous) - 1)
+        edges.append(start + int(as_previous[start:].argmin()))
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def _full_order(index: Ints, values: Floats | None, widths: list[int]) -> Ints:
