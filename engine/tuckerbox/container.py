@@ -47,7 +47,10 @@ def read(path: Path, holds: str) -> Contents:
         manifest = json.loads(batch.schema.metadata[b"tuckerbox"])
         _check_manifest(manifest, holds)
         arrays = {name: batch[name].values for name in batch.schema.names}
-        shaped = {name: arrays[name].to_numpy().reshape(shape) for name, shape in manifest["shapes"].items()}
+        shaped = {
+            name: arrays[name].to_numpy(zero_copy_only=False).reshape(shape)
+            for name, shape in manifest["shapes"].items()
+        }
         return Contents(manifest["header"], arrays | shaped)
     except (pa.ArrowException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedArchive(f"the file is not a Tuckerbox {holds}: {error}") from error

@@ -15,9 +15,7 @@ Rank: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
 class Strict(BaseModel):
     """A record that refuses unknown fields and non-finite numbers."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class PerSlice(Strict):
@@ -31,6 +29,8 @@ class PerSlice(Strict):
 
 class _Common(Strict):
     likelihood: Literal["auto"] | FamilyName | PerSlice = "auto"
+    confidence: float | None = Field(None, gt=0, le=1e4)
+    """For absent=implicit: how many absent cells a typical listed one outweighs."""
     seed: int = Field(0, ge=0, lt=2**63)
     max_sweeps: int | None = Field(None, ge=1, le=1_000_000)
     """The most passes over the data. The default depends on the kind."""
@@ -49,6 +49,11 @@ class _RankPerMode(_Common):
     """One rank per mode, or one for all of them."""
 
 
+class _Ridge(Strict):
+    ridge: float | None = Field(None, ge=0, le=1e9)
+    """The weight of the Gaussian prior on the factors. Default: 1, but 0 for least squares with no gaps."""
+
+
 class _Bayesian(Strict):
     inference: Literal["auto", "draws", "moments"] = "auto"
     """Gibbs sampling, or variational Bayes. "auto" draws where the likelihood allows it."""
@@ -64,27 +69,27 @@ class AutoSpec(_OneRank):
     kind: Literal["auto"] = "auto"
 
 
-class SvdSpec(_OneRank):
+class SvdSpec(_Ridge, _OneRank):
     """Truncated singular value decomposition of a matrix."""
 
     kind: Literal["svd"] = "svd"
 
 
-class CpSpec(_OneRank):
+class CpSpec(_Ridge, _OneRank):
     """CP (PARAFAC) by alternating least squares."""
 
     kind: Literal["cp"] = "cp"
     nonnegative: bool = False
 
 
-class TuckerSpec(_RankPerMode):
+class TuckerSpec(_Ridge, _RankPerMode):
     """Tucker decomposition by least squares."""
 
     kind: Literal["tucker"] = "tucker"
     nonnegative: bool = False
 
 
-class HosvdSpec(_RankPerMode):
+class HosvdSpec(_Ridge, _RankPerMode):
     """Higher-order SVD."""
 
     kind: Literal["hosvd"] = "hosvd"
@@ -92,19 +97,19 @@ class HosvdSpec(_RankPerMode):
     """With rank "auto", the relative error that truncation may leave."""
 
 
-class PTuckerSpec(_RankPerMode):
+class PTuckerSpec(_Ridge, _RankPerMode):
     """Tucker with the core integrated out."""
 
     kind: Literal["ptucker"] = "ptucker"
 
 
-class EtfSpec(_RankPerMode):
+class EtfSpec(_Ridge, _RankPerMode):
     """Exponential-family Tucker, by MAP."""
 
     kind: Literal["etf"] = "etf"
 
 
-class BetfSpec(_RankPerMode):
+class BetfSpec(_Ridge, _RankPerMode):
     """Exponential-family Tucker with a posterior on the core."""
 
     kind: Literal["betf"] = "betf"

@@ -1,0 +1,1 @@
+"""Multilinear algebra: contractions, expansions and small solves."""

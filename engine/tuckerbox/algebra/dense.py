@@ -1,0 +1,105 @@
+"""The layout for tensors that are complete or nearly so: every contraction is a matrix product."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox import parallel
+from tuckerbox.algebra.network import (
+    Network,
+    Rowwise,
+    khatri_rao,
+    mode_product,
+    mode_products,
+    others,
+    unfold,
+)
+from tuckerbox.arrays import Floats, Ints
+
+
+def balanced_split(shape: Sequence[int]) -> int:
+    """How many leading modes make the rows of the squarest unfolding."""
+    return min(range(1, len(shape)), key=lambda k: max(math.prod(shape[:k]), math.prod(shape[k:])))
+
+
+class DenseLayout:
+    def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
+        self.shape = shape
+        flat = np.zeros(index.shape[1], np.intp)
+        for size, positions in zip(shape, index, strict=True):
+            flat *= size
+            flat += positions
+        self._distinct = bool((flat[1:] > flat[:-1]).all())
+        self._flat = None if self._distinct and len(flat) == math.prod(shape) else flat
+
+    def tensor(self, values: Floats, dtype: DTypeLike) -> "DenseTensor":
+        if self._flat is None:
+            array = values
+        elif self._distinct:
+            array = np.zeros(math.prod(self.shape), dtype)
+            array[self._flat] = values
+        else:
+            array = np.bincount(self._flat, values, math.prod(self.shape))
+        return DenseTensor(array.astype(dtype, copy=False).reshape(self.shape))
+
+    def expand(self, network: Network, dtype: DTypeLike) -> Floats:
+        factors = [factor.astype(dtype, copy=False) for factor in network.factors]
+        if network.core is None:
+            split = balanced_split(self.shape)
+            full = parallel.matmul(khatri_rao(factors[:split]), khatri_rao(factors[split:]).T)
+        else:
+            full = mode_products(network.core.astype(dtype), {m: f.T for m, f in enumerate(factors)})
+        return full.ravel() if self._flat is None else full.ravel().take(self._flat)
+
+    def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
+        return parallel.spans(self.shape[mode], row_cost)
+
+
+class DenseTensor:
+    """Keeps its last large product, which serves the next modes too (a dimension tree).
+
+    Factors are never changed in place, so the product is current as long as they are the same objects.
+    """
+
+    def __init__(self, array: Floats) -> None:
+        self.array = array
+        self._absorbed: dict[int, Floats] = {}
+        self._partial = array
+
+    def mttkrp(self, factors: Sequence[Floats], mode: int) -> Rowwise:
+        shape, split = self.array.shape, balanced_split(self.array.shape)
+        left, right = list(range(split)), list(range(split, len(shape)))
+        near, far = (left, right) if mode < split else (right, left)
+        cast = [factor.astype(self.array.dtype, copy=False) for factor in factors]
+        if not self._reusable(factors, mode):
+            matrix = self.array.reshape(math.prod(shape[:split]), -1)
+            product = parallel.matmul(
+                matrix if mode < split else matrix.T, khatri_rao([cast[m] for m in far])
+            )
+            self._absorbed, self._partial = {m: factors[m] for m in far}, product
+        partial, rank = self._partial, cast[0].shape[1]
+        if after := [cast[m] for m in near if m > mode]:
+            rows = khatri_rao(after)
+            partial = np.einsum("abr,br->ar", partial.reshape(-1, len(rows), rank), rows)
+        if before := [cast[m] for m in near if m < mode]:
+            rows = khatri_rao(before)
+            partial = np.einsum("abr,ar->br", partial.reshape(len(rows), -1, rank), rows)
+        return partial.__getitem__
+
+    def chain(self, factors: Sequence[Floats], mode: int) -> Rowwise:
+        rest = others(mode, len(factors))
+        if not self._reusable(factors, mode):
+            # Of the modes that shrink the tensor most, the one just updated stays current for longest.
+            first = min(
+                rest, key=lambda m: (factors[m].shape[1] / len(factors[m]), (mode - m) % len(factors))
+            )
+            self._absorbed = {first: factors[first]}
+            self._partial = mode_product(self.array, factors[first], first)
+        remaining = {m: factors[m] for m in rest if m not in self._absorbed}
+        return unfold(mode_products(self._partial, remaining), mode).__getitem__
+
+    def _reusable(self, factors: Sequence[Floats], mode: int) -> bool:
+        current = all(factors[m] is factor for m, factor in self._absorbed.items())
+        return current and bool(self._absorbed) and mode not in self._absorbed

@@ -1,0 +1,186 @@
+"""The layout for listed cells: time and memory follow the cells, never the product of the mode sizes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox import parallel
+from tuckerbox.algebra import cell_kernels, packed
+from tuckerbox.algebra.network import Network, Rowwise, others
+from tuckerbox.algebra.simd import LANES, kernel
+from tuckerbox.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class _ByRow:
+    """The cells grouped by one mode's label: row i owns order[starts[i]:starts[i + 1]]."""
+
+    order: Ints
+    starts: Ints
+    cells: Ints  # (n, order - 1) rows of the other modes' table
+
+
+class SparseLayout:
+    def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
+        self.shape = shape
+        self._index = index
+        self._grouped: dict[int, _ByRow] = {}
+
+    def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
+        return SparseTensor(self, values.astype(dtype))
+
+    def expand(self, network: Network, dtype: DTypeLike) -> Floats:
+        table, cells = stack(network.factors, dtype), self._cells
+        out = np.empty(len(cells), dtype)
+        if network.core is None:
+            pieces = parallel.spans(len(out), 4 * table.shape[1] * len(self.shape))
+            parallel.each(lambda span: cell_kernels.cp_expand(table, cells[span], out[span]), pieces)
+            return out
+        ranks, core = np.array(network.core.shape), network.core.astype(dtype).ravel()
+        parallel.each(
+            lambda span: cell_kernels.tucker_contract(table, cells[span], ranks, core, out[span, None]),
+            parallel.spans(len(out), len(core) / ranks[0] + 1000),
+        )
+        return out
+
+    def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
+        starts = self.by_row(mode).starts
+        work = starts * float(cell_cost) + np.arange(len(starts)) * float(row_cost)
+        count = min(int(work[-1] / (4 * parallel.PIECE_OF_WORK)) + 1, -(-self.shape[mode] // 2))
+        if self.shape[mode] >= 8 * LANES:
+            count = min(count, self.shape[mode] // (2 * LANES))
+        edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
+        return [slice(start, stop) for start, stop in pairwise(edges.tolist())]
+
+    def by_row(self, mode: int) -> _ByRow:
+        if mode not in self._grouped:
+            order, starts = group(self._index[mode].copy(), self.shape[mode])
+            self._grouped[mode] = _ByRow(
+                order, starts, self._table_rows(others(mode, len(self.shape)), order)
+            )
+        return self._grouped[mode]
+
+    @cached_property
+    def _cells(self) -> Ints:
+        return self._table_rows(range(len(self.shape)), slice(None))
+
+    def _table_rows(self, modes: Sequence[int], order: Ints | slice) -> Ints:
+        cells, offset = np.empty((self._index.shape[1], len(modes)), np.int32), 0
+        for column, mode in enumerate(modes):
+            np.add(self._index[mode][order], offset, out=cells[:, column])
+            offset += self.shape[mode]
+        return cells
+
+
+class SparseTensor:
+    def __init__(self, layout: SparseLayout, values: Floats) -> None:
+        self._layout, self._values = layout, values
+        self._gathered: dict[tuple[int, int, int], Floats] = {}
+
+    def mttkrp(self, factors: Sequence[Floats], mode: int) -> Rowwise:
+        table = self._table(factors, mode)
+
+        def rows(span: slice) -> Floats:
+            out = np.zeros((span.stop - span.start, table.shape[1]), table.dtype)
+            cell_kernels.cp_gradient(table, *self._piece(mode, span), out)
+            return out[:, : factors[mode].shape[1]]
+
+        return rows
+
+    def chain(self, factors: Sequence[Floats], mode: int) -> Rowwise:
+        table = self._table(factors, mode)
+        ranks = np.array([factors[m].shape[1] for m in others(mode, len(factors))])
+
+        def rows(span: slice) -> Floats:
+            out = np.zeros((span.stop - span.start, ranks[0], math.prod(ranks[1:])), table.dtype)
+            cells, starts, values = self._piece(mode, span)
+            cell_kernels.tucker_chain(table, cells, ranks, starts, values, out)
+            return out.reshape(len(out), -1)
+
+        return rows
+
+    def systems(
+        self, targets: "SparseTensor", network: Network, mode: int
+    ) -> Callable[[slice], tuple[Floats, Floats]]:
+        """(G, b) of each row in one pass, these values being the weights, when the other blocks are points."""
+        table, rank = self._table(network.factors, mode), network.factors[mode].shape[1]
+        design = None if network.core is None else TuckerDesign(network.core, mode, table.dtype)
+
+        def rows(span: slice) -> tuple[Floats, Floats]:
+            cells, starts, weights = self._piece(mode, span)
+            source = table
+            if design:
+                source, cells = design(table, cells), np.arange(len(cells), dtype=np.int32)[:, None]
+            grams = np.empty((len(starts) - 1, packed.width(rank)), table.dtype)
+            rights = np.empty((len(grams), rank), table.dtype)
+            cell_kernels.cp_systems(
+                source, cells, starts, weights, targets._piece(mode, span)[2], grams, rights
+            )
+            return grams, rights
+
+        return rows
+
+    def _table(self, factors: Sequence[Floats], mode: int) -> Floats:
+        return stack([factors[m] for m in others(mode, len(factors))], self._values.dtype)
+
+    def _piece(self, mode: int, span: slice) -> tuple[Ints, Ints, Floats]:
+        """The cells of a span of rows, where each row's cells start, and their values."""
+        grouped = self._layout.by_row(mode)
+        starts = grouped.starts[span.start : span.stop + 1]
+        key, cells = (mode, span.start, span.stop), slice(starts[0], starts[-1])
+        if key not in self._gathered:
+            self._gathered[key] = self._values.take(grouped.order[cells])
+        return grouped.cells[cells], starts - starts[0], self._gathered[key]
+
+
+class TuckerDesign:
+    """a_n, the vector that a mode's row multiplies in cell n: the core contracted with the other rows."""
+
+    def __init__(self, core: Floats, mode: int, dtype: DTypeLike) -> None:
+        last = np.moveaxis(core, mode, -1)
+        self._ranks = np.array(last.shape[:-1])
+        self._core = stack([last.reshape(-1, last.shape[-1])], dtype)
+
+    def __call__(self, table: Floats, other_rows: Ints) -> Floats:
+        out = np.empty((len(other_rows), self._core.shape[1]), table.dtype)
+        cell_kernels.tucker_contract(table, other_rows, self._ranks, self._core.ravel(), out)
+        return out
+
+
+def stack(factors: Sequence[Floats], dtype: DTypeLike) -> Floats:
+    """The factors one below another, zero-padded to a whole number of vectors."""
+    width = -(-max(factor.shape[-1] for factor in factors) // LANES) * LANES
+    table = aligned_zeros((sum(map(len, factors)), *factors[0].shape[1:-1], width), dtype)
+    start = 0
+    for factor in factors:
+        table[start : start + len(factor), ..., : factor.shape[-1]] = factor
+        start += len(factor)
+    return table
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
+    """Zeros that start on a cache line, so that gathering a short row touches one line and not two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 16, dtype)
+    skip = -spare.ctypes.data % 64 // spare.itemsize
+    return spare[skip : skip + size].reshape(shape)
+
+
+@kernel
+def group(labels: Ints, size: int) -> tuple[Ints, Ints]:
+    """A counting sort: positions order[starts[i]:starts[i + 1]] hold label i, in their first order."""
+    starts = np.zeros(size + 2, np.int64)
+    for label in labels:
+        starts[label + 2] += 1
+    for label in range(size):
+        starts[label + 2] += starts[label + 1]
+    order = np.empty(len(labels), np.int32)
+    for position, label in enumerate(labels):
+        order[starts[label + 1]] = position
+        starts[label + 1] += 1
+    return order, starts[:-1]

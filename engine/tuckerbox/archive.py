@@ -1,0 +1,112 @@
+"""A model as one file."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuckerbox import container, dataset_archive
+from tuckerbox.algebra import packed
+from tuckerbox.calibration import Calibration
+from tuckerbox.container import Contents
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
+from tuckerbox.errors import DamagedArchive
+from tuckerbox.left_out import LeftOut
+from tuckerbox.model import Model
+from tuckerbox.predictor import Predictor
+from tuckerbox.report import Report
+from tuckerbox.slices import Slice
+
+
+def save_model(model: Model, path: Path) -> None:
+    data, predictor = dataset_archive.to_contents(model.observations), model.predictor
+    header = {
+        "report": model.report.model_dump(mode="json"),
+        "ranks": predictor.ensemble.ranks,
+        "by": predictor.by,
+        "slices": [asdict(part) for part in predictor.slices],
+        "calibrations": [asdict(calibration) for calibration in predictor.calibrations],
+        "core_variance": predictor.core_variance,
+        "interaction_variance": predictor.interaction_variance,
+    }
+    arrays = _arrays(predictor) | _arrays(predictor.ensemble) | _arrays(model.left_out)
+    container.write(path, "model", Contents(data.header | header, {**data.arrays, **arrays}))
+
+
+def load_model(path: Path) -> Model:
+    """Map the file into memory, so that processes share it."""
+    contents = container.read(path, "model")
+    try:
+        model = _model(contents)
+        if not _consistent(model):
+            raise ValueError("its parts do not fit together")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DamagedArchive(f"the file is not a whole Tuckerbox model: {error}") from error
+    return model
+
+
+def _arrays(record: Any) -> dict[str, Any]:
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _model(contents: Contents) -> Model:
+    header, arrays, observations = contents.header, contents.arrays, dataset_archive.from_contents(contents)
+    ensemble = Ensemble(
+        tuple(header["ranks"]),
+        observations.shape,
+        *(arrays[name] for name in ("table", "covariances", "slots")),
+        *(arrays.get(name) for name in ("cores", "core_covariances")),
+    )
+    predictor = Predictor(
+        ensemble,
+        arrays["informed"],
+        arrays["noise"],
+        header["by"],
+        tuple(Slice(**part) for part in header["slices"]),
+        tuple(Calibration(**calibration) for calibration in header["calibrations"]),
+        float(header["core_variance"]),
+        float(header["interaction_variance"]),
+    )
+    left_out = LeftOut(arrays["expected"], arrays["residual"])
+    return Model(observations, predictor, left_out, Report.model_validate(header["report"]))
+
+
+def _consistent(model: Model) -> bool:
+    """Kernels check no bounds, so a file from elsewhere must be shown to keep within its own arrays."""
+    predictor, ensemble, index = model.predictor, model.predictor.ensemble, model.observations.index
+    ranks, sizes, members, count = (
+        ensemble.ranks,
+        ensemble.sizes,
+        ensemble.members,
+        len(model.observations.values),
+    )
+    rows, floats = sum(sizes) + SPECIAL_ROWS * len(sizes), ensemble.table.dtype
+    shapes = [
+        (ensemble.table, (rows, members, table_width(ranks)), floats),
+        (ensemble.covariances, (len(ensemble.covariances), members, covariance_width(ranks)), floats),
+        (ensemble.cores, (members, *ranks), floats),
+        (ensemble.core_covariances, (members, *map(packed.width, ranks)), floats),
+        (ensemble.slots, (rows,), np.int32),
+        (predictor.informed, (rows,), np.bool_),
+        (predictor.noise, (rows,), np.float64),
+        (index, (len(sizes), count), np.int32),
+        (model.left_out.expected, (count,), np.float64),
+        (model.left_out.residual, (count,), np.float32),
+    ]
+    slices = 1 if predictor.by is None else sizes[predictor.by] + 1
+    return (
+        all(
+            array is None or (array.shape == shape and array.dtype == dtype) for array, shape, dtype in shapes
+        )
+        and floats in (np.float32, np.float64)
+        and len(ranks) == len(sizes) >= 2
+        and min(*ranks, members) >= 1
+        and (ensemble.cores is not None or len(set(ranks)) == 1)
+        and ensemble.slots.max() < len(ensemble.covariances)
+        and index.min(initial=0) >= 0
+        and bool((index.max(axis=1, initial=0) < sizes).all())
+        and len(predictor.slices) == len(predictor.calibrations) == slices
+        and all(part.family for part in predictor.slices)
+    )

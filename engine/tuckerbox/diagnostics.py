@@ -1,0 +1,118 @@
+"""Figures that tell whether a fit can be trusted."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from tuckerbox.algebra.network import Network
+from tuckerbox.arrays import Floats
+from tuckerbox.canonical import Canonical, canonical
+from tuckerbox.inference.blocks import Blocks
+from tuckerbox.inference.problem import Problem
+from tuckerbox.left_out import sample_of
+from tuckerbox.observations import Observations
+from tuckerbox.predictor import Predictor
+from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
+from tuckerbox.slices import Selection
+from tuckerbox.spec import AnySpec
+
+MAX_CONSISTENCY_CORE = 20_000
+CANCELLING = -0.85  # the congruence of two components below which they are taken to cancel
+
+
+def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec) -> Diagnostics:
+    form = canonical(predictor.ensemble.network(0), spec)
+    labels = _slice_labels(predictor, observations)
+    return Diagnostics(
+        explained_variance=_explained_variance(predictor, observations),
+        effective_rank=[int((weights > 0.01 * weights[0]).sum()) for weights in form.weights],
+        slices=[
+            SliceReport(
+                label=label, likelihood=s.name, offset=s.offset, scale=s.scale, dispersion=s.dispersion
+            )
+            for label, s in zip(labels, predictor.slices, strict=False)
+        ],
+        degenerate=_degenerate(form) if form.core is None else None,
+    )
+
+
+def core_consistency(problem: Problem, blocks: Blocks) -> float | None:
+    """Bro and Kiers's CORCONDIA, with the fit standing in for the missing cells. For least squares CP."""
+    factors = blocks.means.factors
+    rank, order = factors[0].shape[1], len(factors)
+    if rank**order > MAX_CONSISTENCY_CORE or rank > min(map(len, factors)):
+        return None
+    equations = problem.response.equations(blocks, np.float64, None)
+    sites, inverses = equations.sites, tuple(np.linalg.pinv(factor).T for factor in factors)
+    residual = sites.targets
+    if sites.weights is not None:
+        residual = residual - sites.weights * problem.layout.expand(Network(factors), np.float64)
+    excess = equations.project(problem.layout.tensor(residual, np.float64), inverses)
+    excess[(np.arange(rank),) * order] -= sites.background
+    return float(np.nan_to_num(100 * (1 - np.vdot(excess, excess) / rank), nan=-1e300, neginf=-1e300))
+
+
+def validation(
+    predictor: Predictor, cells: Observations, expected: Floats, method: Literal["leave_one_out", "held_out"]
+) -> Validation | None:
+    if not len(cells.values):
+        return None
+    labels, baseline = _slice_labels(predictor, cells), np.empty(len(expected))
+    by_slice = {}
+    for number, own in predictor.slices_of(cells.index):
+        baseline[own] = cells.values[own].mean()
+        flags = predictor.slices[number].name == "bernoulli"
+        by_slice[str(labels[number])] = _figures(cells.values[own], expected[own], baseline[own], flags)
+    if predictor.by is None:
+        return Validation(method=method, **by_slice["None"].model_dump())
+    return Validation(
+        method=method, slices=by_slice, **_figures(cells.values, expected, baseline, False).model_dump()
+    )
+
+
+def log_loss(flags: Floats, probabilities: Floats) -> float:
+    p = np.clip(probabilities, 1e-15, 1 - 1e-15)
+    return float(-np.mean(special.xlogy(flags, p) + special.xlogy(1 - flags, 1 - p)))
+
+
+def _figures(values: Floats, expected: Floats, baseline: Floats, flags: bool) -> Figures:
+    return Figures(
+        cells=len(values),
+        rmse=_root_mean_square(values - expected),
+        mae=float(np.abs(values - expected).mean()),
+        baseline_rmse=_root_mean_square(values - baseline),
+        log_loss=log_loss(values, expected) if flags else None,
+        baseline_log_loss=log_loss(values, baseline) if flags else None,
+    )
+
+
+def _root_mean_square(errors: Floats) -> float:
+    unit = float(np.abs(errors).max()) or 1.0
+    return unit * float(np.sqrt(np.mean((errors / unit) ** 2)))
+
+
+def _explained_variance(predictor: Predictor, observations: Observations) -> float:
+    chosen = sample_of(len(observations.values))
+    index, values = observations.index[:, chosen], observations.values[chosen]
+
+    def shares(selections: Iterator[tuple[int, Selection]]) -> Iterator[float]:
+        for _, own in selections:
+            spread = _root_mean_square(values[own] - values[own].mean())
+            yield 1 - min(_root_mean_square(values[own] - fitted[own]) / spread, 1e6) ** 2 if spread else 1.0
+
+    fitted = predictor.means(index)
+    return float(np.mean(list(shares(predictor.slices_of(index))))) if len(values) else 1.0
+
+
+def _degenerate(form: Canonical) -> bool:
+    strong = form.weights[0] > 0.01 * form.weights[0][0]
+    congruence = np.prod([factor[:, strong].T @ factor[:, strong] for factor in form.factors], axis=0)
+    return bool((congruence < CANCELLING).any())
+
+
+def _slice_labels(predictor: Predictor, observations: Observations) -> list[str | None]:
+    if predictor.by is None:
+        return [None]
+    return [str(label) for label in observations.modes[predictor.by].labels.to_pylist()]

@@ -1,0 +1,18 @@
+"""Implicit feedback: a listed cell says "liked" with some confidence, and an absent one weakly says "not"."""
+
+import numpy as np
+
+from tuckerbox.arrays import Floats
+from tuckerbox.observations import Observations
+from tuckerbox.spec import AnySpec
+
+DEFAULT_CONFIDENCE = 2.0
+
+
+def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:
+    """How many absent cells each value weighs: 1 + the spec's confidence if typical, more with falling returns."""
+    sample = observations.values[:: len(observations.values) // 1000 + 1]
+    typical = np.median(sample[sample > 0]) if (sample > 0).any() else 1.0
+    return np.asarray(
+        1 + (spec.confidence or DEFAULT_CONFIDENCE) * np.log2(1 + np.maximum(values, 0) / typical)
+    )

@@ -1,0 +1,1 @@
+"""The pieces that every iterative fit is made of: sites, contract, update and expand."""

@@ -1,0 +1,148 @@
+"""Any likelihood, slice by slice: expand the blocks at every cell, and turn each cell into a site.
+
+With eta ~ N(m, v), a cell's site is w = E[-l''(eta)] and h = w m + E[l'(eta)].
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox.algebra.layout import Layout
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.inference import dispersion
+from tuckerbox.inference.blocks import Blocks
+from tuckerbox.inference.contract import Equations, Sites
+from tuckerbox.inference.dispersion import LabelNoise
+from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.likelihoods.gaussian import Gaussian
+from tuckerbox.slices import Selection, Slice
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    layout: Layout
+    index: Ints
+    y: Floats  # in each slice's units
+    selections: Sequence[Selection]
+
+
+class _Part(NamedTuple):
+    """One slice's cells, as its family takes them."""
+
+    slice: Slice
+    cells: Selection
+    y: Floats
+    m: Floats
+    v: Numbers
+    phi: Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Cellwise:
+    sample: Sample
+    slices: tuple[Slice, ...]
+    labels: LabelNoise | None
+    shifts: Floats
+    f: Floats | None = None
+    """The factorization's mean at each cell. Before the first sweep, each cell guesses its own."""
+    v: Floats | None = None
+
+    gain = 1.0
+
+    @property
+    def label_noise(self) -> tuple[Floats, ...]:
+        return self.labels.variances if self.labels else ()
+
+    @property
+    def count(self) -> float:
+        return len(self.sample.y)
+
+    @property
+    def loss(self) -> float:
+        return self._expected[0] + (self.labels.penalty if self.labels else 0.0)
+
+    @property
+    def sharpness(self) -> float:
+        _, weights, targets = self._expected
+        return float(np.mean(targets[::7] ** 2 / (weights[::7] + 1.0)))
+
+    @property
+    def exact(self) -> bool:
+        return all(part.family.additive for part in self.slices)
+
+    def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
+        _, weights, targets = self._expected
+        if rng and self.f is not None and any(part.name == "student_t" for part in self.slices):
+            weights = self._precisions(rng)
+            targets = weights * (self.sample.y - self._by_cell([part.offset for part in self.slices]))
+        if blocks.shifts.any():
+            targets = targets - weights * self._by_cell(list(blocks.shifts))
+        return Equations(self.sample.layout, Sites(targets, weights), dtype)
+
+    def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
+        f = self.sample.layout.expand(blocks.means, dtype).astype(np.float64, copy=False)
+        v = (
+            None
+            if blocks.certain()
+            else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - f * f, 0)
+        )
+        return replace(self, f=f, v=v, shifts=blocks.shifts)
+
+    def learned(self, rng: np.random.Generator | None) -> Self:
+        if not any(part.family.dispersed for part in self.slices):
+            return self
+        slices, excess = list(self.slices), np.full(len(self.sample.y), np.nan)
+        for number, (part, cells, y, m, v, phi) in enumerate(self._parts()):
+            family = part.family
+            if len(y) and isinstance(family, Gaussian):
+                squared = (y - m) ** 2 + v
+                ratio = squared * (family.trust(squared, phi, rng) / phi)
+                slices[number] = replace(part, dispersion=dispersion.variance(part.dispersion, ratio, rng))
+                excess[cells] = ratio * (part.dispersion / slices[number].dispersion)
+            elif len(y) and family.dispersed:
+                slices[number] = replace(part, dispersion=dispersion.climb(family, y, m, v, part.dispersion))
+        return replace(self, slices=tuple(slices), labels=self.labels and self.labels.learned(excess, rng))
+
+    @cached_property
+    def _expected(self) -> tuple[float, Floats, Floats]:
+        """The loss, and each cell's weight and target. The targets still hold the shifts."""
+        loss, weights, targets = 0.0, np.empty_like(self.sample.y), np.empty_like(self.sample.y)
+        for part, cells, y, m, v, phi in self._parts():
+            if self.f is None:
+                m, weight = part.family.start(y, part.offset)
+                log_density, slope = np.array(-np.inf), np.zeros(1)
+                weight = weight / phi if part.family.additive or part.name == "gamma" else weight
+            else:
+                log_density, slope, weight = part.family.expected(y, m, v, phi)
+            loss -= float(log_density.sum())
+            weights[cells], targets[cells] = weight, weight * (m - part.offset) + slope
+        return loss, weights, targets
+
+    def _precisions(self, rng: np.random.Generator) -> Floats:
+        """A draw of each cell's noise precision, when all the families are additive."""
+        weights = np.empty_like(self.sample.y)
+        for part, cells, y, m, _, phi in self._parts():
+            assert isinstance(part.family, Gaussian)
+            weights[cells] = part.family.trust((y - m) ** 2, phi, rng) / phi
+        return weights
+
+    def _by_cell(self, by_slice: list[float]) -> Numbers:
+        if len(by_slice) == 1:
+            return by_slice[0]
+        values = np.empty_like(self.sample.y)
+        for cells, value in zip(self.sample.selections, by_slice, strict=True):
+            values[cells] = value
+        return values
+
+    def _parts(self) -> Iterator[_Part]:
+        for part, cells, shift in zip(self.slices, self.sample.selections, self.shifts, strict=True):
+            y, labelled = self.sample.y[cells], self.labels and part.family.additive
+            m = y if self.f is None else self.f[cells] + (part.offset + shift)
+            phi = (
+                part.dispersion * self.labels.by_cell[cells] if self.labels and labelled else part.dispersion
+            )
+            yield _Part(part, cells, y, m, 0.0 if self.v is None else self.v[cells], phi)

@@ -1,0 +1,166 @@
+"""From sites to the normal equations of each block.
+
+With the other blocks fixed, f_n = a_n' u for the block u, and the sites give it
+G = sum_n w_n E[a_n a_n'] and b = sum_n h_n E[a_n]. b contracts h with the means, and G is the same
+contraction of w with the packed second moments, so the design matrix is never built.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox import parallel
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.layout import Layout, Tensor
+from tuckerbox.algebra.network import Network, Rowwise, mode_products, others, unfold
+from tuckerbox.algebra.sparse import SparseTensor
+from tuckerbox.arrays import Floats
+from tuckerbox.inference.blocks import Blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """The likelihood as exp(sum_n h_n f_n - w_n f_n^2 / 2), over the layout's cells.
+
+    Every cell of the whole tensor also has the weight `background`, which `weights` adds to.
+    """
+
+    targets: Floats
+    weights: Floats | None
+    background: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class RowSystems:
+    """G_i = shared + own[i] and b_i, where `of(span)` gives (own, b). `own` is empty if it would be zero."""
+
+    spans: list[slice]
+    shared: Floats
+    of: Callable[[slice], tuple[Floats, Floats]]
+
+    def whole(self) -> tuple[Floats, Floats]:
+        own, right = zip(*parallel.each(self.of, self.spans), strict=True)
+        return np.concatenate(own), np.concatenate(right)
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    layout: Layout
+    sites: Sites
+    dtype: DTypeLike
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return self.layout.tensor(self.sites.targets, self.dtype)
+
+    @cached_property
+    def weights(self) -> Tensor | None:
+        return None if self.sites.weights is None else self.layout.tensor(self.sites.weights, self.dtype)
+
+    def rows(self, blocks: Blocks, mode: int) -> RowSystems:
+        means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
+        width = packed.width(rank)
+        shared = self.sites.background * _gram(blocks, mode) if self.sites.background else np.zeros(width)
+        solving = width * (rank + 200) / 3
+        if isinstance(self.weights, SparseTensor) and isinstance(self.targets, SparseTensor):
+            if blocks.certain(but=mode):
+                cost = 2 * width + (0 if means.core is None else means.core.size + 500)
+                spans = self.layout.spans(mode, cost, solving)
+                return RowSystems(spans, shared, self.weights.systems(self.targets, means, mode))
+        right = gradient(self.targets, means, mode)
+        if self.weights is None:
+            nothing = np.empty((0, width), self.dtype)
+            spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means) + 20 * width)
+            return RowSystems(spans, shared, lambda span: (nothing, right(span)))
+        squares = Network(
+            tuple(rows.second for rows in blocks.rows), blocks.core.second if blocks.core else None
+        )
+        own = _packed_gradient(self.weights, squares, mode)
+        spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
+        return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(own(span)), right(span)))
+
+    def slopes(self, tensor: Tensor, means: Network, mode: int) -> Floats:
+        """(I, R): sum_n t_n E[a_n] for each row."""
+        spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means))
+        return np.concatenate(parallel.each(gradient(tensor, means, mode), spans))
+
+    def core_right(self, blocks: Blocks) -> Floats:
+        return self.project(self.targets, blocks.means.factors)
+
+    def core_precision(self, blocks: Blocks) -> Floats:
+        """(K, K)."""
+        ranks = tuple(rows.mean.shape[1] for rows in blocks.rows)
+        folded = np.zeros([packed.width(rank) for rank in ranks])
+        if self.weights:
+            folded += self.project(self.weights, tuple(rows.second for rows in blocks.rows))
+        if self.sites.background:
+            grams = np.ix_(*(packed.pack(rows.gram) for rows in blocks.rows))
+            folded += math.prod(grams, start=self.sites.background)
+        return packed.unfold_core(folded, ranks)
+
+    def core_product(self, blocks: Blocks, core: Floats) -> Floats:
+        """The core's precision times `core`, for point rows, without forming the precision."""
+        factors = blocks.means.factors
+        product = self.sites.background * mode_products(core, dict(enumerate(r.gram for r in blocks.rows)))
+        if self.sites.weights is not None:
+            weighted = self.sites.weights * self.layout.expand(Network(factors, core), self.dtype)
+            product += self.project(self.layout.tensor(weighted, self.dtype), factors)
+        return product
+
+    def project(self, tensor: Tensor, factors: tuple[Floats, ...]) -> Floats:
+        """The tensor contracted with a factor on every mode."""
+        ranks = [factor.shape[1] for factor in factors]
+        chain, size = tensor.chain(factors, 0), math.prod(ranks)
+        parts = parallel.each(
+            lambda span: factors[0][span].T.astype(self.dtype) @ chain(span),
+            self.layout.spans(0, size / ranks[0] + 500, size / 8),
+        )
+        return np.asarray(np.sum(parts, axis=0, dtype=np.float64).reshape(ranks))
+
+
+def gradient(tensor: Tensor, network: Network, mode: int) -> Rowwise:
+    """The derivative of <tensor, network> by the factor of `mode`."""
+    if network.core is None:
+        return tensor.mttkrp(network.factors, mode)
+    chain, core = tensor.chain(network.factors, mode), unfold(network.core, mode).T
+
+    def rows(span: slice) -> Floats:
+        contracted = chain(span)
+        return np.asarray(contracted @ core.astype(contracted.dtype, copy=False))
+
+    return rows
+
+
+def _packed_gradient(weights: Tensor, squares: Network, mode: int) -> Rowwise:
+    rows = gradient(weights, squares, mode)
+    if squares.core is None:
+        return rows
+    folded_twice = packed.multiplicity(packed.rank_of(squares.factors[mode]))
+    return lambda span: rows(span) / folded_twice
+
+
+def _gram(blocks: Blocks, mode: int) -> Floats:
+    """(P,): a row's G if every cell of the whole tensor has weight 1."""
+    grams = {m: blocks.rows[m].gram for m in others(mode, len(blocks.rows))}
+    if blocks.core is None:
+        return packed.pack(np.prod(list(grams.values()), axis=0))
+    core = blocks.core.mean
+    if blocks.core.covariance is None:
+        return packed.pack(unfold(mode_products(core, grams), mode) @ unfold(core, mode).T)
+    columns = {m: packed.pack(gram)[:, None] for m, gram in grams.items()}
+    return np.asarray(
+        mode_products(blocks.core.second, columns).ravel() / packed.multiplicity(core.shape[mode])
+    )
+
+
+def _cell_cost(network: Network, mode: int) -> float:
+    width = network.factors[mode].shape[1]
+    return 8 * width + 100 if network.core is None else network.core.size / width + 500
+
+
+def _row_cost(network: Network) -> float:
+    return 100 if network.core is None else network.core.size / 4

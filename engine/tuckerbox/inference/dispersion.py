@@ -1,0 +1,86 @@
+"""Learning how noisy the data are: by slice, and by label."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tuckerbox.algebra.simd import kernel
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.inference.response import LEAST_NOISE
+from tuckerbox.likelihoods.family import Family, Numbers
+
+LABEL_SHAPE = float(
+    os.environ.get("SHAPE", 5)
+)  # a label's noise is its own once it has about twice this many cells
+CLIMB_CELLS = 20_000
+LOG_DISPERSION_RANGE = (-16.0, 4.0)
+
+
+def variance(old: float, ratios: Floats, rng: np.random.Generator | None) -> float:
+    """An additive family's new phi, from each cell's weighted squared residual over its old variance."""
+    count = rng.chisquare(len(ratios)) if rng else len(ratios)
+    return float(np.clip(old * ratios.sum() / count, LEAST_NOISE, 1e4))
+
+
+def climb(family: Family, y: Floats, m: Floats, v: Numbers, phi: float) -> float:
+    """One Newton step on log phi, by finite differences, kept only if it raises the expected log density."""
+    if len(y) > CLIMB_CELLS:
+        cells = np.random.default_rng(0).integers(len(y), size=CLIMB_CELLS)
+        y, m, v = y[cells], m[cells], v[cells] if isinstance(v, np.ndarray) else v
+
+    def height(log_phi: float) -> float:
+        return float(family.expected(y, m, v, np.exp(log_phi)).log_density.sum())
+
+    here, width = np.log(phi), 0.05
+    low, middle, high = height(here - width), height(here), height(here + width)
+    slope, bend = (high - low) / (2 * width), (2 * middle - low - high) / width**2
+    there = np.clip(here + slope / max(bend, abs(slope), 1e-300), *LOG_DISPERSION_RANGE)
+    return float(np.exp(there)) if abs(there - here) > 1e-3 and height(there) > middle else phi
+
+
+@dataclass(frozen=True, eq=False)
+class LabelNoise:
+    """A cell's noise variance is phi times one factor per label, with 1 / factor ~ Gamma(shape, shape)."""
+
+    index: Ints
+    variances: tuple[Floats, ...]
+    by_cell: Floats
+
+    @classmethod
+    def even(cls, index: Ints, shape: tuple[int, ...]) -> Self:
+        return cls(index, tuple(np.ones(size) for size in shape), np.ones(index.shape[1]))
+
+    @cached_property
+    def penalty(self) -> float:
+        return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)
+
+    def learned(self, excess: Floats, rng: np.random.Generator | None) -> Self:
+        """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive."""
+        excess, by_cell, variances = excess.copy(), self.by_cell.copy(), []
+        for labels, old in zip(self.index, self.variances, strict=True):
+            counts, sums = _totals(labels, excess, len(old))
+            shape = LABEL_SHAPE + counts / 2
+            new = (LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape)
+            _rescale(labels, new / old, by_cell, excess)
+            variances.append(new)
+        return replace(self, variances=tuple(variances), by_cell=by_cell)
+
+
+@kernel
+def _totals(labels: Ints, excess: Floats, size: int) -> tuple[Floats, Floats]:
+    counts, sums = np.zeros(size), np.zeros(size)
+    for n in range(len(labels)):
+        if not np.isnan(excess[n]):
+            counts[labels[n]] += 1
+            sums[labels[n]] += excess[n]
+    return counts, sums
+
+
+@kernel
+def _rescale(labels: Ints, change: Floats, variances: Floats, excess: Floats) -> None:
+    for n in range(len(labels)):
+        variances[n] *= change[labels[n]]
+        excess[n] /= change[labels[n]]

@@ -1,0 +1,27 @@
+"""What is kept of a finished run, or of one draw."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tuckerbox.arrays import Floats
+from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.sweep import State
+from tuckerbox.priors.normal import NormalPrior
+from tuckerbox.slices import Slice
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    blocks: Blocks
+    priors: tuple[NormalPrior, ...]
+    slices: tuple[Slice, ...]
+    label_noise: tuple[Floats, ...]
+    loss: float
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        blocks, response = state.blocks, state.response
+        shifted = zip(response.slices, blocks.shifts.tolist(), strict=True)
+        slices = tuple(replace(part, offset=part.offset + shift) for part, shift in shifted)
+        bare = replace(blocks, rows=tuple(Rows(rows.mean, rows.covariance) for rows in blocks.rows))
+        return cls(bare, state.priors, slices, response.label_noise, response.loss)

@@ -1,0 +1,49 @@
+"""A fit's clock and sweep count, and its reports to the caller."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from tuckerbox.errors import FitDiverged
+from tuckerbox.progress import OnProgress, Progress
+
+
+@dataclass
+class Monitor:
+    """Watches one run, which is the part `share` of the whole job."""
+
+    on_progress: OnProgress | None
+    deadline: float = math.inf
+    stage: str = "fitting"
+    share: tuple[float, float] = (0.0, 1.0)
+    trace: list[float] = field(default_factory=list)
+    began: float = field(default_factory=time.monotonic)
+
+    def part(self, stage: str, start: float, stop: float) -> "Monitor":
+        """A monitor for a part of this run, which must end by that part's share of the time."""
+        low, high = self.share
+        share = (low + start * (high - low), low + stop * (high - low))
+        return Monitor(self.on_progress, self.began + stop * (self.deadline - self.began), stage, share)
+
+    def fraction(self, max_sweeps: int) -> float:
+        """How much of the sweeps or of the time is spent, whichever is more."""
+        elapsed = (time.monotonic() - self.began) / max(self.deadline - self.began, 1e-9)
+        return min(max(len(self.trace) / max_sweeps, elapsed), 1.0)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def record(self, objective: float, max_sweeps: int) -> None:
+        if not math.isfinite(objective):
+            raise FitDiverged(
+                f"the objective left the finite numbers at sweep {len(self.trace) + 1}; "
+                "try a lower rank or another likelihood"
+            )
+        self.trace.append(objective)
+        if self.on_progress:
+            low, high = self.share
+            fraction = low + self.fraction(max_sweeps) * (high - low)
+            self.on_progress(
+                Progress(fraction=fraction, sweep=len(self.trace), objective=objective, stage=self.stage)
+            )

@@ -1,0 +1,129 @@
+"""From observations to the layout and the response that a fit works on."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.dense import DenseLayout, balanced_split
+from tuckerbox.algebra.layout import Layout
+from tuckerbox.algebra.sparse import SparseLayout
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.families import Families
+from tuckerbox.implicit import confidence
+from tuckerbox.inference.cellwise import Cellwise, Sample
+from tuckerbox.inference.contract import Sites
+from tuckerbox.inference.dispersion import LabelNoise
+from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.inference.response import Response
+from tuckerbox.observations import Observations, first_of_each_cell
+from tuckerbox.planning import MAX_POSTERIOR_CORE
+from tuckerbox.recipe import Recipe
+from tuckerbox.slices import split, standardised
+from tuckerbox.spec import AnySpec
+
+FIRST_NOISE = float(
+    os.environ.get("FIRST", 0.02)
+)  # low, so that the first sweeps follow the data and not the prior
+FIRST_DISPERSION = 0.1
+MAX_DENSE_CELLS = 300_000_000
+MAX_PARTIAL = 100_000_000  # numbers in the dense layout's largest intermediate product
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    layout: Layout
+    index: Ints
+    response: Response
+    whole: bool
+    """Whether this is least squares with the same weight on every cell of the tensor."""
+
+
+def set_up(
+    observations: Observations, spec: AnySpec, families: Families, recipe: Recipe, ranks: tuple[int, ...]
+) -> Problem:
+    if families.plain and (not recipe.centred or not lists_every_observation(observations)):
+        return _least_squares(observations, spec, recipe, ranks)
+    index, values = observations.index, observations.values
+    selections = split(index, families.by, len(families.names))
+    slices, y = [], np.empty(len(values))
+    for name, cells in zip(families.names, selections, strict=True):
+        part = standardised(name, values[cells] if len(values[cells]) else np.ones(1))
+        first = FIRST_NOISE if part.family.additive else FIRST_DISPERSION
+        slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
+        y[cells] = values[cells] / part.scale
+    layout = _layout(observations.shape, index, recipe, ranks, weighted=True)
+    labelled = recipe.label_noise and any(part.family.additive for part in slices)
+    labels = LabelNoise.even(index, observations.shape) if labelled else None
+    response = Cellwise(Sample(layout, index, y, selections), tuple(slices), labels, np.zeros(len(slices)))
+    return Problem(layout, index, response, whole=False)
+
+
+def lists_every_observation(observations: Observations) -> bool:
+    """False where unlisted cells count as observed too."""
+    if observations.absent == "zero":
+        return first_of_each_cell(observations.index).sum() + observations.gaps.shape[1] == observations.size
+    return observations.absent == "missing"
+
+
+def with_zeros_listed(observations: Observations) -> Observations:
+    absent = np.ones(observations.shape, bool)
+    absent[tuple(observations.index)] = absent[tuple(observations.gaps)] = False
+    zeros = np.array(absent.nonzero(), np.int32)
+    index = np.concatenate([observations.index, zeros, observations.gaps], axis=1)
+    values = np.concatenate(
+        [observations.values, np.zeros(zeros.shape[1]), np.full(observations.gaps.shape[1], np.nan)]
+    )
+    return Observations.from_cells(observations.modes, index, values, "zero")
+
+
+def _least_squares(
+    observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
+) -> Problem:
+    index, y, first = observations.index, observations.values, first_of_each_cell(observations.index)
+    weights: Floats | None = np.ones(len(y))
+    background, count = 0.0, float(len(y))
+    if observations.absent == "implicit":
+        weights, y = confidence(y, spec, observations), (y > 0).astype(float)
+    largest = float(np.abs(y).max(initial=0.0)) or 1.0
+    targets = y / largest * weights
+    total = float(targets @ (y / largest))
+    if not lists_every_observation(observations) or first.sum() == observations.size:
+        # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
+        gaps = observations.gaps.shape[1]
+        index = np.concatenate([index, observations.gaps], axis=1) if gaps else index
+        targets, weights = np.append(targets, np.zeros(gaps)), np.append(weights - first, np.full(gaps, -1.0))
+        background, count = 1.0, float(observations.size + weights.sum())
+        weights = weights if weights.any() else None
+    size = math.sqrt(total / count) or 1.0
+    layout = _layout(observations.shape, index, recipe, ranks, weighted=weights is not None)
+    sites = Sites(targets / size, weights, background)
+    response = LeastSquares(layout, sites, size * largest, count, total / size**2, FIRST_NOISE)
+    return Problem(layout, index, response, whole=weights is None)
+
+
+def _layout(
+    shape: tuple[int, ...], index: Ints, recipe: Recipe, ranks: tuple[int, ...], weighted: bool
+) -> Layout:
+    """Whichever is quicker. The costs are nanoseconds a sweep, and only their ratio matters."""
+    size, listed, order = math.prod(shape), index.shape[1], len(shape)
+    width = packed.width(max(ranks)) if weighted else max(ranks)
+    split_at = balanced_split(shape)
+    partial = max(math.prod(shape[:split_at]), math.prod(shape[split_at:])) * width
+    if recipe.core is not None:
+        partial = size // max(shape) * width
+        fits = not weighted or (math.prod(ranks) <= MAX_POSTERIOR_CORE and partial <= MAX_PARTIAL)
+        dense = fits and listed > 0.1 * size
+    else:
+        moments = weighted and recipe.rows == "moments"
+        by_cell = order * (order + 1) * 0.04 * width + 10 if moments else order * (4 + 0.015 * width)
+        dense_cost = size * (2 + 0.04 * width) + 3 * partial
+        dense = (
+            partial <= max(MAX_PARTIAL, 2 * listed)
+            and dense_cost * (1.5 if moments else 1) < listed * by_cell
+        )
+    if forced := os.environ.get("LAYOUT"):
+        dense = forced == "dense"
+    return DenseLayout(shape, index) if dense and size <= MAX_DENSE_CELLS else SparseLayout(shape, index)

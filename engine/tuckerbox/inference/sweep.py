@@ -1,0 +1,105 @@
+"""One pass over the blocks: the core, then each mode's rows, the last of them together with the offsets."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.contract import Equations, RowSystems
+from tuckerbox.inference.response import Response
+from tuckerbox.inference.update import Treatment, Update
+from tuckerbox.priors.normal import NormalPrior
+
+SHIFT_PRECISION = 0.1  # offsets have a weak prior around the slices' means
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    blocks: Blocks
+    priors: tuple[NormalPrior, ...]
+    core_precision: float
+    response: Response
+
+    @property
+    def objective(self) -> float:
+        """The negative log posterior for points, and the negative evidence bound for moments."""
+        blocks = self.blocks
+        rows = sum(prior.penalty(rows) for prior, rows in zip(self.priors, blocks.rows, strict=True))
+        core = blocks.core.penalty(self.core_precision) if blocks.core else 0.0
+        return self.response.loss + rows + core + SHIFT_PRECISION * float(blocks.shifts @ blocks.shifts) / 2
+
+    def moved(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> "State":
+        return replace(self, blocks=blocks, response=self.response.at(blocks, misfit, dtype))
+
+    def learned(self, rng: np.random.Generator | None) -> "State":
+        pairs = zip(self.priors, self.blocks.rows, strict=True)
+        priors = tuple(prior.learned(rows, rng) for prior, rows in pairs)
+        return replace(self, priors=priors, response=self.response.learned(rng))
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """The mode whose rows are solved together with the offsets, and each cell's label in it."""
+
+    mode: int
+    labels: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    rows: Treatment
+    core: Treatment
+    anchor: Anchor | None
+    rng: np.random.Generator
+
+    def __call__(self, state: State, blocks: Blocks, dtype: DTypeLike) -> State:
+        """Update every block once, starting from `blocks`, on the sites of `state`."""
+        gain, order = state.response.gain, len(blocks.rows)
+        equations = state.response.equations(blocks, dtype, self.rng if self.rows == "draw" else None)
+        if blocks.core:
+            core = Update(self.core, gain, self.rng).core(
+                equations, blocks, blocks.core.mean, state.core_precision
+            )
+            blocks = replace(blocks, core=core)
+        update, last = Update(self.rows, gain, self.rng), self.anchor.mode if self.anchor else order - 1
+        for mode in np.roll(range(order), -last - 1).tolist():
+            systems, prior = equations.rows(blocks, mode), state.priors[mode]
+            if self.anchor and mode == last:
+                systems, shifts = self._shift(self.anchor, equations, systems, blocks, prior)
+                blocks = replace(blocks, shifts=shifts)
+            rows, misfit = update.rows(systems, prior, blocks.rows[mode].mean)
+            blocks = blocks.with_rows(mode, rows)
+        return state.moved(blocks, misfit, dtype)
+
+    def _shift(
+        self, anchor: Anchor, equations: Equations, systems: RowSystems, blocks: Blocks, prior: NormalPrior
+    ) -> tuple[RowSystems, Floats]:
+        """Move the offsets by d, with the rows solved out: they nearly span a constant, so turns would crawl.
+
+        With c_i = sum_n w_n a_n, d = (sum h - c' A^-1 b) / (sum w - c' A^-1 c), by slice or over all rows.
+        """
+        assert equations.weights
+        assert equations.sites.weights is not None
+        own, right = systems.whole()
+        coupling = equations.slopes(equations.weights, blocks.means, anchor.mode).astype(np.float64)
+
+        def given(rights: Floats) -> RowSystems:
+            return replace(systems, of=lambda span: (own[span], rights[span]))
+
+        solve, centred = Update("mode", 1.0, self.rng).rows, NormalPrior(0 * prior.mean, prior.precision)
+        solved, reaction = solve(given(right), prior, right)[0], solve(given(coupling), centred, right)[0]
+        targets, weights = equations.sites.targets, equations.sites.weights
+        if len(blocks.shifts) > 1:
+            pull, weight = (np.bincount(anchor.labels, values, len(right)) for values in (targets, weights))
+        else:
+            pull, weight = targets.sum(keepdims=True), weights.sum(keepdims=True)
+
+        def explained(rows: Rows) -> Floats:
+            return np.asarray((coupling * rows.mean).reshape(len(pull), -1).sum(axis=1))
+
+        rounding = 100 * np.finfo(equations.dtype).eps * weight
+        stiffness = np.abs(weight - explained(reaction)) + rounding + SHIFT_PRECISION
+        step = (pull - explained(solved) - SHIFT_PRECISION * blocks.shifts) / stiffness
+        return given(right - step[:, None] * coupling), blocks.shifts + step

@@ -1,0 +1,49 @@
+"""y ~ N(eta, phi)."""
+
+import numpy as np
+from scipy import special
+
+from tuckerbox.arrays import Floats
+from tuckerbox.likelihoods.family import Expected, Family, Numbers
+
+
+class Gaussian(Family):
+    additive = True
+    dispersed = True
+
+    def standardise(self, values: Floats) -> tuple[float, float]:
+        size = float(np.abs(values).max()) or 1.0  # dividing first keeps the squares finite
+        mean, spread = float(np.mean(values / size)), float(np.std(values / size))
+        spread = spread if spread > 1e-14 else 1e-3  # a constant has no scale but its own size
+        return mean / spread, spread * size
+
+    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
+        return y, np.ones_like(y)
+
+    def expected(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Expected:
+        residual = y - m
+        log_density = -0.5 * ((residual**2 + v) / phi + np.log(2 * np.pi * phi))
+        return Expected(log_density, residual / phi, np.broadcast_to(1 / phi, y.shape))
+
+    def trust(self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None) -> Numbers:
+        """The factor on each cell's precision: its mean, or with `rng` a draw."""
+        return 1.0
+
+    def mean(self, m: Floats, v: Numbers) -> Floats:
+        return m
+
+    def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return v + phi
+
+    def tails(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        score = self.normal_score(y, m, v, phi)
+        return special.ndtr(score), special.ndtr(-score)
+
+    def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return self.at_normal_score(special.ndtri(p), m, v, phi)
+
+    def normal_score(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return np.asarray((y - m) / np.sqrt(self.variance(m, v, phi)))
+
+    def at_normal_score(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return np.asarray(m + z * np.sqrt(self.variance(m, v, phi)))

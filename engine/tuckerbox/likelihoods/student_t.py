@@ -1,0 +1,57 @@
+"""y = eta + sqrt(phi) t, as a scale mixture: y ~ N(eta, phi / u) with u ~ Gamma(nu / 2, nu / 2)."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from tuckerbox.arrays import Floats
+from tuckerbox.likelihoods.family import Expected, Numbers
+from tuckerbox.likelihoods.gaussian import Gaussian
+
+NU = 4.0
+LOG_NORMALISER = math.lgamma((NU + 1) / 2) - math.lgamma(NU / 2) - math.log(NU * math.pi) / 2
+MAD_TO_SD = 1.4826
+
+
+class StudentT(Gaussian):
+    def standardise(self, values: Floats) -> tuple[float, float]:
+        """The Gaussian's, once gross outliers are pulled in."""
+        centre = np.median(values)
+        reach = 10 * MAD_TO_SD * np.median(np.abs(values - centre)) or np.inf
+        return super().standardise(np.clip(values, centre - reach, centre + reach))
+
+    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
+        return y, (NU + 1) / (NU + (y - offset) ** 2)
+
+    def expected(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Expected:
+        """The density is not log-concave, so this is the mixture's bound, which is tight at v = 0."""
+        squared = (y - m) ** 2 + v
+        log_density = LOG_NORMALISER - np.log(phi) / 2 - (NU + 1) / 2 * np.log1p(squared / (NU * phi))
+        weight = np.asarray(self.trust(squared, phi, None) / phi)
+        return Expected(log_density, weight * (y - m), weight)
+
+    def trust(self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None) -> Numbers:
+        shape = (NU + 1) / 2
+        return (rng.standard_gamma(shape, len(squared_residual)) if rng else shape) / (
+            (NU + squared_residual / phi) / 2
+        )
+
+    def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return v + phi * NU / (NU - 2)
+
+    def tails(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        t = (y - m) / self._scale(m, v, phi)
+        return special.stdtr(NU, t), special.stdtr(NU, -t)
+
+    def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return np.asarray(m + special.stdtrit(NU, p) * self._scale(m, v, phi))
+
+    def normal_score(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return super(Gaussian, self).normal_score(y, m, v, phi)
+
+    def at_normal_score(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return super(Gaussian, self).at_normal_score(z, m, v, phi)
+
+    def _scale(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
+        return np.asarray(np.sqrt(self.variance(m, v, phi) * (NU - 2) / NU))

@@ -1,0 +1,1 @@
+"""Priors on the rows of a factor."""

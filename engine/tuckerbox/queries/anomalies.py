@@ -1,0 +1,148 @@
+"""The training cells, and the labels, that the model finds least likely."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from tuckerbox import parallel
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.model import Model
+from tuckerbox.modes import mode_number
+from tuckerbox.queries.cells import chosen_positions
+from tuckerbox.queries.derived import derived, embedding, training_cells
+from tuckerbox.queries.ranking import best
+
+CELLS_SHOWN = 3
+PRIOR_CELLS = 10  # a label's misfit starts from this many ordinary cells, so that few cells prove little
+REFERENCE_LABELS = 2000
+
+
+def anomalous_cells(
+    model: Model, *, limit: int, filters: Mapping[str, Sequence[str]], fdr: float | None = None
+) -> list[dict[str, Any]]:
+    """Worst first, each judged without itself. `fdr` keeps only Benjamini and Hochberg's discoveries."""
+    scores, index = _scores(model), model.observations.index
+    for mode, positions in chosen_positions(model.modes, filters).items():
+        scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
+    if fdr is not None:
+        ranked, tested = np.sort(scores[scores >= -np.log10(fdr)])[::-1], (scores > -np.inf).sum()
+        passing = np.flatnonzero(10.0**-ranked <= fdr * np.arange(1, len(ranked) + 1) / tested)
+        limit = min(limit, passing[-1] + 1 if len(passing) else 0)
+    return _described(model, best(scores, limit)) if limit else []
+
+
+def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, Any]]:
+    """Labels that lie far from their neighbours, or that the model fits badly, against the mode's others."""
+    number = mode_number(model.modes, mode, "mode")
+    distance, misfit = _standing_out(_isolation(model, number)), _standing_out(_misfit(model, number))
+    scores = -special.log_ndtr(-np.maximum(distance, misfit)) / np.log(10)
+    top = best(scores, limit)
+    return [
+        {
+            "label": label,
+            "score": float(scores[position]),
+            "reason": "distance" if distance[position] > misfit[position] else "misfit",
+            "distance": float(distance[position]),
+            "misfit": float(misfit[position]),
+            "cells": _described(
+                model, _telling(model, number, position, distance[position] > misfit[position])
+            ),
+        }
+        for position, label in zip(top.tolist(), model.modes[number].labels_at(top), strict=True)
+    ]
+
+
+def as_table(items: list[dict[str, Any]]) -> pa.Table:
+    rows = [
+        item.get("cell", {}) | {k: v for k, v in item.items() if k not in ("cell", "cells")} for item in items
+    ]
+    return pa.Table.from_pylist(rows) if rows else pa.table({"score": pa.array([], pa.float64())})
+
+
+@derived
+def _scores(model: Model) -> Floats:
+    scores, predictor = np.empty(len(model.left_out.residual)), model.predictor
+
+    def fill(span: slice) -> None:
+        residual = model.left_out.residual[span].astype(np.float64)
+        for number, cells in predictor.slices_of(model.observations.index[:, span]):
+            scores[span][cells] = predictor.calibrations[number].surprise(residual[cells])[1]
+
+    parallel.each(fill, parallel.spans(len(scores), 200))
+    return scores
+
+
+def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
+    observations, scores = model.observations, _scores(model)[cells]
+    labels = [
+        mode.labels_at(positions)
+        for mode, positions in zip(model.modes, observations.index[:, cells], strict=True)
+    ]
+    names = [mode.name for mode in model.modes]
+    numbers = np.array(
+        [observations.values[cells], model.left_out.expected[cells], 10.0 ** -scores.clip(max=300), scores]
+    )
+    return [
+        {
+            "cell": dict(zip(names, cell, strict=True)),
+            "value": value,
+            "expected": expected,
+            "p_value": p,
+            "score": score,
+        }
+        for cell, (value, expected, p, score) in zip(
+            zip(*labels, strict=True), numbers.T.tolist(), strict=True
+        )
+    ]
+
+
+def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
+    """The label's worst-fitted cells or, if it is distant, those furthest from what an ordinary label gives."""
+    own = training_cells(model, mode, position)
+    if not distant:
+        return own[best(_scores(model)[own], CELLS_SHOWN)]
+    index, values, gaps = model.observations.index[:, own], model.observations.values[own], np.empty(len(own))
+    if mode != model.predictor.by:
+        index[mode] = -1
+    for cells, predictive in model.predictor.predict(index):
+        gaps[cells] = np.abs(predictive.residual(values[cells]))
+    return own[best(gaps, CELLS_SHOWN)]
+
+
+@derived
+def _misfit(model: Model, mode: int) -> Floats:
+    """Each label's mean squared residual, had it not been granted a noise level of its own."""
+    labels, size, first = (
+        model.observations.index[mode],
+        len(model.modes[mode]),
+        model.predictor.ensemble.firsts[mode],
+    )
+    squared = np.minimum(np.abs(model.left_out.residual), 10.0) ** 2 * model.predictor.noise[first + labels]
+    ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0
+    return np.asarray(
+        (np.bincount(labels, squared, size) + ordinary) / (np.bincount(labels, minlength=size) + PRIOR_CELLS)
+    )
+
+
+@derived
+def _isolation(model: Model, mode: int) -> Floats:
+    """Each label's squared distance to a neighbour far enough down the list that a few outliers cannot pair up."""
+    points = embedding(model, mode).astype(np.float64)
+    reference = points[:: len(points) // REFERENCE_LABELS + 1]
+    nth, lengths = min(max(3, len(reference) // 12), len(reference) - 1), (reference**2).sum(axis=1)
+
+    def distances(span: slice) -> Floats:
+        partial = np.partition(lengths - 2 * points[span] @ reference.T, nth, axis=1)[:, nth]
+        return np.asarray(np.maximum(partial + (points[span] ** 2).sum(axis=1), 0))
+
+    return np.concatenate(parallel.each(distances, parallel.spans(len(points), reference.size / 4)))
+
+
+def _standing_out(sizes: Floats) -> Floats:
+    """Robust z-scores on the log scale."""
+    logs = np.log(sizes + 1e-6 * sizes.mean() + 1e-300)
+    centre = np.median(logs)
+    return np.asarray((logs - centre) / max(1.4826 * np.median(np.abs(logs - centre)), 0.05))

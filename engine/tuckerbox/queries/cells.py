@@ -1,0 +1,124 @@
+"""The cells of a query, from labels to positions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.errors import InvalidInput
+from tuckerbox.modes import UNKNOWN, Mode, mode_number
+
+NO_VALUES = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Cells:
+    index: Ints
+    """(order, n), with UNKNOWN for labels that the model does not have."""
+    values: Floats
+    labels: Callable[[int, Ints], list[Any]]
+    """The labels, as sent, of one mode at some of the cells."""
+    refuse_unknown: bool = False
+    field: str = "cells"
+
+
+def from_records(
+    modes: Sequence[Mode],
+    records: Sequence[Mapping[str, Any]],
+    *,
+    with_values: bool = False,
+    refuse_unknown: bool = False,
+    field: str = "cells",
+) -> Cells:
+    try:
+        index = np.array(
+            [[mode.position(record[mode.name]) for record in records] for mode in modes], np.int32
+        )
+    except (KeyError, TypeError):
+        _explain(modes, records, with_values, field)
+    if any(len(record) != len(modes) + with_values for record in records):
+        _explain(modes, records, with_values, field)
+
+    def labels(mode: int, chosen: Ints) -> list[Any]:
+        return [records[number][modes[mode].name] for number in chosen]
+
+    if index.min(initial=0) == UNKNOWN:
+        for mode, number in np.argwhere(index == UNKNOWN).tolist():
+            check_label(labels(mode, np.array([number]))[0], f"{field}[{number}].{modes[mode].name}")
+    values = NO_VALUES
+    if with_values:
+        values = np.array(
+            [_value(record.get("value"), f"{field}[{n}].value") for n, record in enumerate(records)]
+        )
+    return Cells(index, values, labels, refuse_unknown, field)
+
+
+def from_table(
+    modes: Sequence[Mode], table: pa.Table, *, with_values: bool = False, refuse_unknown: bool = False
+) -> Cells:
+    needed = [mode.name for mode in modes] + ["value"] * with_values
+    for name in needed:
+        if table.column_names.count(name) != 1:
+            raise InvalidInput(
+                f"the table needs one column {name!r}, and has the columns {table.column_names}"
+            )
+        if table[name].null_count:
+            row = int(np.argmax(table[name].is_null()))
+            raise InvalidInput(f"cells[{row}].{name} is empty; fill it in or leave the row out")
+    values = NO_VALUES
+    if with_values:
+        try:
+            values = table["value"].cast(pa.float64(), safe=False).to_numpy()
+        except pa.ArrowException as error:
+            raise InvalidInput(f"the column 'value' must hold numbers: {error}") from error
+        if not (finite := np.isfinite(values)).all():
+            _value(values[finite.argmin()], f"cells[{finite.argmin()}].value")
+    index = np.array([mode.positions(table[mode.name]) for mode in modes], np.int32)
+    return Cells(
+        index, values, lambda mode, chosen: table[modes[mode].name].take(chosen).to_pylist(), refuse_unknown
+    )
+
+
+def chosen_positions(modes: Sequence[Mode], filters: Mapping[str, Sequence[Any]]) -> dict[int, Ints]:
+    """Label filters as sorted positions by mode. A label that the mode lacks is refused."""
+    chosen = {}
+    for name, labels in filters.items():
+        mode = modes[number := mode_number(modes, name, "filter")]
+        positions = [mode.position(label) for label in labels]
+        if UNKNOWN in positions:
+            raise InvalidInput(f"filter: the mode {name!r} has no label {labels[positions.index(UNKNOWN)]!r}")
+        chosen[number] = np.unique(np.array(positions, np.int32))
+    return chosen
+
+
+def check_label(label: object, field: str) -> None:
+    if label is None or isinstance(label, list | dict):
+        raise InvalidInput(f"{field}: a label is a string, a number or a date, not {_kind(label)}")
+
+
+def _value(value: object, field: str) -> float:
+    if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value):
+        return float(value)
+    raise InvalidInput(f"{field}: a finite number is needed, not {_kind(value)}")
+
+
+def _kind(value: object) -> str:
+    return {type(None): "null", list: "a list", dict: "an object"}.get(type(value), repr(value)[:60])
+
+
+def _explain(modes: Sequence[Mode], records: Sequence[object], with_values: bool, field: str) -> NoReturn:
+    names = [mode.name for mode in modes] + ["value"] * with_values
+    for number, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InvalidInput(f"{field}[{number}]: a cell is an object with the fields {names}")
+        if extra := [name for name in record if name not in names]:
+            raise InvalidInput(
+                f"{field}[{number}]: unknown field {extra[0]!r}; a cell has the fields {names}"
+            )
+        if missing := [name for name in names if name not in record]:
+            raise InvalidInput(f"{field}[{number}]: the field {missing[0]!r} is missing; a cell has {names}")
+    raise InvalidInput(f"{field}: a list of objects with the fields {names} is needed")

@@ -1,0 +1,72 @@
+"""The whole tensor, its observed values kept and its gaps filled, a batch at a time."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.errors import TooLarge
+from tuckerbox.model import Model
+from tuckerbox.queries.cells import chosen_positions
+
+BATCH = 65_536
+MAX_CELLS = 2**62
+
+
+def cell_count(model: Model, filters: Mapping[str, Sequence[str]]) -> int:
+    return math.prod(map(len, _axes(model, filters)))
+
+
+def completed(
+    model: Model, *, only_missing: bool, filters: Mapping[str, Sequence[str]]
+) -> pa.RecordBatchReader:
+    """A column per mode, then `value` and `observed`. A cell that was observed several times has their mean."""
+    axes = _axes(model, filters)
+    if (count := math.prod(map(len, axes))) > MAX_CELLS:
+        raise TooLarge(f"the tensor has {count:,} cells; filter by label, or impute the cells that you need")
+    columns = [pa.field(mode.name, mode.labels.type) for mode in model.modes]
+    schema = pa.schema([*columns, pa.field("value", pa.float64()), pa.field("observed", pa.bool_())])
+    return pa.RecordBatchReader.from_batches(schema, _batches(model, axes, only_missing, schema))
+
+
+def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
+    chosen = chosen_positions(model.modes, filters)
+    return [chosen.get(m, np.arange(len(mode), dtype=np.int32)) for m, mode in enumerate(model.modes)]
+
+
+def _batches(
+    model: Model, axes: list[Ints], only_missing: bool, schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    observations, shape = model.observations, tuple(map(len, axes))
+    inside, listed = _flat(observations.index, axes, observations.shape)
+    listed_values, gaps = observations.values[inside], _flat(observations.gaps, axes, observations.shape)[1]
+    for start in range(0, math.prod(shape), BATCH):
+        flat = np.arange(start, min(start + BATCH, math.prod(shape)))
+        index = np.array([axis[at] for axis, at in zip(axes, np.unravel_index(flat, shape), strict=True)])
+        values, observed = _observed(listed, listed_values, start, len(flat))
+        if observations.absent == "zero":
+            observed = ~_observed(gaps, np.zeros(len(gaps)), start, len(flat))[1]
+        values[~observed] = model.predictor.means(index[:, ~observed])
+        if only_missing:
+            index, values, observed = index[:, ~observed], values[~observed], observed[~observed]
+        labels = [mode.labels.take(positions) for mode, positions in zip(model.modes, index, strict=True)]
+        yield pa.record_batch([*labels, values, observed], schema)
+
+
+def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Mask, Ints]:
+    """Which cells pass the filters, and where those stand in the output. Canonical order keeps them sorted."""
+    inside, flat = np.ones(index.shape[1], bool), np.zeros(index.shape[1], np.int64)
+    for positions, axis, size in zip(index, axes, shape, strict=True):
+        places = np.full(size, -1)
+        places[axis] = np.arange(len(axis))
+        inside &= (place := places[positions]) >= 0
+        flat = flat * len(axis) + place
+    return inside, flat[inside]
+
+
+def _observed(listed: Ints, values: Floats, start: int, count: int) -> tuple[Floats, Mask]:
+    own = slice(*np.searchsorted(listed, [start, start + count]))
+    repeats = np.bincount(listed[own] - start, minlength=count)
+    return np.bincount(listed[own] - start, values[own], count) / np.maximum(repeats, 1), repeats > 0

@@ -1,0 +1,170 @@
+"""Rows for new or changed labels, from their cells and the fitted rest of the model, for one request."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tuckerbox.algebra import cell_kernels, cholesky, packed
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
+from tuckerbox.errors import InvalidInput
+from tuckerbox.implicit import confidence
+from tuckerbox.labels import meaning
+from tuckerbox.model import Model
+from tuckerbox.modes import UNKNOWN
+from tuckerbox.queries.cells import Cells, from_records
+from tuckerbox.queries.derived import derived, slice_metrics, training_cells
+
+MAX_LABELS = 100
+NEWTON_STEPS = 12
+
+
+def read(model: Model, history: Sequence[Mapping[str, Any]]) -> Cells:
+    from tuckerbox.queries.score import check_values
+
+    cells = from_records(model.modes, history, with_values=True, field="history")
+    check_values(model, cells)
+    return cells
+
+
+def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) -> tuple[Ints, ExtraRows]:
+    """The cells' index, pointing at new rows for the labels that the history is about."""
+    past = read(model, history)
+    mode = _subject(model, past, cells)
+    theirs, asked = _identities(past, mode), _identities(cells, mode)
+    numbers = {identity: number for number, identity in enumerate(dict.fromkeys(theirs))}
+    if len(numbers) > MAX_LABELS:
+        raise InvalidInput(
+            f"history: it is about {len(numbers)} labels of {model.modes[mode].name!r} and may be about "
+            f"{MAX_LABELS}; send that many rows as an update"
+        )
+    owner = np.array([numbers[identity] for identity in theirs])
+    rows = [row(model, mode, past.index[:, owner == n], past.values[owner == n]) for n in range(len(numbers))]
+    index = cells.index.copy()
+    index[mode] = [
+        FIRST_EXTRA - numbers[i] if i in numbers else p for i, p in zip(asked, index[mode], strict=True)
+    ]
+    return index, ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
+
+
+def row(model: Model, mode: int, index: Ints, values: Floats) -> ExtraRows:
+    """One label's posterior in each member. Its training cells count too, unless the history restates them."""
+    predictor, ensemble = model.predictor, model.predictor.ensemble
+    index, values = _with_training(model, mode, index, values)
+    rows, rank = predictor.rows(index), ensemble.ranks[mode]
+    designs = np.ascontiguousarray(ensemble.designs(rows, mode).transpose(1, 0, 2), np.float64)
+    precision, pull = _prior(model, mode)
+    # Doubt about the other rows acts as more noise. Draws show theirs by differing, so have none here.
+    doubt = np.delete(ensemble.moments(rows)[1][:, :-1], mode, axis=1).sum(axis=1)
+    exact = all(part.name == "gaussian" for part in predictor.slices)
+    f = None
+    for _ in range(1 if exact else NEWTON_STEPS):
+        weights, targets = _sites(model, index, rows, values, f, doubt)
+        means, covariances = solve_members(designs, weights, targets, precision, pull)
+        fitted = np.einsum("snr,sr->n", designs[:, :, :rank], means) / ensemble.members
+        f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
+    extra = ExtraRows(
+        np.zeros((1, *ensemble.table.shape[1:])), np.zeros((1, *ensemble.covariances.shape[1:]))
+    )
+    extra.means[0, :, :rank], extra.covariances[0, :, : covariances.shape[1]] = means, covariances
+    return extra
+
+
+def solve_members(
+    designs: Floats, weights: Floats, targets: Floats, precision: Floats, pull: Floats
+) -> tuple[Floats, Floats]:
+    """designs (members, n, padded R), sites (n,), prior (members, P) and (members, R): means and covariances."""
+    members, count, width = designs.shape
+    grams, rights = np.empty(precision.shape), np.empty(pull.shape)
+    cells, starts = np.arange(members * count, dtype=np.int32)[:, None], np.arange(members + 1) * count
+    sites = np.tile(weights, members), np.tile(targets, members)
+    cell_kernels.cp_systems(designs.reshape(-1, width), cells, starts, *sites, grams, rights)
+    means, covariances = np.empty(pull.shape), np.empty(precision.shape)
+    cholesky.solve(
+        np.zeros(grams.shape[1]), 1.0, grams + precision, rights + pull, cholesky.NOTHING, means, covariances
+    )
+    return means, covariances
+
+
+def _sites(
+    model: Model, index: Ints, rows: Ints, values: Floats, f: Floats | None, doubt: Floats
+) -> tuple[Floats, Floats]:
+    weights, targets = np.empty(len(values)), np.empty(len(values))
+    for cells, belief in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
+        part, m = belief.slice, belief.m
+        if _has_background(model):
+            implicit = model.observations.absent == "implicit"
+            weight = (
+                confidence(values, model.report.spec, model.observations)
+                if implicit
+                else np.ones(len(values))
+            )
+            return (weight - 1) / part.dispersion, weight * (
+                values > 0 if implicit else values
+            ) / part.scale / part.dispersion
+        y = values[cells] / part.scale
+        if f is None and part.name != "gaussian":
+            (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
+        else:
+            _, slope, weight = part.family.expected(y, m, 0.0, belief.phi)
+        kept = 1 / (1 + weight * belief.v)
+        weights[cells], targets[cells] = kept * weight, kept * (weight * (m - part.offset) + slope)
+    return weights, targets
+
+
+def _has_background(model: Model) -> bool:
+    """Whether the cells that a history leaves out count as zeros."""
+    first = model.predictor.slices[0]
+    plain = model.predictor.by is None and first.name == "gaussian" and not first.offset
+    return plain and model.observations.absent != "missing"
+
+
+@derived
+def _prior(model: Model, mode: int) -> tuple[Floats, Floats]:
+    """Each member's packed precision and precision times mean, the absent zeros included."""
+    ensemble = model.predictor.ensemble
+    rank, prior = ensemble.ranks[mode], ensemble.firsts[mode] + UNKNOWN
+    covariances = packed.unpack(ensemble.covariances[ensemble.slots[prior], :, : packed.width(rank)]).astype(
+        np.float64
+    )
+    lift = 1e-6 * np.trace(covariances, axis1=1, axis2=2)[:, None, None] / rank + 1e-12
+    precision = np.linalg.inv(covariances + lift * np.eye(rank))
+    pull = np.einsum("srq,sq->sr", precision, ensemble.table[prior, :, :rank])
+    if _has_background(model):
+        precision += slice_metrics(model, mode) / model.predictor.slices[0].dispersion
+    return packed.pack(precision), pull
+
+
+def _with_training(model: Model, mode: int, index: Ints, values: Floats) -> tuple[Ints, Floats]:
+    useful = (np.delete(index, mode, axis=0) != UNKNOWN).all(axis=0)
+    own = training_cells(model, mode, index[mode, 0])
+    restated = set(map(tuple, index.T.tolist()))
+    own = (
+        own[[cell not in restated for cell in map(tuple, model.observations.index[:, own].T.tolist())]]
+        if len(own)
+        else own
+    )
+    index = np.concatenate([index[:, useful], model.observations.index[:, own]], axis=1)
+    return index, np.concatenate([values[useful], model.observations.values[own]])
+
+
+def _subject(model: Model, past: Cells, cells: Cells) -> int:
+    """The mode that a history is about: one with new labels, else one whose labels the query shares."""
+
+    def fitness(mode: int) -> tuple[bool, float, int]:
+        theirs, asked = set(_identities(past, mode)), _identities(cells, mode)
+        new = any(isinstance(identity, tuple) and identity in theirs for identity in asked)
+        shared = sum(identity in theirs for identity in asked)
+        return new, shared / len(theirs), len(model.modes[mode]) > 10
+
+    return max((mode for mode in range(len(model.modes)) if mode != model.predictor.by), key=fitness)
+
+
+def _identities(cells: Cells, mode: int) -> list[Any]:
+    """What tells labels apart: their position, or for those that the model lacks, their meaning."""
+    identities: list[Any] = cells.index[mode].tolist()
+    unknown = np.flatnonzero(cells.index[mode] == UNKNOWN)
+    for number, label in zip(unknown.tolist(), cells.labels(mode, unknown), strict=True):
+        identities[number] = (meaning(label),)
+    return identities

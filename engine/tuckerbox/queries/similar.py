@@ -1,0 +1,42 @@
+"""The labels whose slices are most like one label's."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from tuckerbox.arrays import Floats
+from tuckerbox.errors import InvalidInput
+from tuckerbox.model import Model
+from tuckerbox.modes import UNKNOWN, mode_number
+from tuckerbox.queries.derived import derived, embedding
+from tuckerbox.queries.ranking import MAX_K, best
+from tuckerbox.spec import Strict
+
+
+class SimilarQuery(Strict):
+    mode: str
+    label: str | int | float | bool
+    k: int = Field(10, ge=1, le=MAX_K)
+
+
+def similar(model: Model, query: SimilarQuery) -> dict[str, Any]:
+    """The score of slices a and b, less the average slice, is 2 <a, b> / (|a|^2 + |b|^2): 1 only if equal."""
+    mode = mode_number(model.modes, query.mode, "mode")
+    position = model.modes[mode].position(query.label)
+    if position == UNKNOWN:
+        raise InvalidInput(f"label: the mode {query.mode!r} has no label {query.label!r}")
+    points, lengths = embedding(model, mode), _squared_lengths(model, mode)
+    scores = np.clip((2 * (points @ points[position]) + 1e-30) / (lengths + lengths[position] + 1e-30), -1, 1)
+    scores[position] = -np.inf
+    top = best(scores, query.k)
+    labels = model.modes[mode].labels_at(top)
+    return {
+        "items": [{"label": label, "score": s} for label, s in zip(labels, scores[top].tolist(), strict=True)]
+    }
+
+
+@derived
+def _squared_lengths(model: Model, mode: int) -> Floats:
+    points = embedding(model, mode)
+    return np.asarray(np.einsum("id,id->i", points, points))

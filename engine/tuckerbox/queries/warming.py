@@ -1,0 +1,25 @@
+"""Runs each query kernel once, on a model of two labels by two."""
+
+import numpy as np
+
+from tuckerbox.algebra.sparse import group
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
+from tuckerbox.likelihoods import logistic
+from tuckerbox.queries.fold_in import solve_members
+
+
+def compile_kernels() -> None:
+    ranks, rows = (1, 1), 2 * (2 + SPECIAL_ROWS)
+    for dtype in np.float32, np.float64:
+        table, covariances = (
+            np.zeros((rows, 1, table_width(ranks)), dtype),
+            np.zeros((1, 1, covariance_width(ranks)), dtype),
+        )
+        for cores in None, np.zeros((1, *ranks), dtype):
+            ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
+            ensemble.moments(np.zeros((1, 2), np.int32))
+    solve_members(
+        np.zeros((1, 1, table_width(ranks))), np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1))
+    )
+    group(np.zeros(1, np.int32), 1)
+    logistic.expectations(np.zeros(1), 0.0)

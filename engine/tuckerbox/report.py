@@ -1,0 +1,98 @@
+"""What a model says about itself."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tuckerbox.spec import FamilyName, Spec
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class ModeSize(_Record):
+    name: str
+    size: int
+
+
+class Figures(_Record):
+    """Errors on cells that the predictions did not see. The baseline predicts the slice's mean."""
+
+    cells: int
+    rmse: float
+    mae: float
+    baseline_rmse: float
+    log_loss: float | None = None
+    baseline_log_loss: float | None = None
+
+
+class Validation(Figures):
+    method: Literal["leave_one_out", "held_out"]
+    """`leave_one_out` is approximate: it is computed from the fit, not by refitting."""
+    slices: dict[str, Figures] = {}
+
+
+class Convergence(_Record):
+    sweeps: int
+    converged: bool | None
+    """Null for draws, which run to their end."""
+    stopped_by: Literal["tolerance", "max_sweeps", "time_limit", "direct"]
+    objective: list[float]
+    """After each sweep, lower being better. Long traces are thinned."""
+    seconds: float
+
+
+class SliceReport(_Record):
+    """value = scale * mean(offset + the factorization), the mean being the family's inverse link."""
+
+    label: str | None
+    likelihood: FamilyName
+    offset: float
+    scale: float
+    dispersion: float
+
+
+class Diagnostics(_Record):
+    explained_variance: float
+    """The share of the training values' variance that the fit accounts for, averaged over the slices."""
+    effective_rank: list[int]
+    """By mode, the components whose weight is at least 1% of the largest."""
+    slices: list[SliceReport]
+    core_consistency: float | None = None
+    """For CP: 100 if the best Tucker core for its factors is diagonal, and far less if the rank is too high."""
+    degenerate: bool | None = None
+    """For CP: whether two components mostly cancel each other."""
+    singular_values: list[list[float]] | None = None
+    """By mode, for `svd` and `hosvd`."""
+    numerical_rank: list[int] | None = None
+    completed_iteratively: bool | None = None
+    """For `svd` and `hosvd`: whether there were gaps, so that the singular values are the fitted tensor's."""
+
+
+class Candidate(_Record):
+    """A spec that was tried on held-out training cells. The least loss wins."""
+
+    spec: Spec
+    loss: float
+    sweeps: int
+
+
+class Selection(_Record):
+    measure: str
+    baseline_loss: float
+    held_out: int
+    candidates: list[Candidate]
+    reason: str
+
+
+class Report(_Record):
+    spec: Spec
+    """With nothing left on "auto": sent again, it gives the same fit."""
+    modes: list[ModeSize]
+    observed: int
+    members: int
+    validation: Validation | None
+    convergence: Convergence
+    diagnostics: Diagnostics
+    selection: Selection | None = None

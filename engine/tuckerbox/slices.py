@@ -1,0 +1,39 @@
+"""The parts of a tensor that have a likelihood, an offset and a scale of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuckerbox.algebra.sparse import group
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.likelihoods.family import Family
+from tuckerbox.spec import FamilyName
+
+Selection = Ints | slice
+
+
+@dataclass(frozen=True)
+class Slice:
+    """value / scale follows the family, with eta = offset + the factorization."""
+
+    name: FamilyName
+    offset: float
+    scale: float
+    dispersion: float
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.name]
+
+
+def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:
+    """The cells of each of the `count` slices along mode `by`."""
+    if by is None:
+        return [slice(None)]
+    order, starts = group(index[by].copy(), count)
+    return [order[starts[s] : starts[s + 1]] for s in range(count)]
+
+
+def standardised(name: FamilyName, values: Floats) -> Slice:
+    offset, scale = FAMILIES[name].standardise(values)
+    return Slice(name, offset, scale, dispersion=0.0)
