@@ -4,12 +4,12 @@ NumPy sorts 64-bit words several times faster than it finds a sorting permutatio
 into a word's high bits and the cell's number into the low bits, and only cells that tie need more work.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints, Mask
 
 _BLOCK = 1 << 17  # cells whose temporaries stay in the cache
@@ -34,8 +34,17 @@ def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: b
             for row in (*sorted_index[leading.stop :], sorted_values):
                 row[tied] = row[order]
 
-    parallel.each(break_ties, _whole_runs(as_previous))
+    _each(break_ties, _whole_runs(as_previous))
     return sorted_index, sorted_values
+
+
+def _each(task: Callable[[Any], None], pieces: list[Any]) -> None:
+    if len(pieces) == 1:
+        task(pieces[0])
+    else:
+        from tuckerbox import parallel  # loads BLAS, which those who only name these types can do without
+
+        parallel.each(task, pieces)
 
 
 def blocks(count: int) -> list[slice]:
@@ -76,10 +85,10 @@ def _sorted_words(index: Ints, widths: list[int], group: range) -> Ints:
         word <<= len(words).bit_length()
         word |= np.arange(block.start, block.stop, dtype=np.uint64)
 
-    parallel.each(pack, blocks(len(words)))
+    _each(pack, blocks(len(words)))
     if len(words) > _BLOCK:
         words.partition(len(words) // 2)
-        parallel.each(np.ndarray.sort, np.split(words, [len(words) // 2]))
+        _each(np.ndarray.sort, np.split(words, [len(words) // 2]))
     else:
         words.sort()
     return words
@@ -102,7 +111,7 @@ def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: 
             sorted_index[mode, block] = _low_bits(word, widths[mode])
             word >>= widths[mode]
 
-    parallel.each(unpack, blocks(len(words)))
+    _each(unpack, blocks(len(words)))
     return sorted_index, sorted_values
 
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from tests.readers.files import cells, json_file, labels, load, npy, saved, table_file
+from tests.readers.files import cells, json_file, labels, load, npy, refusal, saved, table_file
 
 TABLE_FORMATS = ["csv", "parquet", "arrow", "json", "jsonl", "xlsx"]
 AWKWARD = ["007", "NA", "null", "1e5", "=1+1", "<b>", "東京", "'=x", "-a", 'say "hi"', "a,b;c", "two\nlines"]
@@ -139,7 +139,7 @@ def test_arrow_files(compression):
 
 @pytest.mark.parametrize("format", ["csv", "parquet", "jsonl"])
 def test_a_table_of_many_pieces(format):
-    count = 60_000 if format == "jsonl" else 1_500_000
+    count = 250_000 if format == "jsonl" else 1_500_000
     random = np.random.default_rng(0)
     a, b, values = (
         random.integers(0, 5000, count),
@@ -222,4 +222,16 @@ def test_a_sparse_matrix_comes_back_from_every_format(kind, array):
     assert data.absent == "zero"
     np.testing.assert_array_equal(
         scipy.sparse.coo_array((data.values, data.index), data.shape).toarray(), array
+    )
+
+
+def test_json_lines_that_change_far_down_the_file():
+    usual = '{"a": 1, "b": "2024-03-01", "value": 1}\n' * 220_000
+    reading = load(usual + '\n{"a": "x", "b": "2024-03-01", "value": 0.5}', format="jsonl", duplicates="sum")
+    assert cells(reading) == [("1", "2024-03-01", 220_000), ("x", "2024-03-01", 0.5)]
+    assert "row 220002, column 'value'" in refusal(
+        usual + '\n{"a": 1, "b": "c", "value": "x"}', format="jsonl"
+    )
+    assert "row 220001 has the field 'Value'" in refusal(
+        usual + '{"a": 1, "b": "c", "Value": 1}', format="jsonl"
     )

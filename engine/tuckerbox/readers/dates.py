@@ -112,7 +112,7 @@ def _read_one(text: str, pattern: str) -> datetime | None:
 
 def _read_all(texts: pa.Array, pattern: str) -> pa.Array:
     """Null where a text does not fit. Arrow's parser is the fast one, and Python's the strict one."""
-    if re.search("%[^dmYyHMS]", pattern):
+    if re.search("%[^dmYyHMSIpbB]", pattern):
         zone = "UTC" if "%z" in pattern else None
         return pa.array([_read_one(text, pattern) for text in texts.to_pylist()], pa.timestamp("us", zone))
     times = pc.strptime(texts, pattern, "us", error_is_null=True)

@@ -12,7 +12,7 @@ _MODULES: dict[Format, str] = {
     "parquet": "columnar",
     "arrow": "columnar",
     "json": "documents",
-    "jsonl": "documents",
+    "jsonl": "json_lines",
     "xlsx": "workbook",
     "npy": "dense",
     "npz": "bundles",

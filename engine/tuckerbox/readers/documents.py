@@ -1,7 +1,6 @@
-"""JSON: records, columns or nested lists. JSON Lines: a record a line."""
+"""JSON: records, columns or nested lists."""
 
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,9 +12,7 @@ from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.readers import dense
 from tuckerbox.readers.objects import choose, column_of
 from tuckerbox.readers.text import open_text, undecodable
-from tuckerbox.readers.upload import Entries, Rows, Upload, line_after_gaps, shown
-
-_LINES_BYTES = 1 << 20  # parsing holds the GIL, so take little at a time
+from tuckerbox.readers.upload import Entries, Rows, Upload, shown
 
 
 def read_json(upload: Upload) -> Rows | Entries:
@@ -23,7 +20,7 @@ def read_json(upload: Upload) -> Rows | Entries:
         "document_bytes", upload.path.stat().st_size, "bytes of JSON (JSON Lines may be larger)"
     )
     with open_text(upload) as stream:
-        document = _parse(stream.read(), upload, "the file")
+        document = parse_json(stream.read(), upload, "the file")
     upload.limits.check("json_depth", _depth(document), "levels of nesting")
     if isinstance(document, dict) and not _is_columns(document):
         if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
@@ -43,14 +40,14 @@ def _interpret(document: Any, upload: Upload) -> Rows | Entries:
             "the JSON must be a list of records, an object of columns, or nested lists of numbers"
         )
     if not document or isinstance(document[0], dict):
-        names = _keys(document, range(1, len(document) + 1), upload)
-        return Rows(names, iter([_table(document, names)]))
+        names = field_names(document, range(1, len(document) + 1), upload)
+        return Rows(names, iter([records_table(document, names)]))
     if isinstance(document[0], list) and document[0] and all(isinstance(cell, str) for cell in document[0]):
         return _from_lists(document[0], document[1:], upload)
     return dense.entries(_nested(document, upload), upload)
 
 
-def _parse(text: bytes, upload: Upload, where: str) -> Any:
+def parse_json(text: bytes, upload: Upload, where: str) -> Any:
     try:
         return from_json(text.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -95,7 +92,7 @@ def _from_lists(header: list[Any], rows: list[Any], upload: Upload) -> Rows:
     )
 
 
-def _keys(records: list[Any], numbers: Sequence[int], upload: Upload) -> list[str]:
+def field_names(records: list[Any], numbers: Sequence[int], upload: Upload) -> list[str]:
     if set(map(type, records)) - {dict}:
         place = next(place for place, record in enumerate(records) if not isinstance(record, dict))
         raise InvalidInput(f"row {numbers[place]} is {shown(records[place])}, not an object")
@@ -105,7 +102,7 @@ def _keys(records: list[Any], numbers: Sequence[int], upload: Upload) -> list[st
     return names
 
 
-def _table(records: list[dict[str, Any]], names: list[str]) -> pa.Table:
+def records_table(records: list[dict[str, Any]], names: list[str]) -> pa.Table:
     return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
 
 
@@ -135,36 +132,3 @@ def _nested(lists: list[Any], upload: Upload) -> Any:
 
 def _at(place: int, shape: list[int]) -> str:
     return "".join(f"[{position}]" for position in np.unravel_index(place, shape))
-
-
-def read_jsonl(upload: Upload) -> Rows:
-    blanks: list[int] = []
-    groups = _record_groups(upload, blanks)
-    first = next(groups, ([], []))
-    names = _keys(*first, upload)
-
-    def pieces() -> Iterator[pa.Table]:
-        for records, numbers in chain([first], groups):
-            if late := set(_keys(records, numbers, upload)) - set(names):
-                row = next(n for n, record in zip(numbers, records, strict=True) if late & record.keys())
-                raise InvalidInput(
-                    f"row {row} has the field {shown(min(late))}, which the first {len(first[0])} rows lack; "
-                    "give it to the first row too, as null"
-                )
-            yield _table(records, names)
-
-    return Rows(names, pieces(), row_number=lambda place: line_after_gaps(place + 1, blanks))
-
-
-def _record_groups(upload: Upload, blanks: list[int]) -> Iterator[tuple[list[Any], list[int]]]:
-    count = 0
-    with open_text(upload) as stream:
-        text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig")
-        while lines := text.readlines(_LINES_BYTES):
-            numbered = list(enumerate(lines, count + 1))
-            count += len(lines)
-            blanks.extend(number for number, line in numbered if line.isspace())
-            upload.limits.check("blank_rows", len(blanks), "blank lines")
-            if filled := [(number, line) for number, line in numbered if not line.isspace()]:
-                records = [_parse(line.encode(), upload, f"row {number}") for number, line in filled]
-                yield records, [number for number, _ in filled]

@@ -3,6 +3,7 @@
 For formats whose libraries hold the GIL throughout, or end the process on a damaged file.
 """
 
+import gc
 import json
 import resource
 import subprocess
@@ -55,6 +56,7 @@ def _death(stderr: bytes, upload: Upload) -> Exception:
 
 
 def _serve_one() -> None:
+    gc.disable()  # it would walk millions of parsed records again and again
     request = json.load(sys.stdin)
     limits = ReadLimits(**request["limits"])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
