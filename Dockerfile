@@ -1,0 +1,18 @@
+FROM python:3.12-slim AS build
+RUN pip install --no-cache-dir uv
+ENV UV_PROJECT_ENVIRONMENT=/opt/tuckerbox UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never
+WORKDIR /src
+COPY pyproject.toml uv.lock ./
+RUN uv sync --frozen --no-dev --no-install-project
+COPY . .
+RUN uv sync --frozen --no-dev --no-editable
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --create-home tuckerbox && install -d -m 700 -o tuckerbox /data
+COPY --from=build /opt/tuckerbox /opt/tuckerbox
+ENV PATH=/opt/tuckerbox/bin:$PATH TUCKERBOX_DATA_DIR=/data
+USER 10001
+VOLUME /data
+EXPOSE 8000
+ENTRYPOINT ["tuckerbox"]
+CMD ["serve", "--host", "0.0.0.0"]

@@ -1,0 +1,3 @@
+from tuckerbox_client.cli import main
+
+main()

@@ -1,0 +1,83 @@
+# The API and any number of workers on PostgreSQL, Redis and S3. docs/operations.md says how to start it.
+name: tuckerbox
+
+x-tuckerbox: &tuckerbox
+  build: .
+  init: true
+  restart: unless-stopped
+  environment:
+    TUCKERBOX_API_KEYS: ${TUCKERBOX_API_KEYS:?set it to the output of `openssl rand -hex 24`}
+    TUCKERBOX_READ_ONLY_API_KEYS: ${TUCKERBOX_READ_ONLY_API_KEYS:-}
+    TUCKERBOX_WEBHOOK_HOSTS: ${TUCKERBOX_WEBHOOK_HOSTS:-}
+    TUCKERBOX_WEBHOOK_SECRET: ${TUCKERBOX_WEBHOOK_SECRET:-}
+    TUCKERBOX_DATABASE_URL: postgresql://tuckerbox:${STACK_PASSWORD:?set it to the output of `openssl rand -hex 24`}@postgres:5432/tuckerbox
+    TUCKERBOX_BROKER_URL: redis://:${STACK_PASSWORD}@redis:6379/0
+    TUCKERBOX_STORAGE_URL: s3://tuckerbox
+    AWS_ENDPOINT_URL: http://s3:8333
+    AWS_ACCESS_KEY_ID: tuckerbox
+    AWS_SECRET_ACCESS_KEY: ${STACK_PASSWORD}
+  depends_on:
+    postgres: { condition: service_healthy }
+    redis: { condition: service_healthy }
+    s3: { condition: service_healthy }
+
+services:
+  api:
+    <<: *tuckerbox
+    command: [api, --host, 0.0.0.0, --port, "8000"]
+    ports: ["${API_PORT:-8000}:8000"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 10s
+      start_period: 60s
+
+  worker:
+    <<: *tuckerbox
+    command: [worker]
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tuckerbox
+      POSTGRES_PASSWORD: ${STACK_PASSWORD}
+    volumes: [database:/var/lib/postgresql/data]
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, tuckerbox]
+      interval: 3s
+      start_period: 60s
+
+  # It holds only wake-ups, so it needs no volume.
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    command: [redis-server, --save, "", --requirepass, "${STACK_PASSWORD}"]
+    environment:
+      REDISCLI_AUTH: ${STACK_PASSWORD}
+    healthcheck:
+      test: [CMD, redis-cli, -e, ping]
+      interval: 3s
+
+  s3:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    # Only the S3 port, which asks for the key, listens beyond this container.
+    command: [server, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3, -s3.ip.bind=0.0.0.0, -s3.port.iceberg=0, -volume.max=0, -master.volumeSizeLimitMB=1024]
+    environment:
+      AWS_ACCESS_KEY_ID: tuckerbox
+      AWS_SECRET_ACCESS_KEY: ${STACK_PASSWORD}
+    volumes: [files:/data]
+    healthcheck:
+      # Healthy once the bucket exists; the first check creates it.
+      test:
+        - CMD-SHELL
+        - >-
+          wget -qO /dev/null http://127.0.0.1:8333/healthz &&
+          { wget -qO /dev/null http://127.0.0.1:8888/buckets/tuckerbox/ ||
+          { echo 's3.bucket.create -name tuckerbox' | weed shell -master=127.0.0.1:9333; false; }; }
+      interval: 3s
+      start_period: 60s
+
+volumes:
+  database:
+  files:

@@ -1,0 +1,50 @@
+"""The FastAPI application."""
+
+from functools import cache
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from tuckerbox_service import openapi
+from tuckerbox_service.access import Access
+from tuckerbox_service.context import Context
+from tuckerbox_service.gate import Gate
+from tuckerbox_service.routes import aliases, cells, datasets, health, jobs, models, rankings, views
+
+_DESCRIPTION = """Upload a table or a tensor, fit it, then ask for imputations, anomalies and rankings.
+
+The examples work as they stand on `tuckerbox serve --demo`."""
+
+
+def create_app(context: Context) -> FastAPI:
+    app = FastAPIOffline(
+        title="Tuckerbox",
+        version=version("tuckerbox"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        static_url="/static/docs",
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
+    )
+    app.state.context = context
+    for part in (datasets, jobs, models, cells, rankings, views, aliases, health):
+        app.include_router(part.router)
+    app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
+    queries = {
+        route.path.rpartition("/")[2]: route.endpoint
+        for route in [*cells.router.routes, *rankings.router.routes]
+        if isinstance(route, APIRoute)
+    }
+    app.add_middleware(Gate, access=Access(context.settings), metrics=context.metrics, queries=queries)
+    app.openapi = cache(lambda: openapi.finish_document(app))  # type: ignore[method-assign]
+    return app
+
+
+async def _leave_to_the_gate(request: Request, error: Exception) -> Response:
+    raise error

@@ -1,0 +1,145 @@
+"""Request bodies: JSON in memory, and files streamed to disk. Both stop at their limit."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+from pydantic import BaseModel, ByteSize, ValidationError
+from python_multipart import FormParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File, parse_options_header
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox_service.context import context_of
+from tuckerbox_service.problems import describe_faults
+from tuckerbox_store.records import Idempotency
+from tuckerbox_store.settings import MIB
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def parse_json(shape: type[Body], body: bytes) -> Body:
+    """Whatever the content type says, since `curl -d` calls everything a form."""
+    try:
+        return shape.model_validate_json(body)
+    except ValidationError as error:
+        raise InvalidInput(describe_faults(error.errors(include_input=False))) from error
+
+
+def parse_fields(shape: type[Body], fields: dict[str, str]) -> Body:
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput(describe_faults(error.errors())) from error
+
+
+async def read_small_body(request: Request) -> bytes:
+    limit = context_of(request).settings.max_json_bytes
+    return b"".join([piece async for piece in _pieces(request, limit, "TUCKERBOX_MAX_JSON_BYTES")])
+
+
+async def read_json(request: Request, shape: type[Body]) -> Body:
+    return await run_in_threadpool(parse_json, shape, await read_small_body(request))
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: Path
+    """In a folder of its own, which lasts as long as the request."""
+    content_type: str | None
+    filename: str | None = None
+
+    def idempotency(self, key: str | None, options: str = "") -> Idempotency | None:
+        if key is None:
+            return None
+        with self.path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(options.encode()))
+        return Idempotency(key, digest.hexdigest())
+
+
+@asynccontextmanager
+async def receive_file(request: Request) -> AsyncIterator[Upload]:
+    """The raw body, or the multipart field `file`."""
+    with context_of(request).store.scratch.folder() as folder:
+        upload = Upload(folder / "body", request.headers.get("content-type"))
+        await _spool(request, upload.path)
+        media_type, parameters = parse_options_header(upload.content_type)
+        if media_type == b"multipart/form-data":
+            upload = await run_in_threadpool(_file_of_form, upload.path, parameters.get(b"boundary"))
+        yield upload
+
+
+async def _spool(request: Request, path: Path) -> None:
+    limit, waiting = context_of(request).settings.max_body_bytes, bytearray()
+    async with await anyio.open_file(path, "wb") as file:
+        async for piece in _pieces(request, limit, "TUCKERBOX_MAX_BODY_BYTES"):
+            waiting += piece
+            if len(waiting) >= 4 * MIB:
+                await file.write(waiting)
+                waiting.clear()
+        await file.write(waiting)
+
+
+async def _pieces(request: Request, limit: ByteSize, setting: str) -> AsyncIterator[bytes]:
+    patience = context_of(request).settings.stalled_body_seconds
+    declared, size, more = int(request.headers.get("content-length", 0)), 0, True
+    while max(declared, size) <= limit:
+        if not more:
+            return
+        piece, more = await _next_piece(request, patience)
+        size += len(piece)
+        yield piece
+    raise TooLarge(f"the body is larger than {limit.human_readable()} ({setting})")
+
+
+async def _next_piece(request: Request, patience: float) -> tuple[bytes, bool]:
+    try:
+        async with asyncio.timeout(patience):
+            message = await request.receive()
+    except TimeoutError:
+        raise HTTPException(408, f"no more of the body came for {patience:g} seconds") from None
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    return message.get("body", b""), message.get("more_body", False)
+
+
+def _file_of_form(body: Path, boundary: bytes | None) -> Upload:
+    files: list[File] = []
+
+    def keep(part: File | Field) -> None:
+        if files or part.field_name != b"file" or not isinstance(part, File):
+            raise InvalidInput("multipart: send one file, in the field `file`; options go in the URL's query")
+        files.append(part)
+
+    config = {"UPLOAD_DIR": str(body.parent), "UPLOAD_DELETE_TMP": False}
+    ended: list[bool] = []
+    try:
+        parser = FormParser(
+            "multipart/form-data", keep, keep, lambda: ended.append(True), boundary, config=config
+        )
+        with body.open("rb") as source:
+            while piece := source.read(MIB):
+                parser.write(piece)
+    except FormParserError as error:
+        raise InvalidInput(f"multipart: the body cannot be parsed: {error}") from error
+    if not (files and ended):
+        raise InvalidInput("multipart: the body ends before the field `file` does")
+    body.unlink()
+    return _on_disk(files[0])
+
+
+def _on_disk(part: File) -> Upload:
+    if part.in_memory:
+        part.flush_to_disk()
+    part.close()
+    assert part.actual_file_name
+    filename = (part.file_name or b"").decode(errors="replace")
+    return Upload(Path(part.actual_file_name.decode()), part.content_type, filename or None)

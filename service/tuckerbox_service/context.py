@@ -1,0 +1,46 @@
+"""What the routes of one process share."""
+
+import os
+from collections.abc import Callable
+from typing import Annotated, TypeAlias, TypeVar
+
+import anyio
+from fastapi import Depends, Request
+
+from tuckerbox_service.job_watcher import JobWatcher
+from tuckerbox_service.metrics import Metrics
+from tuckerbox_service.model_cache import ModelCache
+from tuckerbox_store.store import Store
+
+Result = TypeVar("Result")
+
+
+class Context:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.settings = store.settings
+        self.models = ModelCache(store)
+        self.watcher = JobWatcher(store.jobs)
+        self.metrics = Metrics(store)
+        # Each kind of slow work has threads of its own, so none can crowd out another, or the database calls.
+        self._ingesting = anyio.CapacityLimiter(2)
+        self._computing = anyio.CapacityLimiter(max(4, os.cpu_count() or 1))
+
+    async def ingest(self, work: Callable[[], Result]) -> Result:
+        """Run work whose memory follows the size of an upload."""
+        return await anyio.to_thread.run_sync(work, limiter=self._ingesting)
+
+    async def compute(self, work: Callable[[], Result]) -> Result:
+        return await anyio.to_thread.run_sync(work, limiter=self._computing)
+
+
+def context_of(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+async def _provide(request: Request) -> Context:
+    return context_of(request)
+
+
+Shared: TypeAlias = Annotated[Context, Depends(_provide)]

@@ -1,0 +1,126 @@
+"""Checks and stores what callers send. These calls block, so routes run them on a thread."""
+
+import hashlib
+import json
+from typing import Any
+
+import structlog
+from pydantic import ByteSize, Field
+
+from tuckerbox.archive import load_model
+from tuckerbox.dataset_archive import load_observations, save_observations
+from tuckerbox.errors import DamagedArchive, InvalidInput
+from tuckerbox.observations import Observations
+from tuckerbox.planning import plan
+from tuckerbox.readers import Reading, read
+from tuckerbox.readers.options import ReadOptions
+from tuckerbox.spec import AutoSpec, Spec, Strict
+from tuckerbox_service.bodies import Upload
+from tuckerbox_store.outline import outline_of
+from tuckerbox_store.records import DatasetEntry, Idempotency, Job, JobOrder, ModelEntry, Name, Record
+from tuckerbox_store.store import Store
+
+log = structlog.get_logger()
+
+
+class UploadOptions(ReadOptions):
+    name: str | None = Field(None, max_length=200, pattern=r"^\P{Cc}*$")
+    """A name to show in lists. By default the file's."""
+    dry_run: bool = False
+    """Show how the file would be read, and store nothing."""
+
+
+class JobRequest(Strict):
+    dataset: Name
+    spec: Spec | None = None
+    """How to fit. By default Tuckerbox chooses."""
+    alias: Name | None = None
+    """Point this alias at the model when the job succeeds."""
+    update: Name | None = None
+    """A model or alias to continue with the dataset's rows. Give the same `alias` to move it along."""
+    webhook: str | None = Field(None, max_length=2000)
+    """A URL to POST the job to when it ends."""
+    validate_only: bool = False
+    """Run the checks and show the estimate, but queue nothing."""
+
+    def order(self) -> JobOrder:
+        spec = self.spec and self.spec.model_dump(mode="json", exclude_unset=True)
+        return JobOrder(dataset=self.dataset, spec=spec, alias=self.alias, update=self.update)
+
+    def idempotency(self, key: str | None) -> Idempotency | None:
+        asked = json.dumps([self.order().model_dump(), self.webhook], sort_keys=True)
+        return Idempotency(key, hashlib.sha256(asked.encode()).hexdigest()) if key else None
+
+
+class Estimate(Record):
+    spec: dict[str, Any]
+    """With what can be decided before the fit filled in."""
+    memory_bytes: int
+    memory_limit_bytes: int
+
+
+def read_upload(store: Store, upload: Upload, options: UploadOptions) -> Reading:
+    limits = store.settings.max_upload
+    return read(
+        upload.path, options, content_type=upload.content_type, filename=upload.filename, limits=limits
+    )
+
+
+def add_dataset(
+    store: Store, upload: Upload, options: UploadOptions, key: str | None = None, dataset_id: str = ""
+) -> DatasetEntry:
+    request = upload.idempotency(key, options.model_dump_json(exclude_defaults=True))
+    if earlier := store.datasets.created_by(request):
+        return earlier
+    reading = read_upload(store, upload, options)
+    name = options.name or "".join(filter(str.isprintable, upload.filename or ""))[:200] or None
+    with store.scratch.folder() as folder:
+        save_observations(reading.observations, folder / "dataset")
+        summary = json.loads(reading.summary.model_dump_json())
+        return store.datasets.add(folder / "dataset", request, dataset_id, name=name, summary=summary)
+
+
+def import_model(store: Store, upload: Upload, key: str | None) -> ModelEntry:
+    try:
+        outline = outline_of(load_model(upload.path))
+    except DamagedArchive as error:
+        raise InvalidInput(f"{error}; send the file that GET /v1/models/{{model}}/export gave") from error
+    return store.models.add(upload.path, upload.idempotency(key), datasets=[], outline=outline)
+
+
+def submit_job(store: Store, asked: JobRequest, key: str | None = None) -> Job:
+    request = asked.idempotency(key)
+    if earlier := store.jobs.created_by(request):
+        return earlier
+    check_job(store, asked)
+    job = store.jobs.submit(asked.order(), asked.webhook, request)
+    log.info("job queued", job=job.id, dataset=job.dataset)
+    return job
+
+
+def check_job(store: Store, asked: JobRequest) -> Estimate:
+    """Refuse whatever can be known to be wrong before the fit."""
+    if asked.update and asked.spec:
+        raise InvalidInput("spec: an update keeps its parent's spec; leave out `spec`, or `update`")
+    if asked.webhook is not None:
+        store.webhooks.check(asked.webhook)
+    store.jobs.check(asked.order())
+    if asked.update:
+        raise InvalidInput("update: this release cannot update a model; fit the whole data again")
+    planned = plan(_observations(store, asked.dataset), asked.spec or AutoSpec())
+    needed, limit = ByteSize(planned.memory_bytes), store.settings.max_job_memory
+    if needed > limit:
+        raise InvalidInput(
+            f"spec: the fit needs about {needed.human_readable()} of memory and a job may use "
+            f"{limit.human_readable()}; lower the rank, or raise TUCKERBOX_MAX_JOB_MEMORY"
+        )
+    return Estimate(spec=planned.spec.model_dump(mode="json"), memory_bytes=needed, memory_limit_bytes=limit)
+
+
+def _observations(store: Store, dataset: str) -> Observations:
+    with store.scratch.folder() as folder:
+        try:
+            return load_observations(store.files.fetch(dataset, folder))
+        except DamagedArchive as error:
+            store.datasets.get(dataset)  # it may just have been deleted
+            raise DamagedArchive(f"{dataset} is damaged ({error}); upload it again") from error

@@ -1,0 +1,32 @@
+"""The listening socket. This module imports little, so a refusal or a busy port is reported at once."""
+
+import ipaddress
+import socket
+
+from tuckerbox_store.errors import Misconfigured
+from tuckerbox_store.settings import Settings
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def listen(settings: Settings, host: str, port: int) -> socket.socket:
+    if not (settings.has_keys or is_loopback(host)):
+        raise Misconfigured(
+            f"--host {host} would let other machines in without a key; set TUCKERBOX_API_KEYS, "
+            "for instance to the output of `openssl rand -hex 24`"
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise Misconfigured(f"cannot listen: {error.strerror}; choose another --host or --port") from error
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,46 @@
+"""From an alias or id to a model id, as the database has it after the request arrived.
+
+No answer is reused for a later request, so a move made by any process holds at once in all of them.
+"""
+
+import asyncio
+
+from starlette.concurrency import run_in_threadpool
+
+from tuckerbox_store.aliases import Aliases
+from tuckerbox_store.errors import NotFound, Unavailable
+
+PATIENCE_SECONDS = 2
+
+
+class Names:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._turn = asyncio.Lock()
+        self._next_lookup: dict[str, asyncio.Task[str]] = {}
+        self._last_known: dict[str, str] = {}
+
+    async def model_id(self, name: str) -> str:
+        return self._aliases.model_id_at_once(name) or await self._ask_the_server(name)
+
+    async def _ask_the_server(self, name: str) -> str:
+        if name not in self._next_lookup:
+            self._next_lookup[name] = asyncio.create_task(self._look_up(name))
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS if name in self._last_known else None):
+                return await asyncio.shield(self._next_lookup[name])
+        except (Unavailable, TimeoutError) as error:
+            if name not in self._last_known:
+                raise Unavailable("the database is not available; try again shortly") from error
+            return self._last_known[name]  # queries go on through a database outage
+
+    async def _look_up(self, name: str) -> str:
+        """One lookup runs at a time, and all the requests that arrive meanwhile share the next."""
+        async with self._turn:
+            del self._next_lookup[name]
+            try:
+                self._last_known[name] = await run_in_threadpool(self._aliases.model_id, name)
+            except NotFound:
+                self._last_known.pop(name, None)
+                raise
+            return self._last_known[name]

@@ -1,0 +1,48 @@
+"""Runs a POSTed query: on the event loop when it is small, since a thread would cost more than it does."""
+
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox_service.bodies import read_small_body
+from tuckerbox_service.context import context_of
+from tuckerbox_service.model_cache import Served
+from tuckerbox_store.settings import Settings
+
+INLINE_BYTES = 4096
+INLINE_SECONDS = 0.005
+
+Answering: TypeAlias = Callable[[Served, bytes, Settings], Response]
+
+
+async def run_query(model: str, request: Request, answer: Answering) -> Response:
+    """Inline if the body is small and the last such query of this model was quick.
+
+    Going by the clock covers what a body's size does not tell: the size of the model, and first-use set-up.
+    """
+    shared, kind = context_of(request), request.scope["path"]
+    body = await read_small_body(request)
+    served = await shared.models.get(model)
+    if len(body) > INLINE_BYTES:
+        return await shared.compute(lambda: answer(served, body, shared.settings))
+
+    def timed() -> Response:
+        started = time.perf_counter()
+        response = answer(served, body, shared.settings)
+        served.quick[kind] = time.perf_counter() - started < INLINE_SECONDS
+        return response
+
+    return timed() if served.quick.get(kind) else await shared.compute(timed)
+
+
+def check_limit(field: str, amount: int, settings: Settings, setting: str) -> None:
+    limit = getattr(settings, setting)
+    if amount > limit:
+        raise InvalidInput(
+            f"{field}: {amount:,} is past the limit of {limit:,} (TUCKERBOX_{setting.upper()}); "
+            "ask for less at a time"
+        )

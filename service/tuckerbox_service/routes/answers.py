@@ -1,0 +1,51 @@
+"""The shapes of query answers, for the OpenAPI document. The engine builds the answers themselves."""
+
+from typing import Generic, TypeAlias, TypeVar
+
+from tuckerbox_store.records import Record
+
+JsonLabel: TypeAlias = str | int | float | bool
+Each = TypeVar("Each")
+
+
+class Answer(Record):
+    model: str
+    """The id of the model that answered."""
+
+
+class Results(Answer, Generic[Each]):
+    results: list[Each]
+    """In the order of the request's cells."""
+
+
+class Items(Answer, Generic[Each]):
+    items: list[Each]
+
+
+class Imputed(Record):
+    mean: float
+    """On the data's scale."""
+    sd: float
+    """Of a new observation, noise included."""
+    lower: float
+    upper: float
+    unknown: list[str]
+    """The modes whose label the model has not seen."""
+
+
+class Scored(Record):
+    expected: float
+    p_value: float
+    """The two-sided tail probability of the value."""
+    score: float
+    """-log10 of `p_value`."""
+
+
+class AnomalousCell(Scored):
+    cell: dict[str, JsonLabel]
+    value: float
+
+
+class Ranked(Record):
+    label: JsonLabel
+    score: float

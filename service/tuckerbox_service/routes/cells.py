@@ -1,0 +1,184 @@
+"""Impute and score, for a few cells as JSON or for millions as a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.model import Model
+from tuckerbox.queries.answers import Answers
+from tuckerbox.queries.cells import Cells, from_records, from_table
+from tuckerbox.queries.impute import impute
+from tuckerbox.queries.score import score
+from tuckerbox.readers import read_cells
+from tuckerbox.readers.formats import format_of
+from tuckerbox.spec import Strict
+from tuckerbox.writers import MEDIA_TYPES, TableFormat
+from tuckerbox_service import openapi
+from tuckerbox_service.bodies import Upload, parse_fields, parse_json, receive_file
+from tuckerbox_service.context import context_of
+from tuckerbox_service.model_cache import Served
+from tuckerbox_service.querying import check_limit, run_query
+from tuckerbox_service.replies import accepted_format, json_reply, table_reply
+from tuckerbox_service.routes import answers
+from tuckerbox_service.routes.parameters import ModelName
+from tuckerbox_store.settings import Settings
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
+
+_CELL = {"carrier": "UA", "destination": "SFO", "month": 7}
+_BULK: dict[int | str, dict[str, Any]] = {200: {"content": openapi.TABLES}}
+
+
+class CellOptions(Strict):
+    unknown: Literal["prior", "error"] = "prior"
+    """Answer a label that the model has not seen from its mode's prior, or refuse the request."""
+
+
+class LevelOptions(CellOptions):
+    level: float = Field(0.9, gt=0, lt=1)
+    """The probability that the interval holds a new observation."""
+
+
+class ScoreQuery(CellOptions):
+    cells: list[dict[str, Any]]
+    """Each has one label per mode, and for `score` a `value`."""
+    history: list[dict[str, Any]] = Field(default_factory=list)
+    """Cells with values, which are folded in for this request alone."""
+
+
+class ImputeQuery(ScoreQuery, LevelOptions):
+    pass
+
+
+class BulkScore(CellOptions):
+    format: TableFormat | None = None
+    """Of the answer. By default that of the Accept header, else that of the body."""
+    with_cells: bool = False
+    """For a table body: repeat its columns before the answer's."""
+
+
+class BulkImpute(BulkScore, LevelOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class _CellQuery:
+    body: type[ScoreQuery]
+    options: type[BulkScore]
+    with_values: bool
+    answer: Callable[[Model, Cells, Any, list[dict[str, Any]]], Answers]
+
+
+_IMPUTE = _CellQuery(
+    ImputeQuery,
+    BulkImpute,
+    False,
+    lambda model, cells, asked, history: impute(model, cells, asked.level, history),
+)
+_SCORE = _CellQuery(
+    ScoreQuery, BulkScore, True, lambda model, cells, _, history: score(model, cells, history)
+)
+
+
+@router.post(
+    "/impute",
+    response_model=answers.Results[answers.Imputed],
+    responses=_BULK,
+    openapi_extra=openapi.query_fields(BulkImpute)
+    | openapi.takes(
+        openapi.json_of(ImputeQuery, {"cells": [_CELL], "level": 0.9}),
+        openapi.TABLES,
+        openapi.csv_like("carrier,destination,month\nUA,SFO,7\n"),
+    ),
+)
+async def impute_cells(model: ModelName, request: Request) -> Response:
+    """The expected value of each cell, with an interval. For many cells, send CSV, Parquet or Arrow."""
+    return await _answer_cells(model, request, _IMPUTE)
+
+
+@router.post(
+    "/score",
+    response_model=answers.Results[answers.Scored],
+    responses=_BULK,
+    openapi_extra=openapi.query_fields(BulkScore)
+    | openapi.takes(
+        openapi.json_of(ScoreQuery, {"cells": [_CELL | {"value": 20}]}),
+        openapi.TABLES,
+        openapi.csv_like("carrier,destination,month,value\nUA,SFO,7,20\n"),
+    ),
+)
+async def score_cells(model: ModelName, request: Request) -> Response:
+    """How surprising each value is in its cell. For many cells, send CSV, Parquet or Arrow."""
+    return await _answer_cells(model, request, _SCORE)
+
+
+async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Response:
+    content_type = request.headers.get("content-type", "")
+    if content_type != "application/json" and _is_a_file(content_type):
+        return await _answer_table(model, request, query)
+    options = (
+        parse_fields(query.options, dict(request.query_params)) if request.scope["query_string"] else None
+    )
+    format = (options and options.format) or accepted_format(request, "json")
+
+    def answer(served: Served, body: bytes, settings: Settings) -> Response:
+        found = _answer_records(served.model, query, _merged(parse_json(query.body, body), options), settings)
+        if format == "json":
+            return json_reply(served.entry.id, {"results": found.records()})
+        return table_reply(served.entry.id, found.table(), format)
+
+    return await run_query(model, request, answer)
+
+
+def _is_a_file(content_type: str) -> bool:
+    untyped = content_type.startswith(("multipart/form-data", "application/octet-stream"))
+    return untyped or format_of(content_type) not in (None, "json")
+
+
+def _merged(asked: ScoreQuery, options: BulkScore | None) -> ScoreQuery:
+    """`level` and `unknown` mean the same in the URL as in the body."""
+    if options is None:
+        return asked
+    if options.with_cells:
+        raise InvalidInput("with_cells: this is for a body of CSV, Parquet or Arrow")
+    return asked.model_copy(update=options.model_dump(exclude_unset=True, exclude={"format", "with_cells"}))
+
+
+def _answer_records(model: Model, query: _CellQuery, asked: ScoreQuery, settings: Settings) -> Answers:
+    check_limit("cells", len(asked.cells) + len(asked.history), settings, "max_query_cells")
+    refuse = asked.unknown == "error"
+    cells = from_records(model.modes, asked.cells, with_values=query.with_values, refuse_unknown=refuse)
+    return query.answer(model, cells, asked, asked.history)
+
+
+async def _answer_table(model: str, request: Request, query: _CellQuery) -> Response:
+    shared, options = context_of(request), parse_fields(query.options, dict(request.query_params))
+    served = await shared.models.get(model)
+    async with receive_file(request) as upload:
+        table = await shared.ingest(
+            lambda: _answer_file(served.model, query, upload, options, shared.settings)
+        )
+    sent = format_of(upload.content_type, upload.filename)
+    format = options.format or accepted_format(request, sent if sent in MEDIA_TYPES else "csv")
+    return table_reply(served.entry.id, table, format, "results")
+
+
+def _answer_file(
+    model: Model, query: _CellQuery, upload: Upload, options: BulkScore, settings: Settings
+) -> pa.Table:
+    format = format_of(upload.content_type, upload.filename)
+    limits = settings.max_upload
+    asked = read_cells(upload.path, model.modes, format=format, with_values=query.with_values, limits=limits)
+    check_limit("cells", len(asked), settings, "max_bulk_cells")
+    refuse = options.unknown == "error"
+    cells = from_table(model.modes, asked, with_values=query.with_values, refuse_unknown=refuse)
+    found = query.answer(model, cells, options, []).table()
+    if not options.with_cells:
+        return found
+    names = [f"cell.{name}" if name in found.column_names else name for name in asked.column_names]
+    return pa.table([*asked.columns, *found.columns], names=[*names, *found.column_names])

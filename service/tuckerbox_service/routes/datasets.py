@@ -1,0 +1,75 @@
+"""Upload, list and delete datasets."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from tuckerbox.readers.summary import DatasetSummary
+from tuckerbox_service import intake, openapi
+from tuckerbox_service.bodies import receive_file
+from tuckerbox_service.context import Shared
+from tuckerbox_service.routes.parameters import IdempotencyKey, Paging
+from tuckerbox_store.records import DatasetEntry, Page
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+DatasetId = Annotated[str, Path(examples=["dataset_demo"])]
+_EXAMPLE = (
+    "user,item,value\nann,tea,4.5\nann,cake,2.0\nbob,tea,5.0\nbob,soup,3.5\ncat,cake,1.5\ncat,soup,4.0\n"
+)
+
+
+class Dataset(DatasetSummary):
+    id: str | None = None
+    """Null after a dry run."""
+    name: str | None = None
+    created_at: datetime | None = None
+    bytes: int | None = None
+
+    @classmethod
+    def of(cls, entry: DatasetEntry) -> Self:
+        return cls.model_validate(entry.summary | entry.model_dump(exclude={"summary"}))
+
+
+@router.post(
+    "",
+    status_code=201,
+    responses={200: {"model": Dataset, "description": "A dry run"}},
+    openapi_extra=openapi.takes(openapi.csv_like(_EXAMPLE), openapi.MULTIPART, openapi.OCTETS),
+)
+async def upload_dataset(
+    shared: Shared,
+    request: Request,
+    response: Response,
+    options: Annotated[intake.UploadOptions, Query()],
+    idempotency_key: IdempotencyKey = None,
+) -> Dataset:
+    """Send a table or an array as the raw body, or as the multipart field `file`."""
+    async with receive_file(request) as upload:
+        if options.dry_run:
+            reading = await shared.ingest(lambda: intake.read_upload(shared.store, upload, options))
+            response.status_code = 200
+            return Dataset(**dict(reading.summary))
+        entry = await shared.ingest(
+            lambda: intake.add_dataset(shared.store, upload, options, idempotency_key)
+        )
+    response.headers["location"] = f"/v1/datasets/{entry.id}"
+    return Dataset.of(entry)
+
+
+@router.get("")
+def list_datasets(shared: Shared, paging: Annotated[Paging, Query()]) -> Page[Dataset]:
+    page = shared.store.datasets.page(paging.limit, paging.cursor)
+    return Page(items=[Dataset.of(entry) for entry in page.items], next=page.next)
+
+
+@router.get("/{dataset}")
+def get_dataset(shared: Shared, dataset: DatasetId) -> Dataset:
+    return Dataset.of(shared.store.datasets.get(dataset))
+
+
+@router.delete("/{dataset}", status_code=204)
+def delete_dataset(shared: Shared, dataset: str) -> None:
+    """Refused while a job needs it. Models that were fitted on it go on working."""
+    shared.store.datasets.delete(dataset)

@@ -1,0 +1,52 @@
+"""Recommend and similar."""
+
+from fastapi import APIRouter, Request, Response
+
+from tuckerbox.queries.recommend import RecommendQuery, recommend
+from tuckerbox.queries.similar import SimilarQuery, similar
+from tuckerbox_service import openapi
+from tuckerbox_service.bodies import parse_json
+from tuckerbox_service.model_cache import Served
+from tuckerbox_service.querying import check_limit, run_query
+from tuckerbox_service.replies import json_reply
+from tuckerbox_service.routes import answers
+from tuckerbox_service.routes.parameters import ModelName
+from tuckerbox_store.settings import Settings
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
+
+_RECOMMEND = {"given": {"destination": "SFO", "month": 7}, "mode": "carrier", "k": 3, "exclude_seen": False}
+_SIMILAR = {"mode": "destination", "label": "SFO", "k": 5}
+
+
+@router.post(
+    "/recommend",
+    response_model=answers.Items[answers.Ranked],
+    openapi_extra=openapi.takes(openapi.json_of(RecommendQuery, _RECOMMEND)),
+)
+async def recommend_labels(model: ModelName, request: Request) -> Response:
+    """The labels of one mode with the highest expected value, given labels of the others."""
+    return await run_query(model, request, _recommend)
+
+
+@router.post(
+    "/similar",
+    response_model=answers.Items[answers.Ranked],
+    openapi_extra=openapi.takes(openapi.json_of(SimilarQuery, _SIMILAR)),
+)
+async def similar_labels(model: ModelName, request: Request) -> Response:
+    """The labels whose slices are most like this label's."""
+    return await run_query(model, request, _similar)
+
+
+def _recommend(served: Served, body: bytes, settings: Settings) -> Response:
+    query = parse_json(RecommendQuery, body)
+    check_limit("k", query.k, settings, "max_k")
+    check_limit("history", len(query.history), settings, "max_query_cells")
+    return json_reply(served.entry.id, recommend(served.model, query))
+
+
+def _similar(served: Served, body: bytes, settings: Settings) -> Response:
+    query = parse_json(SimilarQuery, body)
+    check_limit("k", query.k, settings, "max_k")
+    return json_reply(served.entry.id, similar(served.model, query))

@@ -1,0 +1,144 @@
+"""What a model shows without a request body: the filled tensor, anomalies, factors and core."""
+
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import ConfigDict, Field
+
+from tuckerbox.errors import InvalidInput
+from tuckerbox.model import Model
+from tuckerbox.queries import anomalies, completed, factors
+from tuckerbox.spec import Strict
+from tuckerbox.writers import TableFormat
+from tuckerbox_service import openapi
+from tuckerbox_service.context import Context, Shared
+from tuckerbox_service.querying import check_limit
+from tuckerbox_service.replies import accepted_format, json_reply, table_reply
+from tuckerbox_service.routes import answers
+from tuckerbox_service.routes.parameters import ModelName
+
+router = APIRouter(
+    prefix="/v1/models/{model}", tags=["queries"], responses={200: {"content": openapi.TABLES}}
+)
+
+
+class Formatted(Strict):
+    format: TableFormat | None = None
+    """By default that of the Accept header, else JSON, or for `completed` CSV."""
+
+
+class MemberOptions(Formatted):
+    member: int | None = Field(None, ge=0)
+    """Which draw or restart to show. By default the best-fitting."""
+
+
+class CompletedOptions(Formatted):
+    model_config = ConfigDict(extra="ignore")  # the other parameters are label filters
+
+    only: Literal["missing"] | None = None
+    """Leave out the cells that were observed."""
+
+
+class AnomalyOptions(Formatted):
+    model_config = ConfigDict(extra="ignore")
+
+    limit: int = Field(100, ge=1)
+    mode: str | None = None
+    """Rank this mode's labels instead of cells."""
+    fdr: float | None = Field(None, gt=0, lt=1)
+    """List only the cells that are significant at this false discovery rate."""
+
+
+@router.get("/completed", response_model=answers.Items[dict[str, Any]])
+async def completed_tensor(
+    shared: Shared, request: Request, model: ModelName, options: Annotated[CompletedOptions, Query()]
+) -> Response:
+    """Every cell, streamed. `MODE=LABEL`, which may repeat, keeps only those labels of a mode."""
+    served, filters = await shared.models.get(model), _filters(request, CompletedOptions.model_fields)
+
+    def answer() -> Response:
+        check_limit(
+            "cells", completed.cell_count(served.model, filters), shared.settings, "max_completed_cells"
+        )
+        rows = completed.completed(served.model, only_missing=options.only == "missing", filters=filters)
+        return table_reply(served.entry.id, rows, options.format or accepted_format(request, "csv"))
+
+    return await shared.compute(answer)
+
+
+@router.get("/anomalies", response_model=answers.Items[answers.AnomalousCell | answers.Ranked])
+async def worst_anomalies(
+    shared: Shared, request: Request, model: ModelName, options: Annotated[AnomalyOptions, Query()]
+) -> Response:
+    """The observed cells that fit worst, worst first. `MODE=LABEL` filters as it does for `completed`."""
+    check_limit("limit", options.limit, shared.settings, "max_k")
+    served, filters = await shared.models.get(model), _filters(request, AnomalyOptions.model_fields)
+    format = options.format or accepted_format(request, "json")
+
+    def answer() -> Response:
+        items = _anomalies(served.model, options, filters)
+        if format == "json":
+            return json_reply(served.entry.id, {"items": items})
+        return table_reply(served.entry.id, anomalies.as_table(items), format)
+
+    return await shared.compute(answer)
+
+
+@router.get("/factors/{mode:path}", response_model=answers.Answer)
+async def factor_matrix(
+    shared: Shared,
+    request: Request,
+    model: ModelName,
+    mode: Annotated[str, Path(examples=["carrier"])],
+    options: Annotated[MemberOptions, Query()],
+) -> Response:
+    """One row per label of the mode, one column per component."""
+    return await _show(
+        shared, request, model, options, lambda fitted: factors.factors(fitted, mode, options.member)
+    )
+
+
+@router.get("/core", response_model=answers.Answer)
+async def core_tensor(
+    shared: Shared, request: Request, model: ModelName, options: Annotated[MemberOptions, Query()]
+) -> Response:
+    """The Tucker core, or the weights of CP's components."""
+    return await _show(shared, request, model, options, lambda fitted: factors.core(fitted, options.member))
+
+
+async def _show(
+    shared: Context,
+    request: Request,
+    model: str,
+    options: Formatted,
+    view_of: Callable[[Model], factors.FactorView | factors.CoreView],
+) -> Response:
+    served, format = await shared.models.get(model), options.format or accepted_format(request, "json")
+
+    def answer() -> Response:
+        view = view_of(served.model)
+        if format == "json":
+            return json_reply(served.entry.id, view.document())
+        return table_reply(served.entry.id, view.table(), format)
+
+    return await shared.compute(answer)
+
+
+def _anomalies(model: Model, options: AnomalyOptions, filters: dict[str, list[str]]) -> list[dict[str, Any]]:
+    if options.mode is None:
+        return anomalies.anomalous_cells(model, limit=options.limit, filters=filters, fdr=options.fdr)
+    if filters or options.fdr:
+        raise InvalidInput(
+            f"{next(iter(filters), 'fdr')}: this does not go with `mode`, which ranks whole slices"
+        )
+    return anomalies.anomalous_labels(model, options.mode, limit=options.limit)
+
+
+def _filters(request: Request, options: Collection[str]) -> dict[str, list[str]]:
+    """Labels by mode. `where.MODE` reaches a mode that has the name of an option."""
+    filters: dict[str, list[str]] = {}
+    for name, label in request.query_params.multi_items():
+        if name not in options:
+            filters.setdefault(name.removeprefix("where."), []).append(label)
+    return filters

@@ -1,0 +1,138 @@
+"""Two APIs and two workers on Redis, PostgreSQL and S3, and faults in each of those."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.client import Client, body, problem
+from tests.support.processes import eventually
+from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, TRUTH, as_cell, lasting
+from tests.support.servers import PASSWORD
+from tests.support.stack import assert_consistent, full_stack
+
+
+@pytest.fixture(scope="module")
+def shared_stack(tmp_path_factory, postgres, s3):
+    with full_stack(tmp_path_factory.mktemp("stack"), postgres, s3) as running:
+        yield running
+
+
+@pytest.fixture
+def stack(shared_stack):
+    yield shared_stack
+    assert_consistent(shared_stack.apis[0].client, shared_stack.files)
+    for process in [*shared_stack.apis, *shared_stack.workers]:
+        assert process.running
+        assert PASSWORD not in process.output()
+
+
+@pytest.fixture
+def api(stack):
+    return stack.apis[0].client
+
+
+def worker_of(stack, job):
+    return next(worker for worker in stack.workers if job in worker.output())
+
+
+def test_what_goes_in_at_one_api_comes_out_at_the_other(stack):
+    first, second = (server.client for server in stack.apis)
+    model = second.fit(first.upload(), alias="live")
+    answer = first.ask("live", "impute", cells=[as_cell(cell) for cell in HIDDEN])
+    assert answer["model"] == model
+    assert [row["mean"] for row in answer["results"]] == pytest.approx(
+        [TRUTH[c] for c in HIDDEN], abs=5 * NOISE
+    )
+    copy = body(second.post("/v1/models", content=first.get("/v1/models/live/export").content), 201)["id"]
+    assert first.ask(copy, "impute", cells=[CELL])["model"] == copy
+    assert second.delete(f"/v1/models/{copy}").is_success
+    assert first.post(f"/v1/models/{copy}/impute", json={"cells": [CELL]}).status_code == 404
+    assert body(first.get("/readyz"))["workers"] == 2
+
+
+def test_two_workers_run_side_by_side_and_give_the_same_model(stack, api):
+    dataset, spec = api.upload(), {"kind": "bayesian_cp", "rank": 2, "seed": 5}
+    first_blocker = api.sweeping(api.submit(dataset, ENDLESS))
+    one = api.ended(api.submit(dataset, spec))
+    second_blocker = api.sweeping(api.submit(dataset, ENDLESS))
+    api.post(f"/v1/jobs/{first_blocker}/cancel")
+    other = api.ended(api.submit(dataset, spec))
+    api.post(f"/v1/jobs/{second_blocker}/cancel")
+    assert worker_of(stack, one["id"]) is not worker_of(stack, other["id"])
+    answers = [api.ask(job["model"], "impute", cells=[CELL])["results"] for job in (one, other)]
+    assert answers[0] == answers[1]
+
+
+def test_an_alias_switched_under_load_fails_no_request_and_holds_at_once_everywhere(stack, api):
+    models, done = [api.fit(alias="busy") for _ in range(2)], threading.Event()
+
+    def load(server):
+        client = Client(server.url, "stack-key")
+        return {
+            client.ask("busy", "impute", cells=[CELL])["model"] for _ in range(20_000) if not done.is_set()
+        }
+
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(load, server) for server in stack.apis * 2]
+        try:
+            for model in models * 10:
+                body(api.put("/v1/aliases/busy", json={"model": model}))
+                assert stack.apis[1].client.ask("busy", "impute", cells=[CELL])["model"] == model
+            models.append(api.fit(alias="busy"))
+            assert stack.apis[1].client.ask("busy", "impute", cells=[CELL])["model"] == models[-1]
+        finally:
+            done.set()
+    assert set(models[:2]) <= set().union(*(each.result() for each in loads)) <= set(models)
+
+
+def test_redis_is_down_across_the_end_of_a_task_and_comes_back_empty(stack, api):
+    running = [api.sweeping(api.submit(spec=lasting(1))) for _ in stack.workers]
+    backlog = [api.submit() for _ in range(4)]
+    with stack.redis.down():
+        assert "broker" in problem(api.get("/readyz"), 503)
+        for job in running + backlog:
+            api.ended(job)
+        submitted_in_the_outage = api.submit()
+    api.ended(submitted_in_the_outage)
+    for job in [api.sweeping(api.submit(spec=ENDLESS)) for _ in stack.workers]:  # both listen again
+        api.post(f"/v1/jobs/{job}/cancel")
+
+
+def test_a_frozen_redis_does_not_block_the_api(stack, api):
+    with stack.redis.frozen():
+        jobs = [api.submit() for _ in range(3)]
+        assert "broker" in problem(api.get("/readyz"), 503)
+    assert [api.ended(job)["attempt"] for job in jobs] == [1, 1, 1]
+
+
+def test_queries_and_fits_go_on_through_a_database_crash(stack, api):
+    model = api.fit(alias="steady")
+    api.ask("steady", "impute", cells=[CELL])
+    job = api.sweeping(api.submit(spec=lasting(1)))
+    with stack.postgres.down():
+        assert "database" in problem(api.get("/v1/jobs"), 503)
+        assert api.ask("steady", "impute", cells=[CELL])["model"] == model
+        assert "tuckerbox_database_up 0" in api.get("/metrics").text
+        eventually(lambda: list(worker_of(stack, job).data_dir.glob("scratch/*/*/result")))
+    assert api.ended(job)["model"]
+
+
+def test_a_worker_frozen_past_its_lease_publishes_nothing(stack, api):
+    job = api.sweeping(api.submit(spec=lasting(1.5)))
+    sleeper = worker_of(stack, job)
+    with sleeper.frozen():
+        ended = api.ended(job)
+    eventually(lambda: not list(sleeper.data_dir.glob("scratch/*/tmp*")))
+    assert (ended["attempt"], api.job(job)) == (2, ended)
+
+
+def test_a_worker_that_is_told_to_stop_hands_its_job_on(stack, api):
+    job = api.sweeping(api.submit(spec=ENDLESS))
+    leaving = worker_of(stack, job)
+    assert leaving.stop(signal.SIGTERM) == 0
+    assert api.job(api.sweeping(job, attempt=2))["error"] is None
+    assert body(api.get("/readyz"))["workers"] == 1
+    api.post(f"/v1/jobs/{job}/cancel")
+    leaving.start()

@@ -1,0 +1,44 @@
+"""Installing outside the checkout."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import program
+from tests.support.tuckerbox import serve
+
+ROOT = Path(__file__).parents[2]
+
+
+def uv(*arguments):
+    subprocess.run([program("uv", ROOT / ".tools/bin"), "--quiet", *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--wheel", "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_of_the_packages(wheel):
+    files = (path for path in ROOT.glob("[!.]*/tuckerbox*/**/*.*") if "__pycache__" not in path.parts)
+    expected = {Path(*path.relative_to(ROOT).parts[1:]).as_posix() for path in files}
+    assert "tuckerbox_service/demo/punctuality.csv" in expected
+    assert expected - set(zipfile.ZipFile(wheel).namelist()) == set()
+
+
+@pytest.mark.slow  # it downloads the dependencies and compiles the kernels anew
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_from_a_plain_install(tmp_path, wheel, source):
+    uv("venv", "--python", sys.executable, tmp_path / "venv")
+    package = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
+    uv("pip", "install", "--python", tmp_path / "venv", package)
+    with serve(tmp_path, "--demo", command=[tmp_path / "venv/bin/tuckerbox"]) as server:
+        server.client.ended(server.client.everything("jobs")[0]["id"])
+        assert server.client.ask("demo", "similar", mode="destination", label="SFO")["items"]
+        assert server.client.get("/docs").is_success

@@ -1,0 +1,69 @@
+import pytest
+
+from tests.support.client import body, problem
+from tests.support.samples import CELL
+
+
+def answering(api, name):
+    return api.ask(name, "impute", cells=[CELL])["model"]
+
+
+def test_an_alias_follows_jobs_and_can_be_rolled_back(api):
+    first = api.fit(alias="live")
+    assert answering(api, "live") == first
+    second = api.fit(alias="live")
+    assert answering(api, "live") == second
+
+    alias = api.get("/v1/aliases/live")
+    rollback = {"json": {"model": alias.json()["previous"]}, "headers": {"if-match": alias.headers["etag"]}}
+    assert body(api.put("/v1/aliases/live", **rollback))["model"] == first == answering(api, "live")
+    assert first in problem(api.put("/v1/aliases/live", **rollback), 412)
+    assert "nothing" in problem(api.put("/v1/aliases/live", json={"model": "nothing"}), 404)
+    assert {model["id"]: model["aliases"] for model in api.everything("models")}[first] == ["live"]
+
+
+def test_a_model_is_deleted_only_by_id_and_only_when_no_alias_needs_it(api, server):
+    model = api.fit(alias="doomed")
+    assert answering(api, model) == model
+    assert "alias" in problem(api.delete("/v1/models/doomed"), 409)
+    assert "doomed" in problem(api.delete(f"/v1/models/{model}"), 409)
+    assert (
+        api.delete("/v1/aliases/doomed").status_code == api.delete(f"/v1/models/{model}").status_code == 204
+    )
+    for name in (model, "doomed"):
+        assert name in problem(api.post(f"/v1/models/{name}/impute", json={"cells": [CELL]}), 404)
+    assert model not in server.files()
+
+
+def test_an_exported_model_answers_alike_when_imported(api):
+    model = api.fit()
+    sent = {
+        "content": api.get(f"/v1/models/{model}/export").content,
+        "headers": {"idempotency-key": "import"},
+    }
+    copy = body(api.post("/v1/models", **sent), 201)["id"]
+    assert model != copy == body(api.post("/v1/models", **sent), 201)["id"]
+    assert api.ask(copy, "impute", cells=[CELL]) == api.ask(model, "impute", cells=[CELL]) | {"model": copy}
+
+
+@pytest.mark.parametrize("keep", [0, 3, 1000])
+def test_a_cut_archive_is_not_imported(api, server, keep):
+    archive, before = api.get("/v1/models/demo/export").content, server.files()
+    assert "export" in problem(api.post("/v1/models", content=archive[:keep]), 422)
+    assert server.files() == before
+
+
+def test_a_damaged_model_is_named_never_aliased_and_works_again_once_restored(api, server):
+    model = api.fit()
+    file = server.data_dir / "files" / model
+    whole = file.read_bytes()
+    for damage in (
+        lambda: file.write_bytes(whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]),
+        file.unlink,
+    ):
+        damage()
+        assert f"{model} is damaged" in problem(api.get(f"/v1/models/{model}"), 500)
+        assert "damaged" in problem(api.put("/v1/aliases/demo", json={"model": model}), 500)
+    assert body(api.get("/v1/models/demo"))["id"] != model
+    file.write_bytes(whole)
+    assert answering(api, model) == model

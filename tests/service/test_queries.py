@@ -1,0 +1,146 @@
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+
+from tests.support.client import body, problem
+from tests.support.samples import CELL, HIDDEN, ITEMS, NOISE, OBSERVED, TRUTH, as_cell, ratings_csv
+from tuckerbox.writers import MEDIA_TYPES, encode
+
+OUTLIER = next(cell for cell in OBSERVED if cell[0] == "u07")
+READERS = {
+    "csv": lambda content: pyarrow.csv.read_csv(io.BytesIO(content)).to_pylist(),
+    "parquet": lambda content: pyarrow.parquet.read_table(io.BytesIO(content)).to_pylist(),
+    "arrow": lambda content: pa.ipc.open_stream(content).read_all().to_pylist(),
+    "jsonl": lambda content: [json.loads(line) for line in content.splitlines()],
+}
+
+
+@pytest.fixture(scope="module")
+def model(api):
+    dataset = api.upload(ratings_csv(OBSERVED | {OUTLIER: OBSERVED[OUTLIER] + 20 * NOISE}))
+    return api.fit(dataset, {"kind": "bayesian_cp", "rank": 3})
+
+
+def column(rows, name):
+    return np.array([row[name] for row in rows])
+
+
+def test_impute_finds_the_hidden_values_in_request_order(api, model):
+    answer = api.ask(model, "impute", cells=[as_cell(cell) for cell in HIDDEN])
+    errors = column(answer["results"], "mean") - [TRUTH[cell] for cell in HIDDEN]
+    assert answer["model"] == model
+    assert np.sqrt(np.mean(errors**2)) < NOISE
+
+
+def test_the_level_sets_the_interval_from_the_body_or_the_url(api, model):
+    [wide] = api.ask(model, "impute", cells=[CELL])["results"]
+    [narrow] = api.ask(model, "impute", cells=[CELL], level=0.5)["results"]
+    assert wide["lower"] < narrow["lower"] < narrow["mean"] < narrow["upper"] < wide["upper"]
+    assert api.ask(model, "impute?level=0.5", cells=[CELL])["results"] == [narrow]
+
+
+def test_an_unknown_label_is_flagged_or_refused(api, model):
+    cells = [CELL | {"day": "1"}, CELL | {"user": "stranger"}]
+    known, unknown = api.ask(model, "impute", cells=cells)["results"]
+    assert (known["unknown"], unknown["unknown"]) == ([], ["user"])
+    assert unknown["sd"] > known["sd"]
+    refused = api.post(f"/v1/models/{model}/impute", json={"cells": cells, "unknown": "error"})
+    assert "stranger" in problem(refused, 422)
+
+
+def test_score_and_anomalies_single_out_wrong_values(api, model):
+    cells = [as_cell(HIDDEN[0]) | {"value": TRUTH[HIDDEN[0]] + shift} for shift in (0, 20 * NOISE)]
+    usual, odd = api.ask(model, "score", cells=cells)["results"]
+    assert odd["p_value"] < 0.001 < 0.1 < usual["p_value"]
+    worst = body(api.get(f"/v1/models/{model}/anomalies?limit=3"))["items"]
+    assert (len(worst), worst[0]["cell"]) == (3, as_cell(OUTLIER))
+    of_one_user = body(api.get(f"/v1/models/{model}/anomalies?user=u01"))["items"]
+    assert {item["cell"]["user"] for item in of_one_user} == {"u01"}
+    days = body(api.get(f"/v1/models/{model}/anomalies?mode=day"))["items"]
+    assert sorted(column(days, "label")) == [1, 2, 3, 4]
+
+
+def test_recommend_and_similar_rank_labels(api, model):
+    given = {"user": "u00", "day": 1}
+    ranked = api.ask(model, "recommend", given=given, mode="item", k=99, exclude_seen=False)["items"]
+    assert sorted(column(ranked, "label")) == ITEMS
+    assert TRUTH["u00", ranked[0]["label"], 1] > max(TRUTH["u00", item, 1] for item in ITEMS) - NOISE
+    alike = column(api.ask(model, "similar", mode="item", label="i00", k=3)["items"], "label")
+    assert len(set(alike) - {"i00"}) == 3
+
+
+@pytest.mark.parametrize("format", READERS)
+@pytest.mark.parametrize(("query", "field"), [("impute", "upper"), ("score", "p_value")])
+def test_a_table_of_cells_gets_the_answers_that_json_gets(api, model, format, query, field):
+    cells = [as_cell(cell) | ({"value": TRUTH[cell]} if query == "score" else {}) for cell in HIDDEN]
+    content = b"".join(encode(pa.Table.from_pylist(cells).to_reader(), format))
+    url, headers = f"/v1/models/{model}/{query}?with_cells=true", {"content-type": MEDIA_TYPES[format]}
+    response = api.post(url, content=content, headers=headers)
+    assert (response.status_code, response.headers.get("tuckerbox-model")) == (200, model), response.text
+    rows, expected = READERS[format](response.content), api.ask(model, query, cells=cells)["results"]
+    assert column(rows, field) == pytest.approx(column(expected, field), rel=1e-4)
+    assert list(column(rows, "item")) == list(column(cells, "item"))
+
+
+def test_the_answers_format_is_apart_from_the_requests(api, model):
+    url = f"/v1/models/{model}/impute"
+    answer = body(api.post(f"{url}?format=json", files={"file": ("x.csv", b"day,item,user\n1,i00,u00\n")}))
+    [row] = READERS["csv"](api.post(url, json={"cells": [CELL]}, headers={"accept": "text/csv"}).content)
+    assert (answer["model"], answer["results"][0]["mean"]) == (model, pytest.approx(row["mean"]))
+
+
+@pytest.mark.parametrize("format", READERS)
+def test_views_come_in_every_format(api, model, format):
+    def rows(path, **options):
+        response = api.get(f"/v1/models/{model}/{path}", params=options | {"format": format})
+        assert response.headers["content-type"] == MEDIA_TYPES[format], response.text
+        return READERS[format](response.content)
+
+    assert len(rows("completed")) == len(TRUTH)
+    missing = rows("completed", only="missing", user=["u00", "u01"], **{"where.day": 2})
+    expected = [cell for cell in HIDDEN if cell[0] in ("u00", "u01") and cell[2] == 2]
+    assert [(row["user"], row["item"], row["day"]) for row in missing] == expected
+    assert list(column(rows("factors/item"), "item")) == ITEMS
+    assert rows("anomalies", limit=1)[0]["user"] == OUTLIER[0]
+    assert len(rows("core")) == 3
+
+
+def test_labels_come_back_as_they_were_sent(api):
+    labels = ["007", "NA", "null", "1e5", "=1+1", "<b>", "お茶", "a/b"]
+    ids = [2**63 - 1, 2**63 - 2, -1]
+    cells = [{"a/b": label, "id": i, "value": 0.5 + n} for n, label in enumerate(labels) for i in ids]
+    model = api.fit(api.upload(json.dumps(cells).encode(), format="json"), {"kind": "cp", "rank": 1})
+    rows = body(api.get(f"/v1/models/{model}/completed?format=json"))["items"]
+    assert {(row["a/b"], row["id"]) for row in rows} == {(label, i) for label in labels for i in ids}
+    assert api.ask(model, "score", cells=cells, unknown="error")["results"]
+    assert '"\'=1+1"' in api.get(f"/v1/models/{model}/factors/a%2Fb?format=csv").text
+
+
+@pytest.mark.parametrize(
+    ("query", "content", "cause"),
+    [
+        ("impute", b"{", "json"),
+        ("impute", b"[" * 100_000, "json"),
+        ("impute", b'{"cells": [{"user": "u00"}]}', "item"),
+        ("impute", b'{"cells": [], "level": 1}', "level"),
+        ("impute", b'{"cells": [], "levle": 0.5}', "levle"),
+        ("impute?levle=0.5", b'{"cells": []}', "levle"),
+        ("score", json.dumps({"cells": [CELL]}), "value"),
+        ("score", json.dumps({"cells": [CELL | {"value": float("inf")}]}), "value"),
+        ("recommend", b'{"given": {}, "mode": "colour"}', "colour"),
+        ("similar", b'{"mode": "item", "label": "i00", "k": 1000000000}', "k"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_query_names_its_cause(api, model, query, content, cause):
+    assert cause in problem(api.post(f"/v1/models/{model}/{query}", content=content), 422).lower()
+
+
+@pytest.mark.parametrize("path", ["completed?colour=red", "factors/colour", "anomalies?mode=colour"])
+def test_a_view_names_the_mode_that_does_not_exist(api, model, path):
+    assert "colour" in problem(api.get(f"/v1/models/{model}/{path}"), 422)

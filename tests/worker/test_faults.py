@@ -1,0 +1,102 @@
+"""Faults in the processes of `tuckerbox serve`."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.support.processes import eventually, have_ended
+from tests.support.samples import CELL, ENDLESS, lasting
+from tests.support.stack import assert_consistent
+from tests.support.tuckerbox import IMPATIENT, serve
+
+
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("faults"), **IMPATIENT) as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server):
+    yield shared_server
+    assert_consistent(shared_server.client, shared_server.files)
+    eventually(lambda: not list(shared_server.data_dir.glob("scratch/*/tmp*")))
+
+
+def kill(server, role):
+    [process] = server.descendants(role)
+    process.kill()
+
+
+def test_a_fit_that_is_killed_every_time_fails_after_three_attempts(server):
+    job = server.client.submit(spec=ENDLESS)
+    for attempt in (1, 2, 3):
+        server.client.sweeping(job, attempt)
+        kill(server, "fit_main")
+    failed = server.client.ended(job, "failed")
+    assert (failed["attempt"], "3 attempts" in failed["error"], "SIGKILL" in failed["error"]) == (
+        3,
+        True,
+        True,
+    )
+
+
+def test_a_spare_that_died_while_idle_costs_no_attempt(server):
+    server.client.fit()
+    spares = server.descendants("fit_main")
+    kill(server, "fit_main")
+    psutil.wait_procs(spares, timeout=0.5)
+    assert server.client.ended(server.client.submit())["attempt"] == 1
+
+
+def test_a_killed_worker_takes_its_fit_along_and_is_replaced(server):
+    job = server.client.sweeping(server.client.submit(spec=lasting(2)))
+    fits = server.descendants("fit_main")
+    kill(server, "tuckerbox_client worker")
+    eventually(lambda: have_ended(fits))
+    assert server.client.ended(job)["attempt"] == 2
+
+
+def test_a_killed_api_is_replaced_and_the_fit_never_notices(server):
+    job = server.client.sweeping(server.client.submit(spec=lasting(1), alias="live"))
+    [api] = server.descendants("tuckerbox_client api")
+    api.kill()
+    eventually(lambda: have_ended([api]))
+    ended = server.client.ended(job)  # the connection waits in the socket that the supervisor holds
+    assert (ended["attempt"], ended["model"]) == (
+        1,
+        server.client.ask("live", "impute", cells=[CELL])["model"],
+    )
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_work_resumes_after_the_whole_service_ends(server, how):
+    running, waiting = server.client.sweeping(server.client.submit(spec=lasting(2))), server.client.submit()
+    children = server.descendants()
+    if how == signal.SIGKILL:
+        server.kill_tree()
+    else:
+        assert server.stop(how) == 0
+        assert "job interrupted" in server.output()
+        assert list((server.data_dir / "scratch").iterdir()) == []
+    eventually(lambda: have_ended(children))
+    server.start()
+    assert [server.client.ended(job)["attempt"] for job in (running, waiting)] == [2, 1]
+
+
+def test_a_damaged_dataset_fails_its_job_at_once(server):
+    blocker, dataset = server.client.submit(spec=ENDLESS), server.client.upload()
+    job = server.client.submit(dataset)
+    (server.data_dir / "files" / dataset).write_bytes(b"overwritten")
+    server.client.post(f"/v1/jobs/{blocker}/cancel")
+    failed = server.client.ended(job, "failed")
+    assert (failed["attempt"], "checksum" in failed["error"]) == (1, True)
+
+
+def test_no_child_outlives_the_supervisor(server):
+    children = server.descendants()
+    assert len(children) == 3
+    server.kill()
+    eventually(lambda: have_ended(children))
+    server.start()

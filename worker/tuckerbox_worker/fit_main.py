@@ -1,0 +1,83 @@
+"""The program that runs fits, one after another. It sees only local files, and exits when stdin closes."""
+
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from tuckerbox.errors import TuckerboxError
+from tuckerbox.progress import Progress
+from tuckerbox_worker.messages import Fault, Order, Reply
+
+REPORT_SECONDS = 0.1
+
+
+class Reporter:
+    def __init__(self, channel: TextIO) -> None:
+        self._channel = channel
+        self._progress = Progress(stage="starting")
+        self._due = 0.0
+        self._lock = threading.Lock()
+
+    def on_progress(self, progress: Progress) -> None:
+        self._progress = progress
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + REPORT_SECONDS
+            self.send()
+
+    def send(self, outline: dict[str, Any] | None = None, fault: Fault | None = None) -> None:
+        reply = Reply(progress=self._progress, outline=outline, fault=fault)
+        with self._lock:
+            print(reply.model_dump_json(), file=self._channel, flush=True)
+
+
+def main() -> None:
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)  # whatever a library prints goes to the log, not into the replies
+    orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    _give_way_to_the_service()
+
+    from tuckerbox_worker import fit_order  # seconds of imports, so only after stdin is watched
+
+    fit_order.warm_up()
+    while True:
+        order, reporter = orders.get(), Reporter(channel)
+        try:
+            reporter.send(outline=fit_order.carry_out(order, reporter.on_progress))
+        except Exception as error:
+            reporter.send(fault=fault_of(error))
+
+
+def fault_of(error: Exception) -> Fault:
+    if isinstance(error, TuckerboxError):
+        return Fault(cause=str(error), retry=False)
+    if isinstance(error, MemoryError):
+        return Fault(cause="the fit ran out of memory; lower the rank or use a larger worker", retry=False)
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, OSError) and error.errno:
+        return Fault(cause=f"the worker's disk failed: {os.strerror(error.errno)}", retry=True, trace=trace)
+    cause = f"an internal error ({type(error).__name__}); the worker's log has the details"
+    return Fault(cause=cause, retry=True, trace=trace)
+
+
+def _read_orders(orders: queue.SimpleQueue[Order]) -> None:
+    for line in sys.stdin.buffer:
+        orders.put(Order.model_validate_json(line))
+    os._exit(0)
+
+
+def _give_way_to_the_service() -> None:
+    """Queries get the processor first, and if memory runs out Linux kills this process first."""
+    os.nice(5)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The worker's handle on a fit process.
+
+A fit runs outside the worker so that it can be killed, and so that it cannot starve the heartbeat. The
+process starts before it is needed and serves job after job, because its imports take seconds.
+"""
+
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+from tuckerbox_worker.messages import Fault, Order, Reply
+
+
+class FitProcessDied(Exception):
+    def __init__(self, status: int) -> None:
+        how = (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
+        hint = ", which often means that memory ran out" if status == -signal.SIGKILL else ""
+        self.fault = Fault(cause=f"the fit process {how}{hint}", retry=True)
+
+
+class FitProcess:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tuckerbox_worker.fit_main"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            process_group=0,  # Ctrl-C is for the worker, which gives the job back first
+        )
+        self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.busy = False
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def memory_bytes(self) -> int:
+        try:
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        except psutil.NoSuchProcess:
+            return 0
+
+    def start(self, order: Order) -> None:
+        assert self._process.stdin
+        self.busy = True
+        with suppress(BrokenPipeError):  # `reply` reports the death
+            self._process.stdin.write(order.model_dump_json().encode() + b"\n")
+            self._process.stdin.flush()
+
+    def reply(self, timeout: float) -> Reply | None:
+        try:
+            line = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if line is None:
+            raise FitProcessDied(self._process.wait())
+        reply = Reply.model_validate_json(line)
+        self.busy = reply.outline is None and reply.fault is None
+        return reply
+
+    def kill(self) -> None:
+        assert self._process.stdin
+        self._process.kill()
+        self._process.wait()
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+    def _read_replies(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    self._replies.put(line)
+        self._replies.put(None)

@@ -1,0 +1,66 @@
+"""What a wake-up does: claim and run jobs until none is ready."""
+
+import queue
+import threading
+from contextlib import suppress
+
+import structlog
+
+from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.records import Job
+from tuckerbox_store.settings import GIB
+from tuckerbox_store.store import Store
+from tuckerbox_worker.attempt import Attempt
+from tuckerbox_worker.fit_process import FitProcess
+
+
+class Runner:
+    def __init__(self, store: Store, stopping: threading.Event) -> None:
+        self._store = store
+        self._stopping = stopping
+        self._spares: queue.SimpleQueue[FitProcess] = queue.SimpleQueue()
+        for _ in range(store.settings.concurrent_fits):
+            self._spares.put(FitProcess())
+
+    @property
+    def has_room(self) -> bool:
+        return not self._spares.empty()
+
+    def drain(self) -> None:
+        with suppress(Unavailable):  # a sweeper sends another wake-up
+            while not self._stopping.is_set() and self._run_next():
+                pass
+
+    def close(self) -> None:
+        """Wait until running jobs have been given back, and end the fit processes."""
+        for _ in range(self._store.settings.concurrent_fits):
+            with suppress(queue.Empty):
+                self._spares.get(timeout=5).kill()
+
+    def _run_next(self) -> bool:
+        process = self._ready(self._spares.get())
+        try:
+            job = self._store.leases.claim()
+            if job:
+                self._run(job, process)
+            return job is not None
+        finally:
+            self._spares.put(self._ready(process))
+
+    def _run(self, job: Job, process: FitProcess) -> None:
+        threading.Thread(target=self._pass_on_the_wakeup, daemon=True).start()
+        with structlog.contextvars.bound_contextvars(job=job.id, attempt=job.attempt):
+            Attempt(self._store, job, process, self._stopping).run()
+
+    def _pass_on_the_wakeup(self) -> None:
+        with suppress(Unavailable):
+            if self._store.leases.any_ready():
+                self._store.wakeups.send()
+
+    def _ready(self, process: FitProcess) -> FitProcess:
+        """Replace a process that has died, or that keeps much memory from its last fit."""
+        keep_below = min(GIB, self._store.settings.max_job_memory * 0.75)
+        if self._stopping.is_set() or (process.alive and process.memory_bytes() < keep_below):
+            return process
+        process.kill()
+        return FitProcess()

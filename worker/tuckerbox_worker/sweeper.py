@@ -1,0 +1,67 @@
+"""The chores that put right whatever a crash or an outage left. Every worker does them; none leads."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.records import new_id
+from tuckerbox_store.store import Store
+
+log = structlog.get_logger()
+
+DAY = 86_400
+
+
+class Sweeper:
+    def __init__(self, store: Store, has_room: Callable[[], bool]) -> None:
+        self._store = store
+        self._has_room = has_room
+        self._worker = new_id("worker")
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            self.sweep()
+            stopping.wait(self._store.settings.sweep_seconds)
+
+    def sweep(self) -> None:
+        store = self._store
+        tidying = (
+            self._expire,
+            store.files.remove_overdue,
+            store.scratch.remove_abandoned,
+            store.wakeups.prune,
+        )
+        for chore in (self._sign, self._recover, self._wake, *tidying):
+            try:
+                chore()
+            except Unavailable:
+                return  # logged where it was raised; the next sweep tries again
+            except Exception:
+                log.exception("a chore failed", chore=chore.__name__)
+
+    def sign_off(self) -> None:
+        self._store.roster.sign(self._worker, 0)
+
+    def _sign(self) -> None:
+        settings = self._store.settings
+        self._store.roster.sign(self._worker, settings.sweep_seconds + settings.lease_seconds)
+
+    def _recover(self) -> None:
+        for job in self._store.leases.recover_expired():
+            log.warning("lease expired", job=job)
+
+    def _wake(self) -> None:
+        if self._has_room() and self._store.leases.any_ready():
+            self._store.wakeups.send()
+
+    def _expire(self) -> None:
+        store, settings = self._store, self._store.settings
+        for expire, days in [
+            (store.jobs.expire, settings.job_retention_days),
+            (store.datasets.expire, settings.dataset_retention_days),
+            (store.models.expire, settings.model_retention_days),
+        ]:
+            if days:
+                expire(days * DAY)
