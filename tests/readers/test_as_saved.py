@@ -214,3 +214,12 @@ def test_a_workbook_with_several_tables_says_which():
 def test_a_merged_label_belongs_to_each_of_its_rows():
     content = workbook({"s": [["a", "b", "value"], ["x", "p", 1], [None, "q", 2]]}, merged=["A2:A3"])
     assert cells(load(content)) == [("x", "p", 1), ("x", "q", 2)]
+
+
+def test_months_as_headings_sort_as_months():
+    reading = load("shop,Jan 2024,Feb 2024\nx,1,2\n", modes="shop", values="*")
+    assert cells(reading) == [("x", date(2024, 1, 1), 1), ("x", date(2024, 2, 1), 2)]
+
+
+def test_ids_that_a_spreadsheet_rounded_are_pointed_out():
+    assert "1.23457E+15" in load(dated("1.23457E+15", "42")).summary.notes[0]

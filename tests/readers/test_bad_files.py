@@ -86,6 +86,7 @@ def test_a_compressed_file_cut_short_is_refused():
         ('[[1, 2], [3, "4"]]', "[1][1] is '4'"),
         ('{"a": [1], "b": [1, 2], "value": [1]}', "'b' has 2 rows"),
         ('[{"a": 1, "b": 2, "value": 3}, 4]', "row 2 is 4"),
+        ('[{"a": 1, "b": 2, "value": 3}, {"a": 1, "b": 2, "Value": 4}]', "row 2 has 'Value'"),
         ('[{"a": [1], "b": 2, "value": 3}]', "column 'a' holds lists"),
         ('[{"a": 1, "b": 2, "value": 3}, {"a": 1, "b": 2, "value": {}}]', "row 2, column 'value'"),
         ('[{"a": 1e19, "b": 2, "value": 3}]', "too large to be exact"),

@@ -125,6 +125,7 @@ MOMENTS = [datetime(2024, 1, 31, 23, 30, tzinfo=UTC), datetime(2024, 2, 4, 8, 10
 TIME_COLUMNS = {
     "timestamps": (pa.array(MOMENTS, pa.timestamp("ns", "UTC")), None),
     "iso": (["2024-02-01T00:30:00+01:00", "2024-02-04T08:10:00Z"], None),
+    "database": (["2024-01-31 23:30:00.123456789 UTC", "2024-02-04 08:10:00 UTC"], None),
     "unix": ([int(moment.timestamp()) for moment in MOMENTS], "unix"),
     "unix_ms": ([int(moment.timestamp()) * 1000 for moment in MOMENTS], "unix_ms"),
     "day first": (["31/01/2024 23:30", "04/02/2024 08:10"], None),
@@ -281,3 +282,14 @@ def test_the_summary_tells_how_the_file_was_read():
 def test_parquet_columns_of_lists_are_left_unread():
     reading = load(table_file({"a": [1], "tags": [["x"]], "b.c": ["y"], "value": [3]}, "parquet"))
     assert (cells(reading), reading.summary.ignored_columns) == ([(1, "y", 3)], ["tags"])
+
+
+def test_a_workbook_is_read_apart_with_the_options_of_a_route(tmp_path):
+    class RouteOptions(ReadOptions):
+        dry_run: bool = False
+
+    (tmp_path / "upload").write_bytes(
+        workbook({"s": [["at", "b", "value"], [datetime(2024, 3, 1, 9), 7, 0.5]]})
+    )
+    reading = read(tmp_path / "upload", RouteOptions(bucket="at:day"), filename="Book.xlsx")
+    assert cells(reading) == [(date(2024, 3, 1), 7, 0.5)]

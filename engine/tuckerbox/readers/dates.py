@@ -26,7 +26,8 @@ _DAYS.remove("%m.%d.%Y")  # no country writes it
 _FORMATS = [
     day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ]
-_DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")
+_FORMATS += ["%b %Y", "%B %Y"]
+_DATE_LIKE = re.compile(r"(\w{1,9}[-/. ])?\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")
 
 
 class DateReader:
@@ -41,7 +42,7 @@ class DateReader:
         if self.given == "text" or self.given in _EPOCHS or not is_text(texts):
             return texts
         times = self._parse(texts)
-        if times is None and self.given and self._candidates(texts):
+        if times is None and self.given and self._candidates(texts) and not texts[0].as_py().isdigit():
             raise self._unread(texts, where)
         if times is None:
             return texts
@@ -49,7 +50,7 @@ class DateReader:
 
     def as_times(self, labels: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """Timestamps, for labels that must be times. `where` names the row of a label."""
-        times = labels if self.given and "%" in self.given else label_values(labels)
+        times = labels if self.given and "%" in self.given else label_values(_plain_iso(labels))
         if self.given in _EPOCHS and (pa.types.is_integer(times.type) or pa.types.is_floating(times.type)):
             micros = pc.floor(pc.multiply(times.cast(pa.float64(), safe=False), _EPOCHS[self.given]))
             if pc.max(pc.abs(micros)).as_py() < 2.5e17:  # the year 9892
@@ -101,6 +102,13 @@ class DateReader:
         else:
             unread = pc.invert(matches(texts, r"\d{4}-\d\d-\d\d([T ]\d\d.*)?"))
         return max(int(pc.index(unread, True).as_py()), 0)
+
+
+def _plain_iso(labels: pa.Array) -> pa.Array:
+    """Times as databases export them, less what Arrow cannot parse: nanoseconds, and the word UTC."""
+    if not is_text(labels):
+        return labels
+    return pc.replace_substring_regex(pc.replace_substring(labels, " UTC", "Z"), r"(:\d\d\.\d{6})\d+", r"\1")
 
 
 def _read_one(text: str, pattern: str) -> datetime | None:

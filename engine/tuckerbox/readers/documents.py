@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.readers import dense
+from tuckerbox.readers.columns import folded
 from tuckerbox.readers.objects import choose, column_of
 from tuckerbox.readers.text import open_text, undecodable
 from tuckerbox.readers.upload import Entries, Rows, Upload, shown
@@ -98,6 +99,14 @@ def field_names(records: list[Any], numbers: Sequence[int], upload: Upload) -> l
         raise InvalidInput(f"row {numbers[place]} is {shown(records[place])}, not an object")
     names = list(dict.fromkeys(chain.from_iterable(records)))
     upload.limits.check("columns", len(names), "columns")
+    spellings: dict[str, str] = {}
+    for name in names:
+        other = spellings.setdefault(folded(name), name)
+        if other != name and not any(name in record and other in record for record in records):
+            row = next(number for number, record in zip(numbers, records, strict=True) if name in record)
+            raise InvalidInput(
+                f"row {row} has {shown(name)} where others have {shown(other)}; spell them alike"
+            )
     upload.limits.check("rows", len(names) * len(records), "fields in the table that the records make")
     return names
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tuckerbox.arrays import Floats
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text
+from tuckerbox.labels import is_text, matches
 from tuckerbox.modes import Mode
 from tuckerbox.readers.columns import Header, Roles, no_value_column
 from tuckerbox.readers.numbers import has_fractions
@@ -17,6 +17,7 @@ from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.upload import listing, shown
 
 _ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
+_ROUNDED_ID = r"\d[.,]\d+E\+\d\d"
 _FEW_LABELS = 20_000  # more are ids, which nobody types
 
 
@@ -57,6 +58,11 @@ def notes(modes: Sequence[Mode], values: Floats, lowest: float) -> Iterator[str]
     for mode in modes:
         if alike := _alike(mode.labels):
             yield f"mode {shown(mode.name)} has labels that look alike, and are kept apart: {listing(alike)}"
+        if is_text(mode.labels) and (rounded := mode.labels.filter(matches(mode.labels, _ROUNDED_ID))):
+            yield (
+                f"mode {shown(mode.name)} has labels such as {rounded[0]}, as a spreadsheet leaves of long ids; "
+                "if so, different ids have become one: export the column as text"
+            )
     if lowest <= -9 and lowest.is_integer():
         others = values[values > lowest]
         if (count := len(values) - len(others)) > 2 and len(others) and others.min() > lowest / 10:

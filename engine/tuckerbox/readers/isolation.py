@@ -6,11 +6,13 @@ For formats whose libraries hold the GIL throughout, or end the process on a dam
 import gc
 import json
 import resource
+import signal
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import InvalidInput, TooLarge
@@ -32,27 +34,34 @@ def needs_isolation(upload: Upload) -> bool:
 def read_apart(upload: Upload) -> Reading:
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         result = Path(folder, "dataset")
-        request = {name: getattr(upload, name).model_dump() for name in ("options", "limits", "provenance")}
+        request: dict[str, Any] = {
+            "options": upload.options.model_dump(include=set(ReadOptions.model_fields)),  # not a subclass's
+            "limits": upload.limits.model_dump(),
+            "provenance": upload.provenance.model_dump(),
+        }
         request |= {"path": str(upload.path), "sent_bytes": upload.sent_bytes, "result": str(result)}
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__], input=json.dumps(request).encode(), capture_output=True
         )
         if child.returncode:
-            raise _death(child.stderr, upload)
+            raise _death(child.returncode, child.stderr.decode(errors="replace"), upload)
         reply = json.loads(child.stdout)
         if "error" in reply:
             raise _ERRORS[reply["error"]](reply["message"])
         return Reading(load_observations(result), DatasetSummary(**reply))
 
 
-def _death(stderr: bytes, upload: Upload) -> Exception:
-    if b"memory allocation" in stderr or b"MemoryError" in stderr:
+def _death(status: int, stderr: str, upload: Upload) -> Exception:
+    if "memory allocation" in stderr or "MemoryError" in stderr:
         return TooLarge(
             f"reading the file takes more than {upload.limits.memory_bytes:,} bytes (memory_bytes)"
         )
-    error = InvalidInput(f"the file cannot be read as {upload.provenance.format}: it is damaged")
-    error.add_note(stderr.decode(errors="replace")[-2000:])
-    return error
+    if (
+        -status in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE)
+        or "PanicException" in stderr
+    ):
+        return InvalidInput(f"the file cannot be read as {upload.provenance.format}: it is damaged")
+    return RuntimeError(f"the reading process ended with status {status}: {stderr[-2000:]}")
 
 
 def _serve_one() -> None:
