@@ -293,3 +293,9 @@ def test_a_workbook_is_read_apart_with_the_options_of_a_route(tmp_path):
     )
     reading = read(tmp_path / "upload", RouteOptions(bucket="at:day"), filename="Book.xlsx")
     assert cells(reading) == [(date(2024, 3, 1), 7, 0.5)]
+
+
+def test_a_long_first_of_january_does_not_settle_the_order_of_day_and_month():
+    content = "at,b\n" + "01/01/2024 10:00,x\n" * 500_000 + "01/02/2024 10:00,x\n"
+    assert "ambiguous" in refusal(content, count=True, bucket="at:day")
+    assert len(labels(load(content + "01/13/2024 10:00,x\n", count=True, bucket="at:day"))) == 13

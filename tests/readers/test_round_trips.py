@@ -232,6 +232,6 @@ def test_json_lines_that_change_far_down_the_file():
     assert "row 220002, column 'value'" in refusal(
         usual + '\n{"a": 1, "b": "c", "value": "x"}', format="jsonl"
     )
-    assert "row 220001 has the field 'Value'" in refusal(
-        usual + '{"a": 1, "b": "c", "Value": 1}', format="jsonl"
+    assert "row 220001 has the field 'worth'" in refusal(
+        usual + '{"a": 1, "b": "c", "worth": 1}', format="jsonl"
     )

@@ -27,7 +27,7 @@ _FORMATS = [
     day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ]
 _FORMATS += ["%b %Y", "%B %Y"]
-_DATE_LIKE = re.compile(r"(\w{1,9}[-/. ])?\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")
+_DATE_LIKE = re.compile(r"(\w{1,9}[-/. ])?\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")  # spares other text the trials
 
 
 class DateReader:
@@ -35,6 +35,7 @@ class DateReader:
 
     def __init__(self, options: ReadOptions, column: str) -> None:
         self.given, self.column = options.date_format, column
+        self._patterns = [self.given] if self.given and "%" in self.given else _FORMATS
         self.format: str | None = None
 
     def as_labels(self, texts: pa.Array, where: Callable[[int], str]) -> pa.Array:
@@ -71,13 +72,9 @@ class DateReader:
 
     def _candidates(self, texts: pa.Array) -> list[str]:
         first = texts[0].as_py()
-        if known := self.format or (self.given if self.given and "%" in self.given else None):
-            return [known] if _read_one(first, known) else []
-        return (
-            [pattern for pattern in _FORMATS if _read_one(first, pattern)]
-            if _DATE_LIKE.fullmatch(first)
-            else []
-        )
+        if self._patterns is _FORMATS and not _DATE_LIKE.fullmatch(first):
+            return []
+        return [pattern for pattern in self._patterns if _read_one(first, pattern)]
 
     def _parse(self, texts: pa.Array) -> pa.Array | None:
         readings = {pattern: _read_all(texts, pattern) for pattern in self._candidates(texts)}
@@ -91,7 +88,8 @@ class DateReader:
                     f"column {shown(self.column)}: {shown(texts[place].as_py())} is ambiguous, since day and "
                     f"month may stand in either order; set `date_format` to {pattern} or {other}, or to text"
                 )
-        self.format = pattern
+        # 01/01/2024 settles nothing, so every pattern that fits stays open for the next piece.
+        self.format, self._patterns = pattern, [pattern for pattern, _ in fitting]
         return times
 
     def _first_unread(self, texts: pa.Array) -> int:

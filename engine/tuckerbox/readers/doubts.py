@@ -60,8 +60,8 @@ def notes(modes: Sequence[Mode], values: Floats, lowest: float) -> Iterator[str]
             yield f"mode {shown(mode.name)} has labels that look alike, and are kept apart: {listing(alike)}"
         if is_text(mode.labels) and (rounded := mode.labels.filter(matches(mode.labels, _ROUNDED_ID))):
             yield (
-                f"mode {shown(mode.name)} has labels such as {rounded[0]}, as a spreadsheet leaves of long ids; "
-                "if so, different ids have become one: export the column as text"
+                f"mode {shown(mode.name)} has labels such as {rounded[0]}, which a spreadsheet makes of "
+                "long ids; if so, different ids have become one: export the column as text"
             )
     if lowest <= -9 and lowest.is_integer():
         others = values[values > lowest]
