@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 import structlog
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, field_validator
 
 from tuckerbox.archive import load_model
 from tuckerbox.dataset_archive import load_observations, save_observations
@@ -14,7 +14,7 @@ from tuckerbox.observations import Observations
 from tuckerbox.planning import plan
 from tuckerbox.readers import Reading, read
 from tuckerbox.readers.options import ReadOptions
-from tuckerbox.spec import AutoSpec, Spec, Strict
+from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
 from tuckerbox_store.outline import outline_of
 from tuckerbox_store.records import DatasetEntry, Idempotency, Job, JobOrder, ModelEntry, Name, Record
@@ -42,6 +42,11 @@ class JobRequest(Strict):
     """A URL to POST the job to when it ends."""
     validate_only: bool = False
     """Run the checks and show the estimate, but queue nothing."""
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _in_the_engines_words(cls, given: Any) -> Any:
+        return parse_spec(given) if isinstance(given, dict) else given
 
     def order(self) -> JobOrder:
         spec = self.spec and self.spec.model_dump(mode="json", exclude_unset=True)

@@ -9,7 +9,7 @@ from structlog.typing import Processor
 from tuckerbox_store.settings import Settings
 
 # At INFO these repeat what Tuckerbox logs itself, and httpx would print webhook URLs, which may hold tokens.
-_CHATTY = ("alembic", "celery", "httpcore", "httpx", "kombu", "uvicorn")
+_CHATTY = ("alembic", "celery", "httpcore", "httpx", "kombu", "python_multipart", "uvicorn")
 
 
 def configure_logging(settings: Settings) -> None:

@@ -74,7 +74,6 @@ def test_with_keys_any_host_name_is_served(guarded):
         (bytes(3 * 2**20), "MAX_BODY_BYTES"),
         ([bytes(2**20)] * 3, "MAX_BODY_BYTES"),
         (gzip.compress(b"a,b,value\n" + b"x,y,1\n" * 10**6), "decompressed_bytes"),
-        (b"a,b,c,d,value\nw,x,y,z,1.5\n", "order"),
         (b"[" * 9 + b"1" + b"]" * 9, "json_depth"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -99,9 +98,17 @@ def test_a_query_past_a_limit_is_refused(guarded, model, method, query, sent, st
     assert cause in problem(guarded.client.request(method, f"/v1/models/{model}/{query}", **sent), status)
 
 
+def test_too_many_modes_are_refused(guarded):
+    assert "2 to 3" in problem(
+        guarded.client.post("/v1/datasets", content=b"a,b,c,d,value\nw,x,y,z,1.5"), 422
+    )
+
+
 def test_a_job_past_a_limit_is_refused(guarded):
     api = guarded.client
-    wide = api.upload(b"a,b,value\n" + b"".join(b"a%d,b%d,1.5\n" % (n, n) for n in range(50_000)))
+    wide = api.upload(
+        b"a,b,value\n" + b"".join(b"a%d,b%d,1.5\n" % (n, n) for n in range(50_000)), modes="a,b"
+    )
     greedy = {"dataset": wide, "spec": {"kind": "bayesian_cp", "rank": 512}}
     assert "GiB of memory" in problem(api.post("/v1/jobs", json=greedy), 422)
     dataset = api.upload()

@@ -39,7 +39,7 @@ def test_every_example_works_and_answers_as_described(api, document):
         assert response.is_success, (url, response.text)
         if response.headers["content-type"] == "application/json":
             described = operation["responses"][str(response.status_code)]["content"]["application/json"]
-            jsonschema.validate(described["schema"] | {"components": document["components"]}, response.json())
+            jsonschema.validate(response.json(), document | described["schema"])
     api.ended(api.everything("jobs")[0]["id"])
 
 

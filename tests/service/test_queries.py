@@ -74,7 +74,7 @@ def test_recommend_and_similar_rank_labels(api, model):
     assert len(set(alike) - {"i00"}) == 3
 
 
-@pytest.mark.parametrize("format", READERS)
+@pytest.mark.parametrize("format", ["csv", "parquet", "arrow"])
 @pytest.mark.parametrize(("query", "field"), [("impute", "upper"), ("score", "p_value")])
 def test_a_table_of_cells_gets_the_answers_that_json_gets(api, model, format, query, field):
     cells = [as_cell(cell) | ({"value": TRUTH[cell]} if query == "score" else {}) for cell in HIDDEN]

@@ -118,7 +118,7 @@ class Process:
 def have_ended(processes):
     def ended(process):
         with suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
+            return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
         return True
 
     return all(map(ended, processes))

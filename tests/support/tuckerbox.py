@@ -16,14 +16,13 @@ from tests.support.client import Client
 from tests.support.processes import Process
 
 COMMAND = (sys.executable, "-m", "tuckerbox_client")
+_NOT_INHERITED = ("TUCKERBOX_", "AWS_", "PYTHONDONTWRITEBYTECODE")  # the last would triple each start
 IMPATIENT = {"lease_seconds": 4, "sweep_seconds": 0.3, "retry_seconds": 0.2, "orphan_seconds": 8}
 
 
 def environment(settings):
     """Lower-case names are settings and upper-case ones plain variables. The caller's own are left out."""
-    inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("TUCKERBOX_", "AWS_"))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     names = {name: name if name.isupper() else f"TUCKERBOX_{name.upper()}" for name in settings}
     return inherited | {names[name]: str(value) for name, value in settings.items()}
 

@@ -2,7 +2,6 @@
 
 import signal
 
-import psutil
 import pytest
 
 from tests.support.processes import eventually, have_ended
@@ -27,6 +26,7 @@ def server(shared_server):
 def kill(server, role):
     [process] = server.descendants(role)
     process.kill()
+    eventually(lambda: have_ended([process]))
 
 
 def test_a_fit_that_is_killed_every_time_fails_after_three_attempts(server):
@@ -44,9 +44,9 @@ def test_a_fit_that_is_killed_every_time_fails_after_three_attempts(server):
 
 def test_a_spare_that_died_while_idle_costs_no_attempt(server):
     server.client.fit()
-    spares = server.descendants("fit_main")
-    kill(server, "fit_main")
-    psutil.wait_procs(spares, timeout=0.5)
+    [spare] = server.descendants("fit_main")
+    spare.kill()
+    eventually(lambda: have_ended([spare]))
     assert server.client.ended(server.client.submit())["attempt"] == 1
 
 
@@ -60,9 +60,7 @@ def test_a_killed_worker_takes_its_fit_along_and_is_replaced(server):
 
 def test_a_killed_api_is_replaced_and_the_fit_never_notices(server):
     job = server.client.sweeping(server.client.submit(spec=lasting(1), alias="live"))
-    [api] = server.descendants("tuckerbox_client api")
-    api.kill()
-    eventually(lambda: have_ended([api]))
+    kill(server, "tuckerbox_client api")
     ended = server.client.ended(job)  # the connection waits in the socket that the supervisor holds
     assert (ended["attempt"], ended["model"]) == (
         1,
