@@ -11,7 +11,6 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from tuckerbox_service import openapi
-from tuckerbox_service.access import Access
 from tuckerbox_service.context import Context
 from tuckerbox_service.gate import Gate
 from tuckerbox_service.routes import aliases, cells, datasets, health, jobs, models, rankings, views
@@ -27,12 +26,12 @@ def create_app(context: Context) -> FastAPI:
         version=version("tuckerbox"),
         description=_DESCRIPTION,
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         static_url="/static/docs",
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
-    app.state.context = context
     for part in (datasets, jobs, models, cells, rankings, views, aliases, health):
         app.include_router(part.router)
     app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
@@ -41,7 +40,7 @@ def create_app(context: Context) -> FastAPI:
         for route in [*cells.router.routes, *rankings.router.routes]
         if isinstance(route, APIRoute)
     }
-    app.add_middleware(Gate, access=Access(context.settings), metrics=context.metrics, queries=queries)
+    app.add_middleware(Gate, context=context, queries=queries)
     app.openapi = cache(lambda: openapi.finish_document(app))  # type: ignore[method-assign]
     return app
 

@@ -18,10 +18,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from tuckerbox.errors import InvalidInput, TooLarge
-from tuckerbox_service.context import context_of
+from tuckerbox_service.context import context_of, header
 from tuckerbox_service.problems import describe_faults
 from tuckerbox_store.records import Idempotency
 from tuckerbox_store.settings import MIB
+
+_ONE_PACKET = 1400
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -43,7 +45,13 @@ def parse_fields(shape: type[Body], fields: dict[str, str]) -> Body:
 
 async def read_small_body(request: Request) -> bytes:
     limit = context_of(request).settings.max_json_bytes
-    return b"".join([piece async for piece in _pieces(request, limit, "TUCKERBOX_MAX_JSON_BYTES")])
+    if not 0 < _declared_size(request) <= min(limit, _ONE_PACKET):
+        return b"".join([piece async for piece in _pieces(request, limit, "TUCKERBOX_MAX_JSON_BYTES")])
+    body, more = b"", True  # no timer: it would cost a tenth of a small query, to guard a kilobyte
+    while more:
+        piece, more = await _receive(request)
+        body += piece
+    return body
 
 
 async def read_json(request: Request, shape: type[Body]) -> Body:
@@ -90,7 +98,7 @@ async def _spool(request: Request, path: Path) -> None:
 
 async def _pieces(request: Request, limit: ByteSize, setting: str) -> AsyncIterator[bytes]:
     patience = context_of(request).settings.stalled_body_seconds
-    declared, size, more = int(request.headers.get("content-length", 0)), 0, True
+    declared, size, more = _declared_size(request), 0, True
     while max(declared, size) <= limit:
         if not more:
             return
@@ -103,12 +111,20 @@ async def _pieces(request: Request, limit: ByteSize, setting: str) -> AsyncItera
 async def _next_piece(request: Request, patience: float) -> tuple[bytes, bool]:
     try:
         async with asyncio.timeout(patience):
-            message = await request.receive()
+            return await _receive(request)
     except TimeoutError:
         raise HTTPException(408, f"no more of the body came for {patience:g} seconds") from None
+
+
+async def _receive(request: Request) -> tuple[bytes, bool]:
+    message = await request.receive()
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
     return message.get("body", b""), message.get("more_body", False)
+
+
+def _declared_size(request: Request) -> int:
+    return int(header(request, b"content-length") or 0)
 
 
 def _file_of_form(body: Path, boundary: bytes | None) -> Upload:

@@ -35,8 +35,14 @@ class Context:
 
 
 def context_of(request: Request) -> Context:
-    context: Context = request.app.state.context
+    context: Context = request.scope["tuckerbox.context"]
     return context
+
+
+def header(request: Request, name: bytes) -> str:
+    """From the table that the gate made, which is several times quicker than `request.headers`."""
+    value: bytes = request.scope["tuckerbox.headers"].get(name, b"")
+    return value.decode("latin-1")
 
 
 async def _provide(request: Request) -> Context:

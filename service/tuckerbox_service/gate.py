@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuckerbox_service.access import Access
-from tuckerbox_service.metrics import Metrics
+from tuckerbox_service.context import Context
 from tuckerbox_service.problems import problem_response
 
 log = structlog.get_logger()
@@ -47,10 +47,10 @@ class Gate:
     more than a small query does.
     """
 
-    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics, queries: Mapping[str, Query]) -> None:
+    def __init__(self, app: ASGIApp, context: Context, queries: Mapping[str, Query]) -> None:
         self._app = app
-        self._access = access
-        self._metrics = metrics
+        self._context = context
+        self._access = Access(context.settings)
         self._queries = queries
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,6 +58,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, headers = time.perf_counter(), dict(scope["headers"])
+        scope["tuckerbox.context"], scope["tuckerbox.headers"] = self._context, headers
         exchange = _Exchange(_request_id(headers), send)
         try:
             await self._dispatch(scope, receive, headers, exchange)
@@ -83,7 +84,7 @@ class Gate:
             await self._app(scope, receive, exchange.send)
 
     def _record(self, scope: Scope, exchange: _Exchange, seconds: float) -> None:
-        self._metrics.observe(_route(scope, exchange), exchange.status, seconds)
+        self._context.metrics.observe(_route(scope, exchange), exchange.status, seconds)
         if exchange.status >= 400 or not (exchange.query or scope["path"] in _PROBES):
             what = {"method": scope["method"], "path": scope["path"], "status": exchange.status}
             log.info("request", request=exchange.request_id, seconds=round(seconds, 4), **what)

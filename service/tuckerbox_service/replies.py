@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from tuckerbox.writers import MEDIA_TYPES, TableFormat, encode
+from tuckerbox_service.context import header
 
 MODEL_HEADER = "tuckerbox-model"
 _BATCH_ROWS = 131_072
@@ -31,5 +32,5 @@ def table_reply(
 
 def accepted_format(request: Request, default: TableFormat) -> TableFormat:
     """The format that the Accept header names first, if it is one of ours."""
-    first = request.headers.get("accept", "").partition(",")[0].partition(";")[0]
+    first = header(request, b"accept").partition(",")[0].partition(";")[0]
     return _FORMATS.get(first.strip(), default)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ from tuckerbox.spec import Strict
 from tuckerbox.writers import MEDIA_TYPES, TableFormat
 from tuckerbox_service import openapi
 from tuckerbox_service.bodies import Upload, parse_fields, parse_json, receive_file
-from tuckerbox_service.context import context_of
+from tuckerbox_service.context import context_of, header
 from tuckerbox_service.model_cache import Served
 from tuckerbox_service.querying import check_limit, run_query
 from tuckerbox_service.replies import accepted_format, json_reply, table_reply
@@ -118,8 +119,8 @@ async def score_cells(model: ModelName, request: Request) -> Response:
 
 
 async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Response:
-    content_type = request.headers.get("content-type", "")
-    if content_type != "application/json" and _is_a_file(content_type):
+    content_type = header(request, b"content-type")
+    if _is_a_file(content_type):
         return await _answer_table(model, request, query)
     options = (
         parse_fields(query.options, dict(request.query_params)) if request.scope["query_string"] else None
@@ -135,6 +136,7 @@ async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Resp
     return await run_query(model, request, answer)
 
 
+@lru_cache(maxsize=16)
 def _is_a_file(content_type: str) -> bool:
     untyped = content_type.startswith(("multipart/form-data", "application/octet-stream"))
     return untyped or format_of(content_type) not in (None, "json")
