@@ -70,7 +70,7 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return likelihoods.named(observations, spec.likelihood)
     gaussian = Families(None, ("gaussian",))
     least_squares = spec.kind in GAUSSIAN_ONLY or getattr(spec, "nonnegative", False)
-    if least_squares or observations.absent == "implicit" or getattr(spec, "inference", "") == "draws":
+    if least_squares or observations.absent == "implicit":
         return gaussian
     if observations.absent == "zero" and (spec.kind == "cp" or not writes_out_zeros(observations, gaussian)):
         return gaussian
@@ -93,8 +93,6 @@ def _check_likelihood(observations: Observations, spec: AnySpec, families: Famil
             "spec.likelihood: a nonnegative fit takes one gaussian likelihood only; leave out `nonnegative`, "
             "since the other likelihoods keep predictions in their own range"
         )
-    if getattr(spec, "inference", "") == "draws" and not families.additive:
-        raise InvalidInput("spec.inference: draws are exact for gaussian and student_t only; use 'moments'")
     if observations.absent == "implicit":
         raise InvalidInput(
             "spec.likelihood: absent=implicit is fitted by weighted least squares; use gaussian"

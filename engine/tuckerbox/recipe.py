@@ -52,7 +52,7 @@ def _of_kind(spec: AnySpec, families: Families) -> Recipe:
 
 
 def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec, families: Families) -> Recipe:
-    draws = spec.inference == "draws" or (spec.inference == "auto" and families.additive)
+    draws = spec.inference == "draws"
     treatment: Treatment = "draw" if draws else "moments"
     tucker = isinstance(spec, specs.BayesianTuckerSpec)
     return Recipe(
@@ -62,6 +62,6 @@ def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec, families: F
         learned_priors=True,
         label_noise=spec.noise != "shared",
         members=spec.members or ((32 if tucker else 64) if draws else 1),
-        max_sweeps=300 if draws else 150,
+        max_sweeps=400 if draws else 150,
         tolerance=1e-5,
     )

@@ -55,9 +55,9 @@ class _Ridge(Strict):
 
 
 class _Bayesian(Strict):
-    inference: Literal["auto", "draws", "moments"] = "auto"
-    """Gibbs sampling, or variational Bayes. "auto" draws where the likelihood allows it."""
-    noise: Literal["auto", "shared", "by_label"] = "auto"
+    inference: Literal["draws", "moments"] = "draws"
+    """Gibbs sampling, or mean-field variational Bayes."""
+    noise: Literal["by_label", "shared"] = "by_label"
     """Whether each label has a noise level of its own."""
     members: int | None = Field(None, ge=1, le=256)
     """How many draws, or variational restarts, the model averages."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tuckerbox.algebra.simd import LANES, inlined, kernel, load, maximum, splat, sqrt, store
+from tuckerbox.algebra.simd import LANES, by_sign, inlined, kernel, load, splat, sqrt, store
 from tuckerbox.arrays import Floats
 
 NOTHING = np.empty((0, 0))
@@ -81,7 +81,7 @@ def _factorize(matrix: Floats, rank: int, rounding: float) -> None:
         for k in range(j):
             entry = load(matrix, row_j + k * LANES)
             pivot = pivot - entry * entry
-        reciprocal = splat(matrix, 1.0) / sqrt(maximum(pivot, splat(matrix, 0.0) - pivot) + floor)
+        reciprocal = splat(matrix, 1.0) / sqrt(by_sign(pivot, pivot, splat(matrix, 0.0) - pivot) + floor)
         store(matrix, _at(j, j), reciprocal)
         for i in range(j + 1, rank, 2):  # two rows at a time hide the latency of the sums
             row_a, row_b = _at(i, 0), _at(min(i + 1, rank - 1), 0)

@@ -110,11 +110,13 @@ def sqrt(_: Any, vector: Any) -> Any:
 
 
 @_intrinsic
-def maximum(_: Any, left: Any, right: Any) -> Any:
+def by_sign(_: Any, vector: Any, if_positive: Any, otherwise: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *arguments), arguments[1], arguments[0])
+        return builder.select(
+            builder.fcmp_ordered(">", arguments[0], arguments[0].type(None)), *arguments[1:]
+        )
 
-    return left(left, right), generate
+    return vector(vector, vector, vector), generate
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -51,9 +51,9 @@ class SparseLayout:
     def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
         starts = self.by_row(mode).starts
         work = starts * float(cell_cost) + np.arange(len(starts)) * float(row_cost)
-        count = min(int(work[-1] / (4 * parallel.PIECE_OF_WORK)) + 1, -(-self.shape[mode] // 2))
-        if self.shape[mode] >= 8 * LANES:
-            count = min(count, self.shape[mode] // (2 * LANES))
+        # Rows are solved LANES at a time, so a span must be long enough to hide its last, part-filled vector.
+        count = int(work[-1] / max(4 * parallel.PIECE_OF_WORK, 20 * LANES * row_cost)) + 1
+        count = max(count - count % 2, 1)
         edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
         return [slice(start, stop) for start, stop in pairwise(edges.tolist())]
 

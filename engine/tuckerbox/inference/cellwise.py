@@ -1,6 +1,9 @@
 """Any likelihood, slice by slice: expand the blocks at every cell, and turn each cell into a site.
 
 With eta ~ N(m, v), a cell's site is w = E[-l''(eta)] and h = w m + E[l'(eta)].
+
+Draws are exact for the additive families. For the others, m and v are running moments over the latest
+draws: the likelihood is replaced by Gaussian sites, and the factors are then sampled without a mean field.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +24,8 @@ from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
 from tuckerbox.slices import Selection, Slice
 
+FORGETTING = 0.15  # the weight of the newest draw in the running moments
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -28,6 +33,7 @@ class Sample:
     index: Ints
     y: Floats  # in each slice's units
     selections: Sequence[Selection]
+    drawn: bool
 
 
 class _Part(NamedTuple):
@@ -50,6 +56,7 @@ class Cellwise:
     f: Floats | None = None
     """The factorization's mean at each cell. Before the first sweep, each cell guesses its own."""
     v: Floats | None = None
+    sweeps: int = 0
 
     gain = 1.0
 
@@ -77,8 +84,7 @@ class Cellwise:
     def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
         _, weights, targets = self._expected
         if rng and self.f is not None and any(part.name == "student_t" for part in self.slices):
-            weights = self._precisions(rng)
-            targets = weights * (self.sample.y - self._by_cell([part.offset for part in self.slices]))
+            weights, targets = self._with_drawn_trust(weights.copy(), targets.copy(), rng)
         if blocks.shifts.any():
             targets = targets - weights * self._by_cell(list(blocks.shifts))
         return Equations(self.sample.layout, Sites(targets, weights), dtype)
@@ -90,7 +96,9 @@ class Cellwise:
             if blocks.certain()
             else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - f * f, 0)
         )
-        return replace(self, f=f, v=v, shifts=blocks.shifts)
+        if self.sample.drawn and self.f is not None and not self.exact:
+            f, v = self._running(f, self.f + self._by_cell(list(self.shifts - blocks.shifts)))
+        return replace(self, f=f, v=v, shifts=blocks.shifts, sweeps=self.sweeps + 1)
 
     def learned(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):
@@ -103,7 +111,7 @@ class Cellwise:
                 ratio = squared * (family.trust(squared, phi, rng) / phi)
                 slices[number] = replace(part, dispersion=dispersion.variance(part.dispersion, ratio, rng))
                 excess[cells] = ratio * (part.dispersion / slices[number].dispersion)
-            elif len(y) and family.dispersed:
+            elif len(y) and family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
                 slices[number] = replace(part, dispersion=dispersion.climb(family, y, m, v, part.dispersion))
         return replace(self, slices=tuple(slices), labels=self.labels and self.labels.learned(excess, rng))
 
@@ -122,13 +130,24 @@ class Cellwise:
             weights[cells], targets[cells] = weight, weight * (m - part.offset) + slope
         return loss, weights, targets
 
-    def _precisions(self, rng: np.random.Generator) -> Floats:
-        """A draw of each cell's noise precision, when all the families are additive."""
-        weights = np.empty_like(self.sample.y)
+    def _running(self, drawn: Floats, mean: Floats) -> tuple[Floats, Floats]:
+        forgetting = max(
+            FORGETTING, 1 / (1.5 + self.sweeps / 6)
+        )  # the first draws are far from the posterior
+        weight = self._by_cell([1.0 if part.family.additive else forgetting for part in self.slices])
+        change = drawn - mean
+        return mean + weight * change, (1 - weight) * (
+            (0.0 if self.v is None else self.v) + weight * change**2
+        )
+
+    def _with_drawn_trust(
+        self, weights: Floats, targets: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         for part, cells, y, m, _, phi in self._parts():
-            assert isinstance(part.family, Gaussian)
-            weights[cells] = part.family.trust((y - m) ** 2, phi, rng) / phi
-        return weights
+            if isinstance(part.family, Gaussian):
+                weights[cells] = weight = part.family.trust((y - m) ** 2, phi, rng) / phi
+                targets[cells] = weight * (y - part.offset)
+        return weights, targets
 
     def _by_cell(self, by_slice: list[float]) -> Numbers:
         if len(by_slice) == 1:

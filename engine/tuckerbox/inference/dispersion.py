@@ -1,6 +1,5 @@
 """Learning how noisy the data are: by slice, and by label."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,10 +11,8 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference.response import LEAST_NOISE
 from tuckerbox.likelihoods.family import Family, Numbers
 
-LABEL_SHAPE = float(
-    os.environ.get("SHAPE", 5)
-)  # a label's noise is its own once it has about twice this many cells
-CLIMB_CELLS = 20_000
+LABEL_SHAPE = 10.0  # a label's noise is mostly its own once it has twice this many cells
+CLIMB_CELLS = 5_000
 LOG_DISPERSION_RANGE = (-16.0, 4.0)
 
 

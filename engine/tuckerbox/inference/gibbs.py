@@ -1,6 +1,5 @@
 """Gibbs sampling, for likelihoods that are Gaussian given their weights."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
 
-BURN_IN = float(os.environ.get("BURN", 0.3))
+BURN_IN = 0.25
 
 
 def sample(

@@ -1,6 +1,5 @@
 """Sweeps that lower an objective: ALS, MAP, EM and variational Bayes."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.sweep import State, Sweep
 from tuckerbox.priors.normal import NormalPrior
 
-SETTLING = int(
-    os.environ.get("SETTLE", 4)
-)  # sweeps before noise and priors are learned: from a poor start they would shrink all to zero
+SETTLING = 4  # sweeps before noise and priors are learned: from a poor start they would shrink all to zero
 HALVINGS = 12
 SHARPEST_IN_FLOAT32 = 5e3
 

@@ -1,7 +1,6 @@
 """From observations to the layout and the response that a fit works on."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,9 +23,7 @@ from tuckerbox.recipe import Recipe
 from tuckerbox.slices import split, standardised
 from tuckerbox.spec import AnySpec
 
-FIRST_NOISE = float(
-    os.environ.get("FIRST", 0.02)
-)  # low, so that the first sweeps follow the data and not the prior
+FIRST_NOISE = 0.05  # low, so that the first sweeps follow the data and not the prior
 FIRST_DISPERSION = 0.1
 MAX_DENSE_CELLS = 300_000_000
 MAX_PARTIAL = 100_000_000  # numbers in the dense layout's largest intermediate product
@@ -57,7 +54,12 @@ def set_up(
     layout = _layout(observations.shape, index, recipe, ranks, weighted=True)
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
-    response = Cellwise(Sample(layout, index, y, selections), tuple(slices), labels, np.zeros(len(slices)))
+    response = Cellwise(
+        Sample(layout, index, y, selections, recipe.rows == "draw"),
+        tuple(slices),
+        labels,
+        np.zeros(len(slices)),
+    )
     return Problem(layout, index, response, whole=False)
 
 
@@ -124,6 +126,4 @@ def _layout(
             partial <= max(MAX_PARTIAL, 2 * listed)
             and dense_cost * (1.5 if moments else 1) < listed * by_cell
         )
-    if forced := os.environ.get("LAYOUT"):
-        dense = forced == "dense"
     return DenseLayout(shape, index) if dense and size <= MAX_DENSE_CELLS else SparseLayout(shape, index)

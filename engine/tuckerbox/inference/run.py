@@ -127,7 +127,7 @@ class Runner:
     def state(self, factors: list[Floats], core: Floats | None, response: Response | None = None) -> State:
         response, ridge = response or self.problem.response, max(self.ridge, LEAST_RIDGE)
         priors = tuple(
-            LearnedPrior(np.zeros(rank), np.eye(rank) / variance, variance)
+            LearnedPrior.around(rank, variance)
             if self.recipe.learned_priors
             else NormalPrior(np.zeros(rank), np.eye(rank) * ridge / variance)
             for rank, variance in zip(self.ranks, self.variances, strict=True)

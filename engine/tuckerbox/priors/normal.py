@@ -10,9 +10,9 @@ from scipy import linalg
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Rows
 
-NU = float(os.environ.get("NU", 1))
+MEAN_WEIGHT = 0.05  # the hyperprior counts as this many rows at zero
+SCALE_SHAPE = float(os.environ.get("A0", 2))
 PSI = float(os.environ.get("PSI", 1))
-MEAN_WEIGHT = 1.0  # the hyperprior counts as this many rows at zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,35 +32,55 @@ class NormalPrior:
 
 @dataclass(frozen=True, eq=False)
 class LearnedPrior(NormalPrior):
-    """The mean and precision have a Normal-Wishart hyperprior, under which entries have about `variance`.
+    """A Normal-Wishart hyperprior, whose diagonal scale is learned too (Huang and Wand's form).
 
-    The mean carries each label's bias, and the precision shrinks the components that the data do not need.
+    precision ~ Wishart(R + 2, diag(scales)^-1), and scales_r ~ Gamma with the mean `usual_scale`.
+    The mean carries each label's bias, and the scales let components that the data do not need shrink away.
     """
 
-    variance: float
+    scales: Floats
+    usual_scale: float
+
+    @classmethod
+    def around(cls, rank: int, variance: float) -> Self:
+        return cls(
+            np.zeros(rank),
+            np.eye(rank) / variance,
+            np.full(rank, PSI * rank * variance),
+            PSI * rank * variance,
+        )
 
     def penalty(self, rows: Rows) -> float:
-        hyperprior = np.vdot(self.precision, self._pseudo_scatter(self.mean)) / 2
-        log_determinant = np.linalg.slogdet(self.precision)[1]
-        return float(super().penalty(rows) + hyperprior - self._freedom(rows) * log_determinant / 2)
+        wishart = np.vdot(self.precision, self._pseudo_scatter(self.mean)) / 2
+        wishart -= self._freedom(len(rows.mean)) * np.linalg.slogdet(self.precision)[1] / 2
+        scales = SCALE_SHAPE * self.scales / self.usual_scale - self._scale_shape * np.log(self.scales)
+        return float(super().penalty(rows) + wishart + scales.sum())
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         """The hyperposterior's mode, or with `rng` a draw from it."""
-        weight, rank = len(rows.mean) + MEAN_WEIGHT, len(self.mean)
+        weight, rank, freedom = len(rows.mean) + MEAN_WEIGHT, len(self.mean), self._freedom(len(rows.mean))
         mean = rows.mean.sum(axis=0) / weight
-        root = np.linalg.cholesky(rows.scatter(mean) + self._pseudo_scatter(mean))
-        if rng is None:
-            bartlett = np.sqrt(self._freedom(rows)) * np.eye(rank)
-        else:
+        scatter = rows.scatter(mean) + self._pseudo_scatter(mean)
+        root = np.linalg.cholesky(scatter + 1e-12 * np.diag(scatter.diagonal()))
+        bartlett, shapes = np.sqrt(freedom) * np.eye(rank), np.full(rank, self._scale_shape)
+        if rng:
             bartlett = np.tril(rng.standard_normal((rank, rank)), -1)
-            np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(self._freedom(rows) - np.arange(rank))))
-            shock = linalg.solve_triangular(bartlett, rng.standard_normal(rank), lower=True, trans="T")
-            mean = mean + root @ shock / np.sqrt(weight)
-        half = linalg.solve_triangular(root, bartlett, lower=True, trans="T", check_finite=False)
-        return replace(self, mean=mean, precision=half @ half.T)
+            np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(freedom - np.arange(rank))))
+            shock = linalg.lapack.dtrtrs(bartlett, rng.standard_normal(rank), lower=True, trans=True)[0]
+            mean, shapes = mean + root @ shock / np.sqrt(weight), rng.standard_gamma(shapes)
+        half = linalg.lapack.dtrtrs(root, bartlett, lower=True, trans=True)[0]
+        precision = half @ half.T
+        scales = shapes / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)
+        return replace(
+            self, mean=mean, precision=precision, scales=np.maximum(scales, 1e-10 * self.usual_scale)
+        )
 
-    def _freedom(self, rows: Rows) -> float:
-        return len(rows.mean) + len(self.mean) * NU + 2
+    @property
+    def _scale_shape(self) -> float:
+        return SCALE_SHAPE + self._freedom(0) / 2
+
+    def _freedom(self, rows: int) -> float:
+        return rows + len(self.mean) + 2
 
     def _pseudo_scatter(self, mean: Floats) -> Floats:
-        return np.asarray(PSI * self.variance * np.eye(len(mean)) + MEAN_WEIGHT * np.outer(mean, mean))
+        return np.asarray(np.diag(self.scales) + MEAN_WEIGHT * np.outer(mean, mean))
