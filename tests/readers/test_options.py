@@ -299,3 +299,7 @@ def test_a_long_first_of_january_does_not_settle_the_order_of_day_and_month():
     content = "at,b\n" + "01/01/2024 10:00,x\n" * 500_000 + "01/02/2024 10:00,x\n"
     assert "ambiguous" in refusal(content, count=True, bucket="at:day")
     assert len(labels(load(content + "01/13/2024 10:00,x\n", count=True, bucket="at:day"))) == 13
+
+
+def test_a_stray_time_does_not_make_millions_of_empty_periods():
+    assert "from 0204-03-01" in refusal("at,b\n0204-03-01,x\n2024-03-01,x\n", bucket="at:hour", count=True)

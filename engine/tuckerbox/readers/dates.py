@@ -18,6 +18,7 @@ PERIODS = {"minute": "m", "hour": "h", "day": "D", "week": "7D", "month": "M", "
 CYCLES = {"hour_of_day": pc.hour, "day_of_week": lambda t: pc.day_of_week(t, count_from_zero=False)}
 CYCLES["month_of_year"] = pc.month
 
+_MANY_PERIODS = 300_000  # 34 years of hours
 _EPOCHS = {"unix": 1_000_000, "unix_ms": 1000}
 _DAYS = [mark.join(parts) for mark in "/.-" for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
 _DAYS += ["%Y/%m/%d", "%Y.%m.%d", "%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"]
@@ -141,14 +142,18 @@ def bucketed(times: pa.Array, unit: str, timezone: str | None) -> pa.Array:
     return pc.subtract(times, pc.subtract(clock, start))  # the hour that a clock change repeats stays two
 
 
-def every_period(starts: pa.Array, unit: str, check_count: Callable[[int], None]) -> pa.Array:
+def every_period(starts: pa.Array, unit: str, column: str) -> pa.Array:
     """All the periods from the first of `starts` to the last."""
     moments = starts.to_numpy(zero_copy_only=False)
     count, code = int(PERIODS[unit][:-1] or 1), PERIODS[unit][-1]
     if code in "MY":
         moments = moments.astype(f"datetime64[{code}]")
     step = np.timedelta64(count, code)  # type: ignore[call-overload]
-    check_count(int((moments.max() - moments.min()) // step) + 1)
+    if (span := int((moments.max() - moments.min()) // step) + 1) > max(_MANY_PERIODS, 10 * len(starts)):
+        raise InvalidInput(
+            f"bucket: column {shown(column)} runs from {pc.min(starts)} to {pc.max(starts)}, which is "
+            f"{span:,} {unit}s, nearly all without rows; correct a stray time, or take a longer unit"
+        )
     periods = np.arange(moments.min(), moments.max() + step, step)
     return pa.array(periods.astype("datetime64[us]")).cast(starts.type)
 

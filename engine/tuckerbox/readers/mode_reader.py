@@ -1,7 +1,5 @@
 """One mode column of a table, from its pieces to a mode and a row of the index."""
 
-from functools import partial
-
 import numpy as np
 import pyarrow as pa
 
@@ -103,5 +101,4 @@ class ModeReader:
         options, unit = self.upload.options, self.column.bucket
         if unit not in PERIODS or (options.absent or ("zero" if options.count else "missing")) != "zero":
             return labels
-        check = partial(self.upload.limits.check, "labels", what=f"{unit}s in column {shown(self.heading)}")
-        return pa.concat_arrays([labels, every_period(labels, unit, check)])
+        return pa.concat_arrays([labels, every_period(labels, unit, self.heading)])
