@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, TypeAlias, TypeVar
 
 import anyio
@@ -10,6 +11,7 @@ from fastapi import Depends, Request
 from tuckerbox_service.job_watcher import JobWatcher
 from tuckerbox_service.metrics import Metrics
 from tuckerbox_service.model_cache import ModelCache
+from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
 
 Result = TypeVar("Result")
@@ -26,9 +28,10 @@ class Context:
         self._ingesting = anyio.CapacityLimiter(2)
         self._computing = anyio.CapacityLimiter(max(4, os.cpu_count() or 1))
 
-    async def ingest(self, work: Callable[[], Result]) -> Result:
-        """Run work whose memory follows the size of an upload."""
-        return await anyio.to_thread.run_sync(work, limiter=self._ingesting)
+    async def ingest(self, file: Path, work: Callable[[], Result]) -> Result:
+        """Run work whose memory follows the size of a file. Small ones do not queue behind large ones."""
+        large = file.stat().st_size > 4 * MIB
+        return await anyio.to_thread.run_sync(work, limiter=self._ingesting if large else self._computing)
 
     async def compute(self, work: Callable[[], Result]) -> Result:
         return await anyio.to_thread.run_sync(work, limiter=self._computing)

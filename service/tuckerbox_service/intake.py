@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 class UploadOptions(ReadOptions):
-    name: str | None = Field(None, max_length=200, pattern=r"^\P{Cc}*$")
+    name: str | None = Field(None, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")
     """A name to show in lists. By default the file's."""
     dry_run: bool = False
     """Show how the file would be read, and store nothing."""

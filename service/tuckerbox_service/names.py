@@ -4,8 +4,7 @@ No answer is reused for a later request, so a move made by any process holds at 
 """
 
 import asyncio
-
-from starlette.concurrency import run_in_threadpool
+import time
 
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.errors import NotFound, Unavailable
@@ -19,6 +18,7 @@ class Names:
         self._turn = asyncio.Lock()
         self._next_lookup: dict[str, asyncio.Task[str]] = {}
         self._last_known: dict[str, str] = {}
+        self._running_since: float | None = None
 
     async def model_id(self, name: str) -> str:
         return self._aliases.model_id_at_once(name) or await self._ask_the_server(name)
@@ -26,8 +26,9 @@ class Names:
     async def _ask_the_server(self, name: str) -> str:
         if name not in self._next_lookup:
             self._next_lookup[name] = asyncio.create_task(self._look_up(name))
+        waited = time.monotonic() - self._running_since if self._running_since else 0
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS if name in self._last_known else None):
+            async with asyncio.timeout(PATIENCE_SECONDS - waited if name in self._last_known else None):
                 return await asyncio.shield(self._next_lookup[name])
         except (Unavailable, TimeoutError) as error:
             if name not in self._last_known:
@@ -38,9 +39,12 @@ class Names:
         """One lookup runs at a time, and all the requests that arrive meanwhile share the next."""
         async with self._turn:
             del self._next_lookup[name]
+            self._running_since = time.monotonic()
             try:
-                self._last_known[name] = await run_in_threadpool(self._aliases.model_id, name)
+                self._last_known[name] = await asyncio.to_thread(self._aliases.model_id, name)
             except NotFound:
                 self._last_known.pop(name, None)
                 raise
+            finally:
+                self._running_since = None
             return self._last_known[name]

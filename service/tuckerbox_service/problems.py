@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from tuckerbox.errors import DamagedArchive, InvalidInput, TooLarge, TuckerboxError
-from tuckerbox_store.errors import Conflict, NotFound, Overloaded, PreconditionFailed, Unavailable
+from tuckerbox_store.errors import Conflict, Lapsed, NotFound, Overloaded, PreconditionFailed, Unavailable
 
 log = structlog.get_logger()
 
@@ -28,6 +28,7 @@ _STATUS: dict[type[TuckerboxError], int] = {
     InvalidInput: 422,
     Overloaded: 429,
     DamagedArchive: 500,
+    Lapsed: 503,
     Unavailable: 503,
 }
 

@@ -1,6 +1,7 @@
 """SQLite and PostgreSQL behind one pair of calls: `read` and `write`."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -47,6 +48,7 @@ class Database:
         url = _url(settings)
         self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self.engine = _sqlite_engine(url) if self.file else _postgresql_engine(url, settings.lease_seconds)
+        self._quiet_until = 0.0
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -57,7 +59,7 @@ class Database:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             if not _is_outage(error):
                 raise
-            log.warning("the database failed", cause=str(getattr(error, "orig", error)))
+            self._log_outage(error)
             raise Unavailable("the database is not available; try again shortly") from error
 
     @contextmanager
@@ -85,9 +87,11 @@ class Database:
             except alembic.util.CommandError as error:
                 raise Misconfigured(f"the database is from a newer Tuckerbox; upgrade ({error})") from error
 
-    def check(self) -> None:
-        with self.read() as connection:
-            connection.execute(sa.select(1))
+    def _log_outage(self, error: Exception) -> None:
+        """At most once a second, however many requests meet it."""
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 1
+            log.warning("the database failed", cause=str(getattr(error, "orig", error)))
 
 
 def use_write_ahead_log(file: Path) -> None:

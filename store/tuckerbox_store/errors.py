@@ -23,5 +23,9 @@ class Unavailable(TuckerboxError):
     """The database, the storage or the broker does not answer."""
 
 
+class Lapsed(TuckerboxError):
+    """A file was given up as abandoned before its row could be written. It must be made again."""
+
+
 class Misconfigured(TuckerboxError):
     """Settings that a process cannot start with."""

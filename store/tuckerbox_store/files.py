@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from tuckerbox.errors import DamagedArchive
 from tuckerbox_store.blobs import Blobs
 from tuckerbox_store.database import NOW, Database
-from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.errors import Lapsed, Unavailable
 from tuckerbox_store.schema import loose_files
 
 
@@ -40,7 +40,7 @@ class Files:
         in_time = loose_files.delete().where(loose_files.c.key == key, loose_files.c.due_at > NOW)
         if not connection.execute(in_time).rowcount:
             self.blobs.delete(key)  # it may have been written after its listing was swept
-            raise Unavailable("storing the file took longer than TUCKERBOX_ORPHAN_SECONDS; try again")
+            raise Lapsed("storing the file took longer than TUCKERBOX_ORPHAN_SECONDS; try again")
 
     def disown(self, connection: sa.Connection, key: str) -> None:
         connection.execute(loose_files.insert().values(key=key, due_at=NOW))

@@ -58,7 +58,7 @@ class Jobs(Listing[Job]):
             )
 
     def cancel(self, job_id: str) -> Job:
-        """End the job now. Its worker finds out at the next heartbeat and kills the fit."""
+        """End the job now. Its worker finds out at the next heartbeat and stops the fit."""
         with self.database.write() as connection:
             job = self.require(connection, job_id)
             if not job.ended:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,7 @@ from tests.support.client import body
 from tests.support.servers import PASSWORD
 from tests.support.tuckerbox import run
 from tuckerbox_service.listening import is_loopback
+from tuckerbox_store.settings import Settings
 
 
 def test_the_demo_answers_from_the_real_data(api):
@@ -54,3 +56,8 @@ def test_a_bad_setting_is_named_and_its_value_is_not_shown(tmp_path, command, se
     refused = run(tmp_path, *command, **{setting: value})
     assert (refused.returncode, f"TUCKERBOX_{setting.upper()}" in refused.stderr) == (2, True)
     assert not [word for word in (PASSWORD, "Traceback") if word in refused.stderr]
+
+
+def test_the_manual_names_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    assert [name for name in Settings.model_fields if name.upper() not in manual] == []

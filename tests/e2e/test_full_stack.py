@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -116,7 +117,15 @@ def test_queries_and_fits_go_on_through_a_database_crash(stack, api):
         assert api.ask("steady", "impute", cells=[CELL])["model"] == model
         assert "tuckerbox_database_up 0" in api.get("/metrics").text
         eventually(lambda: list(worker_of(stack, job).data_dir.glob("scratch/*/*/result")))
-    assert api.ended(job)["model"]
+        time.sleep(stack.settings["lease_seconds"])
+    assert api.ended(job)["attempt"] == 1
+
+
+def test_queries_go_on_while_the_database_is_frozen(stack, api):
+    model = api.fit(alias="thawed")
+    api.ask("thawed", "impute", cells=[CELL])
+    with stack.postgres.frozen(*stack.postgres.descendants()):
+        assert {api.ask("thawed", "impute", cells=[CELL])["model"] for _ in range(200)} == {model}
 
 
 def test_a_worker_frozen_past_its_lease_publishes_nothing(stack, api):

@@ -1,7 +1,9 @@
 """Keys and limits, on an API that has no worker."""
 
 import gzip
+import re
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +35,8 @@ def guarded(tmp_path_factory):
     with api_alone(tmp_path_factory.mktemp("guarded"), **keys, **LIMITS) as running:
         yield running
         assert "-key" not in running.output()
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{running.popen.pid}/status").read_text())
+        assert int(peak[1]) < 2**20, "a refusal took a gigabyte"
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from alembic.migration import MigrationContext
 
 from tests.support.processes import eventually
 from tuckerbox.errors import InvalidInput
-from tuckerbox_store.errors import Conflict, Misconfigured, NotFound, PreconditionFailed, Unavailable
+from tuckerbox_store.errors import Conflict, Lapsed, Misconfigured, NotFound, PreconditionFailed
 from tuckerbox_store.records import Idempotency
 from tuckerbox_store.schema import metadata
 
@@ -81,7 +81,7 @@ def test_a_file_whose_writer_died_is_swept_and_a_strangers_file_is_not(open_stor
     never_left.__enter__()
     assert store.stored() == {"stranger", "orphan"}
     eventually(lambda: store.files.remove_overdue() or store.stored() == {"stranger"})
-    with pytest.raises(Unavailable), store.database.write() as connection:
+    with pytest.raises(Lapsed), store.database.write() as connection:
         store.files.adopt(connection, "orphan")
 
 

@@ -99,12 +99,17 @@ class Process:
                     child.kill()
 
     @contextmanager
-    def frozen(self):
-        self.popen.send_signal(signal.SIGSTOP)
+    def frozen(self, *others):
+        def tell(how):
+            for process in (self.popen, *others):
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(how)
+
+        tell(signal.SIGSTOP)
         try:
             yield
         finally:
-            self.popen.send_signal(signal.SIGCONT)
+            tell(signal.SIGCONT)
 
     @contextmanager
     def down(self):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import structlog
 
 from tuckerbox.errors import TooLarge
-from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.errors import Lapsed, Unavailable
 from tuckerbox_store.jobs import refuse_absorbed
 from tuckerbox_store.records import Job, new_id
 from tuckerbox_store.store import Store
@@ -53,7 +53,7 @@ class Attempt:
             except _Interrupted:
                 log.info("job interrupted")
                 self._insist(lambda: self._store.leases.release(self._job))
-            except Unavailable:
+            except (Lapsed, Unavailable):
                 self._insist(
                     lambda: self._store.leases.release(self._job, self._store.settings.retry_seconds)
                 )
@@ -71,14 +71,13 @@ class Attempt:
             finally:
                 if self._process.busy:
                     self._process.kill()
-            self._publish(order.output, outline)
+            self._insist(lambda: self._publish(order.output, outline))  # worth waiting out an outage for
 
     def _order(self, folder: Path) -> Order:
         job, files = self._job, self._store.files
         if job.parent:
             refuse_absorbed(self._store.models.get(job.parent), job.dataset)
         return Order(
-            job=job.id,
             dataset=files.fetch(job.dataset, folder),
             spec=job.spec,
             parent=files.fetch(job.parent, folder) if job.parent else None,
@@ -96,6 +95,7 @@ class Attempt:
                 if reply.outline:
                     return reply.outline
             self._check_limits(time.monotonic() - started)
+        self._process.interrupt()
         raise _Interrupted
 
     def _check_limits(self, seconds: float) -> None:
@@ -114,7 +114,6 @@ class Attempt:
     def _publish(self, archive: Path, outline: dict[str, Any]) -> None:
         model, size = new_id("model"), archive.stat().st_size
         progress = self._progress.model_copy(update={"fraction": 1.0, "stage": "done"})
-        self._insist(self._store.database.check)  # a finished fit is worth waiting out a restart for
         with self._store.files.storing(model, archive):
             if self._insist(lambda: self._store.leases.succeed(self._job, progress, model, size, outline)):
                 log.info("job succeeded", model=model)
@@ -127,7 +126,7 @@ class Attempt:
         self._insist(lambda: record(self._job, fault.cause))
 
     def _insist(self, write: Callable[[], Result]) -> Result:
-        """Repeat a fenced write until the database takes it. If we stop first, the lease runs out."""
+        """Repeat a fenced write until it gets through. If we stop first, the lease runs out."""
         while True:
             with suppress(Unavailable):
                 return write()

@@ -12,19 +12,22 @@ from typing import Any, TextIO
 
 from tuckerbox.errors import TuckerboxError
 from tuckerbox.progress import Progress
-from tuckerbox_worker.messages import Fault, Order, Reply
+from tuckerbox_worker.messages import STOP, Fault, Order, Reply
 
 REPORT_SECONDS = 0.1
 
 
 class Reporter:
-    def __init__(self, channel: TextIO) -> None:
+    def __init__(self, channel: TextIO, stop: threading.Event) -> None:
+        self._stop = stop
         self._channel = channel
         self._progress = Progress(stage="starting")
         self._due = 0.0
         self._lock = threading.Lock()
 
     def on_progress(self, progress: Progress) -> None:
+        if self._stop.is_set():
+            raise TuckerboxError("the fit was stopped")
         self._progress = progress
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + REPORT_SECONDS
@@ -40,14 +43,15 @@ def main() -> None:
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # whatever a library prints goes to the log, not into the replies
     orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
-    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    stop = threading.Event()
+    threading.Thread(target=_read_orders, args=(orders, stop), daemon=True).start()
     _give_way_to_the_service()
 
     from tuckerbox_worker import fit_order  # seconds of imports, so only after stdin is watched
 
     fit_order.warm_up()
     while True:
-        order, reporter = orders.get(), Reporter(channel)
+        order, reporter = orders.get(), Reporter(channel, stop)
         try:
             reporter.send(outline=fit_order.carry_out(order, reporter.on_progress))
         except Exception as error:
@@ -66,9 +70,13 @@ def fault_of(error: Exception) -> Fault:
     return Fault(cause=cause, retry=True, trace=trace)
 
 
-def _read_orders(orders: queue.SimpleQueue[Order]) -> None:
+def _read_orders(orders: queue.SimpleQueue[Order], stop: threading.Event) -> None:
     for line in sys.stdin.buffer:
-        orders.put(Order.model_validate_json(line))
+        if line == STOP:
+            stop.set()
+        else:
+            stop.clear()
+            orders.put(Order.model_validate_json(line))
     os._exit(0)
 
 

@@ -9,11 +9,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
 
-from tuckerbox_worker.messages import Fault, Order, Reply
+from tuckerbox_worker.messages import STOP, Fault, Order, Reply
+
+INTERRUPT_SECONDS = 0.5
 
 
 class FitProcessDied(Exception):
@@ -48,11 +51,16 @@ class FitProcess:
             return 0
 
     def start(self, order: Order) -> None:
-        assert self._process.stdin
         self.busy = True
-        with suppress(BrokenPipeError):  # `reply` reports the death
-            self._process.stdin.write(order.model_dump_json().encode() + b"\n")
-            self._process.stdin.flush()
+        self._write(order.model_dump_json().encode() + b"\n")
+
+    def interrupt(self) -> None:
+        """Ask the fit to stop after this sweep, which keeps the process warm. It may stay `busy`."""
+        self._write(STOP)
+        deadline = time.monotonic() + INTERRUPT_SECONDS
+        with suppress(FitProcessDied):
+            while self.busy and (left := deadline - time.monotonic()) > 0:
+                self.reply(left)
 
     def reply(self, timeout: float) -> Reply | None:
         try:
@@ -71,6 +79,12 @@ class FitProcess:
         self._process.wait()
         with suppress(BrokenPipeError):
             self._process.stdin.close()
+
+    def _write(self, line: bytes) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `reply` reports the death
+            self._process.stdin.write(line)
+            self._process.stdin.flush()
 
     def _read_replies(self) -> None:
         assert self._process.stdout

@@ -7,9 +7,11 @@ from pydantic import BaseModel
 
 from tuckerbox.progress import Progress
 
+STOP = b"stop\n"
+"""Give up the present order."""
+
 
 class Order(BaseModel):
-    job: str
     dataset: Path
     spec: dict[str, Any] | None
     parent: Path | None

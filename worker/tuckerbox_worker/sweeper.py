@@ -1,6 +1,7 @@
 """The chores that put right whatever a crash or an outage left. Every worker does them; none leads."""
 
 import threading
+import time
 from collections.abc import Callable
 
 import structlog
@@ -19,6 +20,7 @@ class Sweeper:
         self._store = store
         self._has_room = has_room
         self._worker = new_id("worker")
+        self._lenient_until = 0.0
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
@@ -46,11 +48,17 @@ class Sweeper:
 
     def _sign(self) -> None:
         settings = self._store.settings
-        self._store.roster.sign(self._worker, settings.sweep_seconds + settings.lease_seconds)
+        try:
+            self._store.roster.sign(self._worker, settings.sweep_seconds + settings.lease_seconds)
+        except Unavailable:
+            # No one can renew a lease in an outage, so their holders get time to when it is over.
+            self._lenient_until = time.monotonic() + settings.sweep_seconds + settings.lease_seconds
+            raise
 
     def _recover(self) -> None:
-        for job in self._store.leases.recover_expired():
-            log.warning("lease expired", job=job)
+        if time.monotonic() > self._lenient_until:
+            for job in self._store.leases.recover_expired():
+                log.warning("lease expired", job=job)
 
     def _wake(self) -> None:
         if self._has_room() and self._store.leases.any_ready():

@@ -1,6 +1,6 @@
 """The shapes of query answers, for the OpenAPI document. The engine builds the answers themselves."""
 
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from tuckerbox_store.records import Record
 
@@ -49,3 +49,36 @@ class AnomalousCell(Scored):
 class Ranked(Record):
     label: JsonLabel
     score: float
+
+
+class Recommended(Items[Ranked]):
+    unknown: list[str]
+    """The modes in `given` whose label the model has not seen."""
+
+
+class OfOneMember(Answer):
+    member: int
+    members: int
+    offset: float | None
+    """What is added to the factorization. Null where each slice has its own."""
+
+
+class FactorRow(Record):
+    label: JsonLabel
+    values: list[float]
+
+
+class Factors(OfOneMember):
+    mode: str
+    weights: list[float]
+    items: list[FactorRow]
+
+
+class Core(OfOneMember):
+    modes: list[str]
+    shape: list[int]
+    diagonal: bool
+    weights: list[float] | None = None
+    """The diagonal, for CP."""
+    values: list[Any] | None
+    """Nested lists. Null for a diagonal core that would be huge."""

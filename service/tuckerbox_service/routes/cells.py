@@ -163,7 +163,7 @@ async def _answer_table(model: str, request: Request, query: _CellQuery) -> Resp
     served = await shared.models.get(model)
     async with receive_file(request) as upload:
         table = await shared.ingest(
-            lambda: _answer_file(served.model, query, upload, options, shared.settings)
+            upload.path, lambda: _answer_file(served.model, query, upload, options, shared.settings)
         )
     sent = format_of(upload.content_type, upload.filename)
     format = options.format or accepted_format(request, sent if sent in MEDIA_TYPES else "csv")

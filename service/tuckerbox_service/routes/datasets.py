@@ -48,11 +48,13 @@ async def upload_dataset(
     """Send a table or an array as the raw body, or as the multipart field `file`."""
     async with receive_file(request) as upload:
         if options.dry_run:
-            reading = await shared.ingest(lambda: intake.read_upload(shared.store, upload, options))
+            reading = await shared.ingest(
+                upload.path, lambda: intake.read_upload(shared.store, upload, options)
+            )
             response.status_code = 200
             return Dataset(**dict(reading.summary))
         entry = await shared.ingest(
-            lambda: intake.add_dataset(shared.store, upload, options, idempotency_key)
+            upload.path, lambda: intake.add_dataset(shared.store, upload, options, idempotency_key)
         )
     response.headers["location"] = f"/v1/datasets/{entry.id}"
     return Dataset.of(entry)

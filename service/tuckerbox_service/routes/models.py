@@ -91,7 +91,9 @@ async def import_model(
 ) -> ModelSummary:
     """Take an exported archive. The model gets a new id."""
     async with receive_file(request) as upload:
-        entry = await shared.ingest(lambda: intake.import_model(shared.store, upload, idempotency_key))
+        entry = await shared.ingest(
+            upload.path, lambda: intake.import_model(shared.store, upload, idempotency_key)
+        )
     response.headers["location"] = f"/v1/models/{entry.id}"
     return (await run_in_threadpool(ModelSummary.of, shared.store, [entry]))[0]
 

@@ -21,7 +21,7 @@ _SIMILAR = {"mode": "destination", "label": "SFO", "k": 5}
 
 @router.post(
     "/recommend",
-    response_model=answers.Items[answers.Ranked],
+    response_model=answers.Recommended,
     openapi_extra=openapi.takes(openapi.json_of(RecommendQuery, _RECOMMEND)),
 )
 async def recommend_labels(model: ModelName, request: Request) -> Response:

@@ -85,7 +85,7 @@ async def worst_anomalies(
     return await shared.compute(answer)
 
 
-@router.get("/factors/{mode:path}", response_model=answers.Answer)
+@router.get("/factors/{mode:path}", response_model=answers.Factors)
 async def factor_matrix(
     shared: Shared,
     request: Request,
@@ -99,7 +99,7 @@ async def factor_matrix(
     )
 
 
-@router.get("/core", response_model=answers.Answer)
+@router.get("/core", response_model=answers.Core)
 async def core_tensor(
     shared: Shared, request: Request, model: ModelName, options: Annotated[MemberOptions, Query()]
 ) -> Response:
