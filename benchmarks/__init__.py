@@ -1,0 +1,1 @@
+"""Tuckerbox measured beside its peers. README.md says how to run it."""
