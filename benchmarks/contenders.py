@@ -17,14 +17,17 @@ from tuckerbox.fitting import fit
 from tuckerbox.observations import Observations
 from tuckerbox.spec import parse_spec
 
+Tick: TypeAlias = Callable[[int], object]
+"""Is told the number of each sweep as it ends."""
 Fit: TypeAlias = Callable[..., Any]
 Contender: TypeAlias = Callable[[Observations, int, int], Fit]
 
 
 def tuckerbox(spec: Spec, cells: Observations, rank: int, threads: int) -> Fit:
-    def run(sweeps: int) -> Any:
+    def run(sweeps: int, tick: Tick | None = None) -> Any:
         exact = {"rank": rank, "max_sweeps": sweeps, "tolerance": 0}
-        return fit(cells, parse_spec(exact | spec), threads=threads)
+        on_progress = tick and (lambda progress: tick(progress.sweep))
+        return fit(cells, parse_spec(exact | spec), on_progress, threads)
 
     return run
 
@@ -43,7 +46,7 @@ def smurff(cells: Observations, rank: int, threads: int, probit: bool = False) -
 
     train = tensor(cells.index, (cells.values - centre) / spread)
 
-    def run(sweeps: int, test: Ints | None = None) -> Floats | None:
+    def run(sweeps: int, test: Ints | None = None, tick: Tick | None = None) -> Floats | None:
         kept = 1 if test is None else sweeps // 2
         priors = ["normal"] * len(cells.shape)
         session = smurff.TrainSession(priors, rank, threads, sweeps - kept, kept, seed=1, verbose=0)
@@ -51,8 +54,10 @@ def smurff(cells: Observations, rank: int, threads: int, probit: bool = False) -
         if test is not None:
             session.setTest(tensor(test, np.ones(test.shape[1])))
         session.init()
-        while smurff.wrapper.PythonSession.step(session):  # without the status that its own loop computes
-            pass
+        for sweep in range(sweeps):
+            smurff.wrapper.PythonSession.step(session)  # without the status that its own loop computes
+            if tick:
+                tick(sweep + 1)
         if test is None:
             return None
         means = {tuple(cell.coords): cell.pred_avg for cell in session.getTestPredictions()}
@@ -89,13 +94,20 @@ def pyttb_tucker(cells: Observations, rank: int, threads: int) -> Fit:
 
 
 def tensorly_cp(cells: Observations, rank: int, threads: int, ridge: float = 0.0) -> Fit:
-    """Returns the factors."""
+    """Returns the factors, which `watch` is also shown at the start and after each sweep."""
     from tensorly.decomposition import parafac
 
     threadpool_limits(threads)
     tensor, mask = dense(cells)
-    settings = {"init": "random", "random_state": 0, "tol": 0, "l2_reg": ridge, "mask": mask}
-    return lambda sweeps: parafac(tensor, rank, sweeps, **settings).factors
+    settings = {"init": "random", "random_state": 0, "l2_reg": ridge, "mask": mask}
+
+    def run(sweeps: int, watch: Callable[[list[Floats]], None] | None = None) -> Any:
+        callback = watch and (lambda fitted, _: watch(fitted.factors))
+        watching = {"return_errors": True, "callback": callback} if watch else {}
+        fitted = parafac(tensor, rank, sweeps, tol=0, **settings, **watching)
+        return (fitted[0] if watch else fitted).factors
+
+    return run
 
 
 def implicit_als(cells: Observations, rank: int, threads: int, **settings: float) -> Fit:

@@ -13,7 +13,7 @@ Line: TypeAlias = Sequence[object]
 Spec: TypeAlias = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Options:
     data: Path
     rows: Sequence[str]

@@ -1,5 +1,6 @@
 """The cost of one sweep, beside the fastest peer's."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import contenders
-from benchmarks.contenders import Contender
+from benchmarks.contenders import Contender, Fit
 from benchmarks.planted import Planted
 from benchmarks.suite import Line, Options, Table, at_least
-from benchmarks.timing import apart, peak_gib, reset_peak, timed
+from benchmarks.timing import Seconds, apart, now, peak_gib, reset_peak, timed
 
 SPARSE = Planted((20_000, 10_000, 50), 2_000_000)
 MATRIX = Planted((20_000, 10_000), 2_000_000)
@@ -21,7 +22,7 @@ COMPLETE = Planted((200, 200, 200))
 class Cost(NamedTuple):
     wall: float
     cpu: float
-    fixed: float
+    rest: float
     peak: float
 
 
@@ -31,24 +32,32 @@ class Side:
     contender: Contender
     sweeps: tuple[int, int]
     target: float | None = None
+    ticks: bool = False
+    """Whether it reports its sweeps. One fit then gives both clocks, free of the noise in its set-up."""
 
     def cost(self, work: Planted, options: Options) -> Cost:
-        few, many = self.sweeps
-        self.contender(work.scaled(0.02).observations(), work.rank, options.threads)(
-            many
-        )  # loads its kernels
+        small = self.contender(work.scaled(0.02).observations(), work.rank, options.threads)
+        small(self.sweeps[1])  # loads its kernels
         fit = self.contender(work.scaled(options.scale).observations(), work.rank, options.threads)
         reset_peak()
-        pairs = [[timed(partial(fit, sweeps))[1] for sweeps in self.sweeps] for _ in range(options.repeats)]
-        short, long = np.median(pairs, axis=0)
-        wall, cpu = np.where(long > short, (long - short) / (many - few), np.nan)
-        return Cost(wall, cpu, short[0] - few * wall, peak_gib())
+        wall, cpu, rest = np.median([self._once(fit) for _ in range(options.repeats)], axis=0)
+        return Cost(wall if wall > 0 else math.nan, cpu, rest, peak_gib())
+
+    def _once(self, fit: Fit) -> tuple[float, float, float]:
+        few, many = self.sweeps
+        if self.ticks:
+            clocks: dict[int, Seconds] = {}
+            _, whole = timed(lambda: fit(many, tick=lambda sweep: clocks.setdefault(sweep, now())))
+        else:
+            clocks = {sweeps: timed(partial(fit, sweeps))[1] for sweeps in self.sweeps}
+            whole = clocks[many]
+        wall, cpu = np.subtract(clocks[many], clocks[few]) / (many - few)
+        return wall, cpu, whole.wall - many * wall
 
 
 def ours(kind: str, sweeps: tuple[int, int], target: float | None = None) -> Side:
-    # One member in both fits, or the difference would include the work done for each kept draw.
     spec = {"kind": kind} | ({"members": 1} if kind == "bayesian_cp" else {})
-    return Side(f"`{kind}`", partial(contenders.tuckerbox, spec), sweeps, target)
+    return Side(f"`{kind}`", partial(contenders.tuckerbox, spec), sweeps, target, ticks=True)
 
 
 def beside(work: Planted, peer: Side, sides: list[Side], options: Options) -> Iterator[Line]:
@@ -68,33 +77,33 @@ def on_two_threads(work: Planted, side: Side, options: Options) -> Iterator[Line
 TABLES = [
     Table(
         "sweeps",
-        "Seconds a sweep at rank 16: the difference between two whole fits that run different numbers of "
-        "sweeps. Sparse is 2M cells of 20000 x 10000 (x 50); complete is 200 x 200 x 200. The peak is that "
-        "of the whole process, input included.",
+        "Seconds a sweep at rank 16: the difference between the times to reach two sweep counts, with "
+        "`tolerance: 0`. Sparse is 2M cells of 20000 x 10000 (x 50); complete is 200 x 200 x 200. "
+        "`bayesian_cp` keeps one draw, as SMURFF does here. The peak is that of the process, input included.",
         ["fit", "wall s", "CPU s", "rest of the fit, s", "peak GiB", "faster by", "target", ""],
         {
             "sparse CP": partial(
                 beside,
                 SPARSE,
-                Side("SMURFF", contenders.smurff, (1, 3)),
-                [ours("cp", (2, 10), 4), ours("bayesian_cp", (5, 13), 4)],
+                Side("SMURFF", contenders.smurff, (1, 3), ticks=True),
+                [ours("cp", (5, 13), 4), ours("bayesian_cp", (5, 13), 4)],
             ),
             "complete CP": partial(
                 beside,
                 COMPLETE,
                 Side("pyttb", contenders.pyttb_cp, (2, 22)),
-                [ours("cp", (2, 62), 2), ours("bayesian_cp", (5, 10))],
+                [ours("cp", (5, 35), 2), ours("bayesian_cp", (5, 9))],
             ),
             "sparse matrix": partial(
-                beside, MATRIX, Side("cmfrec", contenders.cmfrec, (1, 5)), [ours("cp", (2, 12), 2)]
+                beside, MATRIX, Side("cmfrec", contenders.cmfrec, (1, 5)), [ours("cp", (5, 13), 2)]
             ),
             "complete Tucker": partial(
                 beside,
                 COMPLETE,
                 Side("pyttb", contenders.pyttb_tucker, (2, 17)),
-                [ours("tucker", (2, 52), 2)],
+                [ours("tucker", (5, 35), 2)],
             ),
-            "two threads": partial(on_two_threads, SPARSE, ours("cp", (2, 10))),
+            "two threads": partial(on_two_threads, SPARSE, ours("cp", (5, 13))),
         },
     )
 ]

@@ -1,5 +1,6 @@
 """Clocks and peak memory."""
 
+import ctypes
 import multiprocessing
 import re
 import time
@@ -20,10 +21,13 @@ class Seconds(NamedTuple):
     cpu: float
 
 
+def now() -> Seconds:
+    return Seconds(time.perf_counter(), time.process_time())
+
+
 def timed(work: Callable[[], T]) -> tuple[T, Seconds]:
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = work()
-    return result, Seconds(time.perf_counter() - wall, time.process_time() - cpu)
+    began = now()
+    return work(), Seconds(*np.subtract(now(), began).tolist())
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> Seconds:
@@ -40,6 +44,7 @@ def apart(work: Callable[..., T], *arguments: Any) -> T:
 
 def reset_peak() -> float:
     """Forget this process's peak so far, and return the GiB that it holds now."""
+    ctypes.CDLL(None).malloc_trim(0)  # or the work would reuse freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")
     return peak_gib()
 

@@ -1,0 +1,204 @@
+"""Held-out accuracy and calibration through HTTP, with no spec, beside the best peer found."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import contenders, data, figures, service
+from benchmarks.data import Split
+from benchmarks.figures import AUC_PR, AVERAGE_PRECISION, LOG_LOSS, NDCG, RMSE, Figure
+from benchmarks.planted import cp_at
+from benchmarks.suite import Line, Options, Spec, Table, text, verdict
+from benchmarks.timing import apart, timed
+from tuckerbox.arrays import Floats
+
+WEEK = 168
+
+
+@dataclass(frozen=True)
+class Goal:
+    figure: Figure
+    target: float
+    quoted: float
+    """The best peer's figure, tuned on the test rows in an earlier run."""
+    peer: str
+    measure: str | None = None
+
+    def found(self, test: pd.DataFrame, means: Floats) -> float:
+        own = np.asarray(test.measure == self.measure) if self.measure else slice(None)
+        return self.figure.of(test.value.to_numpy()[own], np.asarray(means)[own])
+
+    def line(self, found: float, calibration: Line, fit: Line, measured: float | None = None) -> Line:
+        name = f"{self.figure.name} {self.measure or ''}".strip()
+        peer = f"{self.quoted} (quoted)" if measured is None else f"{text(measured)} (run here)"
+        met = verdict(self.figure.reaches(found, self.target))
+        return [name, found, self.target, met, f"{peer}, {self.peer}", *calibration, *fit]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    file: str
+    goals: list[Goal]
+    peer_seconds: float | None = None
+    """Quoted: CPU seconds of the peer's one fit."""
+    peer: Callable[[Split, int], Floats] | None = None
+    split: Callable[[pd.DataFrame], Split] = data.split
+    spec: Spec = field(default_factory=dict)
+
+    def __call__(self, options: Options) -> Iterator[Line]:
+        rows, server = self.rows(options), service.tuckerbox()
+        fitted = server.fit(server.upload(rows.train), options.spec_over(self.spec))
+        judged = server.judge(fitted.model, rows.test)
+        theirs = self.run_peer(rows, options)
+        for goal in self.goals:
+            own = judged[judged.measure == goal.measure] if goal.measure else judged
+            measured = theirs and goal.found(rows.test, theirs[0])
+            found = goal.found(judged, judged["mean"])
+            yield goal.line(found, figures.calibration(own), described(fitted), measured)
+
+    def rows(self, options: Options) -> Split:
+        return self.split(data.load(self.file, options))
+
+    def run_peer(self, rows: Split, options: Options) -> tuple[Floats, float] | None:
+        """Its predictions and seconds, if it is to be run."""
+        if not (self.peer and options.run_peers):
+            return None
+        means, seconds = apart(timed, partial(self.peer, rows, options.threads))
+        return means, seconds.wall
+
+
+def described(fitted: service.Fitted) -> Line:
+    spec = service.tuckerbox().show(fitted.model)["spec"]
+    likelihood = spec["likelihood"] if isinstance(spec["likelihood"], str) else "per slice"
+    return [f"{fitted.seconds:.1f}", f"{spec['kind']} {spec['rank']}, {likelihood}"]
+
+
+def smurff(rows: Split, threads: int, rank: int, sweeps: int, probit: bool = False) -> Any:
+    train, test = rows.positions()
+    return contenders.smurff(train, rank, threads, probit)(sweeps, test)
+
+
+def tensorly(rows: Split, threads: int, rank: int, sweeps: int, ridge: float = 0.0) -> Floats:
+    train, test = rows.positions()
+    return cp_at(contenders.tensorly_cp(train, rank, threads, ridge)(sweeps), test)
+
+
+def published_mask(column: str) -> Callable[[pd.DataFrame], Split]:
+    return lambda rows: data.split(rows, ~rows[column].to_numpy())
+
+
+def last_week(rows: pd.DataFrame) -> Split:
+    return data.split(rows, (rows.hour > rows.hour.max() - WEEK).to_numpy())
+
+
+def by_hour_of_week(rows: Split, _: int) -> Floats:
+    train, test = (part.assign(hour=part.hour % WEEK) for part in rows)
+    return data.group_means(train, test, data.modes_of(train))
+
+
+def clicks(options: Options) -> Split:
+    return data.split(data.load("movielens_small", options).assign(value=1.0))
+
+
+def ndcg_of(server: service.Service, model: str, test: pd.DataFrame) -> float:
+    liked = test.groupby("user").item.agg(set).to_dict()
+    answers = {user: server.ask(model, "recommend", given={"user": user}, mode="item") for user in liked}
+    return NDCG.of(liked, {user: [item["label"] for item in got["items"]] for user, got in answers.items()})
+
+
+def implicit_feedback(goal: Goal, options: Options) -> Iterator[Line]:
+    rows, server = clicks(options), service.tuckerbox()
+    fitted = server.fit(server.upload(rows.train, absent="implicit"), options.spec_over())
+    yield goal.line(ndcg_of(server, fitted.model, rows.test), ["", "", ""], described(fitted))
+
+
+def planted_anomalies(goal: Goal, options: Options) -> Iterator[Line]:
+    """The service sees every cell, a hundredth of them doubled or halved, and rounded to stay counts."""
+    rows, server = data.without_extras(data.load("hangzhou", options)), service.tuckerbox()
+    planted, factor = data.drawn(rows, 0.01), np.where(data.drawn(rows, 0.5, seed=1), 2.0, 0.5)
+    rows = rows.assign(value=np.where(planted, (rows.value * factor).round(), rows.value))
+    fitted = server.fit(server.upload(rows), options.spec_over())
+    items = server.show(fitted.model, "anomalies", limit=len(rows) // 5)["items"]
+    found = goal.figure.of(planted, figures.anomaly_scores(rows, items))
+    yield goal.line(found, ["", "", ""], described(fitted))
+
+
+TENSORLY_120 = "TensorLy CP, rank 120, ridge 0.1"
+TRANSDIM = "LRTC-TNN as published in transdim"
+
+HELD_OUT = {
+    "amino": HeldOut(
+        "amino", [Goal(RMSE, 2.08, 2.08, "SMURFF, rank 20")], 11, partial(smurff, rank=20, sweeps=400)
+    ),
+    "kinetic": HeldOut(
+        "kinetic",
+        [Goal(RMSE, 17.5, 17.59, "TensorLy CP, rank 40")],
+        11,
+        partial(tensorly, rank=40, sweeps=300),
+    ),
+    "guangzhou_small": HeldOut(
+        "guangzhou_small",
+        [Goal(RMSE, 3.20, 3.24, "SMURFF, rank 60")],
+        36,
+        partial(smurff, rank=60, sweeps=200),
+    ),
+    "hangzhou": HeldOut("hangzhou", [Goal(RMSE, 26.3, 28.48, "GenTen Poisson, rank 60")], 9),
+    "hangzhou rm40": HeldOut(
+        "hangzhou", [Goal(RMSE, 25.3, 25.90, TRANSDIM)], split=published_mask("train_rm40")
+    ),
+    "hangzhou nm40": HeldOut(
+        "hangzhou", [Goal(RMSE, 27.0, 29.03, TRANSDIM)], split=published_mask("train_nm40")
+    ),
+    "kinship": HeldOut(
+        "kinship",
+        [Goal(LOG_LOSS, 0.032, 0.049, TENSORLY_120), Goal(AUC_PR, 0.925, 0.921, TENSORLY_120)],
+        4,
+        partial(tensorly, rank=120, sweeps=100, ridge=0.1),
+    ),
+    "nations": HeldOut(
+        "nations",
+        [Goal(LOG_LOSS, 0.195, 0.196, "SMURFF probit, rank 20")],
+        7,
+        partial(smurff, rank=20, sweeps=1000, probit=True),
+    ),
+    "movielens_small": HeldOut("movielens_small", [Goal(RMSE, 0.860, 0.863, "myFM, rank 20, grouped")], 16),
+    "depaulmovie": HeldOut(
+        "depaulmovie", [Goal(RMSE, 0.812, 0.812, "SMURFF, rank 32")], 9, partial(smurff, rank=32, sweeps=600)
+    ),
+    "flights_mixed": HeldOut(
+        "flights_mixed",
+        [
+            Goal(RMSE, 23.0, 23.5, "pyttb with a custom loss", "mean_dep_delay"),
+            Goal(LOG_LOSS, 0.46, 0.496, "myFM per measure", "any_late"),
+        ],
+    ),
+    "nyc_taxi_od forecast": HeldOut(
+        "nyc_taxi_od",
+        [Goal(RMSE, 4.30, 4.34, "mean by hour of week")],
+        peer=by_hour_of_week,
+        split=last_week,
+        spec={"time": {"mode": "hour", "seasons": [24, WEEK]}},
+    ),
+}
+
+TABLES = [
+    Table(
+        "accuracy",
+        "Through HTTP with no spec (the forecast gives `time`). Quoted peers were tuned on the test rows. "
+        "Job seconds run from submission to `succeeded`, on all cores.",
+        ["figure", "Tuckerbox", "target", "", "best peer", *figures.CALIBRATION, "job s", "chosen"],
+        {
+            **HELD_OUT,
+            "movielens_small implicit": partial(
+                implicit_feedback, Goal(NDCG, 0.36, 0.355, "implicit ALS, 128 factors")
+            ),
+            "hangzhou anomalies": partial(
+                planted_anomalies, Goal(AVERAGE_PRECISION, 0.65, 0.365, "TensorLy CP Pearson residual")
+            ),
+        },
+    )
+]
