@@ -132,13 +132,13 @@ TRANSDIM = "LRTC-TNN as published in transdim"
 
 HELD_OUT = {
     "amino": HeldOut(
-        "amino", [Goal(RMSE, 2.08, 2.08, "SMURFF, rank 20")], 11, partial(smurff, rank=20, sweeps=400)
+        "amino", [Goal(RMSE, 2.08, 2.08, "SMURFF, rank 20")], 11, partial(smurff, rank=20, sweeps=600)
     ),
     "kinetic": HeldOut(
         "kinetic",
         [Goal(RMSE, 17.5, 17.59, "TensorLy CP, rank 40")],
         11,
-        partial(tensorly, rank=40, sweeps=300),
+        partial(tensorly, rank=40, sweeps=230),
     ),
     "guangzhou_small": HeldOut(
         "guangzhou_small",
@@ -157,7 +157,7 @@ HELD_OUT = {
         "kinship",
         [Goal(LOG_LOSS, 0.032, 0.049, TENSORLY_120), Goal(AUC_PR, 0.925, 0.921, TENSORLY_120)],
         4,
-        partial(tensorly, rank=120, sweeps=100, ridge=0.1),
+        partial(tensorly, rank=120, sweeps=50, ridge=0.1),
     ),
     "nations": HeldOut(
         "nations",
@@ -167,7 +167,7 @@ HELD_OUT = {
     ),
     "movielens_small": HeldOut("movielens_small", [Goal(RMSE, 0.860, 0.863, "myFM, rank 20, grouped")], 16),
     "depaulmovie": HeldOut(
-        "depaulmovie", [Goal(RMSE, 0.812, 0.812, "SMURFF, rank 32")], 9, partial(smurff, rank=32, sweeps=600)
+        "depaulmovie", [Goal(RMSE, 0.812, 0.812, "SMURFF, rank 32")], 9, partial(smurff, rank=32, sweeps=2000)
     ),
     "flights_mixed": HeldOut(
         "flights_mixed",

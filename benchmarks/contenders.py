@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import Spec
@@ -60,8 +60,9 @@ def smurff(cells: Observations, rank: int, threads: int, probit: bool = False) -
                 tick(sweep + 1)
         if test is None:
             return None
-        means = {tuple(cell.coords): cell.pred_avg for cell in session.getTestPredictions()}
-        return centre + spread * np.array([means[tuple(cell)] for cell in test.T.tolist()])
+        found = {tuple(cell.coords): (cell.pred_avg, cell.var) for cell in session.getTestPredictions()}
+        means, squares = np.array([found[tuple(cell)] for cell in test.T.tolist()]).T
+        return special.ndtr(means / np.sqrt(1 + squares / kept)) if probit else centre + spread * means
 
     return run
 
