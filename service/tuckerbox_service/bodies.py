@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
-from pydantic import BaseModel, ByteSize, ValidationError
+from pydantic import ByteSize
 from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
@@ -19,28 +18,12 @@ from starlette.requests import ClientDisconnect, Request
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox_service.context import context_of, header
-from tuckerbox_service.problems import describe_faults
+from tuckerbox_service.parsing import Body, parse_json
 from tuckerbox_store.records import Idempotency
 from tuckerbox_store.settings import MIB
 
 _ONE_PACKET = 1400
-
-Body = TypeVar("Body", bound=BaseModel)
-
-
-def parse_json(shape: type[Body], body: bytes) -> Body:
-    """Whatever the content type says, since `curl -d` calls everything a form."""
-    try:
-        return shape.model_validate_json(body)
-    except ValidationError as error:
-        raise InvalidInput(describe_faults(error.errors(include_input=False))) from error
-
-
-def parse_fields(shape: type[Body], fields: dict[str, str]) -> Body:
-    try:
-        return shape.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidInput(describe_faults(error.errors())) from error
+_FEW_VALUES = 50_000
 
 
 async def read_small_body(request: Request) -> bytes:
@@ -55,7 +38,8 @@ async def read_small_body(request: Request) -> bytes:
 
 
 async def read_json(request: Request, shape: type[Body]) -> Body:
-    return await run_in_threadpool(parse_json, shape, await read_small_body(request))
+    """For jobs and aliases, which hold no data."""
+    return await run_in_threadpool(parse_json, shape, await read_small_body(request), _FEW_VALUES)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     max_upload: ReadLimits = ReadLimits()
     max_body_bytes: ByteSize = ByteSize(8 * GIB)
     max_json_bytes: ByteSize = ByteSize(32 * MIB)
+    max_json_values: PositiveInt = 1_500_000
     max_query_cells: PositiveInt = 100_000
     max_bulk_cells: PositiveInt = 50_000_000
     max_completed_cells: PositiveInt = 1_000_000_000

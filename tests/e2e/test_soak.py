@@ -33,7 +33,7 @@ def submit_insistently(stack, job, key):
 def submit_all(stack, dataset):
     accepted = []
     for number in range(JOBS):
-        job = {"dataset": dataset, "spec": lasting(0.3), "alias": "live" if number % 10 == 0 else None}
+        job = {"dataset": dataset, "spec": lasting(0.8), "alias": "live" if number % 10 == 0 else None}
         accepted.append(eventually(lambda job=job, key=str(number): submit_insistently(stack, job, key)))
         time.sleep(0.2)
     return accepted
@@ -73,8 +73,8 @@ def test_no_job_is_lost_doubled_or_stuck(tmp_path, postgres, s3):
         loads = [pool.submit(query_until, done, server) for server in stack.apis]
         submitting = pool.submit(submit_all, stack, dataset)
         try:
-            while kills.total() < 40 and (not submitting.done() or api.everything("jobs", state="queued")):
-                time.sleep(chance.uniform(1, 4))
+            while kills.total() < 60 and (not submitting.done() or api.everything("jobs", state="queued")):
+                time.sleep(chance.uniform(0.5, 2.5))
                 kills[kill_something(stack, chance)] += 1
             ended = [api.job(job, wait=200) for job in submitting.result()]
         finally:

@@ -133,12 +133,30 @@ def test_labels_come_back_as_they_were_sent(api):
         ("score", json.dumps({"cells": [CELL]}), "value"),
         ("score", json.dumps({"cells": [CELL | {"value": float("inf")}]}), "value"),
         ("recommend", b'{"given": {}, "mode": "colour"}', "colour"),
+        ("recommend?k=3", b'{"mode": "item"}', "json body"),
         ("similar", b'{"mode": "item", "label": "i00", "k": 1000000000}', "k"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_query_names_its_cause(api, model, query, content, cause):
     assert cause in problem(api.post(f"/v1/models/{model}/{query}", content=content), 422).lower()
+
+
+@pytest.mark.parametrize(
+    ("query", "field", "count", "status", "cause"),
+    [
+        ("impute", "cells", 10**6, 422, "cells.0"),
+        ("recommend", "include", 10**6, 422, "include.0"),
+        ("impute", "cells", 10**7, 413, "1,500,000"),
+    ],
+)
+def test_a_body_that_is_wrong_a_million_times_is_refused_at_the_first(
+    api, query, field, count, status, cause
+):
+    filler = b"null," if status == 422 else b"1,"
+    content = b'{"mode": "month", "%s": [%s1]}' % (field.encode(), filler * count)
+    detail = problem(api.post(f"/v1/models/demo/{query}", content=content), status)
+    assert (cause in detail, f"{field}.1" in detail) == (True, False)
 
 
 @pytest.mark.parametrize("path", ["completed?colour=red", "factors/colour", "anomalies?mode=colour"])

@@ -42,6 +42,7 @@ class Worker(Role):
 
 class Server(Role):
     def is_ready(self):
+        assert '"restarting"' not in self.output(), self.output()
         if not (found := re.search(r"http://127.0.0.1:(\d+)", self.output())):
             return False
         self.url, self.port = found[0], int(found[1])

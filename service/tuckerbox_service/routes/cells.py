@@ -20,9 +20,10 @@ from tuckerbox.readers.formats import format_of
 from tuckerbox.spec import Strict
 from tuckerbox.writers import MEDIA_TYPES, TableFormat
 from tuckerbox_service import openapi
-from tuckerbox_service.bodies import Upload, parse_fields, parse_json, receive_file
+from tuckerbox_service.bodies import Upload, receive_file
 from tuckerbox_service.context import context_of, header
 from tuckerbox_service.model_cache import Served
+from tuckerbox_service.parsing import parse_fields, parse_json
 from tuckerbox_service.querying import check_limit, run_query
 from tuckerbox_service.replies import accepted_format, json_reply, table_reply
 from tuckerbox_service.routes import answers
@@ -128,7 +129,8 @@ async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Resp
     format = (options and options.format) or accepted_format(request, "json")
 
     def answer(served: Served, body: bytes, settings: Settings) -> Response:
-        found = _answer_records(served.model, query, _merged(parse_json(query.body, body), options), settings)
+        asked = parse_json(query.body, body, settings.max_json_values)
+        found = _answer_records(served.model, query, _merged(asked, options), settings)
         if format == "json":
             return json_reply(served.entry.id, {"results": found.records()})
         return table_reply(served.entry.id, found.table(), format)

@@ -1,0 +1,49 @@
+"""From a request's JSON or options to a pydantic model, at a bounded cost even when all of it is wrong."""
+
+from functools import cache
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, FailFast, ValidationError, create_model
+
+from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox_service.problems import describe_faults
+
+Body = TypeVar("Body", bound=BaseModel)
+
+_MOST_FAULTS = 1000
+
+
+def parse_json(shape: type[Body], body: bytes, max_values: int) -> Body:
+    """Whatever the content type says, since `curl -d` calls everything a form."""
+    # Parsed, a value takes some fifty times the two bytes that it may have in the text.
+    if len(body) > max_values and sum(map(body.count, b",[{")) > max_values:
+        raise TooLarge(f"the body has more than {max_values:,} values; send fewer at a time")
+    try:
+        parsed: Body = _failing_fast(shape).model_validate_json(body)
+    except ValidationError as error:
+        raise _refusal(error) from None
+    return parsed
+
+
+def parse_fields(shape: type[Body], fields: dict[str, str]) -> Body:
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        raise _refusal(error) from None
+
+
+def _refusal(error: ValidationError) -> InvalidInput:
+    if error.error_count() > _MOST_FAULTS:
+        return InvalidInput(f"body: {error.error_count():,} fields are unknown or wrong; see /docs")
+    return InvalidInput(describe_faults(error.errors(include_input=False)))
+
+
+@cache
+def _failing_fast(shape: type[BaseModel]) -> Any:
+    """The same model, but each list or object stops at its first fault instead of gathering millions."""
+    collections: dict[str, Any] = {
+        name: (Annotated[field.annotation, FailFast()], field)
+        for name, field in shape.model_fields.items()
+        if {list, dict} & {get_origin(kind) for kind in (field.annotation, *get_args(field.annotation))}
+    }
+    return create_model(shape.__name__, __base__=shape, **collections)
