@@ -65,7 +65,7 @@ class Ratings:
         self.refit = self.fit(self.train)
 
     def upload(self, rows: pd.DataFrame) -> str:
-        return self.server.upload(data.without_extras(rows))
+        return self.server.upload(data.without_extras(rows), modes="user,item")
 
     def fit(self, rows: pd.DataFrame) -> Fitted:
         return self.server.fit(self.upload(rows), self.spec)
