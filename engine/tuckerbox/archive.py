@@ -17,12 +17,19 @@ from tuckerbox.model import Model
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Report
 from tuckerbox.slices import Slice
+from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
 
 
 def save_model(model: Model, path: Path) -> None:
-    data, predictor = dataset_archive.to_contents(model.observations), model.predictor
-    header = {
-        "report": model.report.model_dump(mode="json"),
+    data, fitted = dataset_archive.to_contents(model.observations), predictor_contents(model.predictor)
+    header = data.header | fitted.header | {"report": model.report.model_dump(mode="json")}
+    container.write(
+        path, "model", Contents(header, {**data.arrays, **fitted.arrays, **_arrays(model.left_out)})
+    )
+
+
+def predictor_contents(predictor: Predictor) -> Contents:
+    header: dict[str, Any] = {
         "ranks": predictor.ensemble.ranks,
         "by": predictor.by,
         "slices": [asdict(part) for part in predictor.slices],
@@ -30,8 +37,11 @@ def save_model(model: Model, path: Path) -> None:
         "core_variance": predictor.core_variance,
         "interaction_variance": predictor.interaction_variance,
     }
-    arrays = _arrays(predictor) | _arrays(predictor.ensemble) | _arrays(model.left_out)
-    container.write(path, "model", Contents(data.header | header, {**data.arrays, **arrays}))
+    arrays = _arrays(predictor) | _arrays(predictor.ensemble)
+    if clock := predictor.clock:
+        header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
+        arrays |= {f"clock/{name}": array for name, array in _arrays(clock).items()}
+    return Contents(header, arrays)
 
 
 def load_model(path: Path) -> Model:
@@ -52,14 +62,23 @@ def _arrays(record: Any) -> dict[str, Any]:
 
 
 def _model(contents: Contents) -> Model:
-    header, arrays, observations = contents.header, contents.arrays, dataset_archive.from_contents(contents)
+    observations, report = (
+        dataset_archive.from_contents(contents),
+        Report.model_validate(contents.header["report"]),
+    )
+    left_out = LeftOut(contents.arrays["expected"], contents.arrays["residual"])
+    return Model(observations, predictor_from(contents, observations.shape), left_out, report)
+
+
+def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
+    header, arrays = contents.header, contents.arrays
     ensemble = Ensemble(
         tuple(header["ranks"]),
-        observations.shape,
+        shape,
         *(arrays[name] for name in ("table", "covariances", "slots")),
         *(arrays.get(name) for name in ("cores", "core_covariances")),
     )
-    predictor = Predictor(
+    return Predictor(
         ensemble,
         arrays["informed"],
         arrays["noise"],
@@ -68,9 +87,16 @@ def _model(contents: Contents) -> Model:
         tuple(Calibration(**calibration) for calibration in header["calibrations"]),
         float(header["core_variance"]),
         float(header["interaction_variance"]),
+        _clock(contents) if "clock" in header else None,
     )
-    left_out = LeftOut(arrays["expected"], arrays["residual"])
-    return Model(observations, predictor, left_out, Report.model_validate(header["report"]))
+
+
+def _clock(contents: Contents) -> Clock:
+    facts = contents.header["clock"]
+    arrays = {
+        name.removeprefix("clock/"): a for name, a in contents.arrays.items() if name.startswith("clock/")
+    }
+    return (PathClock if facts["walks"] else TrendClock)(int(facts["mode"]), float(facts["step"]), **arrays)
 
 
 def _consistent(model: Model) -> bool:

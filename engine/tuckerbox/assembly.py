@@ -7,61 +7,76 @@ import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros
-from tuckerbox.arrays import Floats, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.member import Member
-from tuckerbox.inference.run import Run
+from tuckerbox.inference.run import Run, TimeAxis
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
-from tuckerbox.priors.normal import LearnedPrior, NormalPrior
+from tuckerbox.priors import Prior
+from tuckerbox.priors.normal import LearnedPrior
+from tuckerbox.priors.trend import TrendPrior
 from tuckerbox.slices import Slice, standardised
+from tuckerbox.temporal.clocks import Clock, TrendClock
+
+LARGEST_VARIANCE = 1e30  # fits float32
 
 
-def assemble(run: Run, observations: Observations, by: int | None) -> Predictor:
+def informed_labels(observations: Observations, time: TimeAxis | None) -> list[Mask]:
+    """By mode, the labels that the data say something about: their own cells, or their place in time."""
+    everything = observations.absent == "zero" or not len(observations.values)
+    return [
+        (np.bincount(labels, minlength=size) > 0) | everything | (time is not None and time.mode == mode)
+        for mode, (labels, size) in enumerate(zip(observations.index, observations.shape, strict=True))
+    ]
+
+
+def assemble(
+    run: Run,
+    observations: Observations,
+    informed: list[Mask],
+    by: int | None,
+    time: TimeAxis | None,
+    clock: Clock | None,
+) -> Predictor:
+    """A mode's rows in `run` are one for each label, or one for each informed label."""
     members = sorted(run.members, key=lambda member: member.loss)
-    informed = _informed(observations)
-    ensemble = _ensemble(members, informed, np.dtype(run.dtype))
     slices = _slices(members, observations, informed, by)
     predictor = Predictor(
-        ensemble,
+        _ensemble(members, informed, np.dtype(run.dtype)),
         np.concatenate([np.r_[True, False, mask] for mask in informed]),
         np.concatenate([_noise(members, mode, mask) for mode, mask in enumerate(informed)]),
         by,
         slices,
         (Calibration(),) * len(slices),
         run.core_variance,
-        interaction_variance=0.0,
+        0.0,
+        clock or (time and _trend_clock(members, time, np.dtype(run.dtype))),
     )
     return replace(predictor, interaction_variance=_interaction_variance(predictor, observations))
 
 
-def _informed(observations: Observations) -> list[Mask]:
-    zeros_inform = observations.absent == "zero"
-    return [
-        (np.bincount(labels, minlength=size) > 0) | zeros_inform | (not len(labels))
-        for labels, size in zip(observations.index, observations.shape, strict=True)
-    ]
+def _sources(count: int, informed: Mask) -> Ints | slice:
+    """The fitted row of each label. One that was left out of the fit gets any, since none reads it."""
+    return slice(None) if count == len(informed) else np.maximum(np.cumsum(informed) - 1, 0)
 
 
 def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype) -> Ensemble:
     first = members[0].blocks
     ranks, sizes = tuple(rows.mean.shape[1] for rows in first.rows), tuple(map(len, informed))
     # A row's own covariance is kept if it has one; the prior's always is, and the average has none.
-    covered = np.concatenate(
-        [np.r_[False, True, np.full(len(r.mean), r.covariance is not None)] for r in first.rows]
-    )
+    own = (np.full(size, rows.covariance is not None) for rows, size in zip(first.rows, sizes, strict=True))
+    covered = np.concatenate([np.r_[False, True, mask] for mask in own])
     table = aligned_zeros((len(covered), len(members), table_width(ranks)), dtype)
     covariances = np.zeros((covered.sum(), len(members), covariance_width(ranks)), dtype)
     for number, member in enumerate(members):
         row = slot = 0
         for rows, prior, mask in zip(member.blocks.rows, member.priors, informed, strict=True):
-            means, spreads = _block(rows, prior, mask)
-            table[row : row + len(means), number, : means.shape[1]] = means
-            covariances[slot : slot + len(spreads), number, : spreads.shape[1]] = spreads
-            row, slot = row + len(means), slot + len(spreads)
+            means, spreads = table[row:, number, : rows.mean.shape[1]], covariances[slot:, number]
+            row, slot = row + SPECIAL_ROWS + len(mask), slot + _fill(means, spreads, rows, prior, mask)
     cores = [member.blocks.core for member in members if member.blocks.core]
     folded = [packed.fold_core(core.covariance, ranks) for core in cores if core.covariance is not None]
     return Ensemble(
@@ -75,25 +90,56 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype) 
     )
 
 
-def _block(rows: Rows, prior: NormalPrior, informed: Mask) -> tuple[Floats, Floats]:
-    """One member's rows of one mode, after its average and its prior; and the covariances that they have."""
-    known = rows.mean if informed.all() else rows.mean[informed]
-    centre = average = known.mean(axis=0, dtype=np.float64)
+def _fill(means: Floats, covariances: Floats, rows: Rows, prior: Prior, informed: Mask) -> int:
+    """Write one member's block of one mode: its average, its prior and its rows. Gives the slots used."""
+    sources, width = _sources(len(rows.mean), informed), packed.width(means.shape[1])
+    known = rows.mean[informed] if isinstance(sources, slice) and not informed.all() else rows.mean
+    centre = means[0] = known.mean(axis=0, dtype=np.float64)
     if isinstance(prior, LearnedPrior):
         centre, spread = prior.mean, np.linalg.inv(prior.precision)
     else:
         spread = (known - centre).T @ (known - centre) / max(len(known) - 1, 1)
-    means = np.vstack([average, centre, np.where(informed[:, None], rows.mean, centre)])
-    spreads = packed.pack(spread)[None]
-    if rows.covariance is not None:
-        spreads = np.vstack([spreads, rows.covariance], dtype=rows.covariance.dtype).clip(-1e30, 1e30)
-    return means, spreads
+    labelled = means[SPECIAL_ROWS : SPECIAL_ROWS + len(informed)]
+    labelled[:] = rows.mean[sources]
+    means[1] = labelled[~informed] = centre
+    covariances[0, :width] = packed.pack(spread)
+    if rows.covariance is None:
+        return 1
+    covariances[1 : 1 + len(informed), :width] = rows.covariance[sources].clip(
+        -LARGEST_VARIANCE, LARGEST_VARIANCE
+    )
+    return 1 + len(informed)
+
+
+def _trend_clock(members: Sequence[Member], time: TimeAxis, dtype: np.dtype) -> TrendClock:
+    trends = [prior for member in members if isinstance(prior := member.priors[time.mode], TrendPrior)]
+    rank = len(trends[0].rest.mean)
+    seasons = [
+        np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends
+    ]
+    doubts = [
+        np.zeros(packed.width(rank)) if t.level.covariance is None else t.level.covariance[-1] for t in trends
+    ]
+    return TrendClock(
+        time.mode,
+        time.step,
+        time.times,
+        np.array(time.seasons, np.int64),
+        np.stack([trend.level.mean for trend in trends], axis=1, dtype=dtype),
+        np.stack(seasons, axis=1, dtype=dtype),
+        np.array([trend.rest.mean for trend in trends]),
+        np.array([trend.decay for trend in trends]),
+        packed.pack(np.linalg.inv([trend.drift.precision for trend in trends])),
+        packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
+        np.array(doubts),
+    )
 
 
 def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
     if not members[0].label_noise:
         return np.ones(len(informed) + SPECIAL_ROWS)
     factors = np.mean([member.label_noise[mode] for member in members], axis=0)
+    factors = factors[_sources(len(factors), informed)]
     return np.r_[np.full(SPECIAL_ROWS, factors[informed].mean()), factors]
 
 
@@ -117,9 +163,8 @@ def _slices(
 
 def _interaction_variance(predictor: Predictor, observations: Observations) -> float:
     """A cell of unknown labels only should vary as much as the fitted cells do."""
-    ensemble, step = predictor.ensemble, len(observations.values) // 2000 + 1
     if not len(observations.values):
         return 0.0
-    fitted, _ = ensemble.moments(predictor.rows(observations.index[:, ::step]))
-    _, parts = ensemble.moments(ensemble.firsts[None] + UNKNOWN)
+    _, fitted, _ = predictor.moments(observations.index[:, :: len(observations.values) // 2000 + 1])
+    _, _, parts = predictor.moments(np.full((len(observations.modes), 1), UNKNOWN, np.int32))
     return max(float(fitted.var() - parts.sum()), 0.0)

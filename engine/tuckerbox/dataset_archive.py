@@ -1,6 +1,7 @@
 """Observations as a file."""
 
 from pathlib import Path
+from typing import Any
 
 from tuckerbox import container
 from tuckerbox.container import Contents
@@ -18,7 +19,11 @@ def load_observations(path: Path) -> Observations:
 
 
 def to_contents(observations: Observations) -> Contents:
-    header = {"modes": [mode.name for mode in observations.modes], "absent": observations.absent}
+    header: dict[str, Any] = {
+        "modes": [mode.name for mode in observations.modes],
+        "absent": observations.absent,
+    }
+    header["date_formats"] = [mode.date_format for mode in observations.modes]
     labels = {f"labels/{m}": mode.labels for m, mode in enumerate(observations.modes)}
     cells = {"index": observations.index, "values": observations.values, "gaps": observations.gaps}
     return Contents(header, labels | cells)
@@ -26,5 +31,6 @@ def to_contents(observations: Observations) -> Contents:
 
 def from_contents(contents: Contents) -> Observations:
     header, arrays = contents.header, contents.arrays
-    modes = tuple(Mode(name, arrays[f"labels/{m}"]) for m, name in enumerate(header["modes"]))
+    spelled = enumerate(zip(header["modes"], header["date_formats"], strict=True))
+    modes = tuple(Mode(name, arrays[f"labels/{m}"], date_format) for m, (name, date_format) in spelled)
     return Observations(modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"])

@@ -80,27 +80,27 @@ def log_loss(flags: Floats, probabilities: Floats) -> float:
 def _figures(values: Floats, expected: Floats, baseline: Floats, flags: bool) -> Figures:
     return Figures(
         cells=len(values),
-        rmse=_root_mean_square(values - expected),
+        rmse=root_mean_square(values - expected),
         mae=float(np.abs(values - expected).mean()),
-        baseline_rmse=_root_mean_square(values - baseline),
+        baseline_rmse=root_mean_square(values - baseline),
         log_loss=log_loss(values, expected) if flags else None,
         baseline_log_loss=log_loss(values, baseline) if flags else None,
     )
 
 
-def _root_mean_square(errors: Floats) -> float:
+def root_mean_square(errors: Floats) -> float:
     unit = float(np.abs(errors).max()) or 1.0
     return unit * float(np.sqrt(np.mean((errors / unit) ** 2)))
 
 
 def _explained_variance(predictor: Predictor, observations: Observations) -> float:
-    chosen = sample_of(len(observations.values))
+    chosen = sample_of(len(observations.values), 20_000)
     index, values = observations.index[:, chosen], observations.values[chosen]
 
     def shares(selections: Iterator[tuple[int, Selection]]) -> Iterator[float]:
         for _, own in selections:
-            spread = _root_mean_square(values[own] - values[own].mean())
-            yield 1 - min(_root_mean_square(values[own] - fitted[own]) / spread, 1e6) ** 2 if spread else 1.0
+            spread = root_mean_square(values[own] - values[own].mean())
+            yield 1 - min(root_mean_square(values[own] - fitted[own]) / spread, 1e6) ** 2 if spread else 1.0
 
     fitted = predictor.means(index)
     return float(np.mean(list(shares(predictor.slices_of(index))))) if len(values) else 1.0

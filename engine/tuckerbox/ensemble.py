@@ -92,6 +92,17 @@ class Ensemble:
         each = [design(flat, rest * self.members + s) for s, design in enumerate(self._designs[mode])]
         return np.stack(each, axis=1)
 
+    def extra_rows(self, means: Floats, covariances: Floats) -> ExtraRows:
+        """Rows (n, members, R) and their packed covariances, padded like this ensemble's."""
+        extra = ExtraRows(
+            *(np.zeros((len(means), *own.shape[1:]), own.dtype) for own in (self.table, self.covariances))
+        )
+        extra.means[..., : means.shape[2]], extra.covariances[..., : covariances.shape[2]] = (
+            means,
+            covariances,
+        )
+        return extra
+
     def with_extra(self, cells: Ints, index: Ints, extra: ExtraRows) -> tuple["Ensemble", Ints]:
         """A small ensemble of just these cells' rows and the extra ones, and the cells as rows of it."""
         kept, local = np.unique(cells, return_inverse=True)

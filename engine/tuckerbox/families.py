@@ -72,7 +72,7 @@ def infer(values: Floats, with_zeros: bool = False) -> FamilyName:
     return "negative_binomial" if piled and skewed and high > 1 else "gaussian"
 
 
-def mixed_mode(observations: Observations) -> int | None:
+def mixed_mode(observations: Observations, time_mode: str | None = None) -> int | None:
     """The mode whose slices cannot be one kind of measurement: they differ in type, or hugely in scale."""
     if observations.absent != "missing":
         return None
@@ -85,7 +85,10 @@ def mixed_mode(observations: Observations) -> int | None:
         observations.gaps,
     )
     sizes = observations.shape
-    candidates = sorted((m for m in range(len(sizes)) if 1 < sizes[m] <= 200), key=sizes.__getitem__)
+    candidates = sorted(
+        (m for m in range(len(sizes)) if 1 < sizes[m] <= 200 and observations.modes[m].name != time_mode),
+        key=sizes.__getitem__,
+    )
     return next((m for m in candidates if _unlike(slice_values(sampled, m))), None)
 
 

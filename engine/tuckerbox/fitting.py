@@ -2,25 +2,30 @@
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import diagnostics, left_out, parallel, planning
-from tuckerbox.errors import FitDiverged
+from tuckerbox import parallel, planning
+from tuckerbox.checkpoint import Checkpoint
+from tuckerbox.finishing import finish
+from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import with_zeros_listed
+from tuckerbox.merging import Merged, merge, novel
 from tuckerbox.model import Model
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.progress import OnProgress
-from tuckerbox.report import Convergence, ModeSize, Report
-from tuckerbox.selection import Choice, choose
+from tuckerbox.report import Candidate
+from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
+from tuckerbox.selection.search import Question
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
-from tuckerbox.training import Trained, train
+from tuckerbox.temporal.timeline import Timeline
+from tuckerbox.training import train
 
-MAX_TRACE = 1000
+TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
 
 
 def fit(
@@ -28,17 +33,63 @@ def fit(
     spec: AnySpec,
     on_progress: OnProgress | None = None,
     threads: int | None = None,
+    *,
+    candidates: Sequence[Candidate] = (),
+    checkpoint: Checkpoint | None = None,
 ) -> Model:
-    monitor = Monitor(on_progress, time.monotonic() + (spec.time_limit or math.inf))
+    """`candidates` are outcomes of `try_candidate`, which the search then need not work out."""
+    monitor = _monitor(spec, on_progress)
     with parallel.threads(threads):
-        plan = planning.plan(observations, spec)
-        if planning.writes_out_zeros(observations, plan.families):
-            observations = with_zeros_listed(observations)
-        choice = choose(observations, plan, monitor)
-        final = monitor.part("fitting", choice.share, 0.97)
-        return _finish(
-            observations, choice, train(observations, choice.spec, choice.families, final), monitor.began
+        chooser = Chooser(question := _question(observations, spec))
+        if checkpoint:
+            checkpoint.load(observations.shape)
+            candidates = [*candidates, *checkpoint.candidates]
+        on_outcome = checkpoint.add if checkpoint else lambda _: None
+        choice = chooser.choose(candidates, monitor.part("choosing", 0.0, SEARCH_SHARE), on_outcome)
+        final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
+        trained = train(question.observations, choice.spec, choice.families, final, checkpoint=checkpoint)
+        return finish(question.observations, choice, trained, monitor.began)
+
+
+def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
+    """The specs that the search wants tried next, in any order or at once. Empty when `fit` can take over."""
+    return Chooser(_question(observations, spec)).pending(known)
+
+
+def try_candidate(
+    observations: Observations,
+    spec: AnySpec,
+    candidate: AnySpec,
+    on_progress: OnProgress | None = None,
+    threads: int | None = None,
+) -> Candidate:
+    with parallel.threads(threads):
+        return Chooser(_question(observations, spec)).try_out(
+            candidate, Monitor(on_progress, stage="choosing")
         )
+
+
+def update(
+    parent: Model,
+    observations: Observations,
+    on_progress: OnProgress | None = None,
+    threads: int | None = None,
+) -> Model:
+    """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
+    monitor = _monitor(parent.report.spec, on_progress)
+    with parallel.threads(threads):
+        merged = merge(parent.observations, observations)
+        question = _question(merged.observations, parent.report.spec)
+        cells, choice = (
+            question.observations,
+            Choice(question.spec, question.families, parent.report.selection),
+        )
+        new = novel(cells, merged.positions, parent.observations)
+        heritage = Heritage(parent.predictor, merged.positions, new, _time_shift(parent, merged))
+        trained = train(
+            cells, choice.spec, choice.families, monitor.part("updating", 0.0, TRAINING_SHARE), heritage
+        )
+        return finish(cells, choice, trained, monitor.began)
 
 
 def warm_up() -> None:
@@ -51,42 +102,22 @@ def warm_up() -> None:
         fit(observations, CpSpec(rank=16, max_sweeps=1))
 
 
-def _finish(observations: Observations, choice: Choice, trained: Trained, began: float) -> Model:
-    predictor, sampled = trained.predictor, trained.recipe.rows == "draw"
-    if not (
-        np.isfinite(predictor.ensemble.table).all() and np.isfinite(predictor.ensemble.covariances).all()
-    ):
-        raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    index, values = observations.index, observations.values
-    values = (values > 0).astype(float) if observations.absent == "implicit" else values
-    chosen = left_out.sample_of(len(values))
-    cavities = left_out.cavities(predictor, index[:, chosen], values[chosen], sampled)
-    predictor = left_out.calibrated(predictor, cavities, values[chosen])
-    unseen = left_out.left_out(predictor, index, values, sampled)
-    sample = replace(observations, index=index[:, chosen], values=values[chosen])
-    report = Report(
-        spec=choice.spec,
-        modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
-        observed=len(values),
-        members=predictor.ensemble.members,
-        validation=choice.validation
-        or diagnostics.validation(predictor, sample, unseen.expected[chosen], "leave_one_out"),
-        diagnostics=diagnostics.diagnose(predictor, sample, choice.spec).model_copy(
-            update=trained.diagnostics
-        ),
-        convergence=_convergence(trained, time.monotonic() - began),
-        selection=choice.selection,
-    )
-    return Model(observations, predictor, unseen, report)
+def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
+    return Monitor(on_progress, time.monotonic() + (spec.time_limit or math.inf))
 
 
-def _convergence(trained: Trained, seconds: float) -> Convergence:
-    sweeps = len(trained.trace)
-    ran_out = "max_sweeps" if sweeps >= trained.recipe.max_sweeps else "time_limit"
-    return Convergence(
-        sweeps=sweeps,
-        converged=trained.converged,
-        stopped_by="direct" if trained.direct else "tolerance" if trained.converged else ran_out,
-        objective=trained.trace[:: -(sweeps // MAX_TRACE + 1)][::-1],
-        seconds=seconds,
-    )
+def _question(observations: Observations, spec: AnySpec) -> Question:
+    plan = planning.plan(observations, spec)
+    if planning.writes_out_zeros(observations, plan.families):
+        observations = with_zeros_listed(observations)
+    if plan.spec.time:
+        seasonal = planning.with_seasons(observations, plan.spec.time)
+        return Question(observations, plan.spec.model_copy(update={"time": seasonal}), plan.families)
+    return Question(observations, plan.spec, plan.families)
+
+
+def _time_shift(parent: Model, merged: Merged) -> float:
+    if not (clock := parent.predictor.clock):
+        return 0.0
+    times = Timeline.of(merged.observations.modes[clock.mode], clock.step).times
+    return -float(times[(merged.positions[clock.mode] == 0).argmax()])

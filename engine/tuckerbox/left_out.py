@@ -33,8 +33,7 @@ class LeftOut:
 def cavities(
     predictor: Predictor, index: Ints, values: Floats, sampled: bool
 ) -> Iterator[tuple[Selection, Predictive]]:
-    rows = predictor.rows(index)
-    f, parts = predictor.ensemble.moments(rows)
+    rows, f, parts = predictor.moments(index)
     parts[:, -1] += predictor.core_variance
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):
         y, own = values[cells] / fitted.slice.scale, parts[cells]
@@ -47,38 +46,34 @@ def cavities(
         yield cells, replace(fitted, m=fitted.m - freed * slope, v=np.maximum(freed, v))
 
 
-def calibrated(
-    predictor: Predictor, predictions: Iterator[tuple[Selection, Predictive]], values: Floats
-) -> Predictor:
-    """With each slice's calibration fitted to predictions of values that they did not see."""
-    rng, found = np.random.default_rng(0), {}
-    for cells, predictive in predictions:
-        if predictive.slice.name != "bernoulli":  # its mean is its whole distribution
-            below, z = predictive.normal_scores(values[cells])
-            if predictive.slice.family.discrete:
-                z = _within(below, z, rng.random(len(z)))
-            found[id(predictive.slice)] = Calibration.fit(z, predictive.m)
-    return replace(
-        predictor, calibrations=tuple(found.get(id(part), Calibration()) for part in predictor.slices)
-    )
-
-
-def sample_of(count: int) -> Selection:
-    if count <= CALIBRATION_CELLS:
-        return slice(None)
-    return np.sort(np.random.default_rng(0).choice(count, CALIBRATION_CELLS, replace=False))
-
-
-def left_out(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> LeftOut:
-    expected, residual = np.empty(len(values)), np.empty(len(values), np.float32)
+def calibrate(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> tuple[Predictor, LeftOut]:
+    """The predictor calibrated on a sample of the left-out training cells, and its verdict on all of them."""
+    chosen = sample_of(len(values))
+    beliefs = list(cavities(predictor, index[:, chosen], values[chosen], sampled))
+    rng, calibrations = np.random.default_rng(0), list(predictor.calibrations)
+    for (number, _), (cells, belief) in zip(predictor.slices_of(index[:, chosen]), beliefs, strict=True):
+        if belief.slice.name != "bernoulli":  # its mean is its whole distribution
+            below, z = belief.normal_scores(values[chosen][cells])
+            z = _within(below, z, rng.random(len(z))) if belief.slice.family.discrete else z
+            calibrations[number] = Calibration.fit(z, belief.m)
+    predictor = replace(predictor, calibrations=tuple(calibrations))
+    unseen = LeftOut(np.empty(len(values)), np.empty(len(values), np.float32))
 
     def fill(span: slice) -> None:
-        for cells, predictive in cavities(predictor, index[:, span], values[span], sampled):
-            expected[span][cells] = predictive.mean()
-            residual[span][cells] = np.clip(predictive.residual(values[span][cells]), -1e30, 1e30)
+        own = beliefs if span is chosen else cavities(predictor, index[:, span], values[span], sampled)
+        for (number, _), (cells, belief) in zip(predictor.slices_of(index[:, span]), own, strict=True):
+            belief = replace(belief, calibration=calibrations[number])
+            unseen.expected[span][cells] = belief.mean()
+            unseen.residual[span][cells] = np.clip(belief.residual(values[span][cells]), -1e30, 1e30)
 
-    parallel.each(fill, parallel.spans(len(values), 200))
-    return LeftOut(expected, residual)
+    parallel.each(fill, [chosen] if isinstance(chosen, slice) else parallel.spans(len(values), 100))
+    return predictor, unseen
+
+
+def sample_of(count: int, most: int = CALIBRATION_CELLS) -> Selection:
+    if count <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def _within(low: Floats, high: Floats, share: Floats) -> Floats:

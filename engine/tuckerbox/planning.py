@@ -10,9 +10,14 @@ from tuckerbox import spec as specs
 from tuckerbox.algebra import packed
 from tuckerbox.errors import InvalidInput
 from tuckerbox.families import Families
+from tuckerbox.merging import merge
+from tuckerbox.model import Model
+from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import Recipe, recipe_for
 from tuckerbox.spec import AnySpec
+from tuckerbox.temporal.seasons import find_seasons
+from tuckerbox.temporal.timeline import Timeline, is_dated
 
 MAX_POSTERIOR_CORE = 4096  # entries of a core whose K x K precision is formed
 MAX_CORE = 2_000_000
@@ -34,12 +39,18 @@ def plan(observations: Observations, spec: AnySpec) -> Plan:
     families = _families(observations, spec)
     _check_likelihood(observations, spec, families)
     likelihoods.check_support(observations, families)
+    spec = _with_time(observations, spec, families)
     if isinstance(spec, specs.AutoSpec):
         likely = specs.BayesianCpSpec(rank=spec.rank)
-        return Plan(spec, families, _memory(observations, likely, families))
+        return Plan(spec, families, memory(observations, likely, families))
     spec = spec.model_copy(update={"likelihood": families.as_spec(observations)})
     _check_rank(observations, spec, recipe_for(spec, families))
-    return Plan(spec, families, _memory(observations, spec, families))
+    return Plan(spec, families, memory(observations, spec, families))
+
+
+def check_update(parent: Model, observations: Observations) -> Plan:
+    """The plan for continuing a model with these cells."""
+    return plan(merge(parent.observations, observations).observations, parent.report.spec)
 
 
 def ranks_of(spec: AnySpec, order: int) -> tuple[int, ...]:
@@ -57,12 +68,32 @@ def writes_out_zeros(observations: Observations, families: Families) -> bool:
     return observations.absent == "zero" and (cheap or not families.plain)
 
 
+def used_shape(observations: Observations) -> tuple[int, ...]:
+    """How many labels of each mode have a cell."""
+    return tuple(max(int(np.count_nonzero(np.bincount(labels))), 1) for labels in observations.index)
+
+
 def generous_rank(observations: Observations) -> int:
-    """A CP rank that learned priors can afford: about two cells an unknown, and at most 64."""
-    cells = len(observations.values) * (1 if observations.absent == "missing" else 4)
-    affordable = cells / (2 * sum(observations.shape))
-    useful = min(observations.shape) + 2 if len(observations.shape) == 2 else 64
-    return int(min(16 * np.clip(round(affordable / 16), 1, 4), useful))
+    """A CP rank to start from, which learned priors can afford: 32, or 16 with few cells for each label."""
+    cells_a_label = len(observations.values) / sum(used_shape(observations))
+    return min(
+        32 if cells_a_label > 50 or observations.absent == "implicit" else 16, useful_rank(observations)
+    )
+
+
+def useful_rank(observations: Observations) -> int:
+    """No tensor has a CP rank above its size over its largest mode's. Two more serve the biases."""
+    shape = used_shape(observations)
+    return math.prod(shape) // max(shape) + 2
+
+
+def with_seasons(observations: Observations, time: specs.Time) -> specs.Time:
+    if time.seasons is not None:
+        return time
+    mode = mode_number(observations.modes, time.mode, "spec.time.mode")
+    return specs.Time(
+        mode=time.mode, seasons=find_seasons(observations, mode, Timeline.of(observations.modes[mode]).times)
+    )
 
 
 def _families(observations: Observations, spec: AnySpec) -> Families:
@@ -74,7 +105,10 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return gaussian
     if observations.absent == "zero" and (spec.kind == "cp" or not writes_out_zeros(observations, gaussian)):
         return gaussian
-    if spec.kind != "cp" and (by := likelihoods.mixed_mode(observations)) is not None:
+    if (
+        spec.kind != "cp"
+        and (by := likelihoods.mixed_mode(observations, spec.time and spec.time.mode)) is not None
+    ):
         return likelihoods.named(observations, specs.PerSlice(by=observations.modes[by].name))
     name = likelihoods.infer(observations.values, observations.absent == "zero")
     return gaussian if spec.kind == "cp" and name != "bernoulli" else Families(None, (name,))
@@ -106,6 +140,50 @@ def _check_likelihood(observations: Observations, spec: AnySpec, families: Famil
         )
 
 
+def _with_time(observations: Observations, spec: AnySpec, families: Families) -> AnySpec:
+    if spec.kind == "dynamic":
+        spec = _dynamic(observations, spec)
+    if spec.time is None:
+        return spec
+    if spec.kind in ("svd", "hosvd", "tucker") or getattr(spec, "nonnegative", False):
+        raise InvalidInput(
+            "spec.time: this kind has no prior for time to shape; use 'bayesian_cp', 'cp' without "
+            "`nonnegative`, 'ptucker' or leave out `kind`"
+        )
+    mode = mode_number(observations.modes, spec.time.mode, "spec.time.mode")
+    if mode == families.by:
+        raise InvalidInput(
+            f"spec.time.mode: {spec.time.mode!r} is also spec.likelihood.by; it can be only one of them"
+        )
+    Timeline.of(observations.modes[mode])
+    return spec
+
+
+def _dynamic(observations: Observations, spec: AnySpec) -> AnySpec:
+    if len(observations.modes) < 3:
+        raise InvalidInput(
+            "spec.kind: dynamic needs a time mode and two more; for a matrix use 'bayesian_cp' with `time`"
+        )
+    if observations.absent != "missing" and not writes_out_zeros(observations, Families(None, ("gaussian",))):
+        raise InvalidInput(
+            f"spec.kind: dynamic would visit all {observations.size:,} cells of this absent={observations.absent} "
+            "dataset; use 'bayesian_cp' with `time`"
+        )
+    if spec.time and spec.time.seasons:
+        raise InvalidInput(
+            "spec.time.seasons: dynamic has random walks and no seasons; use 'bayesian_cp' with `time`"
+        )
+    dated = [mode.name for mode in observations.modes if is_dated(mode)]
+    if not spec.time and len(dated) != 1:
+        names = [mode.name for mode in observations.modes]
+        raise InvalidInput(
+            f'spec.time: dynamic needs to know which of {names} is time; add "time": {{"mode": NAME}}'
+        )
+    return spec.model_copy(
+        update={"time": specs.Time(mode=spec.time.mode if spec.time else dated[0], seasons=[])}
+    )
+
+
 def _check_rank(observations: Observations, spec: AnySpec, recipe: Recipe) -> None:
     order = len(observations.modes)
     if spec.kind == "svd" and order != 2:
@@ -131,7 +209,7 @@ def _check_rank(observations: Observations, spec: AnySpec, recipe: Recipe) -> No
         )
 
 
-def _memory(observations: Observations, spec: AnySpec, families: Families) -> int:
+def memory(observations: Observations, spec: AnySpec, families: Families) -> int:
     """A rough peak of the fit's process, in bytes."""
     recipe, order = recipe_for(spec, families), len(observations.shape)
     ranks = (generous_rank(observations),) * order if spec.rank == "auto" else ranks_of(spec, order)
@@ -139,11 +217,15 @@ def _memory(observations: Observations, spec: AnySpec, families: Families) -> in
         ranks = tuple(min(size, round(MAX_POSTERIOR_CORE ** (1 / order)), 32) for size in observations.shape)
     cells = observations.size if writes_out_zeros(observations, families) else len(observations.values)
     per_cell = 4 * order * (order + 4) + (110 if recipe.centred else 30)
-    kept = recipe.members * 12 if recipe.rows == "draw" else 0
+    kept = (
+        min(recipe.members, 8 + 2e8 / (4 * sum(observations.shape) * max(ranks))) * 12
+        if recipe.rows == "draw"
+        else 0
+    )
     moments = {"draw": 0, "moments": 24 * recipe.members}.get(recipe.rows, 12)
     rows = sum(
         size * (rank * (64 + kept) + packed.width(rank) * moments)
         for size, rank in zip(observations.shape, ranks, strict=True)
     )
     core = 0 if recipe.core is None else 64 * min(math.prod(ranks), MAX_POSTERIOR_CORE) ** 2
-    return 300_000_000 + cells * per_cell + rows + core
+    return int(300_000_000 + cells * per_cell + rows + core)

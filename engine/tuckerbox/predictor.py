@@ -12,6 +12,7 @@ from tuckerbox.ensemble import FIRST_EXTRA, SPECIAL_ROWS, Ensemble, ExtraRows
 from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.slices import Selection, Slice, split
+from tuckerbox.temporal.clocks import Clock
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -25,7 +26,7 @@ class Predictive:
     phi: Numbers
 
     def mean(self) -> Floats:
-        return self.slice.scale * self.slice.family.mean(self.m, self.v)
+        return self._bounded(self.slice.family.mean(self.m, self.v))
 
     def summary(self, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, the standard deviation and a central interval of a new observation."""
@@ -34,7 +35,7 @@ class Predictive:
         reach = scale * self.calibration.reach(level)
         sd = np.sqrt(family.variance(*belief)) * (scale * (self.calibration.spread * unit))
         lower, upper = family.at_normal_score(-reach, *belief), family.at_normal_score(reach, *belief)
-        return self.mean(), sd, unit * lower, unit * upper
+        return self.mean(), sd, self._bounded(lower), self._bounded(upper)
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:
         """The normal scores of P(Y < value) and P(Y <= value)."""
@@ -45,6 +46,12 @@ class Predictive:
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
         return np.asarray(np.clip(0.0, *self.normal_scores(values)) / self.calibration.scale(self.m))
+
+    def _bounded(self, y: Floats) -> Floats:
+        part, values = self.slice, self.slice.scale * y
+        if part.low is not None:
+            values = np.maximum(values, part.low)
+        return values if part.high is None else np.minimum(values, part.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,25 +72,45 @@ class Predictor:
     core_variance: float
     interaction_variance: float
     """What the variance by parts misses when several labels of a cell are unknown."""
+    clock: Clock | None = None
 
     def rows(self, index: Ints) -> Ints:
         """Positions (order, n) as the table rows (n, order) that answer for them."""
         return self._answering.take(index.T + self.ensemble.firsts)
 
-    def predict(self, index: Ints, extra: ExtraRows | None = None) -> Iterator[tuple[Selection, Predictive]]:
+    def moments(
+        self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
+    ) -> tuple[Ints, Floats, Floats]:
+        """The cells' table rows, and `Ensemble.moments` for them. `times` serve where the time is no label."""
         rows = self.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
-        ensemble, cells = self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
-        f, parts = ensemble.moments(cells)
+        ensemble, cells = self.placed(index, rows, extra, times)
+        return rows, *ensemble.moments(cells)
+
+    def placed(
+        self, index: Ints, rows: Ints, extra: ExtraRows | None, times: Floats | None
+    ) -> tuple[Ensemble, Ints]:
+        """An ensemble that has all the rows that these cells need, and the cells as rows of it."""
+        if self.clock:
+            index, extra = self.clock.place(self.ensemble, index, times, extra)
+        return self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
+
+    def predict(
+        self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
+    ) -> Iterator[tuple[Selection, Predictive]]:
+        rows, f, parts = self.moments(index, extra, times)
         v = parts.sum(axis=1) + self.core_variance
-        if self.interaction_variance and not (informed := self.informed.take(rows)).all():
-            v += self.interaction_variance * ((~informed & (index.T > FIRST_EXTRA)).sum(axis=1) > 1)
+        if self.interaction_variance and not self.informed.take(rows).all():
+            v += self.interaction_variance * (self.unknown(index, times).sum(axis=1) > 1)
         return self.by_slice(index, rows, f, v)
 
-    def unknown(self, index: Ints) -> Mask:
+    def unknown(self, index: Ints, times: Floats | None = None) -> Mask:
         """(n, order): which labels the prior answers for."""
-        return np.asarray(
-            ~self.informed.take(np.maximum(index.T, UNKNOWN) + self.ensemble.firsts) & (index.T >= UNKNOWN)
+        unknown = ~self.informed.take(np.maximum(index.T, UNKNOWN) + self.ensemble.firsts) & (
+            index.T >= UNKNOWN
         )
+        if self.clock and times is not None:
+            unknown[:, self.clock.mode] &= np.isnan(times)
+        return np.asarray(unknown)
 
     def by_slice(
         self, index: Ints, rows: Ints, f: Floats, v: Floats
@@ -102,9 +129,9 @@ class Predictor:
         selections = split(index[self.by, None] % len(self.slices), 0, len(self.slices))
         yield from ((number, cells) for number, cells in enumerate(selections) if np.size(cells))
 
-    def means(self, index: Ints, extra: ExtraRows | None = None) -> Floats:
+    def means(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Floats:
         means = np.empty(index.shape[1])
-        for cells, predictive in self.predict(index, extra):
+        for cells, predictive in self.predict(index, extra, times):
             means[cells] = predictive.mean()
         return means
 

@@ -16,6 +16,8 @@ class Recipe:
     """None for CP, whose core is the identity."""
     centred: bool = False
     """Whether an offset is fitted, even to Gaussian data."""
+    shifts_slices: bool = True
+    """Whether each slice's offset is learned, and not just set from its mean."""
     learned_priors: bool = False
     label_noise: bool = False
     members: int = 1
@@ -37,7 +39,10 @@ def _of_kind(spec: AnySpec, families: Families) -> Recipe:
         case specs.SvdSpec():
             return Recipe()
         case specs.CpSpec():
-            return Recipe("nonnegative" if spec.nonnegative else "mode", centred=not families.plain)
+            return Recipe(
+                "nonnegative" if spec.nonnegative else "mode",
+                centred=not families.plain or spec.time is not None,
+            )
         case specs.TuckerSpec(nonnegative=True):
             return Recipe("nonnegative", "nonnegative")
         case specs.TuckerSpec() | specs.HosvdSpec():
@@ -46,6 +51,15 @@ def _of_kind(spec: AnySpec, families: Families) -> Recipe:
             return Recipe(core="mode", centred=True, max_sweeps=200, tolerance=1e-5)
         case specs.PTuckerSpec() | specs.BetfSpec():
             return Recipe(core="moments", centred=True, max_sweeps=200, tolerance=1e-5)
+        case specs.DynamicSpec():
+            return Recipe(
+                "moments",
+                centred=True,
+                shifts_slices=False,
+                learned_priors=True,
+                max_sweeps=100,
+                tolerance=1e-5,
+            )
         case specs.BayesianCpSpec() | specs.BayesianTuckerSpec():
             return _bayesian(spec, families)
     raise AssertionError(f"{spec.kind} is chosen before it is fitted")
@@ -61,7 +75,7 @@ def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec, families: F
         centred=True,
         learned_priors=True,
         label_noise=spec.noise != "shared",
-        members=spec.members or ((32 if tucker else 64) if draws else 1),
+        members=spec.members or (64 if draws else 1),
         max_sweeps=400 if draws else 150,
         tolerance=1e-5,
     )

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from tuckerbox.spec import FamilyName, Spec
 
+StoppedBy = Literal["tolerance", "max_sweeps", "time_limit", "direct"]
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
@@ -37,7 +39,7 @@ class Convergence(_Record):
     sweeps: int
     converged: bool | None
     """Null for draws, which run to their end."""
-    stopped_by: Literal["tolerance", "max_sweeps", "time_limit", "direct"]
+    stopped_by: StoppedBy
     objective: list[float]
     """After each sweep, lower being better. Long traces are thinned."""
     seconds: float
@@ -76,12 +78,16 @@ class Candidate(_Record):
     spec: Spec
     loss: float
     sweeps: int
+    validation: Validation | None = None
+    active_ranks: list[int] | None = None
 
 
 class Selection(_Record):
     measure: str
-    baseline_loss: float
+    """What `loss` is. The plain baseline has a loss of 1."""
     held_out: int
+    hidden_along: str | None
+    """The mode whose whole fibres were held out, because the data's gaps have that shape."""
     candidates: list[Candidate]
     reason: str
 

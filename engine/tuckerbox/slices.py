@@ -20,6 +20,9 @@ class Slice:
     offset: float
     scale: float
     dispersion: float
+    low: float | None = None
+    high: float | None = None
+    """Ends of the scale that values pile up on, as ratings do. Predictions stay between them."""
 
     @property
     def family(self) -> Family:

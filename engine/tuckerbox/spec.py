@@ -27,8 +27,17 @@ class PerSlice(Strict):
     """A family by label. The others are inferred from their values."""
 
 
+class Time(Strict):
+    """One mode is ordered: its labels are numbers, dates or timestamps."""
+
+    mode: str
+    seasons: list[Annotated[int, Field(ge=2, le=100_000)]] | None = Field(None, max_length=8)
+    """Periods, in the mode's usual step. Found from the data if left out."""
+
+
 class _Common(Strict):
     likelihood: Literal["auto"] | FamilyName | PerSlice = "auto"
+    time: Time | None = None
     confidence: float | None = Field(None, gt=0, le=1e4)
     """For absent=implicit: how many absent cells a typical listed one outweighs."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -127,6 +136,12 @@ class BayesianTuckerSpec(_Bayesian, _RankPerMode):
     kind: Literal["bayesian_tucker"] = "bayesian_tucker"
 
 
+class DynamicSpec(_OneRank):
+    """X(t) = U(t) V(t)', each row a random walk."""
+
+    kind: Literal["dynamic"] = "dynamic"
+
+
 def _default_kind(spec: Any) -> Any:
     return {"kind": "auto"} | spec if isinstance(spec, dict) else spec
 
@@ -142,6 +157,7 @@ AnySpec: TypeAlias = (
     | BetfSpec
     | BayesianCpSpec
     | BayesianTuckerSpec
+    | DynamicSpec
 )
 Spec: TypeAlias = Annotated[AnySpec, Field(discriminator="kind"), BeforeValidator(_default_kind)]
 

@@ -1,26 +1,35 @@
 """One fit of a spec that has nothing left to choose."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tuckerbox import spec as specs
-from tuckerbox.arrays import Floats
-from tuckerbox.assembly import assemble
+from tuckerbox import spectral
+from tuckerbox.arrays import Mask
+from tuckerbox.assembly import assemble, informed_labels
 from tuckerbox.canonical import canonical
+from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.diagnostics import core_consistency
 from tuckerbox.families import Families
-from tuckerbox.inference import orthogonal
+from tuckerbox.inference.inherit import Heritage, continued, resumed
 from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import Problem, set_up
-from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.problem import set_up
+from tuckerbox.inference.run import Run, Runner, TimeAxis
+from tuckerbox.inference.sweep import State
+from tuckerbox.modes import Mode, mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.planning import ranks_of
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import Recipe, recipe_for
+from tuckerbox.report import StoppedBy
 from tuckerbox.spec import AnySpec
+from tuckerbox.temporal import dynamic
+from tuckerbox.temporal.timeline import Timeline
+
+PILED = 0.005  # the share of values at one end of their range that marks it as the end of the scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,66 +38,124 @@ class Trained:
     recipe: Recipe
     trace: list[float]
     converged: bool | None
-    direct: bool = False
+    stopped_by: StoppedBy
     diagnostics: dict[str, Any] = field(default_factory=dict)
     """Those that only this kind has."""
 
 
-def train(observations: Observations, spec: AnySpec, families: Families, monitor: Monitor) -> Trained:
+def train(
+    observations: Observations,
+    spec: AnySpec,
+    families: Families,
+    monitor: Monitor,
+    heritage: Heritage | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Trained:
     recipe, ranks = recipe_for(spec, families), ranks_of(spec, len(observations.modes))
-    problem = set_up(observations, spec, families, recipe, ranks)
+    time = _time_axis(observations, spec, heritage)
+    informed = informed_labels(observations, time)
+    fitted = [
+        mask if _can_drop(spec, families, mode, mask, ranks) else np.ones_like(mask)
+        for mode, mask in enumerate(informed)
+    ]
+    if checkpoint and checkpoint.predictor:
+        unchanged = tuple(np.arange(size, dtype=np.int32) for size in observations.shape)
+        heritage = Heritage(checkpoint.predictor, unchanged, np.zeros(len(observations.values), bool))
+    if heritage:
+        heritage = replace(
+            heritage, positions=tuple(own[kept] for own, kept in zip(heritage.positions, fitted, strict=True))
+        )
+    problem = set_up(_with_labels(observations, fitted), spec, families, recipe, ranks)
     ridge = getattr(spec, "ridge", 1.0)
     if ridge is None:
         ridge = 0.0 if problem.whole and not recipe.centred else 1.0
-    runner = Runner(problem, families, recipe, ranks, ridge, np.random.default_rng(spec.seed))
-    singular = isinstance(spec, specs.SvdSpec | specs.HosvdSpec)
-    direct, diagnostics = singular and problem.whole and not ridge, {}
-    if direct:
-        run, values = _by_singular_vectors(runner, monitor)
+    runner = Runner(
+        problem, recipe, ranks, ridge, families.by, time, _generator(spec, observations, heritage)
+    )
+    singular, clock, spectra = spec.kind in ("svd", "hosvd"), None, None
+    if singular and problem.whole and not ridge:
+        run, spectra = spectral.decompose(runner, monitor)
+    elif spec.kind == "dynamic":
+        run, clock = dynamic.fit(runner, heritage, monitor)
+    elif heritage and not checkpoint:
+        run = continued(runner, heritage, monitor)
     else:
-        run = runner.run(monitor)
-    predictor = assemble(run, observations, families.by)
+
+        def keep(state: State) -> None:
+            if checkpoint and checkpoint.due:
+                so_far = Run([Member.of(state)], [], None, np.float64)
+                checkpoint.keep(
+                    assemble(so_far, observations, informed, families.by, time, None), monitor.trace
+                )
+
+        monitor.on_state = keep
+        run = (
+            resumed(runner, heritage, checkpoint.trace, monitor)
+            if heritage and checkpoint
+            else runner.run(monitor)
+        )
+    predictor, diagnostics = assemble(run, observations, informed, families.by, time, clock), {}
     if singular:
-        values = values if direct else list(canonical(predictor.ensemble.network(0), spec).weights)
-        diagnostics = _spectral(
-            [v * predictor.slices[0].scale for v in values], observations.shape, not direct
+        values = spectra or canonical(predictor.ensemble.network(0), spec).weights
+        diagnostics = spectral.describe(
+            [v * predictor.slices[0].scale for v in values], observations.shape, not spectra
         )
     elif spec.kind == "cp" and isinstance(problem.response, LeastSquares):
         diagnostics = {"core_consistency": core_consistency(problem, run.members[0].blocks)}
-    return Trained(predictor, recipe, run.trace, run.converged, direct, diagnostics)
+    if recipe.learned_priors and observations.absent != "implicit":
+        predictor = _with_bounds(predictor, observations)
+    ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
+    stopped_by: StoppedBy = "direct" if spectra else "tolerance" if run.converged else ran_out
+    return Trained(predictor, recipe, run.trace, run.converged, stopped_by, diagnostics)
 
 
-def spectra(problem: Problem, ranks: tuple[int, ...]) -> list[tuple[Floats, Floats]]:
-    """Each mode's singular vectors and values, in the problem's units."""
-    assert isinstance(problem.response, LeastSquares)
-    targets = problem.response.sites.targets
-    return [
-        orthogonal.spectrum(problem.layout, problem.index, targets, m, rank) for m, rank in enumerate(ranks)
+def _time_axis(observations: Observations, spec: AnySpec, heritage: Heritage | None) -> TimeAxis | None:
+    if spec.time is None:
+        return None
+    mode, clock = (
+        mode_number(observations.modes, spec.time.mode, "spec.time.mode"),
+        heritage and heritage.predictor.clock,
+    )
+    line = Timeline.of(observations.modes[mode], clock.step if clock else None)
+    return TimeAxis(mode, line.step, line.times, spec.time.seasons or [])
+
+
+def _generator(spec: AnySpec, observations: Observations, heritage: Heritage | None) -> np.random.Generator:
+    """Each update gets a stream of its own: the same noise again and again would not be a chain."""
+    return np.random.default_rng([spec.seed, len(observations.values)] if heritage else spec.seed)
+
+
+def _can_drop(spec: AnySpec, families: Families, mode: int, informed: Mask, ranks: tuple[int, ...]) -> bool:
+    """Labels without cells stay out of the fit, so that it is the one that the data would get without them."""
+    any_rank = spec.kind in ("cp", "bayesian_cp")
+    return mode != families.by and spec.kind != "dynamic" and (any_rank or informed.sum() >= ranks[mode])
+
+
+def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
+    if all(mask.all() for mask in kept):
+        return observations
+    modes = tuple(
+        Mode(mode.name, mode.labels.filter(mask)) for mode, mask in zip(observations.modes, kept, strict=True)
+    )
+    places = [np.cumsum(mask, dtype=np.int32) - 1 for mask in kept]
+    gaps = observations.gaps[
+        :, np.all([mask[own] for mask, own in zip(kept, observations.gaps, strict=True)], axis=0)
     ]
+    index, gaps = (
+        np.array([p[own] for p, own in zip(places, cells, strict=True)])
+        for cells in (observations.index, gaps)
+    )
+    return replace(observations, modes=modes, index=index, gaps=gaps)
 
 
-def _by_singular_vectors(runner: Runner, monitor: Monitor) -> tuple[Run, list[Floats]]:
-    vectors, values = zip(*spectra(runner.problem, runner.ranks), strict=True)
-    factors = [
-        orthogonal.completed_basis(basis, rank) for basis, rank in zip(vectors, runner.ranks, strict=True)
-    ]
-    state = orthogonal.project(runner.state(factors, None), factors, np.float64)
-    monitor.record(state.response.loss, 1)
-    if runner.recipe.core is None:
-        assert state.blocks.core
-        left, singular, right = np.linalg.svd(state.blocks.core.mean)
-        root = np.sqrt(singular)
-        state = runner.state([factors[0] @ left * root, factors[1] @ right.T * root], None, state.response)
-    return runner.finish(state, monitor.trace, converged=True, dtype=np.float64), list(values)
-
-
-def _spectral(values: list[Floats], shape: tuple[int, ...], iterative: bool) -> dict[str, Any]:
-    size = np.prod(shape, dtype=float)
-    rounding = [
-        1e-6 if iterative else min(max(length, size / length) * np.finfo(float).eps, 1e-8) for length in shape
-    ]
-    return {
-        "singular_values": [mode.tolist() for mode in values],
-        "numerical_rank": [int((v > share * v[0]).sum()) for v, share in zip(values, rounding, strict=True)],
-        "completed_iteratively": iterative,
-    }
+def _with_bounds(predictor: Predictor, observations: Observations) -> Predictor:
+    slices = list(predictor.slices)
+    for number, cells in predictor.slices_of(observations.index):
+        values = observations.values[cells]
+        if slices[number].family.additive and len(values) and values.min() < values.max():
+            ends = [float(values.min()), float(values.max())]
+            low, high = (
+                end if (values == end).sum() >= max(10, PILED * len(values)) else None for end in ends
+            )
+            slices[number] = replace(slices[number], low=low, high=high)
+    return replace(predictor, slices=tuple(slices))

@@ -8,6 +8,14 @@ from tuckerbox.arrays import Floats
 NOTHING = np.empty((0, 0))
 
 
+def inverse(covariances: Floats) -> Floats:
+    """Of stored (..., R, R) covariances, lifted by their rounding error so that they are positive definite."""
+    rank = covariances.shape[-1]
+    rounding = rank * np.finfo(covariances.dtype).eps
+    lift = rounding * covariances * np.eye(rank) + 1e-12 * np.eye(rank)
+    return np.linalg.inv(covariances.astype(np.float64) + lift)
+
+
 @kernel
 def solve(
     shared: Floats, gain: float, own: Floats, right: Floats, noise: Floats, mean: Floats, covariance: Floats

@@ -25,7 +25,12 @@ class Block:
             return replace(other, mean=mean)
         covariance = self.covariance + step * (other.covariance - self.covariance)
         # Entropy is concave, so this is a lower bound and the objective stays a bound.
-        return type(self)(mean, covariance, self.entropy + step * (other.entropy - self.entropy))
+        return replace(
+            other,
+            mean=mean,
+            covariance=covariance,
+            entropy=self.entropy + step * (other.entropy - self.entropy),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ Draws are exact for the additive families. For the others, m and v are running m
 draws: the likelihood is replaced by Gaussian sites, and the factors are then sampled without a mean field.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -99,6 +99,15 @@ class Cellwise:
         if self.sample.drawn and self.f is not None and not self.exact:
             f, v = self._running(f, self.f + self._by_cell(list(self.shifts - blocks.shifts)))
         return replace(self, f=f, v=v, shifts=blocks.shifts, sweeps=self.sweeps + 1)
+
+    def pooled(self, members: Iterable[Self]) -> Self:
+        count, mean, squares = 0, np.zeros_like(self.sample.y), np.zeros_like(self.sample.y)
+        for count, member in enumerate(members, start=1):
+            assert member.f is not None
+            change = member.f - mean
+            mean += change / count
+            squares += change * (member.f - mean)
+        return replace(self, f=mean, v=squares / max(count - 1, 1))
 
     def learned(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):

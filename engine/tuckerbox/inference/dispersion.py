@@ -50,6 +50,10 @@ class LabelNoise:
     def even(cls, index: Ints, shape: tuple[int, ...]) -> Self:
         return cls(index, tuple(np.ones(size) for size in shape), np.ones(index.shape[1]))
 
+    def given(self, variances: tuple[Floats, ...]) -> Self:
+        by_cell = np.prod([own[labels] for own, labels in zip(variances, self.index, strict=True)], axis=0)
+        return replace(self, variances=variances, by_cell=by_cell)
+
     @cached_property
     def penalty(self) -> float:
         return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)

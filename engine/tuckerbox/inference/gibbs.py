@@ -17,7 +17,7 @@ def sample(
     state: State, sweep: Sweep, dtype: DTypeLike, max_sweeps: int, members: int, monitor: Monitor
 ) -> tuple[list[Member], DTypeLike]:
     """Draws spread evenly over the chain after its burn-in, however the sweeps or the time run out."""
-    due = list(np.linspace(1.0, BURN_IN, members))
+    due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
     kept: list[Member] = []
     while due:
         if monitor.fraction(max_sweeps) >= BURN_IN:
@@ -27,6 +27,7 @@ def sample(
             state = state.learned(sweep.rng)
         dtype = needed(dtype, state)
         monitor.record(state.response.loss, max_sweeps)
+        monitor.on_state(state)
         fraction = monitor.fraction(max_sweeps)
         if fraction >= due[-1]:
             kept.append(Member.of(state))

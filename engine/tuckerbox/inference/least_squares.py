@@ -1,6 +1,7 @@
 """Gaussian noise of one variance and no offset: the sites never change, and no cell is ever expanded."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -24,7 +25,6 @@ class LeastSquares:
     total: float
     """sum_n w_n y_n^2, which the scale makes equal to `count` unless every value is zero."""
     variance: float
-    fixed: bool = False
     squared_error: float = math.inf
     _laid_out: dict[DTypeLike, Equations] = field(default_factory=dict)
 
@@ -59,8 +59,9 @@ class LeastSquares:
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
         return replace(self, squared_error=abs(self.total + misfit))
 
+    def pooled(self, members: Iterable[Self]) -> Self:
+        return replace(self, squared_error=float(np.mean([member.squared_error for member in members])))
+
     def learned(self, rng: np.random.Generator | None) -> Self:
-        if self.fixed:
-            return self
         count = rng.chisquare(self.count) if rng else self.count
         return replace(self, variance=max(self.squared_error / count, LEAST_NOISE))

@@ -6,14 +6,14 @@ from typing import Self
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Rows
 from tuckerbox.inference.sweep import State
-from tuckerbox.priors.normal import NormalPrior
+from tuckerbox.priors import Prior
 from tuckerbox.slices import Slice
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
     blocks: Blocks
-    priors: tuple[NormalPrior, ...]
+    priors: tuple[Prior, ...]
     slices: tuple[Slice, ...]
     label_noise: tuple[Floats, ...]
     loss: float

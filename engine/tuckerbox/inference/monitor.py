@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tuckerbox.errors import FitDiverged
+from tuckerbox.inference.sweep import State
 from tuckerbox.progress import OnProgress, Progress
 
 
@@ -17,13 +19,16 @@ class Monitor:
     stage: str = "fitting"
     share: tuple[float, float] = (0.0, 1.0)
     trace: list[float] = field(default_factory=list)
+    on_state: Callable[[State], None] = lambda _: None
+    """Is shown the state after each sweep, for checkpoints."""
     began: float = field(default_factory=time.monotonic)
 
-    def part(self, stage: str, start: float, stop: float) -> "Monitor":
-        """A monitor for a part of this run, which must end by that part's share of the time."""
+    def part(self, stage: str, start: float, stop: float, *, own_deadline: bool = True) -> "Monitor":
+        """A monitor for a part of this run, which by default must end by that part's share of the time."""
         low, high = self.share
         share = (low + start * (high - low), low + stop * (high - low))
-        return Monitor(self.on_progress, self.began + stop * (self.deadline - self.began), stage, share)
+        deadline = self.began + stop * (self.deadline - self.began) if own_deadline else self.deadline
+        return Monitor(self.on_progress, deadline, stage, share)
 
     def fraction(self, max_sweeps: int) -> float:
         """How much of the sweeps or of the time is spent, whichever is more."""

@@ -36,13 +36,14 @@ def optimise(
             trial = _balanced(sweep(state, start, dtype))
             if not momentum and not state.response.exact:
                 trial = _shortened(state, trial, objective, dtype)
-            improved = trial.objective <= objective or not monitor.trace
+            improved = trial.objective <= objective or objective == np.inf
         previous, gained = state.blocks, 0.0
         if improved:
             state = trial.learned(None) if len(monitor.trace) >= min(SETTLING, max_sweeps - 1) else trial
             gained, objective = objective - (latest := state.objective), latest
         streak = streak + 1 if improved and len(monitor.trace) >= SETTLING else 0
         monitor.record(objective, max_sweeps)
+        monitor.on_state(state)
         quiet = (
             quiet + 1 if gained < tolerance * state.response.count and len(monitor.trace) > SETTLING else 0
         )

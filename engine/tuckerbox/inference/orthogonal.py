@@ -64,6 +64,7 @@ def iterate(
         state = project(state, factors, dtype)
         gained, objective = objective - state.response.loss, state.response.loss
         monitor.record(objective, max_sweeps)
+        monitor.on_state(state)
         stalled = gained < tolerance * state.response.count
         if (stalled and dtype is np.float64) or len(monitor.trace) >= max_sweeps or monitor.out_of_time:
             return state, stalled

@@ -1,5 +1,6 @@
 """The data's side of a fit: what the observations say, given the blocks."""
 
+from collections.abc import Iterable
 from typing import Protocol, Self
 
 import numpy as np
@@ -46,6 +47,9 @@ class Response(Protocol):
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
         """The response to new blocks. `misfit` is what the last update of rows reported."""
+
+    def pooled(self, members: Iterable[Self]) -> Self:
+        """The response to an ensemble, from the responses to its members."""
 
     def learned(self, rng: np.random.Generator | None) -> Self:
         """With the noise re-estimated, or with `rng` drawn anew."""

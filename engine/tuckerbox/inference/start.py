@@ -53,3 +53,16 @@ def _range(matrix: Floats | sparse.coo_array, rank: int, rng: np.random.Generato
         math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
     )
     return factor
+
+
+def with_main_effects(factors: list[Floats]) -> list[Floats]:
+    """Where the rank can spare them, columns for each mode's main effect and for interactions without it."""
+    order, rank = len(factors), factors[0].shape[1]
+    if rank < 4 * order:
+        return factors
+    factors = [factor.copy() for factor in factors]
+    for mode, factor in enumerate(factors):
+        factor[:, [-1 - other for other in others(mode, order)]] = 1.0
+        if order > 2:
+            factor[:, -1 - order - mode] = 1.0
+    return factors

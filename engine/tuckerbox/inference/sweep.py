@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.contract import Equations, RowSystems
 from tuckerbox.inference.response import Response
 from tuckerbox.inference.update import Treatment, Update
-from tuckerbox.priors.normal import NormalPrior
+from tuckerbox.priors import Prior
 
 SHIFT_PRECISION = 0.1  # offsets have a weak prior around the slices' means
 
@@ -18,7 +18,7 @@ SHIFT_PRECISION = 0.1  # offsets have a weak prior around the slices' means
 @dataclass(frozen=True, eq=False)
 class State:
     blocks: Blocks
-    priors: tuple[NormalPrior, ...]
+    priors: tuple[Prior, ...]
     core_precision: float
     response: Response
 
@@ -34,9 +34,11 @@ class State:
         return replace(self, blocks=blocks, response=self.response.at(blocks, misfit, dtype))
 
     def learned(self, rng: np.random.Generator | None) -> "State":
+        return replace(self.with_learned_priors(rng), response=self.response.learned(rng))
+
+    def with_learned_priors(self, rng: np.random.Generator | None) -> "State":
         pairs = zip(self.priors, self.blocks.rows, strict=True)
-        priors = tuple(prior.learned(rows, rng) for prior, rows in pairs)
-        return replace(self, priors=priors, response=self.response.learned(rng))
+        return replace(self, priors=tuple(prior.learned(rows, rng) for prior, rows in pairs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +66,18 @@ class Sweep:
             )
             blocks = replace(blocks, core=core)
         update, last = Update(self.rows, gain, self.rng), self.anchor.mode if self.anchor else order - 1
+        priors = list(state.priors)
         for mode in np.roll(range(order), -last - 1).tolist():
-            systems, prior = equations.rows(blocks, mode), state.priors[mode]
+            systems = equations.rows(blocks, mode)
             if self.anchor and mode == last:
-                systems, shifts = self._shift(self.anchor, equations, systems, blocks, prior)
+                systems, shifts = self._shift(self.anchor, equations, systems, blocks, priors[mode])
                 blocks = replace(blocks, shifts=shifts)
-            rows, misfit = update.rows(systems, prior, blocks.rows[mode].mean)
+            priors[mode], rows, misfit = priors[mode].update(systems, update, blocks.rows[mode].mean)
             blocks = blocks.with_rows(mode, rows)
-        return state.moved(blocks, misfit, dtype)
+        return replace(state, priors=tuple(priors)).moved(blocks, misfit, dtype)
 
     def _shift(
-        self, anchor: Anchor, equations: Equations, systems: RowSystems, blocks: Blocks, prior: NormalPrior
+        self, anchor: Anchor, equations: Equations, systems: RowSystems, blocks: Blocks, prior: Prior
     ) -> tuple[RowSystems, Floats]:
         """Move the offsets by d, with the rows solved out: they nearly span a constant, so turns would crawl.
 
@@ -88,16 +91,19 @@ class Sweep:
         def given(rights: Floats) -> RowSystems:
             return replace(systems, of=lambda span: (own[span], rights[span]))
 
-        solve, centred = Update("mode", 1.0, self.rng).rows, NormalPrior(0 * prior.mean, prior.precision)
-        solved, reaction = solve(given(right), prior, right)[0], solve(given(coupling), centred, right)[0]
+        def solve(rights: Floats) -> Floats:
+            return prior.update(given(rights), Update("mode", 1.0, self.rng), right)[1].mean
+
+        solved = solve(right.astype(np.float64))
+        reaction = solve(right + coupling) - solved
         targets, weights = equations.sites.targets, equations.sites.weights
         if len(blocks.shifts) > 1:
             pull, weight = (np.bincount(anchor.labels, values, len(right)) for values in (targets, weights))
         else:
             pull, weight = targets.sum(keepdims=True), weights.sum(keepdims=True)
 
-        def explained(rows: Rows) -> Floats:
-            return np.asarray((coupling * rows.mean).reshape(len(pull), -1).sum(axis=1))
+        def explained(rows: Floats) -> Floats:
+            return np.asarray((coupling * rows).reshape(len(pull), -1).sum(axis=1))
 
         rounding = 100 * np.finfo(equations.dtype).eps * weight
         stiffness = np.abs(weight - explained(reaction)) + rounding + SHIFT_PRECISION

@@ -1,7 +1,7 @@
 """A block's new value from its normal equations and its prior: its mode, its moments or a draw."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 from scipy import linalg
@@ -14,12 +14,19 @@ from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.contract import Equations, RowSystems
-from tuckerbox.priors.normal import NormalPrior
 
 Treatment: TypeAlias = Literal["mode", "nonnegative", "moments", "draw"]
 
 GRADIENT_STEPS = 4  # per sweep, from the last core: the rows move too, so an exact solve would be wasted
 SMALL_CORE = 256  # up to here a direct solve is cheaper than those steps
+
+
+class Normal(Protocol):
+    @property
+    def mean(self) -> Floats: ...
+
+    @property
+    def precision(self) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Update:
     gain: float
     rng: np.random.Generator
 
-    def rows(self, systems: RowSystems, prior: NormalPrior, old: Floats) -> tuple[Rows, float]:
+    def rows(self, systems: RowSystems, prior: Normal, old: Floats) -> tuple[Rows, float]:
         """Each row from N(A^-1 r, A^-1), with A = gain G + precision and r = gain b + precision mean.
 
         Also gives the misfit sum_i E[u' G u] - 2 b' E[u], which is the weighted squared error less a constant.

@@ -1,26 +1,30 @@
 """Rows that are independent draws of one Gaussian, which is either fixed or learned."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
+from tuckerbox.algebra.cholesky import inverse
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.contract import RowSystems
+from tuckerbox.inference.update import Update
 
 MEAN_WEIGHT = 0.05  # the hyperprior counts as this many rows at zero
-SCALE_SHAPE = float(os.environ.get("A0", 2))
-PSI = float(os.environ.get("PSI", 1))
+SCALE_SHAPE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class NormalPrior:
-    """u_i ~ N(mean, precision^-1), with mean (R,) and precision (R, R)."""
+    """u_i ~ N(mean, precision^-1), with mean (R,), or (I, R) if each row has its own, and precision (R, R)."""
 
     mean: Floats
     precision: Floats
+
+    def update(self, systems: RowSystems, update: Update, old: Floats) -> tuple[Self, Rows, float]:
+        return self, *update.rows(systems, self, old)
 
     def penalty(self, rows: Rows) -> float:
         """KL(q || prior) for rows with a posterior; -log prior, less its constant, for points."""
@@ -40,15 +44,24 @@ class LearnedPrior(NormalPrior):
 
     scales: Floats
     usual_scale: float
+    free_mean: bool
 
     @classmethod
-    def around(cls, rank: int, variance: float) -> Self:
+    def around(cls, rank: int, variance: float, free_mean: bool = True) -> Self:
+        """The prior whose entries start with this variance."""
         return cls(
             np.zeros(rank),
             np.eye(rank) / variance,
-            np.full(rank, PSI * rank * variance),
-            PSI * rank * variance,
+            np.full(rank, rank * variance),
+            rank * variance,
+            free_mean,
         )
+
+    def matching(self, mean: Floats, covariance: Floats) -> Self:
+        """This hyperprior, having learned that mean and covariance."""
+        precision = inverse(covariance)
+        scales = self._scale_shape / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)
+        return replace(self, mean=mean.astype(np.float64), precision=precision, scales=scales)
 
     def penalty(self, rows: Rows) -> float:
         wishart = np.vdot(self.precision, self._pseudo_scatter(self.mean)) / 2
@@ -59,7 +72,7 @@ class LearnedPrior(NormalPrior):
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         """The hyperposterior's mode, or with `rng` a draw from it."""
         weight, rank, freedom = len(rows.mean) + MEAN_WEIGHT, len(self.mean), self._freedom(len(rows.mean))
-        mean = rows.mean.sum(axis=0) / weight
+        mean = rows.mean.sum(axis=0) / weight * self.free_mean
         scatter = rows.scatter(mean) + self._pseudo_scatter(mean)
         root = np.linalg.cholesky(scatter + 1e-12 * np.diag(scatter.diagonal()))
         bartlett, shapes = np.sqrt(freedom) * np.eye(rank), np.full(rank, self._scale_shape)
@@ -67,7 +80,7 @@ class LearnedPrior(NormalPrior):
             bartlett = np.tril(rng.standard_normal((rank, rank)), -1)
             np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(freedom - np.arange(rank))))
             shock = linalg.lapack.dtrtrs(bartlett, rng.standard_normal(rank), lower=True, trans=True)[0]
-            mean, shapes = mean + root @ shock / np.sqrt(weight), rng.standard_gamma(shapes)
+            mean, shapes = mean + root @ shock / np.sqrt(weight) * self.free_mean, rng.standard_gamma(shapes)
         half = linalg.lapack.dtrtrs(root, bartlett, lower=True, trans=True)[0]
         precision = half @ half.T
         scales = shapes / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)

@@ -10,13 +10,12 @@ import pyarrow as pa
 
 from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Mask
-from tuckerbox.ensemble import ExtraRows
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.predictor import Predictive
 from tuckerbox.queries import fold_in
 from tuckerbox.queries.cells import Cells
-from tuckerbox.slices import Selection
+from tuckerbox.queries.times import times_of
 
 History: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -60,7 +59,8 @@ def answer(
     index, extra = cells.index, None
     if history:
         index, extra = fold_in.for_cells(model, cells, history)
-    unknown = model.predictor.unknown(index)
+    times = times_of(model, cells)
+    unknown = model.predictor.unknown(index, times)
     if cells.refuse_unknown and unknown.any():
         number, mode = np.argwhere(unknown)[0]
         raise InvalidInput(
@@ -69,9 +69,10 @@ def answer(
         )
     numbers = np.empty((len(fields), index.shape[1]))
 
-    def fill(span: slice, extra: ExtraRows | None = extra) -> None:
-        own: Selection
-        for own, predictive in model.predictor.predict(index[:, span], extra):
+    def fill(span: slice) -> None:
+        for own, predictive in model.predictor.predict(
+            index[:, span], extra, None if times is None else times[span]
+        ):
             values = cells.values[span][own] if len(cells.values) else cells.values
             numbers[:, span][:, own] = compute(predictive, values)
 

@@ -10,7 +10,10 @@ import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput
+from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, Mode, mode_number
+
+JsonLabel = str | int | float | bool
 
 NO_VALUES = np.empty(0)
 
@@ -93,6 +96,17 @@ def chosen_positions(modes: Sequence[Mode], filters: Mapping[str, Sequence[Any]]
             raise InvalidInput(f"filter: the mode {name!r} has no label {labels[positions.index(UNKNOWN)]!r}")
         chosen[number] = np.unique(np.array(positions, np.int32))
     return chosen
+
+
+def check_values(model: Model, cells: Cells) -> None:
+    for number, own in model.predictor.slices_of(cells.index):
+        part = model.predictor.slices[number]
+        if (outside := part.family.outside(cells.values[own])).any():
+            first = np.arange(len(cells.values))[own][outside.argmax()]
+            raise InvalidInput(
+                f"{cells.field}[{first}].value is {cells.values[first]:g}, but under {part.name} a value must be "
+                f"{part.family.support}"
+            )
 
 
 def check_label(label: object, field: str) -> None:

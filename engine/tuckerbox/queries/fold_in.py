@@ -6,23 +6,22 @@ from typing import Any
 import numpy as np
 
 from tuckerbox.algebra import cell_kernels, cholesky, packed
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
 from tuckerbox.implicit import confidence
 from tuckerbox.labels import meaning
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN
-from tuckerbox.queries.cells import Cells, from_records
+from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
+from tuckerbox.queries.times import times_of
 
 MAX_LABELS = 100
 NEWTON_STEPS = 12
 
 
 def read(model: Model, history: Sequence[Mapping[str, Any]]) -> Cells:
-    from tuckerbox.queries.score import check_values
-
     cells = from_records(model.modes, history, with_values=True, field="history")
     check_values(model, cells)
     return cells
@@ -40,7 +39,7 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
             f"{MAX_LABELS}; send that many rows as an update"
         )
     owner = np.array([numbers[identity] for identity in theirs])
-    rows = [row(model, mode, past.index[:, owner == n], past.values[owner == n]) for n in range(len(numbers))]
+    rows = [row(model, mode, past, owner == n) for n in range(len(numbers))]
     index = cells.index.copy()
     index[mode] = [
         FIRST_EXTRA - numbers[i] if i in numbers else p for i, p in zip(asked, index[mode], strict=True)
@@ -48,15 +47,18 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
     return index, ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
 
 
-def row(model: Model, mode: int, index: Ints, values: Floats) -> ExtraRows:
+def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -> ExtraRows:
     """One label's posterior in each member. Its training cells count too, unless the history restates them."""
-    predictor, ensemble = model.predictor, model.predictor.ensemble
-    index, values = _with_training(model, mode, index, values)
-    rows, rank = predictor.rows(index), ensemble.ranks[mode]
-    designs = np.ascontiguousarray(ensemble.designs(rows, mode).transpose(1, 0, 2), np.float64)
+    predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
+    index, values, times = _with_training(model, mode, past, own)
+    rows = predictor.rows(index)
+    ensemble, cells = predictor.placed(index, rows, None, times)
+    designs = np.ascontiguousarray(ensemble.designs(cells, mode).transpose(1, 0, 2), np.float64)
     precision, pull = _prior(model, mode)
-    # Doubt about the other rows acts as more noise. Draws show theirs by differing, so have none here.
-    doubt = np.delete(ensemble.moments(rows)[1][:, :-1], mode, axis=1).sum(axis=1)
+    # Doubt about the other rows acts as more noise. Draws show theirs by differing, unless the row is new.
+    doubt = np.zeros(len(values))
+    if (np.delete(ensemble.slots[cells], mode, axis=1) >= 0).any():
+        doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
     exact = all(part.name == "gaussian" for part in predictor.slices)
     f = None
     for _ in range(1 if exact else NEWTON_STEPS):
@@ -64,11 +66,7 @@ def row(model: Model, mode: int, index: Ints, values: Floats) -> ExtraRows:
         means, covariances = solve_members(designs, weights, targets, precision, pull)
         fitted = np.einsum("snr,sr->n", designs[:, :, :rank], means) / ensemble.members
         f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
-    extra = ExtraRows(
-        np.zeros((1, *ensemble.table.shape[1:])), np.zeros((1, *ensemble.covariances.shape[1:]))
-    )
-    extra.means[0, :, :rank], extra.covariances[0, :, : covariances.shape[1]] = means, covariances
-    return extra
+    return ensemble.extra_rows(means[None], covariances[None])
 
 
 def solve_members(
@@ -125,28 +123,28 @@ def _prior(model: Model, mode: int) -> tuple[Floats, Floats]:
     """Each member's packed precision and precision times mean, the absent zeros included."""
     ensemble = model.predictor.ensemble
     rank, prior = ensemble.ranks[mode], ensemble.firsts[mode] + UNKNOWN
-    covariances = packed.unpack(ensemble.covariances[ensemble.slots[prior], :, : packed.width(rank)]).astype(
-        np.float64
+    precision = cholesky.inverse(
+        packed.unpack(ensemble.covariances[ensemble.slots[prior], :, : packed.width(rank)])
     )
-    lift = 1e-6 * np.trace(covariances, axis1=1, axis2=2)[:, None, None] / rank + 1e-12
-    precision = np.linalg.inv(covariances + lift * np.eye(rank))
     pull = np.einsum("srq,sq->sr", precision, ensemble.table[prior, :, :rank])
     if _has_background(model):
         precision += slice_metrics(model, mode) / model.predictor.slices[0].dispersion
     return packed.pack(precision), pull
 
 
-def _with_training(model: Model, mode: int, index: Ints, values: Floats) -> tuple[Ints, Floats]:
-    useful = (np.delete(index, mode, axis=0) != UNKNOWN).all(axis=0)
+def _with_training(
+    model: Model, mode: int, past: Cells, chosen: Mask | slice
+) -> tuple[Ints, Floats, Floats | None]:
+    index, values, times = past.index[:, chosen], past.values[chosen], times_of(model, past)
     own = training_cells(model, mode, index[mode, 0])
-    restated = set(map(tuple, index.T.tolist()))
-    own = (
-        own[[cell not in restated for cell in map(tuple, model.observations.index[:, own].T.tolist())]]
-        if len(own)
-        else own
+    if len(own):
+        restated = set(map(tuple, index.T.tolist()))
+        own = own[[tuple(cell) not in restated for cell in model.observations.index[:, own].T.tolist()]]
+    return (
+        np.concatenate([index, model.observations.index[:, own]], axis=1),
+        np.concatenate([values, model.observations.values[own]]),
+        None if times is None else np.append(times[chosen], np.full(len(own), np.nan)),
     )
-    index = np.concatenate([index[:, useful], model.observations.index[:, own]], axis=1)
-    return index, np.concatenate([values[useful], model.observations.values[own]])
 
 
 def _subject(model: Model, past: Cells, cells: Cells) -> int:
@@ -158,7 +156,17 @@ def _subject(model: Model, past: Cells, cells: Cells) -> int:
         shared = sum(identity in theirs for identity in asked)
         return new, shared / len(theirs), len(model.modes[mode]) > 10
 
-    return max((mode for mode in range(len(model.modes)) if mode != model.predictor.by), key=fitness)
+    clock = model.predictor.clock
+    free = [
+        mode
+        for mode in range(len(model.modes))
+        if mode != model.predictor.by and not (clock and clock.mode == mode)
+    ]
+    if not free:
+        raise InvalidInput(
+            "history: this model has only a time mode and a mode of measurements; send an update"
+        )
+    return max(free, key=fitness)
 
 
 def _identities(cells: Cells, mode: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """The labels of one mode with the highest expected value, in a given context."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,21 +9,24 @@ from pydantic import Field
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.ensemble import AVERAGE, FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import meaning
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries import fold_in
-from tuckerbox.queries.cells import Cells, check_label
+from tuckerbox.queries.cells import Cells, JsonLabel
 from tuckerbox.queries.derived import training_cells
 from tuckerbox.queries.ranking import MAX_K, best
 from tuckerbox.queries.shortlist import rough_scores
+from tuckerbox.queries.times import timeline
 from tuckerbox.spec import Strict
+from tuckerbox.temporal.clocks import PathClock
 
-JsonLabel = str | int | float | bool
+MAX_CONTEXTS = 10_000
 
 
 class RecommendQuery(Strict):
-    given: dict[str, JsonLabel] = {}
-    """The context, a label by mode. The modes left out are averaged over."""
+    given: dict[str, JsonLabel] | list[dict[str, JsonLabel]] = {}
+    """The context, a label by mode; the modes left out are averaged over. A list gives `results`, one each."""
     mode: str
     """The mode whose labels are ranked."""
     k: int = Field(10, ge=1, le=MAX_K)
@@ -36,34 +40,59 @@ class RecommendQuery(Strict):
     unknown: Literal["prior", "error"] = "prior"
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class _Context:
+    """A cell with one mode left open."""
+
+    target: int
+    positions: Ints
+    subject: int | None
+    """Who is being recommended to, as opposed to when or where."""
+    times: Floats | None
+    extra: ExtraRows | None = None
+
+
 def recommend(model: Model, query: RecommendQuery) -> dict[str, Any]:
     target = mode_number(model.modes, query.mode, "mode")
-    context = _context(model, query, target)
-    subject = _subject(model, query, context)
-    barred = [_positions(model, target, query.exclude)]
-    if query.exclude_seen and subject is not None:
-        own = training_cells(model, subject, context[subject])
+    included = None if query.include is None else np.unique(_positions(model, target, query.include))
+    excluded = _positions(model, target, query.exclude)
+    if isinstance(query.given, dict):
+        return _ranked(model, query, query.given, target, included, excluded)
+    if query.history:
+        raise InvalidInput("history: it is one subject's, so `given` must be one object and not a list")
+    if len(query.given) > MAX_CONTEXTS or len(query.given) * query.k > 100 * MAX_CONTEXTS:
+        raise InvalidInput(
+            f"given: at most {MAX_CONTEXTS:,} contexts, and {100 * MAX_CONTEXTS:,} items in all, a call"
+        )
+    return {"results": [_ranked(model, query, given, target, included, excluded) for given in query.given]}
+
+
+def _ranked(
+    model: Model,
+    query: RecommendQuery,
+    given: dict[str, JsonLabel],
+    target: int,
+    included: Ints | None,
+    excluded: Ints,
+) -> dict[str, Any]:
+    context, barred = _context(model, given, target), [excluded]
+    if query.exclude_seen and context.subject is not None:
+        own = training_cells(model, context.subject, context.positions[context.subject])
         own = own if model.observations.absent == "missing" else own[model.observations.values[own] != 0]
         barred.append(model.observations.index[target].take(own))
-    extra = None
     if query.history:
-        past = _history(model, query, subject)
-        assert subject is not None
-        extra, context[subject] = fold_in.row(model, subject, past.index, past.values), FIRST_EXTRA
+        context, past = _with_history(model, context, given, query.history)
         if query.exclude_seen:
             barred.append(past.index[target][past.index[target] != UNKNOWN])
-    unknown = [
-        mode.name
-        for mode, flag in zip(model.modes, model.predictor.unknown(context[:, None])[0], strict=True)
-        if flag
-    ]
+    flags = model.predictor.unknown(context.positions[:, None], context.times)[0]
+    unknown = [mode.name for mode, flag in zip(model.modes, flags.tolist(), strict=True) if flag]
     if unknown and query.unknown == "error":
         raise InvalidInput(
-            f"given.{unknown[0]}: the model has no observation of the label {query.given[unknown[0]]!r}"
+            f"given.{unknown[0]}: the model has no observation of the label {given[unknown[0]]!r}"
         )
-    candidates = _candidates(model, query, target, context, extra, np.concatenate(barred))
-    scores = _expected(model, target, context, extra, candidates)
-    top = best(scores, query.k)
+    candidates = _candidates(model, context, included, np.concatenate(barred), 3 * query.k + 30)
+    scores, predictors = _expected(model, context, candidates)
+    top = np.lexsort((-predictors, -scores))[: query.k]  # the predictor orders those at the end of the scale
     labels = model.modes[target].labels_at(candidates[top])
     items = [
         {"label": label, "score": score} for label, score in zip(labels, scores[top].tolist(), strict=True)
@@ -71,39 +100,38 @@ def recommend(model: Model, query: RecommendQuery) -> dict[str, Any]:
     return {"items": items, "unknown": unknown}
 
 
-def _context(model: Model, query: RecommendQuery, target: int) -> Ints:
-    context = np.full(len(model.modes), AVERAGE, np.int32)
-    for name, label in query.given.items():
+def _context(model: Model, given: dict[str, JsonLabel], target: int) -> _Context:
+    positions, clock, times, subjects = (
+        np.full(len(model.modes), AVERAGE, np.int32),
+        model.predictor.clock,
+        None,
+        [],
+    )
+    for name, label in given.items():
         if (mode := mode_number(model.modes, name, "given")) == target:
             raise InvalidInput(f"given: {name!r} is the mode being ranked; use `include` to limit its labels")
-        check_label(label, f"given.{name}")
-        context[mode] = model.modes[mode].position(label)
-    return context
-
-
-def _subject(model: Model, query: RecommendQuery, context: Ints) -> int | None:
-    """Who is being recommended to, as opposed to when or where."""
-    given = [
-        mode
-        for mode, position in enumerate(context.tolist())
-        if position != AVERAGE and mode != model.predictor.by
-    ]
-    return max(given, key=lambda mode: len(model.modes[mode]), default=None)
-
-
-def _history(model: Model, query: RecommendQuery, subject: int | None) -> Cells:
-    if subject is None:
-        raise InvalidInput("history: say in `given` whose history this is, with any label for a new one")
-    past, name = (
-        fold_in.read(model, [query.given | cell for cell in query.history]),
-        model.modes[subject].name,
+        positions[mode] = model.modes[mode].position(label)
+        if clock and mode == clock.mode:
+            times = np.array([timeline(model).time_of(label)])
+        elif mode != model.predictor.by:
+            subjects.append(mode)
+    return _Context(
+        target, positions, max(subjects, key=lambda mode: len(model.modes[mode]), default=None), times
     )
-    for number, cell in enumerate(query.history):
-        if name in cell and str(cell[name]) != str(query.given[name]):
-            raise InvalidInput(
-                f"history[{number}].{name}: {cell[name]!r} is not the given {query.given[name]!r}"
-            )
-    return past
+
+
+def _with_history(
+    model: Model, context: _Context, given: dict[str, JsonLabel], history: list[dict[str, Any]]
+) -> tuple[_Context, Cells]:
+    if context.subject is None:
+        raise InvalidInput("history: say in `given` whose history this is, with any label for a new one")
+    past, name = fold_in.read(model, [given | cell for cell in history]), model.modes[context.subject].name
+    for number, cell in enumerate(history):
+        if cell.get(name, given[name]) != given[name] and meaning(cell[name]) != meaning(given[name]):
+            raise InvalidInput(f"history[{number}].{name}: {cell[name]!r} is not the given {given[name]!r}")
+    extra, positions = fold_in.row(model, context.subject, past), context.positions.copy()
+    positions[context.subject] = FIRST_EXTRA
+    return replace(context, positions=positions, extra=extra), past
 
 
 def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
@@ -111,33 +139,31 @@ def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
     return np.array([position for position in positions if position != UNKNOWN], np.int32)
 
 
-def _candidates(
-    model: Model, query: RecommendQuery, target: int, context: Ints, extra: ExtraRows | None, barred: Ints
-) -> Ints:
-    """The eligible labels, cut down by a rough score where there are many."""
-    size, by, enough = len(model.modes[target]), model.predictor.by, 4 * query.k + 60
-    if query.include is not None and len(query.include) <= 10 * enough:
-        return np.setdiff1d(_positions(model, target, query.include), barred)
-    one_slice = by is None or context[by] != AVERAGE
-    if size > enough and one_slice:
-        scores = rough_scores(model, target, context, extra)
-    else:
-        scores, enough = np.zeros(size), size
+def _candidates(model: Model, context: _Context, included: Ints | None, barred: Ints, enough: int) -> Ints:
+    """The eligible labels, cut down to `enough` by a rough score where that can stand in for the exact one."""
+    size, predictor = len(model.modes[context.target]), model.predictor
+    one_slice = predictor.by is None or context.positions[predictor.by] != AVERAGE
+    drifting = isinstance(predictor.clock, PathClock) and (
+        context.times is not None or predictor.clock.mode == context.target
+    )
+    if (size if included is None else len(included)) <= 3 * enough or drifting or not one_slice:
+        return np.setdiff1d(np.arange(size) if included is None else included, barred, assume_unique=True)
+    scores = rough_scores(model, context.target, context.positions, context.extra, context.times)
     scores[barred] = -np.inf
-    if query.include is not None:
-        scores[np.isin(np.arange(size), _positions(model, target, query.include), invert=True)] = -np.inf
-    return best(scores, enough)
+    return best(scores, enough) if included is None else included[best(scores[included], enough)]
 
 
-def _expected(model: Model, target: int, context: Ints, extra: ExtraRows | None, candidates: Ints) -> Floats:
-    index = np.repeat(context[:, None], len(candidates), axis=1)
-    index[target], by = candidates, model.predictor.by
-    if by is None or by == target or context[by] != AVERAGE:
-        return model.predictor.means(index, extra)
-    total = np.zeros(len(candidates))
-    for position in range(
-        len(model.modes[by])
-    ):  # each slice has its own link, so their rows cannot be averaged
-        index[by] = position
-        total += model.predictor.means(index, extra)
-    return total / len(model.modes[by])
+def _expected(model: Model, context: _Context, candidates: Ints) -> Floats:
+    """(2, n): the candidates' means, and their linear predictors."""
+    index, by = np.repeat(context.positions[:, None], len(candidates), axis=1), model.predictor.by
+    index[context.target] = candidates
+    times = None if context.times is None else np.repeat(context.times, len(candidates))
+    # Each slice has its own link, so it is the slices' answers that are averaged and not their rows.
+    averaged = by is not None and by != context.target and context.positions[by] == AVERAGE
+    totals, count = np.zeros((2, len(candidates))), len(model.predictor.slices) - 1 if averaged else 1
+    for position in range(count if len(candidates) else 0):
+        if averaged:
+            index[by] = position
+        for cells, predictive in model.predictor.predict(index, context.extra, times):
+            totals[:, cells] += predictive.mean(), predictive.m
+    return totals / count

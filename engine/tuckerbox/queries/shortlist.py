@@ -11,12 +11,13 @@ from tuckerbox.queries.derived import derived, slice_metrics
 SKETCH_ROWS = 4000
 
 
-def rough_scores(model: Model, target: int, context: Ints, extra: ExtraRows | None) -> Floats:
+def rough_scores(
+    model: Model, target: int, context: Ints, extra: ExtraRows | None, times: Floats | None
+) -> Floats:
     """The linear predictor of each label in this context, as float32."""
-    ensemble, index = model.predictor.ensemble, context[:, None]
-    cells = model.predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
-    if extra:
-        ensemble, cells = ensemble.with_extra(cells, index, extra)
+    index = context[:, None]
+    rows = model.predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
+    ensemble, cells = model.predictor.placed(index, rows, extra, times)
     design = ensemble.designs(cells, target)[0, :, : ensemble.ranks[target]].astype(np.float32).ravel()
     columns, reduction = _compressed(model, target)
     return np.asarray((design if reduction is None else reduction @ design) @ columns)

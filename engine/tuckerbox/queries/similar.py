@@ -9,6 +9,7 @@ from tuckerbox.arrays import Floats
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, mode_number
+from tuckerbox.queries.cells import JsonLabel
 from tuckerbox.queries.derived import derived, embedding
 from tuckerbox.queries.ranking import MAX_K, best
 from tuckerbox.spec import Strict
@@ -16,7 +17,7 @@ from tuckerbox.spec import Strict
 
 class SimilarQuery(Strict):
     mode: str
-    label: str | int | float | bool
+    label: JsonLabel
     k: int = Field(10, ge=1, le=MAX_K)
 
 

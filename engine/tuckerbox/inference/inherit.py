@@ -1,0 +1,178 @@
+"""Carrying a fitted model on to more cells. Each member goes on from where it stood."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox.algebra import packed
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.cellwise import Cellwise
+from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.inference.member import Member
+from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.response import Response
+from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.sweep import State
+from tuckerbox.modes import UNKNOWN
+from tuckerbox.predictor import Predictor
+from tuckerbox.priors import Prior
+from tuckerbox.priors.normal import LearnedPrior
+from tuckerbox.priors.trend import TrendPrior
+from tuckerbox.temporal.clocks import TrendClock
+
+LEAST_SWEEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Heritage:
+    """A parent model, and how the child's data map onto it."""
+
+    predictor: Predictor
+    positions: tuple[Ints, ...]
+    """By mode, each of the child's labels' position in the parent, or UNKNOWN."""
+    new: Mask
+    """Which of the child's cells the parent has not seen."""
+    time_shift: float = 0.0
+    """A time on the child's timeline plus this is that time on the parent's."""
+
+    def rows(self, mode: int) -> Ints:
+        index = np.full((len(self.positions), len(self.positions[mode])), UNKNOWN, np.int32)
+        index[mode] = self.positions[mode]
+        return self.predictor.rows(index)[:, mode]
+
+
+def continued(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
+    """Sweep in proportion to the share of cells that are new."""
+    runner = replace(runner, problem=replace(runner.problem, response=_response(runner, heritage)))
+    states, recipe = list(_states(runner, heritage)), runner.recipe
+    sweeps = recipe.max_sweeps * min(1.0, 2 * heritage.new.mean() if len(heritage.new) else 1.0)
+    if recipe.rows != "draw":
+        sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
+        return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, states)
+    rounds = max(math.ceil(sweeps / len(states)), 1 if runner.problem.response.exact else 3)
+    return _refreshed(runner, states, rounds, heritage.predictor.ensemble.table.dtype.type, monitor)
+
+
+def resumed(runner: Runner, heritage: Heritage, trace: list[float], monitor: Monitor) -> Run:
+    """Go on from a checkpoint. It holds one state, so a chain keeps enough sweeps to draw its members anew."""
+    response = _response(runner, heritage)
+    if isinstance(response, Cellwise):
+        response = replace(
+            response, sample=replace(response.sample, drawn=runner.recipe.rows == "draw"), sweeps=len(trace)
+        )
+    runner = replace(runner, problem=replace(runner.problem, response=response))
+    most = runner.recipe.max_sweeps * 2 // 3 if runner.recipe.rows == "draw" else runner.recipe.max_sweeps - 1
+    monitor.trace.extend(trace[:most])
+    return runner.run(monitor, list(_states(runner, heritage)))
+
+
+def _refreshed(runner: Runner, states: list[State], rounds: int, dtype: DTypeLike, monitor: Monitor) -> Run:
+    """Gibbs sweeps on each draw. The noise, and the sites that need moments, come from all the draws."""
+    sweep, response = replace(runner.sweep, anchor=None), runner.problem.response
+    members: list[Member] = []
+
+    def swept(shared: Response) -> Iterator[Response]:
+        for number, state in enumerate(states):
+            state = sweep(replace(state, response=shared), state.blocks, dtype)
+            states[number] = replace(state.with_learned_priors(runner.rng), response=shared)
+            yield state.response
+
+    for _ in range(rounds):
+        response = response.pooled(swept(response)).learned(None)
+        members = [Member.of(replace(state, response=response)) for state in states]
+        monitor.record(response.loss, rounds)
+        if monitor.out_of_time:
+            break
+    return Run(members, monitor.trace, None, dtype)
+
+
+def _states(runner: Runner, heritage: Heritage) -> Iterator[State]:
+    ensemble, clock = heritage.predictor.ensemble, heritage.predictor.clock
+    factors = [ensemble.table[heritage.rows(mode), :, :rank] for mode, rank in enumerate(runner.ranks)]
+    if runner.time and isinstance(clock, TrendClock):
+        new = heritage.positions[clock.mode] == UNKNOWN
+        factors[clock.mode][new] = clock.rows_at(runner.time.times[new] + heritage.time_shift)[0]
+    # Least squares takes its unit from the data, so that it has changed a little.
+    units = heritage.predictor.slices[0].scale / runner.problem.response.slices[0].scale
+    factors[0] = factors[0] * (units if isinstance(runner.problem.response, LeastSquares) else 1.0)
+    for member in range(ensemble.members):
+        core = None if ensemble.cores is None else ensemble.cores[member].astype(np.float64)
+        state = runner.state([factor[:, member].astype(np.float64) for factor in factors], core)
+        yield replace(
+            state, priors=tuple(_prior(p, heritage, mode, member) for mode, p in enumerate(state.priors))
+        )
+
+
+def _prior(fresh: Prior, heritage: Heritage, mode: int, member: int) -> Prior:
+    ensemble, clock = heritage.predictor.ensemble, heritage.predictor.clock
+    rank, row = ensemble.ranks[mode], ensemble.firsts[mode] + UNKNOWN
+    if isinstance(fresh, LearnedPrior):
+        covariance = packed.unpack(ensemble.covariances[ensemble.slots[row], member, : packed.width(rank)])
+        return fresh.matching(ensemble.table[row, member, :rank], covariance)
+    if not (isinstance(fresh, TrendPrior) and isinstance(clock, TrendClock)):
+        return fresh
+    nearest = np.minimum(
+        np.searchsorted(clock.times, fresh.times + heritage.time_shift), len(clock.times) - 1
+    )
+    seasons, first = [], 0
+    for season in fresh.seasons:
+        phases = (np.arange(season.period) + round(heritage.time_shift)) % season.period
+        rows = Rows(clock.seasons[first + phases, member].astype(np.float64))
+        seasons.append(replace(season, rows=rows, prior=season.prior.learned(rows, None)))
+        first += season.period
+    return replace(
+        fresh,
+        level=Rows(clock.level[nearest, member].astype(np.float64)),
+        decay=float(clock.decay[member]),
+        drift=fresh.drift.matching(np.zeros(rank), packed.unpack(clock.drift[member])),
+        seasons=tuple(seasons),
+        rest=fresh.rest.matching(clock.centre[member], packed.unpack(clock.rest[member])),
+    )
+
+
+def _response(runner: Runner, heritage: Heritage) -> Response:
+    fresh, parent = runner.problem.response, heritage.predictor
+    if isinstance(fresh, LeastSquares):
+        return replace(
+            fresh, variance=parent.slices[0].dispersion * (parent.slices[0].scale / fresh.scale) ** 2
+        )
+    assert isinstance(fresh, Cellwise)
+    response = with_parents_slices(fresh, heritage)
+    if response.labels:
+        variances = tuple(parent.noise[heritage.rows(mode)] for mode in range(len(runner.ranks)))
+        response = replace(response, labels=response.labels.given(variances))
+    return (
+        response
+        if all(part.name == "gaussian" for part in response.slices)
+        else _at_parent(response, heritage)
+    )
+
+
+def with_parents_slices(fresh: Cellwise, heritage: Heritage) -> Cellwise:
+    """In the parent's units, with its offsets and dispersions, in each slice that the parent knew."""
+    parent, slices, y = heritage.predictor, list(fresh.slices), fresh.sample.y.copy()
+    for number, cells in enumerate(fresh.sample.selections):
+        if parent.by is None or parent.informed[heritage.rows(parent.by)[number]]:
+            old = parent.slices[0 if parent.by is None else heritage.positions[parent.by][number]]
+            y[cells] *= slices[number].scale / old.scale
+            slices[number] = old
+    return replace(fresh, slices=tuple(slices), sample=replace(fresh.sample, y=y, drawn=False))
+
+
+def _at_parent(response: Cellwise, heritage: Heritage) -> Cellwise:
+    """Old cells start from the parent's belief. A new one starts from its own value, where Newton is safe."""
+    sample = response.sample
+    index = np.array(
+        [own[labels] for own, labels in zip(heritage.positions, sample.index, strict=True)], np.int32
+    )
+    _, f, parts = heritage.predictor.moments(index)
+    guesses: Floats = np.empty(len(f))
+    for part, cells in zip(response.slices, sample.selections, strict=True):
+        guesses[cells] = part.family.start(sample.y[cells], part.offset)[0] - part.offset
+    return replace(
+        response, f=np.where(heritage.new, guesses, f), v=np.where(heritage.new, 0.0, parts.sum(axis=1))
+    )

@@ -1,0 +1,87 @@
+"""The prior of the dynamic model: each label's row is a random walk, with a drift for each component.
+
+A label has a node only at the times when it has cells, so quiet spells and late starts cost nothing.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tuckerbox.algebra import chain, packed
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.contract import RowSystems
+from tuckerbox.inference.update import Update
+from tuckerbox.priors.normal import LearnedPrior
+
+LEAST_DRIFT = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """The distinct (label, time) pairs of a mode, by label and then by time."""
+
+    labels: Ints
+    times: Floats
+
+    @cached_property
+    def links(self) -> Floats:
+        """1 / the gap since the label's last node, and 0 at its first."""
+        follows = np.diff(self.labels, prepend=-1) == 0
+        return np.divide(1, np.diff(self.times, prepend=0.0), where=follows, out=np.zeros(len(follows)))
+
+
+@dataclass(frozen=True, eq=False)
+class PathRows(Rows):
+    step_variance: Floats | None = None
+    """(R,): the posterior variance of the steps between nodes, each over its gap, summed."""
+
+
+@dataclass(frozen=True, eq=False)
+class PathPrior:
+    nodes: Nodes
+    drift: Floats
+    first: LearnedPrior
+    """Of a label's row when it first appears."""
+
+    def update(self, systems: RowSystems, update: Update, old: Floats) -> tuple[Self, Rows, float]:
+        own, right = systems.whole()
+        grams, rights = (
+            update.gain * packed.unpack(own.astype(np.float64)),
+            update.gain * right.astype(np.float64),
+        )
+        links = self.nodes.links
+        grams[links == 0] += self.first.precision
+        rights[links == 0] += self.first.precision @ self.first.mean
+        moments = update.treatment == "moments"
+        path = chain.smooth(
+            grams, rights, links, np.ones(len(links)), np.diag(self.drift), covariances=moments
+        )
+        entropy = (path.log_determinant + path.mean.size) / 2
+        covariance = packed.pack(path.covariance).astype(own.dtype) if moments else None
+        return self, PathRows(path.mean, covariance, entropy, path.innovations.diagonal()), np.nan
+
+    def penalty(self, rows: Rows) -> float:
+        steps = self._squared_steps(rows) / self.drift + np.count_nonzero(self.nodes.links) * np.log(
+            self.drift
+        )
+        return float(self.first.penalty(self._firsts(rows)) + steps.sum() / 2 - rows.entropy)
+
+    def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
+        """EM crawls when most of a step's size is doubt, so the drift takes MacKay's fixed-point step."""
+        count, drift = np.count_nonzero(self.nodes.links), self.drift
+        if count and isinstance(rows, PathRows) and rows.step_variance is not None:
+            moved = self._squared_steps(rows) - rows.step_variance
+            determined = np.maximum(count - rows.step_variance / drift, 1e-9 * count)
+            drift = np.maximum(np.clip(moved / determined, drift / 2, drift * 2), LEAST_DRIFT)
+        return replace(self, drift=drift, first=self.first.learned(self._firsts(rows), None))
+
+    def _firsts(self, rows: Rows) -> Rows:
+        first = self.nodes.links == 0
+        return Rows(rows.mean[first], None if rows.covariance is None else rows.covariance[first])
+
+    def _squared_steps(self, rows: Rows) -> Floats:
+        doubt = rows.step_variance if isinstance(rows, PathRows) and rows.step_variance is not None else 0.0
+        return np.asarray(self.nodes.links[1:] @ np.diff(rows.mean, axis=0) ** 2 + doubt)

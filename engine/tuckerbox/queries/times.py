@@ -1,0 +1,34 @@
+"""The times of cells whose label in the time mode the model has not seen."""
+
+from functools import cache
+
+import numpy as np
+
+from tuckerbox.arrays import Floats
+from tuckerbox.errors import InvalidInput
+from tuckerbox.model import Model
+from tuckerbox.modes import UNKNOWN
+from tuckerbox.queries.cells import Cells
+from tuckerbox.queries.derived import derived
+from tuckerbox.temporal.timeline import Timeline
+
+
+@derived
+def timeline(model: Model) -> Timeline:
+    clock = model.predictor.clock
+    if clock is None:
+        raise InvalidInput(
+            'this model has no time mode, so it cannot forecast; fit one with {"spec": {"time": {"mode": NAME}}}, '
+            f"NAME being one of {[mode.name for mode in model.modes]}"
+        )
+    return Timeline.of(model.modes[clock.mode], clock.step)
+
+
+def times_of(model: Model, cells: Cells) -> Floats | None:
+    """NaN where the label is known, or is no time. None if that is so for every cell."""
+    clock = model.predictor.clock
+    if clock is None or not len(new := np.flatnonzero(cells.index[clock.mode] == UNKNOWN)):
+        return None
+    times, time_of = np.full(cells.index.shape[1], np.nan), cache(timeline(model).time_of)
+    times[new] = [time_of(label) for label in cells.labels(clock.mode, new)]
+    return times

@@ -1,0 +1,1 @@
+"""Choosing what a spec leaves on "auto", from the training cells alone."""

@@ -1,0 +1,50 @@
+"""How long a chain runs and how many draws it keeps, when the spec does not say. From sizes, never a clock."""
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.ensemble import table_width
+from tuckerbox.planning import ranks_of
+from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec
+
+WORK = 6e9  # roughly nanoseconds; cheap sweeps are worth running for longer
+SWEEPS = (300, 1200)
+MEMBERS = (48, 128)
+LEAST_MEMBERS = 8
+TABLE_BYTES = 200e6
+TRIAL_SWEEPS = 60
+TRIAL_MEMBERS = 24
+
+
+def with_effort(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
+    if not isinstance(spec, BayesianCpSpec | BayesianTuckerSpec) or spec.inference != "draws":
+        return spec
+    ranks = ranks_of(spec, len(shape))
+    affordable = min(WORK / sweep_cost(spec, cells, shape), cells / 3)
+    sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
+    members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
+    members = max(min(members, TABLE_BYTES // (4 * sum(shape) * table_width(ranks))), LEAST_MEMBERS)
+    return spec.model_copy(update={"max_sweeps": sweeps, "members": spec.members or int(members)})
+
+
+def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
+    """The spec as a trial: just long enough to tell it from the others."""
+    full = with_effort(spec, cells, shape)
+    if full is spec:
+        return spec.model_copy(
+            update={"max_sweeps": min(spec.max_sweeps or TRIAL_SWEEPS, TRIAL_SWEEPS), "tolerance": 1e-4}
+        )
+    assert isinstance(full, BayesianCpSpec | BayesianTuckerSpec)
+    assert full.max_sweeps and full.members
+    sweeps = min(full.max_sweeps, TRIAL_SWEEPS * (3 if cells < 20_000 else 1))
+    return full.model_copy(
+        update={"max_sweeps": sweeps, "members": min(full.members, max(TRIAL_MEMBERS, sweeps // 3))}
+    )
+
+
+def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
+    ranks = ranks_of(spec, len(shape))
+    width = packed.width(max(ranks))
+    cost = 1e6 + cells * (30 + len(shape) * (5 + 0.015 * width)) + sum(shape) * width * (1 + max(ranks) / 100)
+    core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
+    return float(cost + cells * core / 3 + core**3 / 100)

@@ -1,0 +1,78 @@
+"""Cells set aside to judge candidates by, hidden in the shape that the real gaps have."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuckerbox.algebra.network import others
+from tuckerbox.arrays import Ints, Mask
+from tuckerbox.observations import Observations, first_of_each_cell
+
+SHARE = 0.1
+SMALL_SHARE = 0.2  # of few cells, a tenth would judge by luck
+MOST_CELLS = 50_000
+LEAST_CELLS = 40
+SHORTEST_FIBRE = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    kept: Observations
+    hidden: Observations
+    fibres_of: int | None
+    """The mode along which whole fibres are hidden, if any."""
+
+
+def hold_out(observations: Observations, seed: int) -> Holdout | None:
+    """None if there are too few cells to spare any."""
+    count, rng = len(observations.values), np.random.default_rng([seed, 1])
+    if count < LEAST_CELLS:
+        return None
+    share, mode = (
+        min(SMALL_SHARE if count < 5000 else SHARE, MOST_CELLS / count),
+        _gap_direction(observations),
+    )
+    groups = np.arange(count) if mode is None else _fibres(observations, mode)
+    if observations.absent != "missing":
+        groups = np.cumsum(first_of_each_cell(observations.index)) - 1
+    hidden = (rng.random(groups.max() + 1) < share)[groups]
+    if not 0 < hidden.sum() < count:
+        return None
+    kept, away = _only(observations, ~hidden), _only(observations, hidden)
+    if observations.absent == "zero":  # or they would count as zeros
+        kept = replace(kept, gaps=np.hstack([kept.gaps, away.index[:, first_of_each_cell(away.index)]]))
+    return Holdout(kept, away, mode)
+
+
+def _only(observations: Observations, chosen: Mask) -> Observations:
+    return replace(
+        observations, index=observations.index.compress(chosen, axis=1), values=observations.values[chosen]
+    )
+
+
+def _gap_direction(observations: Observations) -> int | None:
+    """The mode whose fibres are mostly either there or wholly missing, such as the slots of a lost day."""
+    count, size = len(observations.values), observations.size
+    if (
+        observations.absent != "missing"
+        or len(observations.shape) < 3
+        or not 0.05 * size < count < 0.98 * size
+    ):
+        return None
+    for mode in np.argsort(observations.shape)[::-1].tolist():
+        length = observations.shape[mode]
+        present = np.bincount(_fibres(observations, mode), minlength=size // length) > 0
+        wholly_missing, by_chance = (
+            (~present).sum() * length / (size - count),
+            (1 - count / size) ** (length - 1),
+        )
+        if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
+            return int(mode)
+    return None
+
+
+def _fibres(observations: Observations, mode: int) -> Ints:
+    rest = others(mode, len(observations.shape))
+    return np.asarray(
+        np.ravel_multi_index(tuple(observations.index[rest]), [observations.shape[m] for m in rest])
+    )

@@ -1,0 +1,90 @@
+"""What `auto` considers, from what the data look like."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tuckerbox import families as likelihoods
+from tuckerbox import planning
+from tuckerbox.arrays import Floats
+from tuckerbox.families import Families
+from tuckerbox.implicit import DEFAULT_CONFIDENCE
+from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.observations import Observations
+from tuckerbox.spec import AnySpec, BayesianCpSpec, FamilyName, PerSlice, Time
+from tuckerbox.temporal.timeline import is_dated
+
+LEAST_TIMES = 8
+FAR_OUT = 8.0  # robust standard deviations, beyond which a value hints at outliers
+
+
+class Change(NamedTuple):
+    name: str
+    fields: dict[str, Any]
+    margin: float = 0.0
+    """How much more than usual it must gain."""
+
+
+def starting_specs(observations: Observations, asked: AnySpec, families: Families) -> list[AnySpec]:
+    """Bayesian CP under each plausible likelihood, the likeliest first."""
+    choices = [families] if asked.likelihood != "auto" else _likelihoods(observations, families)
+    time = asked.time or _dates(observations, families)
+    fields = asked.model_dump(exclude={"kind"}) | {"time": time}
+    return [BayesianCpSpec(**fields | {"likelihood": own.as_spec(observations)}) for own in choices]
+
+
+def changes(observations: Observations, asked: AnySpec, best: AnySpec) -> list[Change]:
+    if observations.absent == "implicit":
+        others = [] if asked.confidence else [DEFAULT_CONFIDENCE / 4, DEFAULT_CONFIDENCE * 4]
+        return [Change(f"confidence {confidence:g}", {"confidence": confidence}) for confidence in others]
+    names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
+    found = []
+    if any(name in ("gaussian", "student_t") for name in names):
+        found.append(Change("one noise level for all labels", {"noise": "shared"}))
+    if best.time and not asked.time:  # dropping it also takes forecasts away
+        found.append(Change(f"treating {best.time.mode!r} as unordered", {"time": None}, margin=0.03))
+    return found
+
+
+def name_of(likelihood: str | PerSlice) -> str:
+    return likelihood if isinstance(likelihood, str) else f"a family for each {likelihood.by!r}"
+
+
+def _likelihoods(observations: Observations, likeliest: Families) -> list[Families]:
+    if observations.absent != "missing" and not planning.writes_out_zeros(
+        observations, Families(None, ("gaussian",))
+    ):
+        return [likeliest]
+    by = likeliest.by
+    slices = [observations.values] if by is None else likelihoods.slice_values(observations, by)
+    rivals = [
+        _rivals(name, values, observations.absent == "zero")
+        for name, values in zip(likeliest.names, slices, strict=True)
+    ]
+    rounds = range(max(map(len, rivals)))
+    return [Families(by, tuple(own[min(number, len(own) - 1)] for own in rivals)) for number in rounds]
+
+
+def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[FamilyName]:
+    if likeliest == "bernoulli" or len(values) < likelihoods.ENOUGH_TO_TELL or values.min() == values.max():
+        return [likeliest]
+    if likeliest == "negative_binomial":
+        return [likeliest, "gaussian"]
+    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    spans_scales = values.min() >= 0 and high > 4 * low and values.mean() > middle and not with_zeros
+    names: list[FamilyName] = ["gaussian"]
+    if spans_scales and np.mean(FAMILIES["poisson"].outside(values)) == 0 and values.max() > 10:
+        names.append("negative_binomial")
+    elif spans_scales and values.min() > 0:
+        names.append("gamma")
+    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or len(names) == 1:
+        names.append("student_t")
+    return names
+
+
+def _dates(observations: Observations, families: Families) -> Time | None:
+    dated = [m for number, m in enumerate(observations.modes) if number != families.by and is_dated(m)]
+    longest = max(dated, key=len, default=None)
+    if longest is None or len(longest) < LEAST_TIMES or observations.absent == "implicit":
+        return None
+    return planning.with_seasons(observations, Time(mode=longest.name))

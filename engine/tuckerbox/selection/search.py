@@ -1,0 +1,133 @@
+"""Which specs to try, in rounds. The specs of one round do not depend on each other's results.
+
+A search is a generator: it yields a round, is sent the outcomes, and returns the winner and the reason.
+"""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tuckerbox import planning
+from tuckerbox.families import Families
+from tuckerbox.observations import Observations
+from tuckerbox.recipe import recipe_for
+from tuckerbox.report import Candidate
+from tuckerbox.selection import options
+from tuckerbox.spec import AnySpec
+
+Search: TypeAlias = Generator[list[AnySpec], list[Candidate], tuple[Candidate, list[str]]]
+
+LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
+RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
+LARGEST_RANK = 128
+LARGEST_CORE = 1000
+MOST_MEMORY = 4e9  # unless the smallest candidate needs more
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    observations: Observations
+    spec: AnySpec
+    families: Families
+
+    def search(self) -> Search:
+        if self.spec.kind == "auto":
+            return self._everything()
+        if self.spec.kind == "bayesian_cp":
+            return self._from_generous(self.spec)
+        return self._ladder()
+
+    def first_guess(self) -> AnySpec:
+        """What is fitted when nothing can be tried."""
+        if self.spec.kind == "auto":
+            return self._generous(options.starting_specs(self.observations, self.spec, self.families)[0])
+        return self._generous(self.spec) if self.spec.kind == "bayesian_cp" else self._at_rank(2)
+
+    def _everything(self) -> Search:
+        """The likelihood first; then, one change at a time, the noise, time, confidence and the rank."""
+        outcomes = yield [
+            self._generous(spec)
+            for spec in options.starting_specs(self.observations, self.spec, self.families)
+        ]
+        best, reasons = _first_of_best(outcomes, MARGIN), []
+        if len(outcomes) > 1:
+            reasons.append(
+                f"{options.name_of(best.spec.likelihood)} was the best of {len(outcomes)} likelihoods"
+            )
+        changes = options.changes(self.observations, self.spec, best.spec)
+        if changes:
+            outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
+            gains = [
+                (o, c)
+                for o, c in zip(outcomes, changes, strict=True)
+                if o.loss < best.loss * (1 - c.margin - MARGIN)
+            ]
+            if gains:
+                best, change = min(gains, key=lambda gain: gain[0].loss)
+                reasons.append(f"{change.name} did better")
+        if self.spec.rank != "auto":
+            return best, reasons
+        best, why = yield from self._resized(best)
+        return best, reasons + why
+
+    def _from_generous(self, spec: AnySpec) -> Search:
+        (best,) = yield [self._generous(spec)]
+        return (yield from self._resized(best))
+
+    def _resized(self, best: Candidate) -> Search:
+        """Double the rank while that pays. If it never does, halve it while that pays."""
+        assert isinstance(start := best.spec.rank, int)
+        largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
+        for factor in 2, 0.5:
+            while isinstance(rank := best.spec.rank, int) and (
+                other := min(int(rank * factor), largest)
+            ) not in (0, rank):
+                spec = best.spec.model_copy(update={"rank": other})
+                if other > rank and planning.memory(self.observations, spec, self.families) > MOST_MEMORY:
+                    break
+                (outcome,) = yield [spec]
+                if outcome.loss > best.loss * (1 - MARGIN):
+                    break
+                best = outcome
+            if best.spec.rank != start:
+                break
+        return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
+
+    def _ladder(self) -> Search:
+        """Climb until three rungs in a row gain nothing. For a core, then drop each mode's idle components."""
+        rungs = list({str(spec.rank): spec for spec in map(self._at_rank, LADDER)}.values())
+        tried: list[Candidate] = []
+        while rungs and (not tried or len(tried) - tried.index(_first_of_best(tried, RANK_MARGIN)) <= 3):
+            tried += yield rungs[:2]
+            rungs = rungs[2:]
+        best = _first_of_best(tried, RANK_MARGIN)
+        if isinstance(best.spec.rank, list) and best.active_ranks and best.active_ranks != best.spec.rank:
+            (trimmed,) = yield [best.spec.model_copy(update={"rank": best.active_ranks})]
+            best = _first_of_best([trimmed, best], RANK_MARGIN)
+        return best, [
+            f"rank {best.spec.rank} is the least whose loss is within {RANK_MARGIN:.0%} of the best"
+        ]
+
+    def _generous(self, spec: AnySpec) -> AnySpec:
+        return (
+            spec.model_copy(update={"rank": planning.generous_rank(self.observations)})
+            if spec.rank == "auto"
+            else spec
+        )
+
+    def _at_rank(self, rank: int) -> AnySpec:
+        shape, recipe = self.observations.shape, recipe_for(self.spec, self.families)
+        chosen: Any = min(rank, min(shape)) if len(shape) == 2 else rank
+        if recipe.core:
+            most = LARGEST_CORE * (30 if recipe.core == "mode" and not recipe.centred else 1)
+            while math.prod(chosen := [min(rank, size) for size in shape]) > most:
+                rank -= 1
+        return self.spec.model_copy(update={"rank": chosen})
+
+
+def _first_of_best(outcomes: list[Candidate], margin: float) -> Candidate:
+    """The earliest that is within the margin of the best. Losses below a millionth are all as good as exact."""
+    least = min(outcome.loss for outcome in outcomes)
+    return next(outcome for outcome in outcomes if outcome.loss <= least * (1 + margin) + 1e-6)

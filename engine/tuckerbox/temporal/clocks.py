@@ -1,0 +1,112 @@
+"""Rows for any time, from a fitted model that has a time mode."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.network import others
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.ensemble import FIRST_EXTRA, Ensemble, ExtraRows
+from tuckerbox.temporal.walk import bridge
+
+
+@dataclass(frozen=True, eq=False)
+class TrendClock:
+    """The parts of `priors.trend.TrendPrior`, by member. Covariances are packed.
+
+    times (T,), level (T, members, R), seasons (sum of periods, members, R), centre (members, R),
+    decay (members,), and drift, rest and doubt (members, P), the last being the level's own uncertainty.
+    """
+
+    mode: int
+    step: float
+    times: Floats
+    periods: Ints
+    level: Floats
+    seasons: Floats
+    centre: Floats
+    decay: Floats
+    drift: Floats
+    rest: Floats
+    doubt: Floats
+
+    def place(
+        self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
+    ) -> tuple[Ints, ExtraRows | None]:
+        """Point the cells whose time is no label of the mode at rows made for it."""
+        if times is None or not (new := (index[self.mode] < 0) & ~np.isnan(times)).any():
+            return index, extra
+        distinct, which = np.unique(times[new], return_inverse=True)
+        index = index.copy()
+        index[self.mode, new] = FIRST_EXTRA - which - (len(extra.means) if extra else 0)
+        rows = ensemble.extra_rows(*self.rows_at(distinct))
+        return index, extra.joined(rows) if extra else rows
+
+    def rows_at(self, times: Floats) -> tuple[Floats, Floats]:
+        later = np.searchsorted(self.times, times)
+        known = np.r_[-np.inf, self.times, np.inf]
+        weights = bridge(
+            self.decay[:, None],
+            (times - known[later])[:, None, None],
+            (known[later + 1] - times)[:, None, None],
+        )
+        means = self.centre + weights.before * self.level[later - 1]
+        means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
+        for period, first in zip(self.periods, np.cumsum(self.periods) - self.periods, strict=True):
+            means += self.seasons[first + np.rint(times).astype(np.int64) % period]
+        return means, self.rest + weights.variance * self.drift + (
+            weights.before + weights.after
+        ) ** 2 * self.doubt
+
+
+@dataclass(frozen=True, eq=False)
+class PathClock:
+    """The dynamic model's nodes, the modes one after another. The ensemble holds each label's last.
+
+    A node's key is its label's row in the ensemble's table times T, plus its time's position.
+    times (T,), keys (n,), means (n, R), covariances (n, P), drifts (order, R).
+    """
+
+    mode: int
+    step: float
+    times: Floats
+    keys: Ints
+    means: Floats
+    covariances: Floats
+    drifts: Floats
+
+    def place(
+        self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
+    ) -> tuple[Ints, ExtraRows | None]:
+        """Point each label at its row for the cell's time. A cell with no time gets the latest."""
+        given = self.times[-1] if times is None else np.where(np.isnan(times), self.times[-1], times)
+        times = np.where(index[self.mode] >= 0, self.times[np.maximum(index[self.mode], 0)], given)
+        distinct, moments = np.unique(times, return_inverse=True)
+        index = index.copy()
+        for mode in others(self.mode, len(index)):
+            rows = ensemble.firsts[mode].astype(np.int64) + np.maximum(index[mode], -1)
+            first_nodes = np.searchsorted(self.keys, rows * len(self.times)) % len(self.keys)
+            walking = np.flatnonzero(self.keys[first_nodes] // len(self.times) == rows)
+            pairs, which = np.unique(rows[walking] * len(distinct) + moments[walking], return_inverse=True)
+            index[mode, walking] = FIRST_EXTRA - which - (len(extra.means) if extra else 0)
+            means, covariances = self.rows_at(mode, pairs // len(distinct), distinct[pairs % len(distinct)])
+            more = ensemble.extra_rows(means[:, None], covariances[:, None])
+            extra = extra.joined(more) if extra else more
+        return index, extra
+
+    def rows_at(self, mode: int, rows: Ints, times: Floats) -> tuple[Floats, Floats]:
+        count = len(self.times)
+        later = np.searchsorted(self.keys, rows * count + np.searchsorted(self.times, times, "right"))
+        earlier, last = later - 1, np.minimum(later, len(self.keys) - 1)
+        has_earlier = (later > 0) & (self.keys[earlier] // count == rows)
+        has_later = (later == last) & (self.keys[last] // count == rows)
+        since = np.where(has_earlier, times - self.times[self.keys[earlier] % count], np.inf)
+        until = np.where(has_later, self.times[self.keys[last] % count] - times, np.inf)
+        before, after, steps = bridge(1.0, since[:, None], until[:, None])
+        covariances = before * self.covariances[earlier] + after * self.covariances[last]
+        covariances += steps * packed.pack(np.diag(self.drifts[mode]))
+        return before * self.means[earlier] + after * self.means[last], covariances
+
+
+Clock = TrendClock | PathClock

@@ -1,0 +1,113 @@
+"""The dynamic model's forward filter: new time steps in turn, each from the belief that the last one left.
+
+p(u_t, v_t | x_1..t) is proportional to p(x_t | u_t, v_t) p(u_t | x_1..t-1) p(v_t | x_1..t-1). Drift and
+noise stay as they are, so steps give the same rows whether they arrive together or one by one.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tuckerbox.algebra import cholesky, packed
+from tuckerbox.algebra.sparse import SparseLayout, group
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.cellwise import Cellwise, Sample
+from tuckerbox.inference.contract import RowSystems
+from tuckerbox.inference.member import Member
+from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.sweep import State
+from tuckerbox.inference.update import Update
+from tuckerbox.priors.normal import NormalPrior
+from tuckerbox.slices import split
+from tuckerbox.temporal.paths import Paths
+
+LAPLACE_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Predicted:
+    """A prior of its own for each row: mean (I, R) and precision (I, R, R)."""
+
+    mean: Floats
+    precision: Floats
+
+    def update(self, systems: RowSystems, update: Update, old: Floats) -> tuple[Self, Rows, float]:
+        own, right = systems.whole()
+        own, right = (
+            own + packed.pack(self.precision),
+            right + np.einsum("irs,is->ir", self.precision, self.mean),
+        )
+        flat = NormalPrior(np.zeros(old.shape[1]), np.zeros(self.precision.shape[1:]))
+        return self, *update.rows(replace(systems, of=lambda span: (own[span], right[span])), flat, old)
+
+    def penalty(self, rows: Rows) -> float:
+        return float(
+            np.einsum("ir,irs,is->", rows.mean - self.mean, self.precision, rows.mean - self.mean) / 2
+        )
+
+    def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
+        return self
+
+
+def filtered(
+    runner: Runner, paths: Paths, rows: list[Rows], drifts: list[Floats], new: Mask, monitor: Monitor
+) -> tuple[Run, list[Rows]]:
+    """`rows` has the parent's belief about every node. The new cells' nodes are overwritten in time order."""
+    response = runner.problem.response
+    assert isinstance(response, Cellwise)
+    slice_of = np.empty(len(new), np.int32)
+    for number, own in enumerate(response.sample.selections):
+        slice_of[own] = number
+    cells = np.flatnonzero(new)
+    moments, which = np.unique(paths.moments[0][paths.index[0, cells]], return_inverse=True)
+    order, starts = group(which.astype(np.int32), len(moments))
+    for number in range(len(moments)):
+        step = cells[order[starts[number] : starts[number + 1]]]
+        nodes, index = zip(
+            *(np.unique(own, return_inverse=True) for own in paths.index[:, step]), strict=True
+        )
+        priors = tuple(_predicted(paths, m, own, rows[m], drifts[m]) for m, own in enumerate(nodes))
+        local = np.array(index, np.int32)
+        selections = split(slice_of[None, step], 0, len(response.slices))
+        sample = Sample(
+            SparseLayout(tuple(map(len, nodes)), local), local, response.sample.y[step], selections, False
+        )
+        state = _corrected(runner, priors, replace(response, sample=sample))
+        for own, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
+            assert before.covariance is not None
+            before.mean[own], before.covariance[own] = after.mean, after.covariance
+        monitor.record(state.response.loss, len(moments))
+    member = Member(Blocks(tuple(rows), None, response.shifts), (), response.slices, (), 0.0)
+    return Run([member], monitor.trace, True, np.float64), rows
+
+
+def _predicted(paths: Paths, mode: int, nodes: Ints, rows: Rows, drift: Floats) -> _Predicted:
+    """The label's last node, widened by the drift since; or for a new label, the prior that its node holds."""
+    assert rows.covariance is not None
+    labels, times = paths.labels[mode], paths.time.times
+    earlier = nodes - ((nodes > 0) & (labels[nodes - 1] == labels[nodes]))
+    gaps = times[paths.moments[mode][nodes]] - times[paths.moments[mode][earlier]]
+    return _Predicted(
+        rows.mean[earlier],
+        cholesky.inverse(packed.unpack(rows.covariance[earlier]) + gaps[:, None, None] * np.diag(drift)),
+    )
+
+
+def _corrected(runner: Runner, priors: tuple[_Predicted, ...], response: Cellwise) -> State:
+    rows = tuple(Rows(prior.mean, packed.pack(np.linalg.inv(prior.precision))) for prior in priors)
+    state, sweep = (
+        State(Blocks(rows, None, response.shifts), priors, 1.0, response),
+        replace(runner.sweep, anchor=None),
+    )
+    for _ in range(LAPLACE_STEPS):
+        trial = sweep(state, state.blocks, np.float64)
+        first = state.response is response
+        state = (
+            trial
+            if first or response.exact
+            else state.moved(state.blocks.towards(trial.blocks, 0.5), np.nan, np.float64)
+        )
+    return state

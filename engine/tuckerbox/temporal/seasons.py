@@ -1,0 +1,66 @@
+"""Finding the periods that the data repeat with."""
+
+import math
+
+import numpy as np
+
+from tuckerbox.algebra.network import others
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.observations import Observations
+
+BUCKETS = 64
+SERIES = 4
+LONGEST = 800
+MOST = 3
+CYCLES = 2.5  # a period must fit into the data this many times
+
+
+def find_seasons(observations: Observations, mode: int, times: Floats) -> list[int]:
+    """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
+    steps = np.rint(times).astype(np.int64)
+    adjacent = np.diff(steps) == 1
+    if adjacent.sum() < 8:
+        return []
+    changes, steps = np.diff(_series(observations, mode), axis=0)[adjacent], steps[1:][adjacent]
+    found: list[int] = []
+    while len(found) < MOST and changes.any():
+        periods = range(2, min(int(len(steps) / CYCLES), LONGEST) + 1)
+        gains = {period: _gain(changes, steps % period) for period in periods}
+        best = max(gains, key=gains.__getitem__)
+        if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
+            break
+        # A week of hours holds the day. Taken first, the day is learned from seven times the cycles.
+        best = min(p for p in periods if best % p == 0 and gains[p] >= 0.75 * gains[best])
+        found.append(best)
+        changes = changes - _phase_means(changes, steps % best)[0]
+    return sorted(set(found))
+
+
+def _series(observations: Observations, mode: int) -> Floats:
+    """(T, SERIES): the main movements of the fibres along time, each fibre standardised and hashed to a bucket."""
+    index, values, size = observations.index, observations.values, observations.shape[mode]
+    fibres = np.zeros(len(values), np.int64)
+    for other in others(mode, len(index)):
+        fibres = (fibres * observations.shape[other] + index[other]) % 1_000_003
+    counts = np.maximum(np.bincount(fibres), 1)
+    values = values / (np.abs(values).max(initial=0.0) or 1.0)
+    values = values - (np.bincount(fibres, values) / counts)[fibres]
+    values /= np.sqrt(np.bincount(fibres, values**2) / counts)[fibres] + 1e-12
+    places = index[mode].astype(np.int64) * BUCKETS + fibres % BUCKETS
+    sums, listed = (
+        np.bincount(places, weights, size * BUCKETS).reshape(size, -1) for weights in (values, None)
+    )
+    left, singular, _ = np.linalg.svd(sums / np.maximum(listed, 1), full_matrices=False)
+    return np.asarray(left[:, :SERIES] * singular[:SERIES])
+
+
+def _phase_means(changes: Floats, phases: Ints) -> tuple[Floats, Floats]:
+    counts = np.bincount(phases)[phases, None]
+    return np.stack([np.bincount(phases, column)[phases] for column in changes.T], axis=1) / counts, counts
+
+
+def _gain(changes: Floats, phases: Ints) -> float:
+    """The share of the squared changes that the other cycles' means predict, shrunk as a prior would."""
+    means, counts = _phase_means(changes, phases)
+    predicted = (means * counts - changes) / counts
+    return float(1 - ((changes - predicted) ** 2).sum() / (changes**2).sum())
