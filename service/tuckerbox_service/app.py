@@ -13,7 +13,17 @@ from starlette.exceptions import HTTPException
 from tuckerbox_service import openapi
 from tuckerbox_service.context import Context
 from tuckerbox_service.gate import Gate
-from tuckerbox_service.routes import aliases, cells, datasets, health, jobs, models, rankings, views
+from tuckerbox_service.routes import (
+    aliases,
+    cells,
+    datasets,
+    forecasts,
+    health,
+    jobs,
+    models,
+    rankings,
+    views,
+)
 
 _DESCRIPTION = """Upload a table or a tensor, fit it, then ask for imputations, anomalies and rankings.
 
@@ -32,12 +42,12 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
-    for part in (datasets, jobs, models, cells, rankings, views, aliases, health):
+    for part in (datasets, jobs, models, cells, rankings, forecasts, views, aliases, health):
         app.include_router(part.router)
     app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
     queries = {
         route.path.rpartition("/")[2]: route.endpoint
-        for route in [*cells.router.routes, *rankings.router.routes]
+        for route in [*cells.router.routes, *rankings.router.routes, *forecasts.router.routes]
         if isinstance(route, APIRoute)
     }
     app.add_middleware(Gate, context=context, queries=queries)

@@ -11,11 +11,12 @@ from tuckerbox.archive import load_model
 from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import DamagedArchive, InvalidInput
 from tuckerbox.observations import Observations
-from tuckerbox.planning import plan
+from tuckerbox.planning import Plan, check_update, plan
 from tuckerbox.readers import Reading, read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
+from tuckerbox_service.model_cache import load_stored_model
 from tuckerbox_store.outline import outline_of
 from tuckerbox_store.records import DatasetEntry, Idempotency, Job, JobOrder, ModelEntry, Name, Record
 from tuckerbox_store.store import Store
@@ -110,9 +111,7 @@ def check_job(store: Store, asked: JobRequest) -> Estimate:
     if asked.webhook is not None:
         store.webhooks.check(asked.webhook)
     store.jobs.check(asked.order())
-    if asked.update:
-        raise InvalidInput("update: this release cannot update a model; fit the whole data again")
-    planned = plan(_observations(store, asked.dataset), asked.spec or AutoSpec())
+    planned = _plan(store, asked)
     needed, limit = ByteSize(planned.memory_bytes), store.settings.max_job_memory
     if needed > limit:
         raise InvalidInput(
@@ -120,6 +119,13 @@ def check_job(store: Store, asked: JobRequest) -> Estimate:
             f"{limit.human_readable()}; lower the rank, or raise TUCKERBOX_MAX_JOB_MEMORY"
         )
     return Estimate(spec=planned.spec.model_dump(mode="json"), memory_bytes=needed, memory_limit_bytes=limit)
+
+
+def _plan(store: Store, asked: JobRequest) -> Plan:
+    observations = _observations(store, asked.dataset)
+    if asked.update:
+        return check_update(load_stored_model(store, store.aliases.model_id(asked.update)), observations)
+    return plan(observations, asked.spec or AutoSpec())
 
 
 def _observations(store: Store, dataset: str) -> Observations:

@@ -21,8 +21,8 @@ _BYTES_PER_LABEL = 150  # in the lookup tables that queries build
 class Served:
     entry: ModelEntry
     model: Model
-    quick: dict[str, bool] = field(default_factory=dict)
-    """By path, whether its last small request took too little time to be worth a thread."""
+    quick: dict[tuple[str, int], bool] = field(default_factory=dict)
+    """By path and size, whether the last small request took too little time to be worth a thread."""
 
     @property
     def weight(self) -> int:

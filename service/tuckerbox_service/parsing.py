@@ -1,9 +1,11 @@
 """From a request's JSON or options to a pydantic model, at a bounded cost even when all of it is wrong."""
 
-from functools import cache
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from functools import cache, reduce
+from operator import or_
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, FailFast, ValidationError, create_model
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox_service.problems import describe_faults
@@ -41,9 +43,14 @@ def _refusal(error: ValidationError) -> InvalidInput:
 @cache
 def _failing_fast(shape: type[BaseModel]) -> Any:
     """The same model, but each list or object stops at its first fault instead of gathering millions."""
-    collections: dict[str, Any] = {
-        name: (Annotated[field.annotation, FailFast()], field)
-        for name, field in shape.model_fields.items()
-        if {list, dict} & {get_origin(kind) for kind in (field.annotation, *get_args(field.annotation))}
+    fields: dict[str, Any] = {
+        name: (_with_fail_fast(field.annotation), field) for name, field in shape.model_fields.items()
     }
-    return create_model(shape.__name__, __base__=shape, **collections)
+    return create_model(shape.__name__, __base__=shape, **fields)
+
+
+def _with_fail_fast(kind: Any) -> Any:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (list, dict):
+        return Annotated[origin[*map(_with_fail_fast, parts)], Field(fail_fast=True)]
+    return reduce(or_, map(_with_fail_fast, parts)) if origin in (Union, UnionType) else kind

@@ -20,12 +20,12 @@ Answering: TypeAlias = Callable[[Served, bytes, Settings], Response]
 
 
 async def run_query(model: str, request: Request, answer: Answering) -> Response:
-    """Inline if the body is small and the last such query of this model was quick.
+    """Inline if the body is small and the last query of this path and about this size was quick.
 
     Going by the clock covers what a body's size does not tell: the size of the model, and first-use set-up.
     """
-    shared, kind = context_of(request), request.scope["path"]
-    body = await read_small_body(request)
+    shared, body = context_of(request), await read_small_body(request)
+    kind = request.scope["path"], len(body).bit_length()
     served = await shared.models.get(model)
     if len(body) > INLINE_BYTES:
         return await shared.compute(lambda: answer(served, body, shared.settings))

@@ -10,27 +10,35 @@ from tuckerbox_store.catalog import Models
 from tuckerbox_store.database import NOW
 from tuckerbox_store.jobs import Jobs, ending
 from tuckerbox_store.records import UNFINISHED, Job
-from tuckerbox_store.schema import jobs
+from tuckerbox_store.schema import jobs, trials
 from tuckerbox_store.settings import Settings
+from tuckerbox_store.trials import OUTSTANDING
 
 MAX_FAILURES = 3
 
 
 def _next_to_run() -> sa.Select[Any]:
-    """The oldest queued job that no earlier one must precede, by writing an alias that it uses."""
+    """The oldest job whose trials are over, or that is queued behind no job for an alias that it uses."""
     earlier = jobs.alias("earlier")
     in_the_way = sa.exists().where(
         earlier.c.alias.in_([jobs.c.alias, jobs.c["update"]]),
         earlier.c.state.in_(UNFINISHED),
         earlier.c.seq < jobs.c.seq,
     )
-    ready = jobs.select().where(jobs.c.state == "queued", jobs.c.due_at <= NOW, ~in_the_way)
-    return ready.order_by(jobs.c.seq).limit(1)
+    trials_out = sa.exists().where(trials.c.job == jobs.c.id, OUTSTANDING)
+    resumable = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_(None), ~trials_out)
+    startable = sa.and_(jobs.c.state == "queued", jobs.c.due_at <= NOW, ~in_the_way)
+    firsts = (
+        sa.select(jobs.c.seq).where(kind).order_by(jobs.c.seq).limit(1) for kind in (resumable, startable)
+    )
+    first = sa.func.coalesce(*(query.correlate(None).scalar_subquery() for query in firsts))
+    return jobs.select().where(jobs.c.seq == first)
 
 
-def _held(job: Job) -> sa.ColumnElement[bool]:
-    """The fence: true only while this attempt is still the one that may write."""
-    return sa.and_(jobs.c.id == job.id, jobs.c.attempt == job.attempt, jobs.c.state == "running")
+def held(job: Job) -> sa.ColumnElement[bool]:
+    """The fence: true only while this claim is still the one that may write."""
+    leased = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_not(None))
+    return sa.and_(jobs.c.id == job.id, jobs.c.claims == job.claims, leased)
 
 
 class Leases:
@@ -50,22 +58,25 @@ class Leases:
             row = connection.execute(_next_to_run()).first()
             if row is None:
                 return None
-            started = {
-                "state": "running",
-                "attempt": row.attempt + 1,
-                "due_at": NOW + self._settings.lease_seconds,
-                "started_at": row.started_at or NOW,
-                "parent": row.update and self._aliases.resolve(connection, row.update).id,
-                "progress": Progress(stage="starting").model_dump(),
-            }
-            connection.execute(jobs.update().filter_by(id=row.id).values(started))
+            taken = {"claims": row.claims + 1, "due_at": NOW + self._settings.lease_seconds}
+            if row.state == "queued":
+                taken |= self._start(connection, row)
+            connection.execute(jobs.update().filter_by(id=row.id).values(taken))
             return self._jobs.require(connection, row.id)
 
     def renew(self, job: Job, progress: Progress) -> bool:
         """False once the job is canceled or has been given to another worker."""
         renewed = {"due_at": NOW + self._settings.lease_seconds, "progress": progress.model_dump()}
         with self._database.read() as connection:  # one statement needs no lock
-            return bool(connection.execute(jobs.update().where(_held(job)).values(renewed)).rowcount)
+            return bool(connection.execute(jobs.update().where(held(job)).values(renewed)).rowcount)
+
+    def split(self, job: Job, progress: Progress, specs: list[dict[str, Any]]) -> None:
+        """Let go of the job until these trials are over. No worker waits for them."""
+        waiting = {"due_at": None, "progress": progress.model_dump()}
+        with self._database.write() as connection:
+            if connection.execute(jobs.update().where(held(job)).values(waiting)).rowcount:
+                for spec in specs:
+                    connection.execute(trials.insert().values(job=job.id, spec=spec, created_at=NOW))
 
     def succeed(self, job: Job, progress: Progress, model: str, size: int, outline: dict[str, Any]) -> bool:
         """Publish a stored file as the job's model, move the alias and end the job: all, or nothing."""
@@ -74,7 +85,7 @@ class Leases:
                 self._requeue(connection, job)
                 return False
             done = ending("succeeded") | {"model": model, "error": None, "progress": progress.model_dump()}
-            if not connection.execute(jobs.update().where(_held(job)).values(done)).rowcount:
+            if not connection.execute(jobs.update().where(held(job)).values(done)).rowcount:
                 return False
             inherited = self._models.require(connection, job.parent).datasets if job.parent else []
             lineage = {"job": job.id, "parent": job.parent, "datasets": [*inherited, job.dataset]}
@@ -87,12 +98,12 @@ class Leases:
     def fail(self, job: Job, error: str) -> None:
         """End the job, for a cause that another attempt would meet again."""
         with self._database.write() as connection:
-            connection.execute(jobs.update().where(_held(job)).values(error=error, **ending("failed")))
+            connection.execute(jobs.update().where(held(job)).values(error=error, **ending("failed")))
 
     def retry(self, job: Job, error: str) -> None:
         """Count a failed attempt, and queue the job again unless that was its last."""
         with self._database.write() as connection:
-            self._count_failure(connection, _held(job), error, self._settings.retry_seconds)
+            self._count_failure(connection, held(job), error, self._settings.retry_seconds)
 
     def release(self, job: Job, delay: float = 0) -> None:
         """Give the job back through no fault of its own."""
@@ -105,6 +116,15 @@ class Leases:
         with self._database.write() as connection:
             return self._count_failure(connection, expired, "its worker stopped responding", delay=0)
 
+    def _start(self, connection: sa.Connection, row: sa.Row[Any]) -> dict[str, Any]:
+        return {
+            "state": "running",
+            "attempt": row.attempt + 1,
+            "started_at": row.started_at or NOW,
+            "parent": row.update and self._aliases.resolve(connection, row.update).id,
+            "progress": Progress(stage="starting").model_dump(),
+        }
+
     def _count_failure(
         self, connection: sa.Connection, which: sa.ColumnElement[bool], error: str, delay: float
     ) -> list[str]:
@@ -116,7 +136,7 @@ class Leases:
         return [*failed, *queued]
 
     def _requeue(self, connection: sa.Connection, job: Job, delay: float = 0) -> None:
-        connection.execute(jobs.update().where(_held(job)).values(state="queued", due_at=NOW + delay))
+        connection.execute(jobs.update().where(held(job)).values(state="queued", due_at=NOW + delay))
 
     def _parent_was_replaced(self, connection: sa.Connection, job: Job) -> bool:
         """Whether someone moved the alias during its update. Publishing now would undo their move."""

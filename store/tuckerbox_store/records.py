@@ -90,6 +90,7 @@ class Job(JobOrder):
     """The model that `update` named when the job started."""
     attempt: int
     """How many times a worker has started it."""
+    claims: int = Field(exclude=True)
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

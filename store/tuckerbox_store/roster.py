@@ -1,4 +1,4 @@
-"""Which workers are alive, for /readyz and /metrics. No job depends on it."""
+"""Which workers are alive, for /readyz, /metrics and the choice to share a search. It may lag."""
 
 import sqlalchemy as sa
 

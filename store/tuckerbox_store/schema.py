@@ -5,7 +5,19 @@ Times are seconds since 1970 on the database's clock. `seq` orders rows and back
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -64,8 +76,10 @@ jobs = _resource(
     Column("update", Text),
     Column("parent", Text),
     Column("attempt", Integer, nullable=False, default=0),
+    Column("claims", Integer, nullable=False, default=0),  # the fence; one attempt may take several
     Column("failures", Integer, nullable=False, default=0),
-    Column("due_at", Double),  # queued: not to start before; running: the end of the lease
+    # Queued: not to start before. Running: the end of the lease, or null while its trials run.
+    Column("due_at", Double),
     Column("progress", JSON, nullable=False),
     Column("model", Text),
     Column("error", JSON),  # a JSON string: it may quote a label, and PostgreSQL text cannot hold NUL
@@ -77,6 +91,23 @@ jobs = _resource(
     Column("webhook_due_at", Double),
     Index("ix_jobs_state", "state", "seq"),
     Index("ix_jobs_alias", "alias", "state", "seq"),
+)
+
+trials = _listed(
+    "trials",
+    Column("job", Text, nullable=False, index=True),
+    Column("spec", JSON, nullable=False),
+    Column("claims", Integer, nullable=False, default=0),
+    Column("due_at", Double, nullable=False, default=0),
+    Column("settled", Boolean, nullable=False, default=False),
+    Column("outcome", JSON),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("key", Text, nullable=False),
 )
 
 loose_files = Table(

@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     max_json_values: PositiveInt = 1_500_000
     max_query_cells: PositiveInt = 100_000
     max_bulk_cells: PositiveInt = 50_000_000
+    max_answer_rows: PositiveInt = 500_000
     max_completed_cells: PositiveInt = 1_000_000_000
     max_k: PositiveInt = 100_000
     max_queued_jobs: PositiveInt = 10_000
@@ -73,6 +74,8 @@ class Settings(BaseSettings):
     model_cache_bytes: ByteSize = Field(default_factory=lambda: _share_of_memory(0.25))
     concurrent_fits: PositiveInt = 1
     fit_threads: PositiveInt | None = None
+    fan_out_cells: PositiveInt = 100_000
+    checkpoint_seconds: PositiveFloat = 60
 
     lease_seconds: PositiveFloat = 20
     sweep_seconds: PositiveFloat = 2

@@ -3,6 +3,7 @@
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.blobs import open_blobs
 from tuckerbox_store.catalog import Datasets, Models
+from tuckerbox_store.checkpoints import Checkpoints
 from tuckerbox_store.database import Database
 from tuckerbox_store.errors import Misconfigured
 from tuckerbox_store.files import Files
@@ -11,6 +12,7 @@ from tuckerbox_store.leases import Leases
 from tuckerbox_store.roster import Roster
 from tuckerbox_store.scratch import Scratch
 from tuckerbox_store.settings import Settings
+from tuckerbox_store.trials import Trials
 from tuckerbox_store.wakeups import Wakeups
 from tuckerbox_store.webhooks import Webhooks
 
@@ -27,6 +29,8 @@ class Store:
         self.aliases = Aliases(self.database, self.models)
         self.jobs = Jobs(self.database, self.datasets, self.aliases, settings.max_queued_jobs)
         self.leases = Leases(self.jobs, self.models, self.aliases, settings)
+        self.trials = Trials(self.database, settings.lease_seconds)
+        self.checkpoints = Checkpoints(self.database, self.files)
         self.webhooks = Webhooks(self.jobs, settings)
         self.roster = Roster(self.database)
         self.wakeups = Wakeups(settings)

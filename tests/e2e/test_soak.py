@@ -33,7 +33,8 @@ def submit_insistently(stack, job, key):
 def submit_all(stack, dataset):
     accepted = []
     for number in range(JOBS):
-        job = {"dataset": dataset, "spec": lasting(0.8), "alias": "live" if number % 10 == 0 else None}
+        spec = {} if number % 8 == 0 else lasting(0.8)  # a search, which fans out, or a fit with checkpoints
+        job = {"dataset": dataset, "spec": spec, "alias": "live" if number % 10 == 0 else None}
         accepted.append(eventually(lambda job=job, key=str(number): submit_insistently(stack, job, key)))
         time.sleep(0.2)
     return accepted

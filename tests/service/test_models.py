@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.client import body, problem
-from tests.support.samples import CELL
+from tests.support.samples import CELL, OBSERVED, ratings_csv
 
 
 def answering(api, name):
@@ -67,3 +67,23 @@ def test_a_damaged_model_is_named_never_aliased_and_works_again_once_restored(ap
     assert body(api.get("/v1/models/demo"))["id"] != model
     file.write_bytes(whole)
     assert answering(api, model) == model
+
+
+def test_updates_of_an_alias_build_on_each_other_and_count_each_dataset_once(api):
+    parts = [
+        {cell: value for cell, value in OBSERVED.items() if cell[2] in days} for days in ([1, 2], [3], [4])
+    ]
+    first, *later = datasets = [api.upload(ratings_csv(part), modes="user,item,day") for part in parts]
+    original = api.fit(first, {"kind": "bayesian_cp", "rank": 2}, alias="growing")
+    jobs = [api.submit(dataset, None, update="growing", alias="growing") for dataset in later]
+    middle, last = (api.ended(job)["model"] for job in jobs)
+
+    grown = body(api.get("/v1/models/growing"))
+    assert (grown["id"], grown["parent"], grown["datasets"]) == (last, middle, datasets)
+    assert grown["observed"] == len(OBSERVED)
+    unknown = [
+        api.ask(m, "impute", cells=[CELL | {"day": 4}])["results"][0]["unknown"] for m in (original, last)
+    ]
+    assert unknown == [["day"], []]
+    assert "absorbed" in problem(api.post("/v1/jobs", json={"dataset": later[0], "update": "growing"}), 409)
+    assert "modes" in problem(api.post("/v1/jobs", json={"dataset": first, "update": "demo"}), 422)

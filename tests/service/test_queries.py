@@ -74,6 +74,25 @@ def test_recommend_and_similar_rank_labels(api, model):
     assert len(set(alike) - {"i00"}) == 3
 
 
+def test_many_contexts_get_what_each_gets_alone(api, model):
+    contexts, fields = [{"user": "u00"}, {"user": "stranger"}], {"mode": "item", "exclude_seen": False}
+    together = api.ask(model, "recommend", given=contexts, **fields)["results"]
+    alone = [api.ask(model, "recommend", given=given, **fields) for given in contexts]
+    assert [result | {"model": model} for result in together] == alone
+
+
+def test_a_forecast_needs_a_model_with_time_and_agrees_with_impute(api, model):
+    assert "time" in problem(api.post(f"/v1/models/{model}/forecast", json={"steps": 1}), 422)
+    query = {"steps": 2, "given": {"carrier": "UA", "destination": "SFO"}}
+    results = api.ask("demo", "forecast", **query)["results"]
+    assert [result["cell"]["month"] for result in results] == [13, 14]
+    imputed = api.ask("demo", "impute", cells=[result["cell"] for result in results])["results"]
+    assert column(results, "upper") == pytest.approx(column(imputed, "upper"))
+    rows = READERS["csv"](api.post("/v1/models/demo/forecast?format=csv", json=query).content)
+    assert column(rows, "mean") == pytest.approx(column(results, "mean"))
+    assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json={"steps": 1000}), 422)
+
+
 @pytest.mark.parametrize("format", ["csv", "parquet", "arrow"])
 @pytest.mark.parametrize(("query", "field"), [("impute", "upper"), ("score", "p_value")])
 def test_a_table_of_cells_gets_the_answers_that_json_gets(api, model, format, query, field):

@@ -18,6 +18,7 @@ from tests.support.processes import Process
 COMMAND = (sys.executable, "-m", "tuckerbox_client")
 _NOT_INHERITED = ("TUCKERBOX_", "AWS_", "PYTHONDONTWRITEBYTECODE")  # the last would triple each start
 IMPATIENT = {"lease_seconds": 4, "sweep_seconds": 0.3, "retry_seconds": 0.2, "orphan_seconds": 8}
+IMPATIENT |= {"checkpoint_seconds": 0.5, "fan_out_cells": 1}
 
 
 def environment(settings):

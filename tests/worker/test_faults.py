@@ -1,5 +1,6 @@
 """Faults in the processes of `tuckerbox serve`."""
 
+import json
 import signal
 
 import pytest
@@ -42,6 +43,20 @@ def test_a_fit_that_is_killed_every_time_fails_after_three_attempts(server):
     )
 
 
+def test_a_killed_fit_goes_on_from_its_checkpoint(server):
+    def kept():
+        entries = (json.loads(line) for line in server.output().splitlines() if job in line)
+        return [entry["sweep"] for entry in entries if entry["event"] == "checkpoint kept"]
+
+    job = server.client.submit(spec=ENDLESS)
+    eventually(lambda: len(kept()) >= 4)
+    kill(server, "fit_main")
+    before = kept()
+    eventually(lambda: server.client.job(job)["attempt"] == 2 and kept()[len(before) + 1 :])
+    server.client.post(f"/v1/jobs/{job}/cancel")
+    assert min(kept()[len(before) :]) > before[-2]
+
+
 def test_a_spare_that_died_while_idle_costs_no_attempt(server):
     server.client.fit()
     [spare] = server.descendants("fit_main")
@@ -76,7 +91,7 @@ def test_work_resumes_after_the_whole_service_ends(server, how):
         server.kill_tree()
     else:
         assert server.stop(how) == 0
-        assert "job interrupted" in server.output()
+        assert "attempt interrupted" in server.output()
         assert list((server.data_dir / "scratch").iterdir()) == []
     eventually(lambda: have_ended(children))
     server.start()

@@ -5,14 +5,13 @@ import queue
 import sys
 import threading
 import time
-import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from tuckerbox.errors import TuckerboxError
 from tuckerbox.progress import Progress
-from tuckerbox_worker.messages import STOP, Fault, Order, Reply
+from tuckerbox_worker.messages import STOP, Fault, Order, Reply, Result, fault_of
 
 REPORT_SECONDS = 0.1
 
@@ -33,8 +32,8 @@ class Reporter:
             self._due = time.monotonic() + REPORT_SECONDS
             self.send()
 
-    def send(self, outline: dict[str, Any] | None = None, fault: Fault | None = None) -> None:
-        reply = Reply(progress=self._progress, outline=outline, fault=fault)
+    def send(self, result: Result | None = None, fault: Fault | None = None) -> None:
+        reply = Reply(progress=self._progress, result=result, fault=fault)
         with self._lock:
             print(reply.model_dump_json(), file=self._channel, flush=True)
 
@@ -53,21 +52,9 @@ def main() -> None:
     while True:
         order, reporter = orders.get(), Reporter(channel, stop)
         try:
-            reporter.send(outline=fit_order.carry_out(order, reporter.on_progress))
+            reporter.send(result=fit_order.carry_out(order, reporter.on_progress))
         except Exception as error:
             reporter.send(fault=fault_of(error))
-
-
-def fault_of(error: Exception) -> Fault:
-    if isinstance(error, TuckerboxError):
-        return Fault(cause=str(error), retry=False)
-    if isinstance(error, MemoryError):
-        return Fault(cause="the fit ran out of memory; lower the rank or use a larger worker", retry=False)
-    trace = "".join(traceback.format_exception(error))
-    if isinstance(error, OSError) and error.errno:
-        return Fault(cause=f"the worker's disk failed: {os.strerror(error.errno)}", retry=True, trace=trace)
-    cause = f"an internal error ({type(error).__name__}); the worker's log has the details"
-    return Fault(cause=cause, retry=True, trace=trace)
 
 
 def _read_orders(orders: queue.SimpleQueue[Order], stop: threading.Event) -> None:

@@ -1,20 +1,50 @@
 """The worker's only calls into the engine's fitting."""
 
-from typing import Any
-
-from tuckerbox.archive import save_model
+from tuckerbox import fitting
+from tuckerbox.archive import load_model, save_model
+from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.dataset_archive import load_observations
-from tuckerbox.fitting import fit, warm_up
-from tuckerbox.progress import OnProgress
-from tuckerbox.spec import parse_spec
+from tuckerbox.fitting import warm_up
+from tuckerbox.model import Model
+from tuckerbox.observations import Observations
+from tuckerbox.progress import OnProgress, Progress
+from tuckerbox.report import Candidate
+from tuckerbox.selection.choosing import EXPECTED_TRIALS, SEARCH_SHARE
+from tuckerbox.spec import AnySpec, parse_spec
 from tuckerbox_store.outline import outline_of
-from tuckerbox_worker.messages import Order
+from tuckerbox_worker.messages import Order, Result
 
 __all__ = ["carry_out", "warm_up"]
 
 
-def carry_out(order: Order, on_progress: OnProgress) -> dict[str, Any]:
-    observations = load_observations(order.dataset)
-    model = fit(observations, parse_spec(order.spec or {}), on_progress=on_progress, threads=order.threads)
+def carry_out(order: Order, on_progress: OnProgress) -> Result:
+    cells, spec, threads = load_observations(order.dataset), parse_spec(order.spec), order.threads
+    if order.parent:
+        return _saved(fitting.update(load_model(order.parent), cells, on_progress, threads), order)
+    if order.candidate:
+        outcome = fitting.try_candidate(cells, spec, parse_spec(order.candidate), on_progress, threads)
+        return Result(outcome=outcome.model_dump(mode="json"))
+    known = [Candidate.model_validate(outcome) for outcome in order.outcomes]
+    if _worth_sharing(order, cells, spec) and (to_try := fitting.next_candidates(cells, spec, known)):
+        done = 1 - (1 - 1 / EXPECTED_TRIALS) ** len(known)
+        on_progress(Progress(fraction=SEARCH_SHARE * done, stage="choosing"))
+        return Result(to_try=[candidate.model_dump(mode="json") for candidate in to_try])
+    checkpoint = Checkpoint(order.checkpoint, order.checkpoint_seconds, lambda: _hand_over(order))
+    return _saved(
+        fitting.fit(cells, spec, on_progress, threads, candidates=known, checkpoint=checkpoint), order
+    )
+
+
+def _worth_sharing(order: Order, cells: Observations, spec: AnySpec) -> bool:
+    """A time limit is kept by one process's clock, so such a job stays whole."""
+    least = order.share_from_cells
+    return least is not None and len(cells.values) >= least and spec.time_limit is None
+
+
+def _hand_over(order: Order) -> None:
+    order.checkpoint.replace(order.saved)
+
+
+def _saved(model: Model, order: Order) -> Result:
     save_model(model, order.output)
-    return outline_of(model)
+    return Result(outline=outline_of(model))

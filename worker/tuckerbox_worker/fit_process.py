@@ -14,18 +14,18 @@ from contextlib import suppress
 
 import psutil
 
-from tuckerbox_worker.messages import STOP, Fault, Order, Reply
+from tuckerbox_worker.messages import STOP, Fault, Faulted, Order, Reply
 
 INTERRUPT_SECONDS = 0.5
 
 
-class FitProcessDied(Exception):
+class FitProcessDied(Faulted):
     def __init__(self, status: int) -> None:
         how = (
             f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         )
         hint = ", which often means that memory ran out" if status == -signal.SIGKILL else ""
-        self.fault = Fault(cause=f"the fit process {how}{hint}", retry=True)
+        super().__init__(Fault(cause=f"the fit process {how}{hint}", retry=True))
 
 
 class FitProcess:
@@ -70,7 +70,7 @@ class FitProcess:
         if line is None:
             raise FitProcessDied(self._process.wait())
         reply = Reply.model_validate_json(line)
-        self.busy = reply.outline is None and reply.fault is None
+        self.busy = reply.result is None and reply.fault is None
         return reply
 
     def kill(self) -> None:

@@ -1,10 +1,13 @@
 """What a worker and its fit process say to each other, one JSON line each."""
 
+import os
+import traceback
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from tuckerbox.errors import TuckerboxError
 from tuckerbox.progress import Progress
 
 STOP = b"stop\n"
@@ -12,12 +15,41 @@ STOP = b"stop\n"
 
 
 class Order(BaseModel):
+    folder: Path
     dataset: Path
-    spec: dict[str, Any] | None
-    parent: Path | None
-    """The model to update, instead of a fit from nothing."""
-    output: Path
+    spec: dict[str, Any]
     threads: int | None
+    parent: Path | None = None
+    """Update this model, instead of fitting from nothing."""
+    candidate: dict[str, Any] | None = None
+    """Only try this spec on held-out cells."""
+    outcomes: list[dict[str, Any]] = []
+    """Of the candidates that have been tried."""
+    share_from_cells: int | None = None
+    """On a dataset this large, hand back the candidates to try instead of trying them."""
+    checkpoint_seconds: float = 0
+
+    @property
+    def output(self) -> Path:
+        return self.folder / "result"
+
+    @property
+    def checkpoint(self) -> Path:
+        """What an earlier attempt left, if anything."""
+        return self.folder / "checkpoint"
+
+    @property
+    def saved(self) -> Path:
+        """Where each new checkpoint appears, whole, for the worker to take away."""
+        return self.folder / "saved"
+
+
+class Result(BaseModel):
+    """One of three: the model in `Order.output`, candidates to try first, or how a candidate did."""
+
+    outline: dict[str, Any] | None = None
+    to_try: list[dict[str, Any]] = []
+    outcome: dict[str, Any] | None = None
 
 
 class Fault(BaseModel):
@@ -29,8 +61,27 @@ class Fault(BaseModel):
 
 
 class Reply(BaseModel):
-    """With an outline or a fault, it is the last for its order."""
+    """With a result or a fault, it is the last for its order."""
 
     progress: Progress
-    outline: dict[str, Any] | None = None
+    result: Result | None = None
     fault: Fault | None = None
+
+
+class Faulted(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+def fault_of(error: Exception) -> Fault:
+    if isinstance(error, Faulted):
+        return error.fault
+    if isinstance(error, TuckerboxError):
+        return Fault(cause=str(error), retry=False)
+    if isinstance(error, MemoryError):
+        return Fault(cause="the fit ran out of memory; lower the rank or use a larger worker", retry=False)
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, OSError) and error.errno:
+        return Fault(cause=f"the worker's disk failed: {os.strerror(error.errno)}", retry=True, trace=trace)
+    cause = f"an internal error ({type(error).__name__}); the worker's log has the details"
+    return Fault(cause=cause, retry=True, trace=trace)

@@ -7,11 +7,10 @@ from contextlib import suppress
 import structlog
 
 from tuckerbox_store.errors import Unavailable
-from tuckerbox_store.records import Job
 from tuckerbox_store.settings import GIB
 from tuckerbox_store.store import Store
-from tuckerbox_worker.attempt import Attempt
 from tuckerbox_worker.fit_process import FitProcess
+from tuckerbox_worker.work import claim_work, work_is_ready
 
 
 class Runner:
@@ -40,21 +39,20 @@ class Runner:
     def _run_next(self) -> bool:
         process = self._ready(self._spares.get())
         try:
-            job = self._store.leases.claim()
-            if job:
-                self._run(job, process)
-            return job is not None
+            claimed = claim_work(self._store, self._stopping)
+            if claimed is None:
+                return False
+            threading.Thread(target=self._pass_on_the_wakeup, daemon=True).start()
+            attempt, names = claimed
+            with structlog.contextvars.bound_contextvars(**names):
+                attempt.run(process)
+            return True
         finally:
             self._spares.put(self._ready(process))
 
-    def _run(self, job: Job, process: FitProcess) -> None:
-        threading.Thread(target=self._pass_on_the_wakeup, daemon=True).start()
-        with structlog.contextvars.bound_contextvars(job=job.id, attempt=job.attempt):
-            Attempt(self._store, job, process, self._stopping).run()
-
     def _pass_on_the_wakeup(self) -> None:
         with suppress(Unavailable):
-            if self._store.leases.any_ready():
+            if work_is_ready(self._store):
                 self._store.wakeups.send()
 
     def _ready(self, process: FitProcess) -> FitProcess:

@@ -9,6 +9,7 @@ import structlog
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.records import new_id
 from tuckerbox_store.store import Store
+from tuckerbox_worker.work import work_is_ready
 
 log = structlog.get_logger()
 
@@ -31,6 +32,8 @@ class Sweeper:
         store = self._store
         tidying = (
             self._expire,
+            store.trials.remove_unwanted,
+            store.checkpoints.remove_unwanted,
             store.files.remove_overdue,
             store.scratch.remove_abandoned,
             store.wakeups.prune,
@@ -61,7 +64,7 @@ class Sweeper:
                 log.warning("lease expired", job=job)
 
     def _wake(self) -> None:
-        if self._has_room() and self._store.leases.any_ready():
+        if self._has_room() and work_is_ready(self._store):
             self._store.wakeups.send()
 
     def _expire(self) -> None:

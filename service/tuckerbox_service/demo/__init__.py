@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from tuckerbox.spec import AutoSpec, Time
 from tuckerbox_service.bodies import Upload
 from tuckerbox_service.intake import JobRequest, UploadOptions, add_dataset, submit_job
 from tuckerbox_store.errors import NotFound
@@ -29,7 +30,7 @@ def load_demo(store: Store) -> None:
         upload = Upload(Path(__file__).with_name("punctuality.csv"), "text/csv", "punctuality.csv")
         add_dataset(store, upload, UploadOptions(), dataset_id=DATASET)
     if not _is_fitted_or_coming(store):
-        submit_job(store, JobRequest(dataset=DATASET, alias=ALIAS))
+        submit_job(store, JobRequest(dataset=DATASET, spec=AutoSpec(time=Time(mode="month")), alias=ALIAS))
         store.wakeups.send()
         log.info("fitting the example", alias=ALIAS)
 

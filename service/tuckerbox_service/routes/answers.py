@@ -33,6 +33,10 @@ class Imputed(Record):
     """The modes whose label the model has not seen."""
 
 
+class Forecast(Imputed):
+    cell: dict[str, JsonLabel]
+
+
 class Scored(Record):
     expected: float
     p_value: float
@@ -51,9 +55,14 @@ class Ranked(Record):
     score: float
 
 
-class Recommended(Items[Ranked]):
+class Recommendation(Record):
+    items: list[Ranked]
     unknown: list[str]
     """The modes in `given` whose label the model has not seen."""
+
+
+class Recommended(Recommendation, Answer):
+    pass
 
 
 class OfOneMember(Answer):

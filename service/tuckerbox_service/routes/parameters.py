@@ -6,6 +6,7 @@ from fastapi import Header, Path
 from pydantic import Field
 
 from tuckerbox.spec import Strict
+from tuckerbox.writers import TableFormat
 
 ModelName: TypeAlias = Annotated[str, Path(description="A model's id, or an alias", examples=["demo"])]
 
@@ -22,3 +23,8 @@ class Paging(Strict):
     limit: int = Field(100, ge=1, le=1000)
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$")
     """`next` of the page before."""
+
+
+class Formatted(Strict):
+    format: TableFormat | None = None
+    """By default that of the Accept header, else JSON, or for `completed` CSV."""

@@ -22,7 +22,7 @@ _SIMILAR = {"mode": "destination", "label": "SFO", "k": 5}
 
 @router.post(
     "/recommend",
-    response_model=answers.Recommended,
+    response_model=answers.Recommended | answers.Results[answers.Recommendation],
     openapi_extra=openapi.takes(openapi.json_of(RecommendQuery, _RECOMMEND)),
 )
 async def recommend_labels(model: ModelName, request: Request) -> Response:
@@ -49,6 +49,8 @@ async def _rank(model: str, request: Request, answer: Answering) -> Response:
 def _recommend(served: Served, body: bytes, settings: Settings) -> Response:
     query = parse_json(RecommendQuery, body, settings.max_json_values)
     check_limit("k", query.k, settings, "max_k")
+    if isinstance(query.given, list):
+        check_limit("given times k", len(query.given) * query.k, settings, "max_answer_rows")
     check_limit("history", len(query.history), settings, "max_query_cells")
     return json_reply(served.entry.id, recommend(served.model, query))
 

@@ -9,23 +9,16 @@ from pydantic import ConfigDict, Field
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.queries import anomalies, completed, factors
-from tuckerbox.spec import Strict
-from tuckerbox.writers import TableFormat
 from tuckerbox_service import openapi
 from tuckerbox_service.context import Context, Shared
 from tuckerbox_service.querying import check_limit
 from tuckerbox_service.replies import accepted_format, json_reply, table_reply
 from tuckerbox_service.routes import answers
-from tuckerbox_service.routes.parameters import ModelName
+from tuckerbox_service.routes.parameters import Formatted, ModelName
 
 router = APIRouter(
     prefix="/v1/models/{model}", tags=["queries"], responses={200: {"content": openapi.TABLES}}
 )
-
-
-class Formatted(Strict):
-    format: TableFormat | None = None
-    """By default that of the Accept header, else JSON, or for `completed` CSV."""
 
 
 class MemberOptions(Formatted):

@@ -1,9 +1,9 @@
-"""Datasets, models, aliases, jobs, loose files and workers."""
+"""Datasets, models, aliases, jobs with their trials and checkpoints, loose files and workers."""
 
 from typing import Any
 
 from alembic import op
-from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Integer, Text
 
 revision = "0001"
 down_revision = None
@@ -12,6 +12,7 @@ down_revision = None
 def upgrade() -> None:
     _create_catalog()
     _create_jobs()
+    _create_parts_of_jobs()
     for table, key in [("loose_files", "key"), ("workers", "id")]:
         op.create_table(table, Column(key, Text, primary_key=True), _required("due_at", Double))
 
@@ -40,7 +41,7 @@ def _create_jobs() -> None:
     _create_resource(
         "jobs",
         *(_required(name, Text) for name in ("state", "dataset")),
-        *(_required(name, Integer) for name in ("attempt", "failures", "webhook_attempts")),
+        *(_required(name, Integer) for name in ("attempt", "claims", "failures", "webhook_attempts")),
         _required("progress", JSON),
         *_optional(JSON, "spec", "error"),
         *_optional(Text, "alias", "update", "parent", "model", "webhook_url", "webhook_state"),
@@ -49,6 +50,19 @@ def _create_jobs() -> None:
     op.create_index("ix_jobs_state", "jobs", ["state", "seq"])
     op.create_index("ix_jobs_alias", "jobs", ["alias", "state", "seq"])
     op.create_index("ix_jobs_webhook_state", "jobs", ["webhook_state"])
+
+
+def _create_parts_of_jobs() -> None:
+    op.create_table("checkpoints", Column("job", Text, primary_key=True), _required("key", Text))
+    _create_listed(
+        "trials",
+        Column("job", Text, nullable=False, index=True),
+        _required("spec", JSON),
+        _required("claims", Integer),
+        _required("due_at", Double),
+        _required("settled", Boolean),
+        Column("outcome", JSON),
+    )
 
 
 def _create_resource(table: str, *columns: Column[Any]) -> None:

@@ -1,0 +1,79 @@
+"""Child rows of a job: the candidate specs of its search, which any worker may try.
+
+An outcome only saves the job work. One that never comes is worked out by the job itself, so a trial needs
+no error, no retry policy and no sweeper: it is simply free again when its lease is over.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuckerbox_store.database import NOW, Database
+from tuckerbox_store.records import UNFINISHED, Record
+from tuckerbox_store.schema import jobs, trials
+
+MAX_CLAIMS = 3
+
+OUTSTANDING = sa.and_(~trials.c.settled, (trials.c.claims < MAX_CLAIMS) | (trials.c.due_at > NOW))
+
+
+class Trial(Record):
+    seq: int
+    claims: int
+    job: str
+    spec: dict[str, Any]
+
+
+def _wanted() -> sa.ColumnElement[bool]:
+    return sa.exists().where(jobs.c.id == trials.c.job, jobs.c.state.in_(UNFINISHED))
+
+
+def _next_to_run() -> sa.Select[Any]:
+    return (
+        trials.select().where(OUTSTANDING, trials.c.due_at <= NOW, _wanted()).order_by(trials.c.seq).limit(1)
+    )
+
+
+class Trials:
+    def __init__(self, database: Database, lease_seconds: float) -> None:
+        self._database = database
+        self._lease_seconds = lease_seconds
+
+    def any_ready(self) -> bool:
+        with self._database.read() as connection:
+            return connection.execute(_next_to_run()).first() is not None
+
+    def claim(self) -> Trial | None:
+        with self._database.write() as connection:
+            row = connection.execute(_next_to_run()).first()
+            if row is None:
+                return None
+            held = {"claims": row.claims + 1, "due_at": NOW + self._lease_seconds}
+            connection.execute(trials.update().filter_by(seq=row.seq).values(held))
+            return Trial.model_validate(row._asdict() | {"claims": row.claims + 1})
+
+    def renew(self, trial: Trial) -> bool:
+        """False once the job has ended or another worker has the trial."""
+        return self._write(trial, due_at=NOW + self._lease_seconds)
+
+    def release(self, trial: Trial, delay: float = 0) -> None:
+        self._write(trial, due_at=NOW + delay)
+
+    def settle(self, trial: Trial, outcome: dict[str, Any] | None) -> None:
+        """The last trial of a job to settle makes the job ready again."""
+        self._write(trial, settled=True, outcome=outcome)
+
+    def outcomes(self, job: str) -> list[dict[str, Any] | None]:
+        """In the order of the search, with None for each trial that gave nothing."""
+        with self._database.read() as connection:
+            query = sa.select(trials.c.outcome).filter_by(job=job).order_by(trials.c.seq)
+            return list(connection.scalars(query))
+
+    def remove_unwanted(self) -> None:
+        with self._database.write() as connection:
+            connection.execute(trials.delete().where(~_wanted()))
+
+    def _write(self, trial: Trial, **values: Any) -> bool:
+        held = trials.update().filter_by(seq=trial.seq, claims=trial.claims, settled=False).where(_wanted())
+        with self._database.read() as connection:  # one statement needs no lock
+            return bool(connection.execute(held.values(values)).rowcount)
