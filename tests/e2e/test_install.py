@@ -38,7 +38,7 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, wheel, source):
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     package = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
     uv("pip", "install", "--python", tmp_path / "venv", package)
-    with serve(tmp_path, "--demo", command=[tmp_path / "venv/bin/tuckerbox"]) as server:
+    with serve(tmp_path, "--demo", command=[tmp_path / "venv/bin/tuckerbox"], PYTHONPATH="") as server:
         server.client.ended(server.client.everything("jobs")[0]["id"])
         assert server.client.ask("demo", "similar", mode="destination", label="SFO")["items"]
         assert server.client.get("/docs").is_success
