@@ -22,12 +22,12 @@ MAX_CONSISTENCY_CORE = 20_000
 CANCELLING = -0.85  # the congruence of two components below which they are taken to cancel
 
 
-def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec) -> Diagnostics:
+def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, share: float) -> Diagnostics:
     form = canonical(predictor.ensemble.network(0), spec)
     labels = _slice_labels(predictor, observations)
     return Diagnostics(
         explained_variance=_explained_variance(predictor, observations),
-        effective_rank=[int((weights > 0.01 * weights[0]).sum()) for weights in form.weights],
+        effective_rank=effective_rank(form, predictor, share),
         slices=[
             SliceReport(
                 label=label, likelihood=s.name, offset=s.offset, scale=s.scale, dispersion=s.dispersion
@@ -36,6 +36,25 @@ def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec) ->
         ],
         degenerate=_degenerate(form) if form.core is None else None,
     )
+
+
+def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[int]:
+    """By mode, the components that stand above the strongest that pure noise would give."""
+    sizes, ranks = predictor.ensemble.sizes, predictor.ensemble.ranks
+    noise = np.mean([part.dispersion if part.family.additive else 1.0 for part in predictor.slices]) / share
+    edges = (
+        np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
+        if form.core is not None
+        else [np.sqrt(sizes).sum()] * len(sizes)
+    )
+    bars = [
+        max(1.3 * edge * noise**0.5, 1e-6 * own[0]) for edge, own in zip(edges, form.weights, strict=True)
+    ]
+    return [int((own > bar).sum()) for own, bar in zip(form.weights, bars, strict=True)]
+
+
+def observed_share(observations: Observations) -> float:
+    return len(observations.values) / observations.size if observations.absent == "missing" else 1.0
 
 
 def core_consistency(problem: Problem, blocks: Blocks) -> float | None:

@@ -36,9 +36,9 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
         observed=len(values),
         members=predictor.ensemble.members,
         validation=validation,
-        diagnostics=diagnostics.diagnose(predictor, sample, choice.spec).model_copy(
-            update=trained.diagnostics
-        ),
+        diagnostics=diagnostics.diagnose(
+            predictor, sample, choice.spec, diagnostics.observed_share(observations)
+        ).model_copy(update=trained.diagnostics),
         convergence=_convergence(trained, time.monotonic() - began),
         selection=choice.selection,
     )

@@ -59,7 +59,7 @@ class Diagnostics(_Record):
     explained_variance: float
     """The share of the training values' variance that the fit accounts for, averaged over the slices."""
     effective_rank: list[int]
-    """By mode, the components whose weight is at least 1% of the largest."""
+    """By mode, the components that stand above the noise."""
     slices: list[SliceReport]
     core_consistency: float | None = None
     """For CP: 100 if the best Tucker core for its factors is diagonal, and far less if the rank is too high."""

@@ -22,7 +22,7 @@ class Slice:
     dispersion: float
     low: float | None = None
     high: float | None = None
-    """Ends of the scale that values pile up on, as ratings do. Predictions stay between them."""
+    """Predictions stay between these, such as the ends of a rating scale."""
 
     @property
     def family(self) -> Family:

@@ -19,6 +19,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import set_up
 from tuckerbox.inference.run import Run, Runner, TimeAxis
 from tuckerbox.inference.sweep import State
+from tuckerbox.likelihoods.family import LogLink
 from tuckerbox.modes import Mode, mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.planning import ranks_of
@@ -29,6 +30,7 @@ from tuckerbox.spec import AnySpec
 from tuckerbox.temporal import dynamic
 from tuckerbox.temporal.timeline import Timeline
 
+FAR_ABOVE = 20.0  # times the largest value: an exponential link extrapolates wildly, and is stopped there
 PILED = 0.005  # the share of values at one end of their range that marks it as the end of the scale
 
 
@@ -102,8 +104,8 @@ def train(
         )
     elif spec.kind == "cp" and isinstance(problem.response, LeastSquares):
         diagnostics = {"core_consistency": core_consistency(problem, run.members[0].blocks)}
-    if recipe.learned_priors and observations.absent != "implicit":
-        predictor = _with_bounds(predictor, observations)
+    if recipe.centred and observations.absent != "implicit":
+        predictor = _with_bounds(predictor, observations, piles=recipe.learned_priors)
     ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
     stopped_by: StoppedBy = "direct" if spectra else "tolerance" if run.converged else ran_out
     return Trained(predictor, recipe, run.trace, run.converged, stopped_by, diagnostics)
@@ -117,7 +119,7 @@ def _time_axis(observations: Observations, spec: AnySpec, heritage: Heritage | N
         heritage and heritage.predictor.clock,
     )
     line = Timeline.of(observations.modes[mode], clock.step if clock else None)
-    return TimeAxis(mode, line.step, line.times, spec.time.seasons or [])
+    return TimeAxis(mode, line.step, line.times, sorted(set(spec.time.seasons or [])))
 
 
 def _generator(spec: AnySpec, observations: Observations, heritage: Heritage | None) -> np.random.Generator:
@@ -148,11 +150,13 @@ def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
     return replace(observations, modes=modes, index=index, gaps=gaps)
 
 
-def _with_bounds(predictor: Predictor, observations: Observations) -> Predictor:
+def _with_bounds(predictor: Predictor, observations: Observations, piles: bool) -> Predictor:
     slices = list(predictor.slices)
     for number, cells in predictor.slices_of(observations.index):
-        values = observations.values[cells]
-        if slices[number].family.additive and len(values) and values.min() < values.max():
+        values, family = observations.values[cells], slices[number].family
+        if len(values) and isinstance(family, LogLink):
+            slices[number] = replace(slices[number], high=FAR_ABOVE * float(values.max() + family.discrete))
+        elif len(values) and piles and family.additive and values.min() < values.max():
             ends = [float(values.min()), float(values.max())]
             low, high = (
                 end if (values == end).sum() >= max(10, PILED * len(values)) else None for end in ends

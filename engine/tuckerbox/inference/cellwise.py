@@ -96,8 +96,8 @@ class Cellwise:
             if blocks.certain()
             else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - f * f, 0)
         )
-        if self.sample.drawn and self.f is not None and not self.exact:
-            f, v = self._running(f, self.f + self._by_cell(list(self.shifts - blocks.shifts)))
+        if self.sample.drawn and not self.exact:
+            f, v = self._running(f, blocks.shifts)
         return replace(self, f=f, v=v, shifts=blocks.shifts, sweeps=self.sweeps + 1)
 
     def pooled(self, members: Iterable[Self]) -> Self:
@@ -135,19 +135,26 @@ class Cellwise:
                 weight = weight / phi if part.family.additive or part.name == "gamma" else weight
             else:
                 log_density, slope, weight = part.family.expected(y, m, v, phi)
+                weight = part.family.steadied(slope, weight)
             loss -= float(log_density.sum())
             weights[cells], targets[cells] = weight, weight * (m - part.offset) + slope
         return loss, weights, targets
 
-    def _running(self, drawn: Floats, mean: Floats) -> tuple[Floats, Floats]:
-        forgetting = max(
-            FORGETTING, 1 / (1.5 + self.sweeps / 6)
-        )  # the first draws are far from the posterior
-        weight = self._by_cell([1.0 if part.family.additive else forgetting for part in self.slices])
-        change = drawn - mean
-        return mean + weight * change, (1 - weight) * (
-            (0.0 if self.v is None else self.v) + weight * change**2
-        )
+    def _running(self, drawn: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+        weight = max(FORGETTING, 1 / (1.5 + self.sweeps / 6))  # the first draws are far from the posterior
+        f, variance = drawn.copy(), np.zeros(len(drawn))
+        for (part, cells, y, m, v, _), shift in zip(self._parts(), shifts, strict=True):
+            if len(y) and not part.family.additive:
+                offset = part.offset + shift
+                change = drawn[cells] + (offset - m)
+                moved = (
+                    (m + change, 0 * y)
+                    if self.f is None
+                    else (m + weight * change, (1 - weight) * (v + weight * change**2))
+                )
+                m, variance[cells] = part.family.tamed(y, *moved)
+                f[cells] = m - offset
+        return f, variance
 
     def _with_drawn_trust(
         self, weights: Floats, targets: Floats, rng: np.random.Generator

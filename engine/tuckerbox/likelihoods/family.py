@@ -66,6 +66,14 @@ class Family(ABC):
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
         """The least y with P(Y <= y) >= p."""
 
+    def tamed(self, y: Floats, m: Floats, v: Floats) -> tuple[Floats, Floats]:
+        """Moments of draws, pulled in from where a site could not bring them back."""
+        return m, v
+
+    def steadied(self, slope: Floats, curvature: Floats) -> Floats:
+        """A site's weight: the curvature, raised where Newton's step slope / curvature would overshoot."""
+        return curvature
+
     def normal_score(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> Floats:
         """The z with Phi(z) = P(Y <= y). Past underflow it still grows with the residual."""
         below, above = self.tails(y, m, v, phi)
@@ -84,6 +92,10 @@ class LogLink(Family):
 
     def mean(self, m: Floats, v: Numbers) -> Floats:
         return np.exp(np.clip(m + _bounded(v) / 2, -LARGEST_LOG_MEAN, LARGEST_LOG_MEAN))
+
+    def tamed(self, y: Floats, m: Floats, v: Floats) -> tuple[Floats, Floats]:
+        least = np.log(y.min()) - 1 if not self.discrete else -LARGEST_LOG_MEAN
+        return np.clip(m, least, np.log(y.max() + self.discrete) + 1), np.asarray(_bounded(v))
 
     def widened(self, v: Floats, phi: Numbers) -> Floats:
         """The dispersion that gives a new observation its variance: (1 + phi) exp(v) - 1."""

@@ -26,6 +26,9 @@ class Gamma(LogLink):
         log_density = shape * (log_y - m - ratio + np.log(shape)) - log_y - special.gammaln(shape)
         return Expected(log_density, shape * (ratio - 1), shape * ratio)
 
+    def steadied(self, slope: Floats, curvature: Floats) -> Floats:
+        return np.asarray(np.maximum(curvature, np.abs(slope)))
+
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return np.asarray(self.widened(v, phi) * self.mean(m, v) ** 2)
 

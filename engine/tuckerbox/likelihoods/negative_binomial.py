@@ -6,7 +6,7 @@ from scipy import special
 from tuckerbox.arrays import Floats
 from tuckerbox.likelihoods import logistic
 from tuckerbox.likelihoods.family import Expected, Numbers
-from tuckerbox.likelihoods.poisson import Poisson
+from tuckerbox.likelihoods.poisson import Poisson, log_gamma
 
 
 class NegativeBinomial(Poisson):
@@ -20,5 +20,5 @@ class NegativeBinomial(Poisson):
         """With r = 1 / phi and x = eta + log phi, l = y x - (y + r) softplus(x) + log C(y + r - 1, y)."""
         size, x = 1 / phi, m + np.log(phi)
         softplus, up, down, curvature = logistic.expectations(x, v)
-        choices = special.gammaln(y + size) - special.gammaln(size) - special.gammaln(y + 1)
+        choices = log_gamma(y, size) - special.gammaln(size) - log_gamma(y, 1.0)
         return Expected(y * x - (y + size) * softplus + choices, y * down - size * up, (y + size) * curvature)

@@ -9,6 +9,13 @@ from tuckerbox.arrays import Floats, Mask
 from tuckerbox.likelihoods.family import LARGEST_LOG_MEAN, Expected, LogLink, Numbers
 
 
+def log_gamma(counts: Floats, plus: Numbers) -> Floats:
+    """log Gamma(counts + plus), from a table where the counts repeat."""
+    if np.ndim(plus) or counts.max(initial=0) >= len(counts):
+        return np.asarray(special.gammaln(counts + plus))
+    return np.asarray(special.gammaln(np.arange(counts.max() + 1) + plus).take(counts.astype(np.intp)))
+
+
 class Poisson(LogLink):
     support = "a whole number, 0 or more"
     discrete = True
@@ -25,7 +32,11 @@ class Poisson(LogLink):
 
     def expected(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Expected:
         rate = np.exp(np.minimum(m + v / 2, LARGEST_LOG_MEAN))
-        return Expected(y * m - rate - special.gammaln(y + 1), y - rate, rate)
+        return Expected(y * m - rate - log_gamma(y, 1.0), y - rate, rate)
+
+    def steadied(self, slope: Floats, curvature: Floats) -> Floats:
+        # A rare count's long step is right on average over its zeros, so small slopes are left alone.
+        return np.asarray(np.maximum(curvature, (np.abs(slope) - 3) / 2))
 
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
         mean = self.mean(m, v)

@@ -106,6 +106,7 @@ def _sites(
             (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
         else:
             _, slope, weight = part.family.expected(y, m, 0.0, belief.phi)
+            weight = part.family.steadied(slope, weight)
         kept = 1 / (1 + weight * belief.v)
         weights[cells], targets[cells] = kept * weight, kept * (weight * (m - part.offset) + slope)
     return weights, targets

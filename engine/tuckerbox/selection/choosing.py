@@ -155,22 +155,11 @@ class Chooser:
         return spec.model_copy(update={"rank": ranks})
 
     def _active_ranks(self, predictor: Predictor, spec: AnySpec) -> list[int]:
-        """By mode, the components that stand above what a fit to pure noise would find."""
-        weights, ranks = canonical(predictor.ensemble.network(0), spec).weights, predictor.ensemble.ranks
-        noise = np.mean([part.dispersion if part.family.additive else 1.0 for part in predictor.slices])
-        noise *= (
-            self._observations.size / len(self._observations.values)
-            if self._observations.absent == "missing"
-            else 1
+        form, share = (
+            canonical(predictor.ensemble.network(0), spec),
+            diagnostics.observed_share(self._observations),
         )
-        edges = [
-            math.sqrt(size) + math.sqrt(math.prod(ranks) / rank)
-            for size, rank in zip(self._shape, ranks, strict=True)
-        ]
-        return [
-            max(int((own > 1.5 * edge * math.sqrt(noise)).sum()), 1)
-            for own, edge in zip(weights, edges, strict=True)
-        ]
+        return [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)]
 
     def _families(self, spec: AnySpec) -> Families:
         assert spec.likelihood != "auto"

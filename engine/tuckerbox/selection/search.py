@@ -20,6 +20,7 @@ Search: TypeAlias = Generator[list[AnySpec], list[Candidate], tuple[Candidate, l
 
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
+SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than it is after a full run
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
@@ -80,6 +81,8 @@ class Question:
         """Double the rank while that pays. If it never does, halve it while that pays."""
         assert isinstance(start := best.spec.rank, int)
         largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
+        # Logits take long to grow, so on flags a short run is harder still on a high rank.
+        least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
         for factor in 2, 0.5:
             while isinstance(rank := best.spec.rank, int) and (
                 other := min(int(rank * factor), largest)
@@ -88,9 +91,11 @@ class Question:
                 if other > rank and planning.memory(self.observations, spec, self.families) > MOST_MEMORY:
                     break
                 (outcome,) = yield [spec]
-                if outcome.loss > best.loss * (1 - MARGIN):
+                gain = 1 - outcome.loss / best.loss
+                if gain > (least_gain if other > rank else SHORT_RUN_BIAS):
+                    best = outcome
+                if gain <= MARGIN or best is not outcome:
                     break
-                best = outcome
             if best.spec.rank != start:
                 break
         return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
