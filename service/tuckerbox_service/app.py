@@ -5,12 +5,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from tuckerbox_service import openapi
+from tuckerbox_service import dashboard, openapi
 from tuckerbox_service.context import Context
 from tuckerbox_service.gate import Gate
 from tuckerbox_service.routes import (
@@ -44,7 +43,7 @@ def create_app(context: Context) -> FastAPI:
     )
     for part in (datasets, jobs, models, cells, rankings, forecasts, views, aliases, health):
         app.include_router(part.router)
-    app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
+    dashboard.mount(app)
     queries = {
         route.path.rpartition("/")[2]: route.endpoint
         for route in [*cells.router.routes, *rankings.router.routes, *forecasts.router.routes]

@@ -1,0 +1,76 @@
+// A fit as it runs.
+
+import { json, lines, parse, path } from "./api.js";
+import { line, lineChart } from "./charts.js";
+import { errorNote, fill, h, link, number, panel, tile, whole } from "./dom.js";
+
+const MOST_POINTS = 1000;
+const RECONNECT_MS = 1000;
+
+const hasEnded = (job) => !["queued", "running"].includes(job.state);
+
+export async function jobPage(id, signal) {
+  const first = await json(path("jobs", id), { signal });
+  const [tiles, notes, bar, curve] = [h("div.tiles"), h("div.stack"), h("progress", { ariaLabel: "Progress" }), liveCurve()];
+  const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
+  const cancel = h("button", { onclick: () => canceling.refresh() }, "Cancel");
+
+  function show(job) {
+    const { fraction, sweep, objective, stage } = job.progress;
+    fill(
+      tiles,
+      tile("State", job.state, job.attempt > 1 ? `attempt ${job.attempt}` : job.state === "queued" && "waiting for a worker"),
+      tile("Done", `${Math.floor(100 * fraction)}%`, stage),
+      tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
+    );
+    fill(notes, job.error && errorNote({ message: job.error }));
+    bar.value = fraction;
+    cancel.hidden = bar.hidden = hasEnded(job);
+    curve.add(job.progress);
+    if (job.state === "succeeded") location.replace(link("models", job.model));
+    else if (hasEnded(job)) dispatchEvent(new Event("jobended"));
+  }
+
+  show(first);
+  follow(id, signal, show, (error) => fill(notes, errorNote(error)));
+  return [
+    h("header", h("h1", first.alias ? `Fitting ${first.alias}` : "Fitting"), h("p.quiet", id)),
+    tiles,
+    notes,
+    h("section.card", bar, curve, h("div.controls", cancel), canceling),
+  ];
+}
+
+/** A job outlives a restart of the service, so a stream that breaks is opened again. */
+async function follow(id, signal, show, showError) {
+  while (!signal.aborted) {
+    try {
+      for await (const text of lines(path("jobs", id, "events"), { signal })) {
+        if (!text.startsWith("data:") || signal.aborted) continue;
+        const job = parse(text.slice("data:".length));
+        show(job);
+        if (hasEnded(job)) return;
+      }
+    } catch (error) {
+      showError(error);
+      if (error.status === 404) return;
+    }
+    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+  }
+}
+
+/** Each candidate of a search, and each stage, starts the curve anew: their objectives do not compare. */
+function liveCurve() {
+  const area = lineChart("The objective by sweep", [], [line("objective", [])], "sweep", "lower is better");
+  let points = [];
+  area.add = (now) => {
+    const last = points.at(-1);
+    if (now.objective === null || (last?.stage === now.stage && last.sweep === now.sweep)) return;
+    if (last && (last.stage !== now.stage || last.sweep > now.sweep)) points = [];
+    if (points.length >= MOST_POINTS) points = points.filter((_, n) => n % 2);
+    points.push(now);
+    const data = { labels: points.map((point) => String(point.sweep)), datasets: [line("objective", points.map((point) => point.objective))] };
+    Object.assign(area.chart, { data }).update();
+  };
+  return area;
+}

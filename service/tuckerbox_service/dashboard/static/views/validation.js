@@ -1,0 +1,58 @@
+// How good the fit is, and how it was chosen.
+
+import { line, lineChart } from "../charts.js";
+import { h, number, table, whole } from "../dom.js";
+
+const METHODS = {
+  held_out: "Errors on cells that were held out of a fit.",
+  leave_one_out: "Errors on each cell as if it had been left out, estimated from the fit.",
+};
+
+export function validationView({ model }) {
+  const { validation, convergence, selection, diagnostics, spec } = model;
+  const warnings = [
+    convergence.converged === false && `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
+    diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
+  ];
+  const figures = validation ? errors(validation) : h("p.quiet", "This model has no validation figures.");
+  return [
+    warnings.map((text) => text && h("p.note", text)),
+    h(
+      "div.pair",
+      h("div.stack", h("h2", "Against the baseline"), figures, selection && candidates(selection)),
+      h("div.stack", h("h2", "Convergence"), curve(convergence)),
+    ),
+    h("details", h("summary", "The resolved spec"), h("pre", JSON.stringify(spec, null, 2))),
+  ];
+}
+
+function errors(validation) {
+  const slices = Object.entries(validation.slices);
+  const rows = slices.length ? slices : [["all", validation]];
+  const figure = (title, name) => [title, ([, figures]) => figures[name], number];
+  const columns = [
+    ["Slice", ([label]) => label],
+    ["Cells", ([, { cells }]) => cells, whole],
+    figure("RMSE", "rmse"),
+    figure("Baseline", "baseline_rmse"),
+    ...(rows.some(([, { log_loss }]) => log_loss !== null) ? [figure("Log loss", "log_loss"), figure("Baseline", "baseline_log_loss")] : []),
+  ];
+  return [table(columns, rows), h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`)];
+}
+
+function candidates(selection) {
+  const columns = [
+    ["Kind", ({ spec }) => spec.kind],
+    ["Rank", ({ spec }) => spec.rank],
+    ["Likelihood", ({ spec }) => (spec.likelihood.by ? `by ${spec.likelihood.by}` : spec.likelihood)],
+    ["Loss", ({ loss }) => loss, number],
+  ];
+  const ranked = selection.candidates.toSorted((a, b) => a.loss - b.loss);
+  return [h("h2", "What was tried"), table(columns, ranked), h("p.quiet", selection.reason)];
+}
+
+/** A long trace comes thinned, so its points are spread over the sweeps. */
+function curve({ objective, sweeps }) {
+  const labels = objective.map((_, n) => Math.round(((n + 1) * sweeps) / objective.length));
+  return lineChart("The objective by sweep", labels, [line("objective", objective)], "sweep", "lower is better");
+}
