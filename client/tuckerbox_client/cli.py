@@ -2,7 +2,7 @@
 
 import typer
 
-from tuckerbox_client import server_commands
+from tuckerbox_client import job_commands, query_commands, server_commands
 
 app = typer.Typer(
     help="Probabilistic tensor factorization as a web service.",
@@ -11,7 +11,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(server_commands.commands)
+for part in (server_commands, job_commands, query_commands):
+    app.add_typer(part.commands)
 
 
 def main() -> None:

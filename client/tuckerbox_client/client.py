@@ -1,0 +1,141 @@
+"""Datasets, jobs, models and aliases of one service."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, cast
+
+from tuckerbox_client.connection import Connection, Document, segment
+from tuckerbox_client.job import Job
+from tuckerbox_client.model import Frames, Model
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """One may be shared between threads. `url` and `key` default to TUCKERBOX_URL and TUCKERBOX_API_KEY.
+
+    `frames` is the kind of table that answers come as. By default it is that of the data that was fitted,
+    else the first installed of pandas, polars and pyarrow.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        frames: Frames | None = None,
+        timeout: float = 600,
+        retry_seconds: float = 30,
+    ) -> None:
+        url = url or os.environ.get("TUCKERBOX_URL") or DEFAULT_URL
+        self._connection = Connection(url, key or os.environ.get("TUCKERBOX_API_KEY"), timeout, retry_seconds)
+        self._frames = frames
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.http.close()
+
+    def fit(
+        self,
+        data: Any,
+        spec: Mapping[str, Any] | None = None,
+        *,
+        alias: str | None = None,
+        update: str | Model | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Model:
+        """Upload, submit and wait. `options` say how to read the data. Ctrl-C cancels the job."""
+        from tuckerbox.local import library_of
+
+        job = self.submit(self.upload(data, **options), spec, alias=alias, update=update)
+        model = job.wait(progress=progress, cancel_on_interrupt=True)
+        own = (
+            cast(Frames, library)
+            if (library := library_of(data)) in ("pandas", "polars", "pyarrow")
+            else None
+        )
+        return Model(self._connection, model.name, self._frames or own)
+
+    def upload(self, data: Any, *, idempotency_key: str | None = None, **options: Any) -> Document:
+        """Store a frame, an array or the file at a path. Returns its `id` and how it was read."""
+        from tuckerbox.local import as_file, as_options
+
+        with as_file(data) as path:
+            return self._connection.upload("datasets", path, idempotency_key, params=as_options(options))
+
+    def submit(
+        self,
+        dataset: str | Document,
+        spec: Mapping[str, Any] | None = None,
+        *,
+        alias: str | None = None,
+        update: str | Model | None = None,
+        webhook: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Job:
+        """Queue a fit of a dataset, given by its id or as `upload` returned it."""
+        order = {
+            "dataset": dataset if isinstance(dataset, str) else dataset["id"],
+            "spec": dict(spec) if spec else None,
+            "alias": alias,
+            "update": update and _name(update),
+            "webhook": webhook,
+        }
+        return self.job(self._connection.create("jobs", idempotency_key, json=order)["id"])
+
+    def job(self, id: str) -> Job:
+        return Job(self._connection, id, self._frames)
+
+    def model(self, name: str) -> Model:
+        """A model by its id or an alias. Nothing is sent until the first query."""
+        return Model(self._connection, name, self._frames)
+
+    def import_model(self, path: str | os.PathLike[str]) -> Model:
+        return self.model(self._connection.upload("models", Path(path))["id"])
+
+    def set_alias(self, name: str, model: str | Model, *, if_at: str | Model | None = None) -> Document:
+        """Point an alias at a model; with `if_at`, only if it now points at that id."""
+        headers = {"if-match": f'"{_name(if_at)}"'} if if_at else {}
+        return self._connection.document(
+            "PUT", f"aliases/{segment(name)}", json={"model": _name(model)}, headers=headers, repeatable=False
+        )
+
+    def datasets(self) -> Iterator[Document]:
+        return self._connection.listing("datasets")
+
+    def jobs(
+        self, *, state: str | None = None, dataset: str | None = None, alias: str | None = None
+    ) -> Iterator[Document]:
+        return self._connection.listing("jobs", state=state, dataset=dataset, alias=alias)
+
+    def models(self) -> Iterator[Document]:
+        return self._connection.listing("models")
+
+    def aliases(self) -> Iterator[Document]:
+        return self._connection.listing("aliases")
+
+    def delete_dataset(self, id: str) -> None:
+        self._delete("datasets", id)
+
+    def delete_job(self, id: str) -> None:
+        self._delete("jobs", id)
+
+    def delete_model(self, model: str | Model) -> None:
+        self._delete("models", _name(model))
+
+    def delete_alias(self, name: str) -> None:
+        self._delete("aliases", name)
+
+    def _delete(self, kind: str, name: str) -> None:
+        self._connection.send("DELETE", f"{kind}/{segment(name)}", repeatable=False)
+
+
+def _name(model: str | Model) -> str:
+    return model if isinstance(model, str) else model.name

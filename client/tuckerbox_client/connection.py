@@ -1,0 +1,134 @@
+"""HTTP with retries. A request is sent again only if that cannot do its work twice."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+from urllib.parse import quote
+
+import httpx
+import orjson
+from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_exponential_jitter
+
+from tuckerbox_client.errors import ApiError, ClientError, Unreachable
+
+Document: TypeAlias = dict[str, Any]
+
+_PASSING = (429, 502, 503, 504)
+
+
+class Connection:
+    def __init__(self, url: str, key: str | None, timeout: float, retry_seconds: float) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ClientError(f"the service's URL must begin with http:// or https://, and {url!r} does not")
+        headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
+        timeouts = httpx.Timeout(timeout, connect=min(timeout, 10))
+        self.http = httpx.Client(base_url=f"{url.rstrip('/')}/v1", headers=headers, timeout=timeouts)
+        self._retry_seconds = retry_seconds
+
+    def send(
+        self, method: str, path: str, *, repeatable: bool = True, save_to: Path | None = None, **request: Any
+    ) -> httpx.Response:
+        """`request` is httpx's, but `json` takes dates and NumPy values, and a None leaves its field out."""
+        if "json" in request:
+            request["content"] = encode_json(without_none(request.pop("json")))
+            request["headers"] = {"content-type": "application/json"} | request.get("headers", {})
+        request["params"] = without_none(request.get("params", {}))
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass if repeatable else _had_no_effect),
+            wait=wait_exponential_jitter(0.1, max=4, jitter=0.1),
+            stop=stop_before_delay(self._retry_seconds),
+            reraise=True,
+        )
+        try:
+            return retrying(self._send_once, method, path, save_to, request)
+        except httpx.TransportError as error:
+            address = self.http.base_url.netloc.decode()
+            raise Unreachable(f"no answer from {address} ({error}); is `tuckerbox serve` running?") from error
+
+    def document(self, method: str, path: str, **request: Any) -> Document:
+        found: Document = orjson.loads(self.send(method, path, **request).content)
+        return found
+
+    def create(self, path: str, key: str | None = None, **request: Any) -> Document:
+        """Every attempt has the same key, so a lost answer does not leave two of what was created."""
+        return self.document(
+            "POST", path, headers={"idempotency-key": key or secrets.token_hex(16)}, **request
+        )
+
+    def upload(self, path: str, file: Path, key: str | None = None, **request: Any) -> Document:
+        with file.open("rb") as content:
+            return self.create(path, key, files=file_part(file, content), **request)
+
+    def listing(self, path: str, **filters: Any) -> Iterator[Document]:
+        cursor = None
+        while True:
+            page = self.document("GET", path, params=filters | {"cursor": cursor})
+            yield from page["items"]
+            if (cursor := page["next"]) is None:
+                return
+
+    def _send_once(self, method: str, path: str, save_to: Path | None, request: Document) -> httpx.Response:
+        with self.http.stream(method, path, **request) as response:
+            if not response.is_success:
+                raise _refusal(response)
+            if save_to is None:
+                response.read()
+            else:
+                _save(response, save_to)
+        return response
+
+
+def segment(name: str) -> str:
+    """A name as one step of a path. Dots are escaped too, since httpx would resolve `..`."""
+    return quote(name, safe="").replace(".", "%2E")
+
+
+def file_part(path: Path, content: BinaryIO) -> Document:
+    """httpx streams it, and rewinds it for each attempt. The service tells its format by the name."""
+    return {"file": (path.name, content, "application/octet-stream")}
+
+
+def encode_json(value: Any) -> bytes:
+    return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "dtype") and not hasattr(value, "__len__"):  # a NumPy scalar
+        return str(value) if value.dtype.kind == "M" else value.item()
+    return list(value) if hasattr(value, "__iter__") else str(value)
+
+
+def without_none(fields: Mapping[str, Any]) -> Document:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _save(response: httpx.Response, path: Path) -> None:
+    """A download that breaks off leaves what was at `path` as it was."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(response.iter_bytes())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _refusal(response: httpx.Response) -> ApiError:
+    body = response.read()
+    is_ours = response.headers.get("content-type") == "application/problem+json"
+    detail = orjson.loads(body)["detail"] if is_ours else f"{response.reason_phrase} from {response.url.host}"
+    return ApiError(response.status_code, detail, response.headers.get("x-request-id"))
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, httpx.TransportError) or (
+        isinstance(error, ApiError) and error.status in _PASSING
+    )
+
+
+def _had_no_effect(error: BaseException) -> bool:
+    unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    return unsent or (isinstance(error, ApiError) and error.status == 429)

@@ -1,0 +1,79 @@
+"""A fit that is queued, under way or over."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from tuckerbox_client.connection import Connection, Document, segment
+from tuckerbox_client.errors import ClientError, JobFailed
+from tuckerbox_client.model import Frames, Model
+
+_LONG_POLL_SECONDS = 20
+_REDRAW_SECONDS = 0.25
+
+
+class Job:
+    def __init__(self, connection: Connection, id: str, frames: Frames | None = None) -> None:
+        self.id = id
+        self._connection, self._frames, self._path = connection, frames, f"jobs/{segment(id)}"
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    def describe(self, wait: float = 0) -> Document:
+        """The job as it stands, or as it ends if that is within `wait` seconds."""
+        return self._connection.document("GET", self._path, params={"wait": wait}, timeout=wait + 30)
+
+    def cancel(self) -> Document:
+        return self._connection.document("POST", f"{self._path}/cancel")
+
+    def wait(
+        self, timeout: float = math.inf, *, progress: bool | None = None, cancel_on_interrupt: bool = False
+    ) -> Model:
+        """The job's model, or JobFailed. After a TimeoutError the job goes on.
+
+        By default a progress bar is drawn on a terminal and in a notebook.
+        """
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        try:
+            return self._follow(timeout, watched if progress is None else progress)
+        except KeyboardInterrupt:
+            if cancel_on_interrupt:
+                with suppress(ClientError):
+                    self.cancel()
+            raise
+
+    def _follow(self, timeout: float, shown: bool) -> Model:
+        deadline = time.monotonic() + timeout
+        with _progress_bar(shown) as show:
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                show(job := self.describe(min(left, _REDRAW_SECONDS if shown else _LONG_POLL_SECONDS)))
+                if job["state"] == "succeeded":
+                    return Model(self._connection, job["model"], self._frames)
+                if job["state"] not in ("queued", "running"):
+                    raise JobFailed(job)
+                if not left:
+                    raise TimeoutError(f"{self.id} is still {job['state']} after {timeout:g} s")
+
+
+@contextmanager
+def _progress_bar(shown: bool) -> Iterator[Callable[[Document], None]]:
+    if not shown:
+        yield lambda job: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = "{task.description:<10}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, "sweep {task.fields[sweep]}", console=Console(stderr=True)) as bar:
+        task = bar.add_task("queued", total=1, sweep=0)
+
+        def show(job: Document) -> None:
+            now = job["progress"]
+            stage = now["stage"] if job["state"] == "running" else job["state"]
+            bar.update(task, description=stage, completed=now["fraction"], sweep=now["sweep"])
+
+        yield show

@@ -1,0 +1,130 @@
+"""`tuckerbox fit`, `jobs`, `cancel` and `models`."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+import typer
+from typer import Option
+
+from tuckerbox_client.connection import Document, without_none
+from tuckerbox_client.terminal import AsJson, Url, connected, one_by_name, print_json, print_rows, tell
+
+commands = typer.Typer()
+
+Limit = Annotated[int, Option(min=1, help="The most to list, newest first.")]
+
+
+@commands.command()
+def fit(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A table or an array.")],
+    alias: Annotated[str | None, Option(help="A name to point at the model.")] = None,
+    value: Annotated[str | None, Option(help="The value column.")] = None,
+    modes: Annotated[str | None, Option(help="The mode columns, comma-separated.")] = None,
+    read: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Any upload option, such as absent=implicit.")
+    ] = None,
+    kind: Annotated[str | None, Option(help="Such as cp or bayesian_tucker. [default: auto]")] = None,
+    rank: Annotated[str | None, Option(help="A number, or one per mode as 4,4,2. [default: auto]")] = None,
+    time: Annotated[str | None, Option(metavar="MODE", help="The mode that is time.")] = None,
+    spec: Annotated[str, Option(metavar="JSON", help="Any other fields of the spec.")] = "{}",
+    update: Annotated[str | None, Option(metavar="MODEL", help="Add the file's rows to this model.")] = None,
+    wait: Annotated[bool, Option(help="With --no-wait, print the job's id and return.")] = True,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Upload a file and fit a model to it. Ctrl-C cancels the fit."""
+    options: Document = one_by_name(read) | without_none({"value": value, "modes": modes})
+    fields = _spec(spec, kind, rank, time)
+    with connected(url) as client:
+        dataset = client.upload(file, **options)
+        if options.get("dry_run") and dataset["id"] is None:
+            return print_json(dataset)
+        for line in [f"Read {dataset['observed']:,} values: {_shape(dataset)}", *dataset["notes"]]:
+            tell(line)
+        job = client.submit(dataset, fields, alias=alias, update=update)
+        if not wait:
+            return print_json(job.describe()) if as_json else typer.echo(job.id)
+    with connected(url, retry_seconds=120) as client:  # the job outlives a restart of the service
+        return _print_model(client.job(job.id).wait(cancel_on_interrupt=True).describe(), as_json)
+
+
+@commands.command()
+def jobs(
+    state: Annotated[str | None, Option(help="queued, running, succeeded, failed or canceled.")] = None,
+    limit: Limit = 20,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the fits."""
+    with connected(url) as client:
+        found = list(islice(client.jobs(state=state), limit))
+    print_rows(found if as_json else [_job_row(job) for job in found], as_json)
+
+
+@commands.command()
+def cancel(
+    job: Annotated[str, typer.Argument(help="A job's id.")], url: Url = None, as_json: AsJson = False
+) -> None:
+    """Stop a fit."""
+    with connected(url) as client:
+        found = client.job(job).cancel()
+    return print_json(found) if as_json else print_rows([_job_row(found)], False)
+
+
+@commands.command()
+def models(
+    model: Annotated[str | None, typer.Argument(help="Describe this id or alias.")] = None,
+    limit: Limit = 20,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the models, or describe one."""
+    with connected(url) as client:
+        if model:
+            return _print_model(client.model(model).describe(), as_json)
+        found = list(islice(client.models(), limit))
+    return print_rows(found if as_json else [_model_row(each) for each in found], as_json)
+
+
+def _spec(text: str, kind: str | None, rank: str | None, time: str | None) -> Document:
+    try:
+        fields = {**orjson.loads(text)}
+        timing = time and {**fields.get("time", {}), "mode": time}
+    except (ValueError, TypeError) as error:
+        raise typer.BadParameter(f"--spec must be a JSON object: {error}") from None
+    ranks: Any = rank and [int(each) if each.isdecimal() else each for each in rank.split(",")]
+    return fields | without_none(
+        {"kind": kind, "rank": ranks[0] if ranks and len(ranks) == 1 else ranks, "time": timing}
+    )
+
+
+def _shape(described: Document) -> str:
+    return " x ".join(f"{mode['size']:,} {mode['name']}" for mode in described["modes"])
+
+
+def _created(record: Document) -> Document:
+    return {"created (UTC)": record["created_at"][:19].replace("T", " ")}
+
+
+def _job_row(job: Document) -> Document:
+    row = {"job": job["id"], "state": job["state"], "done": f"{job['progress']['fraction']:.0%}"}
+    return row | _created(job) | {name: job[name] for name in ("alias", "model", "error")}
+
+
+def _model_row(model: Document) -> Document:
+    row = {"model": model["id"], "aliases": model["aliases"], "kind": model["spec"]["kind"]}
+    return row | {"rank": model["spec"]["rank"], "shape": _shape(model)} | _created(model)
+
+
+def _print_model(model: Document, as_json: bool) -> None:
+    if as_json:
+        return print_json(model)
+    print_rows([_model_row(model)], False)
+    if validation := model["validation"]:
+        typer.echo()
+        parts = validation["slices"] or {"": validation}
+        names = ("cells", "rmse", "baseline_rmse", "log_loss", "baseline_log_loss")
+        print_rows([{"slice": label} | {n: part[n] for n in names} for label, part in parts.items()], False)
+    return None

@@ -1,0 +1,210 @@
+"""Queries of one model. Arrow and NumPy load at the first answer that needs them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import orjson
+
+from tuckerbox_client.connection import Connection, Document, encode_json, file_part, segment
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tuckerbox.arrays import Floats
+
+Frames: TypeAlias = Literal["pandas", "polars", "pyarrow", "records"]
+Frame: TypeAlias = Any
+"""A table of the library that `Frames` names; for "records", a list of dicts."""
+Cell: TypeAlias = Mapping[str, Any]
+Unknown: TypeAlias = Literal["prior", "error"]
+
+_ARROW = "application/vnd.apache.arrow.stream"
+
+
+class Model:
+    """`name` is a model's id, or an alias, which each query follows to the model that it then points at."""
+
+    def __init__(self, connection: Connection, name: str, frames: Frames | None = None) -> None:
+        self.name = name
+        self._connection, self._path = connection, f"models/{segment(name)}"
+        self._frames = frames or next((each for each in ("pandas", "polars") if find_spec(each)), "pyarrow")
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r})"
+
+    def describe(self) -> Document:
+        """Its `id`, `modes`, resolved `spec`, `validation`, `convergence` and `diagnostics`."""
+        return self._connection.document("GET", self._path)
+
+    def impute(
+        self, cells: Any, level: float = 0.9, *, history: Any = None, unknown: Unknown = "prior"
+    ) -> Any:
+        """`cells` with `mean`, `sd`, `lower`, `upper` and `unknown` added, in the form that they came in."""
+        return self._answer("impute", cells, history, {"level": level, "unknown": unknown})
+
+    def score(self, cells: Any, *, history: Any = None, unknown: Unknown = "prior") -> Any:
+        """`cells`, each with a `value`, with `expected`, `p_value`, `score` and `unknown` added."""
+        return self._answer("score", cells, history, {"unknown": unknown})
+
+    def recommend(
+        self,
+        mode: str,
+        given: Cell | Sequence[Cell] | Frame = None,
+        k: int = 10,
+        *,
+        exclude_seen: bool = True,
+        include: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        history: Any = None,
+        unknown: Unknown = "prior",
+    ) -> Frame:
+        """The best labels of `mode`. For several contexts, a row's `context` is its place in `given`."""
+        given = given if given is None or isinstance(given, Mapping) else _records(given)
+        query = {"mode": mode, "given": given, "k": k, "exclude_seen": exclude_seen, "unknown": unknown}
+        query |= {"include": include, "exclude": exclude, "history": _records(history)}
+        found = self._connection.document("POST", f"{self._path}/recommend", json=query)
+        if "results" not in found:
+            return self._from_rows(_ranking(found), "label", "score", "unknown")
+        rows = [{"context": n} | row for n, each in enumerate(found["results"]) for row in _ranking(each)]
+        return self._from_rows(rows, "context", "label", "score", "unknown")
+
+    def similar(self, mode: str, label: Any, k: int = 10) -> Frame:
+        query = {"mode": mode, "label": label, "k": k}
+        found = self._connection.document("POST", f"{self._path}/similar", json=query)
+        return self._from_rows(found["items"], "label", "score")
+
+    def forecast(self, steps: int, given: Cell | None = None, level: float = 0.9) -> Frame:
+        """`given` has a label, or a list of them, by mode. A mode that is left out gives all its labels."""
+        return self._frame(
+            self._table("POST", "forecast", json={"steps": steps, "given": given, "level": level})
+        )
+
+    def anomalies(
+        self,
+        limit: int = 100,
+        *,
+        mode: str | None = None,
+        fdr: float | None = None,
+        where: Cell | None = None,
+    ) -> Frame:
+        """The observed cells that fit worst, or with `mode` that mode's oddest labels."""
+        options = {"limit": limit, "mode": mode, "fdr": fdr} | _filters(where)
+        return self._frame(self._table("GET", "anomalies", params=options))
+
+    def completed(self, *, only_missing: bool = False, where: Cell | None = None) -> Frame:
+        """A row per cell: its labels, `value` and `observed`. `where` has a label, or a list, by mode."""
+        options = {"only": "missing" if only_missing else None} | _filters(where)
+        return self._frame(self._table("GET", "completed", params=options))
+
+    def to_array(self) -> "Floats":
+        """The completed tensor. Each axis is in the order of its labels, as in `factors`."""
+        found = self.describe()
+        table = Model(self._connection, found["id"])._table("GET", "completed")  # an alias may move meanwhile
+        filled: Floats = table["value"].to_numpy().reshape([mode["size"] for mode in found["modes"]]).copy()
+        return filled
+
+    def factors(self, mode: str, member: int | None = None) -> Frame:
+        return self._frame(self._table("GET", f"factors/{segment(mode)}", params={"member": member}))
+
+    def core(self, member: int | None = None) -> Document:
+        return self._connection.document("GET", f"{self._path}/core", params={"member": member})
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Save the archive that `Client.import_model` and `tuckerbox.archive.load_model` take."""
+        self._connection.send("GET", f"{self._path}/export", save_to=Path(path))
+
+    def answer_file(
+        self, query: Literal["impute", "score"], cells: Path, output: Path | None = None, **options: Any
+    ) -> Frame:
+        """Answer a CSV, Parquet or Arrow file: as a frame, or into `output`, whose suffix is its format."""
+        with cells.open("rb") as content:
+            request: Document = {"files": file_part(cells, content), "params": options | {"with_cells": True}}
+            if output is None:
+                return self._frame(self._table("POST", query, **request))
+            request["params"]["format"] = output.suffix.removeprefix(".").lower()
+            self._connection.send("POST", f"{self._path}/{query}", save_to=output, **request)
+        return None
+
+    def _answer(self, query: str, cells: Any, history: Any, options: Document) -> Any:
+        if isinstance(cells, Mapping) and not any(map(_is_many, cells.values())):
+            return self._answer(query, [cells], history, options)[0]
+        if not isinstance(cells, list):
+            return self._answer_frame(query, cells, history, options)
+        body = options | {"cells": cells, "history": _records(history)}
+        results = self._connection.document("POST", f"{self._path}/{query}", json=body)["results"]
+        return [{**cell, **result} for cell, result in zip(cells, results, strict=True)]
+
+    def _answer_frame(self, query: str, cells: Any, history: Any, options: Document) -> Frame:
+        import numpy as np
+
+        from tuckerbox import local
+
+        if isinstance(cells, np.ndarray):
+            cells = dict(zip(self._columns(query), np.atleast_2d(cells).T, strict=True))
+        if isinstance(cells, Mapping):
+            cells = self._frame(local.as_table(cells))
+        table = local.as_table(cells)
+        if history is None:
+            body = local.as_arrow_stream(table).to_pybytes()
+            answers = self._table(
+                "POST", query, content=body, params=options, headers={"content-type": _ARROW}
+            )
+        else:  # only JSON carries a history
+            rows = table.select([name for name in self._columns(query) if name in table.column_names])
+            fields = options | {"cells": rows.to_pylist(), "history": _records(history)}
+            answers = self._table("POST", query, json=fields)
+        return local.beside(cells, answers)
+
+    def _columns(self, query: str) -> list[str]:
+        return [mode["name"] for mode in self.describe()["modes"]] + ["value"] * (query == "score")
+
+    def _table(self, method: str, query: str, **request: Any) -> "pa.Table":
+        import pyarrow as pa
+
+        request["params"] = request.get("params", {}) | {"format": "arrow"}
+        return pa.ipc.open_stream(
+            self._connection.send(method, f"{self._path}/{query}", **request).content
+        ).read_all()
+
+    def _frame(self, table: "pa.Table") -> Frame:
+        from tuckerbox.local import as_frame
+
+        return as_frame(table, self._frames)
+
+    def _from_rows(self, rows: list[Document], *columns: str) -> Frame:
+        if self._frames == "records":
+            return rows
+        import pyarrow as pa
+
+        columns_of = {name: [row[name] for row in rows] for name in columns}
+        unsigned = any(type(label) is int and label >= 2**63 for label in columns_of["label"])
+        labels = pa.array(columns_of["label"], pa.uint64() if unsigned else None)
+        return self._frame(pa.table(columns_of | {"label": labels}))
+
+
+def _ranking(answer: Document) -> list[Document]:
+    return [item | {"unknown": ",".join(answer["unknown"])} for item in answer["items"]]
+
+
+def _records(rows: Any) -> Any:
+    if rows is None or isinstance(rows, list):
+        return rows
+    from tuckerbox.local import as_table
+
+    return as_table(rows).to_pylist()
+
+
+def _is_many(labels: Any) -> bool:
+    return isinstance(labels, Iterable) and not isinstance(labels, str)
+
+
+def _filters(where: Cell | None) -> Document:
+    """Labels are spelt as JSON would spell them."""
+    listed = {mode: labels if _is_many(labels) else [labels] for mode, labels in (where or {}).items()}
+    filters = {f"where.{mode}": orjson.loads(encode_json(labels)) for mode, labels in listed.items()}
+    if empty := [name for name, labels in filters.items() if not labels]:
+        raise ValueError(f"{empty[0]} lists no label; leave the mode out to get all of its labels")
+    return filters

@@ -1,0 +1,149 @@
+"""`tuckerbox impute`, `score`, `anomalies`, `recommend`, `similar` and `forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tuckerbox_client.connection import Document
+from tuckerbox_client.terminal import (
+    AsJson,
+    Labels,
+    ModelName,
+    Url,
+    connected,
+    lists_by_name,
+    one_by_name,
+    print_rows,
+)
+
+commands = typer.Typer()
+
+Level = Annotated[float, Option(help="The probability that the interval holds a new observation.")]
+Count = Annotated[int, Option("-k", help="How many labels.")]
+CellFile = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="CSV, Parquet or Arrow, with a column per mode.")
+]
+Output = Annotated[
+    Path | None, Option(dir_okay=False, help="With --file: write a .csv, .parquet, .arrow or .jsonl file.")
+]
+
+
+@commands.command()
+def impute(
+    model: ModelName,
+    cell: Labels = None,
+    file: CellFile = None,
+    output: Output = None,
+    level: Level = 0.9,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict one cell, or each cell of a file."""
+    _check_source(cell, file, output)
+    with connected(url) as client:
+        asked = client.model(model)
+        rows = (
+            asked.answer_file("impute", file, output, level=level)
+            if file
+            else [asked.impute(one_by_name(cell), level)]
+        )
+    if not output:
+        print_rows(rows, as_json)
+
+
+@commands.command()
+def score(
+    model: ModelName,
+    cell: Labels = None,
+    file: CellFile = None,
+    output: Output = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a new value, given as value=NUMBER beside its labels, or each value of a file."""
+    _check_source(cell, file, output)
+    with connected(url) as client:
+        asked = client.model(model)
+        rows = (
+            asked.answer_file("score", file, output)
+            if file
+            else [asked.score(_with_value(one_by_name(cell)))]
+        )
+    if not output:
+        print_rows(rows, as_json)
+
+
+@commands.command()
+def anomalies(
+    model: ModelName,
+    where: Labels = None,
+    mode: Annotated[str | None, Option(help="Rank this mode's labels instead of cells.")] = None,
+    limit: Annotated[int, Option(help="How many to list.")] = 20,
+    fdr: Annotated[float | None, Option(help="List only discoveries at this false discovery rate.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the observed cells that fit worst."""
+    with connected(url) as client:
+        rows = client.model(model).anomalies(limit, mode=mode, fdr=fdr, where=lists_by_name(where))
+    print_rows(rows, as_json)
+
+
+@commands.command()
+def recommend(
+    model: ModelName,
+    mode: Annotated[str, typer.Argument(help="The mode whose labels are ranked.")],
+    given: Labels = None,
+    k: Count = 10,
+    include_seen: Annotated[bool, Option("--include-seen", help="Rank labels already seen too.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank one mode's labels, given labels of the others."""
+    with connected(url) as client:
+        rows = client.model(model).recommend(mode, one_by_name(given), k, exclude_seen=not include_seen)
+    print_rows(rows, as_json)
+
+
+@commands.command()
+def similar(
+    model: ModelName,
+    label: Annotated[str, typer.Argument(metavar="MODE=LABEL")],
+    k: Count = 10,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the labels most like this one."""
+    [(mode, own)] = one_by_name([label]).items()
+    with connected(url) as client:
+        print_rows(client.model(model).similar(mode, own, k), as_json)
+
+
+@commands.command()
+def forecast(
+    model: ModelName,
+    given: Labels = None,
+    steps: Annotated[int, Option(help="How far past the last time.")] = 12,
+    level: Level = 0.9,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict the next time steps. A mode that is not given gives all of its labels."""
+    with connected(url) as client:
+        print_rows(client.model(model).forecast(steps, lists_by_name(given), level), as_json)
+
+
+def _check_source(cell: list[str] | None, file: Path | None, output: Path | None) -> None:
+    if bool(cell) == bool(file):
+        raise typer.BadParameter("give either a MODE=LABEL for each mode, or --file")
+    if output and not file:
+        raise typer.BadParameter("--output goes with --file")
+
+
+def _with_value(cell: dict[str, str]) -> Document:
+    try:
+        return cell | {"value": float(cell["value"])}
+    except (KeyError, ValueError):
+        raise typer.BadParameter("give the value to judge as value=NUMBER") from None
