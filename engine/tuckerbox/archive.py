@@ -12,7 +12,6 @@ from tuckerbox.calibration import Calibration
 from tuckerbox.container import Contents
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
 from tuckerbox.errors import DamagedArchive
-from tuckerbox.left_out import LeftOut
 from tuckerbox.model import Model
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Report
@@ -23,9 +22,7 @@ from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
 def save_model(model: Model, path: Path) -> None:
     data, fitted = dataset_archive.to_contents(model.observations), predictor_contents(model.predictor)
     header = data.header | fitted.header | {"report": model.report.model_dump(mode="json")}
-    container.write(
-        path, "model", Contents(header, {**data.arrays, **fitted.arrays, **_arrays(model.left_out)})
-    )
+    container.write(path, "model", Contents(header, {**data.arrays, **fitted.arrays}))
 
 
 def predictor_contents(predictor: Predictor) -> Contents:
@@ -66,8 +63,7 @@ def _model(contents: Contents) -> Model:
         dataset_archive.from_contents(contents),
         Report.model_validate(contents.header["report"]),
     )
-    left_out = LeftOut(contents.arrays["expected"], contents.arrays["residual"])
-    return Model(observations, predictor_from(contents, observations.shape), left_out, report)
+    return Model(observations, predictor_from(contents, observations.shape), report)
 
 
 def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
@@ -118,8 +114,7 @@ def _consistent(model: Model) -> bool:
         (predictor.informed, (rows,), np.bool_),
         (predictor.noise, (rows,), np.float64),
         (index, (len(sizes), count), np.int32),
-        (model.left_out.expected, (count,), np.float64),
-        (model.left_out.residual, (count,), np.float32),
+        (model.observations.values, (count,), np.float64),
     ]
     slices = 1 if predictor.by is None else sizes[predictor.by] + 1
     return (

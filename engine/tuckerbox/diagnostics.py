@@ -19,6 +19,7 @@ from tuckerbox.slices import Selection
 from tuckerbox.spec import AnySpec
 
 MAX_CONSISTENCY_CORE = 20_000
+MAX_CONSISTENCY_CELLS = 10_000_000
 CANCELLING = -0.85  # the congruence of two components below which they are taken to cancel
 
 
@@ -61,7 +62,11 @@ def core_consistency(problem: Problem, blocks: Blocks) -> float | None:
     """Bro and Kiers's CORCONDIA, with the fit standing in for the missing cells. For least squares CP."""
     factors = blocks.means.factors
     rank, order = factors[0].shape[1], len(factors)
-    if rank**order > MAX_CONSISTENCY_CORE or rank > min(map(len, factors)):
+    if (
+        rank**order > MAX_CONSISTENCY_CORE
+        or problem.index.shape[1] > MAX_CONSISTENCY_CELLS
+        or rank > min(map(len, factors))
+    ):
         return None
     equations = problem.response.equations(blocks, np.float64, None)
     sites, inverses = equations.sites, tuple(np.linalg.pinv(factor).T for factor in factors)

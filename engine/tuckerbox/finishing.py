@@ -7,6 +7,7 @@ import numpy as np
 
 from tuckerbox import diagnostics, left_out
 from tuckerbox.errors import FitDiverged
+from tuckerbox.implicit import fitted_values
 from tuckerbox.model import Model
 from tuckerbox.observations import Observations
 from tuckerbox.report import Convergence, ModeSize, Report
@@ -22,18 +23,15 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
         np.isfinite(predictor.ensemble.table).all() and np.isfinite(predictor.ensemble.covariances).all()
     ):
         raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    index, values = observations.index, observations.values
-    values = (values > 0).astype(float) if observations.absent == "implicit" else values
-    chosen = left_out.sample_of(len(values))
-    sample = replace(observations, index=index[:, chosen], values=values[chosen])
-    predictor, unseen = left_out.calibrate(predictor, index, values, sampled)
-    validation = choice.validation or diagnostics.validation(
-        predictor, sample, unseen.expected[chosen], "leave_one_out"
-    )
+    chosen = left_out.sample_of(len(observations.values))
+    sample = replace(observations, index=observations.index[:, chosen], values=observations.values[chosen])
+    sample = replace(sample, values=fitted_values(sample))
+    predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, sampled)
+    validation = choice.validation or diagnostics.validation(predictor, sample, expected, "leave_one_out")
     report = Report(
         spec=choice.spec,
         modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
-        observed=len(values),
+        observed=len(observations.values),
         members=predictor.ensemble.members,
         validation=validation,
         diagnostics=diagnostics.diagnose(
@@ -42,7 +40,7 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
         convergence=_convergence(trained, time.monotonic() - began),
         selection=choice.selection,
     )
-    return Model(observations, predictor, unseen, report)
+    return Model(observations, predictor, report)
 
 
 def _convergence(trained: Trained, seconds: float) -> Convergence:

@@ -9,6 +9,11 @@ from tuckerbox.spec import AnySpec
 DEFAULT_CONFIDENCE = 2.0
 
 
+def fitted_values(observations: Observations) -> Floats:
+    """What a model predicts of these cells: their values or, for implicit feedback, whether they are liked."""
+    return (observations.values > 0) * 1.0 if observations.absent == "implicit" else observations.values
+
+
 def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:
     """How many absent cells each value weighs: 1 + the spec's confidence if typical, more with falling returns."""
     sample = observations.values[:: len(observations.values) // 1000 + 1]

@@ -6,12 +6,11 @@ slope by the sum of those variances: the cavity of expectation propagation, take
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.calibration import Calibration
 from tuckerbox.predictor import Predictive, Predictor
@@ -19,55 +18,41 @@ from tuckerbox.slices import Selection
 
 MAX_LEVERAGE = 0.97
 MAX_SAMPLED_LEVERAGE = 0.85  # a variance taken from a few dozen draws is too rough to go nearer 1
-CALIBRATION_CELLS = 100_000
-
-
-@dataclass(frozen=True, eq=False)
-class LeftOut:
-    """By training cell: the mean on the data's scale, and the calibrated residual."""
-
-    expected: Floats
-    residual: Floats
+CALIBRATION_CELLS = 40_000
 
 
 def cavities(
     predictor: Predictor, index: Ints, values: Floats, sampled: bool
 ) -> Iterator[tuple[Selection, Predictive]]:
     rows, f, parts = predictor.moments(index)
+    ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
     parts[:, -1] += predictor.core_variance
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):
         y, own = values[cells] / fitted.slice.scale, parts[cells]
-        family, v = fitted.slice.family, own.sum(axis=1)
+        family, v = fitted.slice.family, own @ ones
         _, slope, weight = family.expected(
             y, fitted.m, 0.0 if family.additive else np.minimum(v, 4.0), fitted.phi
         )
         leverage = np.minimum(weight[:, None] * own, MAX_SAMPLED_LEVERAGE if sampled else MAX_LEVERAGE)
-        freed = (leverage / (1 - leverage)).sum(axis=1) / np.maximum(weight, 1e-300)
+        freed = (leverage / (1 - leverage)) @ ones / np.maximum(weight, 1e-300)
         yield cells, replace(fitted, m=fitted.m - freed * slope, v=np.maximum(freed, v))
 
 
-def calibrate(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> tuple[Predictor, LeftOut]:
-    """The predictor calibrated on a sample of the left-out training cells, and its verdict on all of them."""
-    chosen = sample_of(len(values))
-    beliefs = list(cavities(predictor, index[:, chosen], values[chosen], sampled))
-    rng, calibrations = np.random.default_rng(0), list(predictor.calibrations)
-    for (number, _), (cells, belief) in zip(predictor.slices_of(index[:, chosen]), beliefs, strict=True):
+def calibrate(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> tuple[Predictor, Floats]:
+    """The predictor calibrated on these training cells, and each one's mean when it is left out."""
+    rng, calibrations, expected = (
+        np.random.default_rng(0),
+        list(predictor.calibrations),
+        np.empty(len(values)),
+    )
+    beliefs = cavities(predictor, index, values, sampled)
+    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
+        expected[cells] = belief.mean()
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
-            below, z = belief.normal_scores(values[chosen][cells])
+            below, z = belief.normal_scores(values[cells])
             z = _within(below, z, rng.random(len(z))) if belief.slice.family.discrete else z
             calibrations[number] = Calibration.fit(z, belief.m)
-    predictor = replace(predictor, calibrations=tuple(calibrations))
-    unseen = LeftOut(np.empty(len(values)), np.empty(len(values), np.float32))
-
-    def fill(span: slice) -> None:
-        own = beliefs if span is chosen else cavities(predictor, index[:, span], values[span], sampled)
-        for (number, _), (cells, belief) in zip(predictor.slices_of(index[:, span]), own, strict=True):
-            belief = replace(belief, calibration=calibrations[number])
-            unseen.expected[span][cells] = belief.mean()
-            unseen.residual[span][cells] = np.clip(belief.residual(values[span][cells]), -1e30, 1e30)
-
-    parallel.each(fill, [chosen] if isinstance(chosen, slice) else parallel.spans(len(values), 100))
-    return predictor, unseen
+    return replace(predictor, calibrations=tuple(calibrations)), expected
 
 
 def sample_of(count: int, most: int = CALIBRATION_CELLS) -> Selection:

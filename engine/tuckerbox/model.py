@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuckerbox.left_out import LeftOut
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
@@ -14,7 +13,6 @@ from tuckerbox.report import Report
 class Model:
     observations: Observations
     predictor: Predictor
-    left_out: LeftOut
     report: Report
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What queries work out on first use and keep: see `queries.derived`."""

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -54,7 +54,7 @@ def each(task: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
         finally:
             _threads.reset(token)
 
-    futures = [_pool().submit(work) for _ in range(helpers)]
+    futures = [_pool().submit(copy_context().run, work) for _ in range(helpers)]
     work()
     for future in futures:
         if not future.cancel():

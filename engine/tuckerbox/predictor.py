@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -98,7 +98,7 @@ class Predictor:
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> Iterator[tuple[Selection, Predictive]]:
         rows, f, parts = self.moments(index, extra, times)
-        v = parts.sum(axis=1) + self.core_variance
+        v = reduce(np.add, parts.T) + self.core_variance
         if self.interaction_variance and not self.informed.take(rows).all():
             v += self.interaction_variance * (self.unknown(index, times).sum(axis=1) > 1)
         return self.by_slice(index, rows, f, v)
@@ -115,7 +115,7 @@ class Predictor:
     def by_slice(
         self, index: Ints, rows: Ints, f: Floats, v: Floats
     ) -> Iterator[tuple[Selection, Predictive]]:
-        noise = self.noise.take(rows).prod(axis=1)
+        noise = reduce(np.multiply, self.noise.take(rows.T))
         for number, cells in self.slices_of(index):
             part = self.slices[number]
             phi = part.dispersion * noise[cells] if part.family.additive else part.dispersion

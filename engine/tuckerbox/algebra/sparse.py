@@ -15,6 +15,10 @@ from tuckerbox.algebra.network import Network, Rowwise, others
 from tuckerbox.algebra.simd import LANES, kernel
 from tuckerbox.arrays import Floats, Ints
 
+MOST_KEPT = (
+    20_000_000  # cells up to which their values are kept in each mode's order, trading memory for time
+)
+
 
 @dataclass(frozen=True)
 class _ByRow:
@@ -32,7 +36,12 @@ class SparseLayout:
         self._grouped: dict[int, _ByRow] = {}
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
-        return SparseTensor(self, values.astype(dtype))
+        return SparseTensor(
+            self,
+            values.astype(dtype)
+            if values.strides[0]
+            else np.broadcast_to(values[:1].astype(dtype), len(values)),
+        )
 
     def expand(self, network: Network, dtype: DTypeLike) -> Floats:
         table, cells = stack(network.factors, dtype), self._cells
@@ -133,9 +142,14 @@ class SparseTensor:
         grouped = self._layout.by_row(mode)
         starts = grouped.starts[span.start : span.stop + 1]
         key, cells = (mode, span.start, span.stop), slice(starts[0], starts[-1])
-        if key not in self._gathered:
-            self._gathered[key] = self._values.take(grouped.order[cells])
-        return grouped.cells[cells], starts - starts[0], self._gathered[key]
+        values = self._gathered.get(key)
+        if values is None and not self._values.strides[0]:
+            values = self._values[cells].copy()  # all the same, so in any order
+        elif values is None:
+            values = self._values.take(grouped.order[cells])
+            if len(self._values) <= MOST_KEPT:
+                self._gathered[key] = values
+        return grouped.cells[cells], starts - starts[0], values
 
 
 class TuckerDesign:

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tuckerbox import parallel
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference import dispersion
@@ -24,6 +25,7 @@ from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
 from tuckerbox.slices import Selection, Slice
 
+RUN = 16_000
 FORGETTING = 0.15  # the weight of the newest draw in the running moments
 
 
@@ -34,6 +36,15 @@ class Sample:
     y: Floats  # in each slice's units
     selections: Sequence[Selection]
     drawn: bool
+
+    @property
+    def pieces(self) -> list[tuple[int, Selection]]:
+        """Each slice's cells in runs whose temporaries stay in the cache."""
+        return [
+            (number, slice(start, start + RUN) if isinstance(cells, slice) else cells[start : start + RUN])
+            for number, cells in enumerate(self.selections)
+            for start in range(0, len(self.y if isinstance(cells, slice) else cells), RUN)
+        ]
 
 
 class _Part(NamedTuple):
@@ -127,8 +138,10 @@ class Cellwise:
     @cached_property
     def _expected(self) -> tuple[float, Floats, Floats]:
         """The loss, and each cell's weight and target. The targets still hold the shifts."""
-        loss, weights, targets = 0.0, np.empty_like(self.sample.y), np.empty_like(self.sample.y)
-        for part, cells, y, m, v, phi in self._parts():
+        weights, targets = np.empty_like(self.sample.y), np.empty_like(self.sample.y)
+
+        def fill(piece: tuple[int, Selection]) -> float:
+            part, cells, y, m, v, phi = self._part(*piece)
             if self.f is None:
                 m, weight = part.family.start(y, part.offset)
                 log_density, slope = np.array(-np.inf), np.zeros(1)
@@ -136,9 +149,10 @@ class Cellwise:
             else:
                 log_density, slope, weight = part.family.expected(y, m, v, phi)
                 weight = part.family.steadied(slope, weight)
-            loss -= float(log_density.sum())
             weights[cells], targets[cells] = weight, weight * (m - part.offset) + slope
-        return loss, weights, targets
+            return -float(log_density.sum())
+
+        return sum(parallel.each(fill, self.sample.pieces)), weights, targets
 
     def _running(self, drawn: Floats, shifts: Floats) -> tuple[Floats, Floats]:
         weight = max(FORGETTING, 1 / (1.5 + self.sweeps / 6))  # the first draws are far from the posterior
@@ -174,10 +188,14 @@ class Cellwise:
         return values
 
     def _parts(self) -> Iterator[_Part]:
-        for part, cells, shift in zip(self.slices, self.sample.selections, self.shifts, strict=True):
-            y, labelled = self.sample.y[cells], self.labels and part.family.additive
-            m = y if self.f is None else self.f[cells] + (part.offset + shift)
-            phi = (
-                part.dispersion * self.labels.by_cell[cells] if self.labels and labelled else part.dispersion
-            )
-            yield _Part(part, cells, y, m, 0.0 if self.v is None else self.v[cells], phi)
+        return (self._part(number, cells) for number, cells in enumerate(self.sample.selections))
+
+    def _part(self, number: int, cells: Selection) -> _Part:
+        part, y = self.slices[number], self.sample.y[cells]
+        m = y if self.f is None else self.f[cells] + (part.offset + self.shifts[number])
+        phi = (
+            part.dispersion * self.labels.by_cell[cells]
+            if self.labels and part.family.additive
+            else part.dispersion
+        )
+        return _Part(part, cells, y, m, 0.0 if self.v is None else self.v[cells], phi)

@@ -59,8 +59,11 @@ class LabelNoise:
         return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)
 
     def learned(self, excess: Floats, rng: np.random.Generator | None) -> Self:
-        """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive."""
-        excess, by_cell, variances = excess.copy(), self.by_cell.copy(), []
+        """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive.
+
+        It is overwritten.
+        """
+        by_cell, variances = self.by_cell.copy(), []
         for labels, old in zip(self.index, self.variances, strict=True):
             counts, sums = _totals(labels, excess, len(old))
             shape = LABEL_SHAPE + counts / 2

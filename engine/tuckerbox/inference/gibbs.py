@@ -1,4 +1,4 @@
-"""Gibbs sampling, for likelihoods that are Gaussian given their weights."""
+"""Gibbs sampling."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
 
 BURN_IN = 0.25
+NOISE_STRIDE = 4
 
 
 def sample(
@@ -19,13 +20,22 @@ def sample(
     """Draws spread evenly over the chain after its burn-in, however the sweeps or the time run out."""
     due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
     kept: list[Member] = []
+    equations, plain = None, all(part.name == "gaussian" for part in state.response.slices)
     while due:
-        if monitor.fraction(max_sweeps) >= BURN_IN:
-            sweep = replace(sweep, anchor=None)  # so that all draws share their offsets
-        state = sweep(state, state.blocks, dtype)
-        if len(monitor.trace) >= min(SETTLING, max_sweeps - 1):
-            state = state.learned(sweep.rng)
-        dtype = needed(dtype, state)
+        done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
+        # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
+        stride = 1 if done < 2 * SETTLING else NOISE_STRIDE if plain else 1 if burning else 2
+        renewing = done % stride == 0
+        equations = equations or state.response.equations(state.blocks, dtype, sweep.rng)
+        # Offsets stop moving after the burn-in, so that all draws share them.
+        state, misfit = (sweep if burning and renewing else replace(sweep, anchor=None)).on(
+            equations, state, state.blocks
+        )
+        if renewing:
+            equations, state = None, state.moved(state.blocks, misfit, dtype)
+        if done >= min(SETTLING, max_sweeps - 1):
+            state = state.learned(sweep.rng) if renewing else state.with_learned_priors(sweep.rng)
+        dtype = needed(dtype, state) if renewing else dtype
         monitor.record(state.response.loss, max_sweeps)
         monitor.on_state(state)
         fraction = monitor.fraction(max_sweeps)

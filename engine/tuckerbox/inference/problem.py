@@ -9,9 +9,9 @@ from tuckerbox.algebra import packed
 from tuckerbox.algebra.dense import DenseLayout, balanced_split
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Ints
 from tuckerbox.families import Families
-from tuckerbox.implicit import confidence
+from tuckerbox.implicit import confidence, fitted_values
 from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import Sites
 from tuckerbox.inference.dispersion import LabelNoise
@@ -84,26 +84,28 @@ def with_zeros_listed(observations: Observations) -> Observations:
 def _least_squares(
     observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
 ) -> Problem:
-    index, y, first = observations.index, observations.values, first_of_each_cell(observations.index)
-    weights: Floats | None = np.ones(len(y))
-    background, count = 0.0, float(len(y))
-    if observations.absent == "implicit":
-        weights, y = confidence(y, spec, observations), (y > 0).astype(float)
-    largest = float(np.abs(y).max(initial=0.0)) or 1.0
-    targets = y / largest * weights
-    total = float(targets @ (y / largest))
-    if not lists_every_observation(observations) or first.sum() == observations.size:
+    index, y, first = observations.index, fitted_values(observations), first_of_each_cell(observations.index)
+    implicit, distinct, gaps = observations.absent == "implicit", int(first.sum()), observations.gaps.shape[1]
+    largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
+    targets, listed = y / largest, np.broadcast_to(1.0, len(y))
+    if implicit:
+        listed = confidence(observations.values, spec, observations)
+    total = float(targets @ (targets * listed if implicit else targets))
+    targets = targets * listed if implicit else targets
+    sites, count = Sites(targets, listed), float(len(y))
+    if distinct == observations.size == len(y) and not implicit:
+        sites = Sites(targets, None, background=1.0)
+    elif not lists_every_observation(observations):
         # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
-        gaps = observations.gaps.shape[1]
         index = np.concatenate([index, observations.gaps], axis=1) if gaps else index
-        targets, weights = np.append(targets, np.zeros(gaps)), np.append(weights - first, np.full(gaps, -1.0))
-        background, count = 1.0, float(observations.size + weights.sum())
-        weights = weights if weights.any() else None
+        extra = np.append(listed - first, np.full(gaps, -1.0))
+        sites = Sites(np.append(targets, np.zeros(gaps)), extra if extra.any() else None, background=1.0)
+        count = float(observations.size + float(extra.sum()))
     size = math.sqrt(total / count) or 1.0
-    layout = _layout(observations.shape, index, recipe, ranks, weighted=weights is not None)
-    sites = Sites(targets / size, weights, background)
-    response = LeastSquares(layout, sites, size * largest, count, total / size**2, FIRST_NOISE)
-    return Problem(layout, index, response, whole=weights is None)
+    np.divide(sites.targets, size, out=sites.targets)
+    layout = _layout(observations.shape, index, recipe, ranks, weighted=sites.weights is not None)
+    response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, FIRST_NOISE)
+    return Problem(layout, index, response, whole=sites.weights is None)
 
 
 def _layout(

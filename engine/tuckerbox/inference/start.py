@@ -1,58 +1,70 @@
 """Where a fit starts: each mode's leading singular vectors, as far as the data have any."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg
 
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.network import others, unfold
+from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.parallel import each, matmul
 
 ENOUGH_CELLS = 2_000_000  # a start needs no more of a sparse tensor than this
 POWER_STEPS = 2
+MOST_VECTORS = 64
+MOST_COLUMNS = 500_000
 
 
 def leading_vectors(
     layout: Layout, index: Ints, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator
 ) -> list[Floats]:
     """A randomised HOSVD of the zero-filled tensor. Columns have mean square 1; the spare ones are random."""
-    dense = layout.tensor(values, np.float64).array if isinstance(layout, DenseLayout) else None
+    values = values / (np.abs(values).max(initial=0.0) or 1.0)
+    dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
     if dense is None and len(values) > ENOUGH_CELLS:
         chosen = np.sort(rng.integers(len(values), size=ENOUGH_CELLS))
         index, values = index[:, chosen], values[chosen]
     factors = []
-    for mode, rank in enumerate(ranks):
-        matrix = (
-            _sparse_unfolding(layout.shape, index, values, mode) if dense is None else unfold(dense, mode)
+    for mode, (size, rank) in enumerate(zip(layout.shape, ranks, strict=True)):
+        gram = _sparse_gram(layout.shape, index, values, mode) if dense is None else _dense_gram(dense, mode)
+        factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
+        basis = factor[:, :found]
+        for _ in range(POWER_STEPS):
+            basis = linalg.qr(gram(basis) + 1e-100 * basis, mode="economic", check_finite=False)[0]
+        # Some noise stays, since singular vectors of very sparse data sit on a few rows, and zeros stay zeros.
+        factor[:, :found] = (
+            math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
         )
-        factors.append(_range(matrix, rank, rng))
+        factors.append(factor)
     return factors
 
 
-def _sparse_unfolding(shape: tuple[int, ...], index: Ints, values: Floats, mode: int) -> sparse.coo_array:
-    """Columns are hashed to about as many as there are cells, since their true number may pass 2**63."""
+def _dense_gram(tensor: Floats, mode: int) -> Callable[[Floats], Floats]:
+    """Multiplies by X X', for the unfolding X."""
+    matrix = unfold(tensor, mode)
+    return lambda basis: matmul(matrix, matmul(matrix.T, basis.astype(matrix.dtype))).astype(np.float64)
+
+
+def _sparse_gram(
+    shape: tuple[int, ...], index: Ints, values: Floats, mode: int
+) -> Callable[[Floats], Floats]:
+    """The same. Columns are hashed to about as many as there are cells, since their number may pass 2**63."""
     rest = others(mode, len(shape))
-    width = min(math.prod(shape[m] for m in rest), len(values) // 2 * 2 + 101)
+    width = min(math.prod(shape[m] for m in rest), min(len(values), MOST_COLUMNS) // 2 * 2 + 101)
     columns = np.zeros(len(values), np.int64)
     for m in rest:
         columns = (columns * shape[m] + index[m]) % width
-    return sparse.coo_array((values, (index[mode], columns)), shape=(shape[mode], width))
+    layout = SparseLayout((shape[mode], width), np.array([index[mode], columns], np.int32))
+    matrix = layout.tensor(values, np.float32)
 
+    def times(factor: Floats, side: int) -> Floats:
+        return np.concatenate(each(matrix.mttkrp([factor, factor], side), layout.spans(side, 200, 100)))
 
-def _range(matrix: Floats | sparse.coo_array, rank: int, rng: np.random.Generator) -> Floats:
-    size = matrix.shape[0]
-    factor = rng.standard_normal((size, rank))
-    found = min(rank, size, max(1, 40_000_000 // matrix.shape[1]))
-    basis = factor[:, :found]
-    for _ in range(POWER_STEPS):
-        basis = np.linalg.qr(matrix @ (matrix.T @ basis) + 1e-100 * basis)[0]
-    # Some noise stays, since singular vectors of very sparse data sit on a few rows, and zeros stay zeros.
-    factor[:, :found] = (
-        math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
-    )
-    return factor
+    return lambda basis: times(times(basis, 1), 0).astype(np.float64)
 
 
 def with_main_effects(factors: list[Floats]) -> list[Floats]:

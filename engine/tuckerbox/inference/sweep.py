@@ -58,8 +58,16 @@ class Sweep:
 
     def __call__(self, state: State, blocks: Blocks, dtype: DTypeLike) -> State:
         """Update every block once, starting from `blocks`, on the sites of `state`."""
+        state, misfit = self.on(state.response.equations(blocks, dtype, self.drawing), state, blocks)
+        return state.moved(state.blocks, misfit, dtype)
+
+    @property
+    def drawing(self) -> np.random.Generator | None:
+        return self.rng if self.rows == "draw" else None
+
+    def on(self, equations: Equations, state: State, blocks: Blocks) -> tuple[State, float]:
+        """The new blocks and their misfit, in a state whose response has not yet seen them."""
         gain, order = state.response.gain, len(blocks.rows)
-        equations = state.response.equations(blocks, dtype, self.rng if self.rows == "draw" else None)
         if blocks.core:
             core = Update(self.core, gain, self.rng).core(
                 equations, blocks, blocks.core.mean, state.core_precision
@@ -74,7 +82,7 @@ class Sweep:
                 blocks = replace(blocks, shifts=shifts)
             priors[mode], rows, misfit = priors[mode].update(systems, update, blocks.rows[mode].mean)
             blocks = blocks.with_rows(mode, rows)
-        return replace(state, priors=tuple(priors)).moved(blocks, misfit, dtype)
+        return replace(state, blocks=blocks, priors=tuple(priors)), misfit
 
     def _shift(
         self, anchor: Anchor, equations: Equations, systems: RowSystems, blocks: Blocks, prior: Prior

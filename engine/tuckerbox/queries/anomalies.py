@@ -1,7 +1,7 @@
 """The training cells, and the labels, that the model finds least likely."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,8 @@ from scipy import special
 
 from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.implicit import fitted_values
+from tuckerbox.left_out import cavities
 from tuckerbox.model import Model
 from tuckerbox.modes import mode_number
 from tuckerbox.queries.cells import chosen_positions
@@ -24,7 +26,7 @@ def anomalous_cells(
     model: Model, *, limit: int, filters: Mapping[str, Sequence[str]], fdr: float | None = None
 ) -> list[dict[str, Any]]:
     """Worst first, each judged without itself. `fdr` keeps only Benjamini and Hochberg's discoveries."""
-    scores, index = _scores(model), model.observations.index
+    scores, index = _verdicts(model).score, model.observations.index
     for mode, positions in chosen_positions(model.modes, filters).items():
         scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
     if fdr is not None:
@@ -62,28 +64,38 @@ def as_table(items: list[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows) if rows else pa.table({"score": pa.array([], pa.float64())})
 
 
+class _Verdicts(NamedTuple):
+    """By training cell, each judged without itself."""
+
+    expected: Floats
+    residual: Floats
+    score: Floats
+
+
 @derived
-def _scores(model: Model) -> Floats:
-    scores, predictor = np.empty(len(model.left_out.residual)), model.predictor
+def _verdicts(model: Model) -> _Verdicts:
+    index, values = model.observations.index, fitted_values(model.observations)
+    sampled, verdicts = model.report.convergence.converged is None, _Verdicts(*np.empty((3, len(values))))
 
     def fill(span: slice) -> None:
-        residual = model.left_out.residual[span].astype(np.float64)
-        for number, cells in predictor.slices_of(model.observations.index[:, span]):
-            scores[span][cells] = predictor.calibrations[number].surprise(residual[cells])[1]
+        for cells, belief in cavities(model.predictor, index[:, span], values[span], sampled):
+            verdicts.expected[span][cells] = belief.mean()
+            verdicts.residual[span][cells] = residual = belief.residual(values[span][cells])
+            verdicts.score[span][cells] = belief.calibration.surprise(residual)[1]
 
-    parallel.each(fill, parallel.spans(len(scores), 200))
-    return scores
+    parallel.each(fill, parallel.spans(len(values), 200))
+    return verdicts
 
 
 def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
-    observations, scores = model.observations, _scores(model)[cells]
+    observations, scores = model.observations, _verdicts(model).score[cells]
     labels = [
         mode.labels_at(positions)
         for mode, positions in zip(model.modes, observations.index[:, cells], strict=True)
     ]
     names = [mode.name for mode in model.modes]
     numbers = np.array(
-        [observations.values[cells], model.left_out.expected[cells], 10.0 ** -scores.clip(max=300), scores]
+        [observations.values[cells], _verdicts(model).expected[cells], 10.0 ** -scores.clip(max=300), scores]
     )
     return [
         {
@@ -103,7 +115,7 @@ def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
     """The label's worst-fitted cells or, if it is distant, those furthest from what an ordinary label gives."""
     own = training_cells(model, mode, position)
     if not distant:
-        return own[best(_scores(model)[own], CELLS_SHOWN)]
+        return own[best(_verdicts(model).score[own], CELLS_SHOWN)]
     index, values, gaps = model.observations.index[:, own], model.observations.values[own], np.empty(len(own))
     if mode != model.predictor.by:
         index[mode] = -1
@@ -120,7 +132,7 @@ def _misfit(model: Model, mode: int) -> Floats:
         len(model.modes[mode]),
         model.predictor.ensemble.firsts[mode],
     )
-    squared = np.minimum(np.abs(model.left_out.residual), 10.0) ** 2 * model.predictor.noise[first + labels]
+    squared = np.minimum(np.abs(_verdicts(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
     ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0
     return np.asarray(
         (np.bincount(labels, squared, size) + ordinary) / (np.bincount(labels, minlength=size) + PRIOR_CELLS)

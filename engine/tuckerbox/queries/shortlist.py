@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.model import Model
@@ -9,22 +10,53 @@ from tuckerbox.modes import UNKNOWN
 from tuckerbox.queries.derived import derived, slice_metrics
 
 SKETCH_ROWS = 4000
+BLOCK = 2048
 
 
 def rough_scores(
     model: Model, target: int, context: Ints, extra: ExtraRows | None, times: Floats | None
 ) -> Floats:
-    """The linear predictor of each label in this context, as float32."""
+    """The linear predictor of each label in this context, up to a constant."""
     index = context[:, None]
     rows = model.predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
     ensemble, cells = model.predictor.placed(index, rows, extra, times)
     design = ensemble.designs(cells, target)[0, :, : ensemble.ranks[target]].astype(np.float32).ravel()
-    columns, reduction = _compressed(model, target)
-    return np.asarray((design if reduction is None else reduction @ design) @ columns)
+    reduction, codes, lengths = _quantised(model, target)
+    scores = np.empty(len(lengths), np.float32)
+    scan(reduction @ design, codes, lengths, scores)
+    return scores
+
+
+@kernel
+def scan(weights: Floats, codes: Ints, lengths: Floats, out: Floats) -> None:
+    """out = lengths * (weights @ codes), for codes (D, I) with D a multiple of 4."""
+    for start in range(0, len(out), BLOCK):
+        sums = out[start : start + BLOCK]
+        sums[:] = 0
+        for d in range(0, len(weights), 4):
+            a, b, c, e = codes[d, start:], codes[d + 1, start:], codes[d + 2, start:], codes[d + 3, start:]
+            p, q, r, s = weights[d], weights[d + 1], weights[d + 2], weights[d + 3]
+            for i in range(len(sums)):
+                sums[i] += (
+                    p * np.float32(a[i]) + q * np.float32(b[i]) + r * np.float32(c[i]) + s * np.float32(e[i])
+                )
+    for i in range(len(out)):
+        out[i] *= lengths[i]
 
 
 @derived
-def _compressed(model: Model, mode: int) -> tuple[Floats, Floats | None]:
+def _quantised(model: Model, mode: int) -> tuple[Floats, Ints, Floats]:
+    """The map from a design to D weights, and each label as D bytes and a length: the scan waits on memory."""
+    columns, reduction = _compressed(model, mode)
+    spare = (0, -len(columns) % 4), (0, 0)
+    columns = np.pad(columns - columns.mean(axis=1, keepdims=True), spare)
+    units = columns.std(axis=1, keepdims=True) + 1e-30
+    lengths = np.abs(columns / units).max(axis=0) / 127 + 1e-30
+    codes = np.rint(columns / units / lengths).astype(np.int8)
+    return (np.pad(reduction, spare) * units).astype(np.float32), codes, lengths.astype(np.float32)
+
+
+def _compressed(model: Model, mode: int) -> tuple[Floats, Floats]:
     """(D, I) columns, and the map from the members' stacked designs to D numbers.
 
     The members' mean is a matrix of rank members x R, but draws of one posterior agree, so that its leading
@@ -33,7 +65,7 @@ def _compressed(model: Model, mode: int) -> tuple[Floats, Floats | None]:
     factor = model.predictor.ensemble.factor(mode)
     size, members, rank = factor.shape
     if members == 1:
-        return np.ascontiguousarray(factor[:, 0].T, np.float32), None
+        return np.ascontiguousarray(factor[:, 0].T, np.float32), np.eye(rank)
     values, vectors = np.linalg.eigh(slice_metrics(model, mode))
     lengths = np.sqrt(np.maximum(values, 1e-8 * values.max(axis=1, keepdims=True) + 1e-300))[:, None, :]
     sample = np.einsum("isr,srq->isq", factor[:: size // SKETCH_ROWS + 1], vectors * lengths, optimize=True)

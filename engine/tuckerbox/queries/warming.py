@@ -6,6 +6,7 @@ from tuckerbox.algebra.sparse import group
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
 from tuckerbox.likelihoods import logistic
 from tuckerbox.queries.fold_in import solve_members
+from tuckerbox.queries.shortlist import scan
 
 
 def compile_kernels() -> None:
@@ -21,5 +22,6 @@ def compile_kernels() -> None:
     solve_members(
         np.zeros((1, 1, table_width(ranks))), np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1))
     )
+    scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)

@@ -183,4 +183,5 @@ class Chooser:
 
     @cached_property
     def _holdout(self) -> Holdout | None:
-        return hold_out(self._observations, self.question.spec.seed)
+        spec = self.question.spec
+        return hold_out(self._observations, spec.seed, spec.time if spec.kind == "auto" else None)

@@ -6,12 +6,15 @@ import numpy as np
 
 from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Ints, Mask
+from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations, first_of_each_cell
+from tuckerbox.spec import Time
 
 SHARE = 0.1
 SMALL_SHARE = 0.2  # of few cells, a tenth would judge by luck
 MOST_CELLS = 50_000
 LEAST_CELLS = 40
+SHORTEST_HORIZON = 8
 SHORTEST_FIBRE = 5
 
 
@@ -23,8 +26,8 @@ class Holdout:
     """The mode along which whole fibres are hidden, if any."""
 
 
-def hold_out(observations: Observations, seed: int) -> Holdout | None:
-    """None if there are too few cells to spare any."""
+def hold_out(observations: Observations, seed: int, time: Time | None = None) -> Holdout | None:
+    """None if there are too few cells to spare any. With `time`, the last steps are hidden too, as a forecast."""
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < LEAST_CELLS:
         return None
@@ -36,6 +39,10 @@ def hold_out(observations: Observations, seed: int) -> Holdout | None:
     if observations.absent != "missing":
         groups = np.cumsum(first_of_each_cell(observations.index)) - 1
     hidden = (rng.random(groups.max() + 1) < share)[groups]
+    if time and observations.absent != "implicit":
+        steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
+        horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
+        hidden |= steps > steps.max() - horizon
     if not 0 < hidden.sum() < count:
         return None
     kept, away = _only(observations, ~hidden), _only(observations, hidden)

@@ -1,0 +1,78 @@
+"""`auto`, and rank "auto"."""
+
+import json
+import time
+
+import numpy as np
+import pytest
+
+from tests.engine.planted import STATIC, dense, everywhere, fit, plant, shape_for
+from tuckerbox import fitting
+from tuckerbox.report import Candidate
+from tuckerbox.selection.holdout import hold_out
+from tuckerbox.spec import parse_spec
+
+
+@pytest.mark.parametrize("kind", [kind for kind in STATIC if kind != "bayesian_cp"])
+def test_rank_auto_finds_the_planted_rank(kind):
+    model = fit(plant(shape=shape_for(kind), rank=3).observations, kind=kind)
+    assert set(np.ravel(model.report.spec.rank)) == {3}
+
+
+def test_rank_auto_finds_a_rank_for_each_mode():
+    rng = np.random.default_rng(0)
+    mean = np.einsum(
+        "qrs,iq,jr,ks", *(rng.standard_normal(shape) for shape in [(5, 2, 4), (20, 5), (20, 2), (20, 4)])
+    )
+    assert fit(dense(mean + 0.2 * rng.standard_normal(mean.shape)), kind="tucker").report.spec.rank == [
+        5,
+        2,
+        4,
+    ]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "negative_binomial", "gamma"])
+def test_auto_picks_the_family_and_its_resolved_spec_gives_the_same_fit(family):
+    planted = plant(family)
+    model = fit(planted.observations)
+    assert model.report.spec.likelihood == family
+    assert planted.error(model) < 0.25
+    assert model.report.validation.rmse < model.report.validation.baseline_rmse
+    assert min(candidate.loss for candidate in model.report.selection.candidates) < 1
+    again = fit(planted.observations, **json.loads(model.report.spec.model_dump_json()))
+    np.testing.assert_array_equal(everywhere(again), everywhere(model))
+
+
+def test_auto_turns_robust_when_there_are_outliers():
+    planted, rng = plant(), np.random.default_rng(0)
+    planted.values += 20 * rng.standard_normal(planted.mean.shape) * (rng.random(planted.mean.shape) < 0.05)
+    assert planted.error(fit(planted.observations)) < 0.1
+
+
+def test_candidates_tried_elsewhere_give_the_same_model():
+    observations, spec, outcomes = plant("poisson").observations, parse_spec({"max_sweeps": 20}), []
+    while waiting := fitting.next_candidates(observations, spec, outcomes):
+        sent = [
+            fitting.try_candidate(observations, spec, candidate).model_dump_json() for candidate in waiting
+        ]
+        outcomes += map(Candidate.model_validate_json, sent)
+    shared, alone = fitting.fit(observations, spec, candidates=outcomes), fitting.fit(observations, spec)
+    assert shared.report.selection == alone.report.selection
+    np.testing.assert_array_equal(everywhere(shared), everywhere(alone))
+
+
+def test_validation_hides_whole_fibres_when_the_gaps_are_whole_fibres():
+    planted = plant()
+    days = np.broadcast_to(planted.train[:, :, :1], planted.train.shape)
+    holdout = hold_out(dense(planted.values, days), seed=0)
+    assert holdout.fibres_of == 2
+    assert set(np.unique(holdout.hidden.index[:2], axis=1, return_counts=True)[1]) == {12}
+    assert hold_out(planted.observations, seed=0).fibres_of is None
+
+
+def test_a_time_limit_gives_the_best_model_so_far():
+    planted = plant()
+    spec = parse_spec({"time_limit": 0.5, "max_sweeps": 100_000})
+    model = fitting.fit(planted.observations, spec, lambda _: time.sleep(0.002))
+    assert model.report.convergence.stopped_by == "time_limit"
+    assert planted.error(model) < 0.5

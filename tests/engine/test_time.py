@@ -1,0 +1,189 @@
+"""Time: labels as times, seasons, forecasts and the dynamic model."""
+
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.engine.planted import ask, columns, coverage, dense, everywhere, fit, imputed, plant, rms, scored
+from tuckerbox.archive import load_model, save_model
+from tuckerbox.errors import InvalidInput
+from tuckerbox.modes import Mode
+from tuckerbox.queries.forecast import ForecastQuery, forecast
+from tuckerbox.queries.recommend import RecommendQuery, recommend
+from tuckerbox.temporal.seasons import find_seasons
+from tuckerbox.temporal.timeline import Timeline
+
+WITH_PRIORS = ["cp", "ptucker", "etf", "betf", "bayesian_cp", "bayesian_tucker"]
+
+
+def seasonal(steps, periods=(12,), drift=0.03, seed=0, shape=(10, 8)):
+    rng = np.random.default_rng(seed)
+    rows = np.cumsum(drift * rng.standard_normal((steps, 2)), axis=0) + [1, -1]
+    for period in periods:
+        rows += rng.standard_normal((period, 2))[np.arange(steps) % period]
+    mean = np.einsum("ir,jr,tr->ijt", *(rng.standard_normal((size, 2)) for size in shape), rows)
+    return mean, mean + 0.3 * rng.standard_normal(mean.shape)
+
+
+def drifting(shape=(30, 25, 60), drift=0.1, seed=0):
+    rng = np.random.default_rng(seed)
+    u, v = (
+        rng.standard_normal((size, 1, 3)) + np.cumsum(drift * rng.standard_normal((size, shape[2], 3)), 1)
+        for size in shape[:2]
+    )
+    mean = np.einsum("itr,jtr->ijt", u, v)
+    return mean, mean + 0.5 * rng.standard_normal(shape), rng.random(shape) < 0.3
+
+
+def ahead(model, steps, shape):
+    answers = columns(forecast(model, ForecastQuery(steps=steps)))
+    return {name: np.moveaxis(values.reshape(steps, *shape), 0, -1) for name, values in answers.items()}
+
+
+@pytest.mark.parametrize(
+    ("labels", "times", "following"),
+    [
+        ([9, 10, 13], [0, 1, 4], [14, 15]),
+        (["8", "10", "14"], [0, 1, 3], ["16", "18"]),
+        (["08", "09"], [0, 1], ["10", "11"]),
+        ([0.1, 0.2, 0.4], [0, 1, 3], [0.5, 0.6]),
+        ([2020], [0], [2021, 2022]),
+        (["2024-02-27", "2024-02-28"], [0, 1], ["2024-02-29", "2024-03-01"]),
+        (["2023-11", "2023-12"], [0, 1], ["2024-01", "2024-02"]),
+        ([date(2023, 11, 30), date(2023, 12, 31)], [0, 1], [date(2024, 1, 31), date(2024, 2, 29)]),
+        ([date(2022, 1, 1), date(2023, 1, 1)], [0, 1], [date(2024, 1, 1), date(2025, 1, 1)]),
+        (["2024-01-01 22:00", "2024-01-01 23:00"], [0, 1], ["2024-01-02 00:00", "2024-01-02 01:00"]),
+        (
+            ["2024-01-01T22:00:00Z", "2024-01-01T22:30:00Z"],
+            [0, 1],
+            ["2024-01-01T23:00:00Z", "2024-01-01T23:30:00Z"],
+        ),
+        (
+            ["2024-01-01T01:00-05:00", "2024-01-01T02:00-05:00"],
+            [0, 1],
+            ["2024-01-01T03:00-05:00", "2024-01-01T04:00-05:00"],
+        ),
+        (
+            [datetime(2024, 1, 1, h, tzinfo=UTC) for h in (1, 2)],
+            [0, 1],
+            [datetime(2024, 1, 1, h, tzinfo=UTC) for h in (3, 4)],
+        ),
+    ],
+)
+def test_labels_are_times_by_value_and_go_on_in_their_own_spelling(labels, times, following):
+    line = Timeline.of(Mode("t", pa.array(labels)))
+    np.testing.assert_allclose(line.times, times)
+    assert line.labels_after(2).to_pylist() == following
+    assert [line.time_of(label) for label in following] == pytest.approx([times[-1] + 1, times[-1] + 2])
+    assert np.isnan(line.time_of("soon"))
+
+
+def test_a_mode_of_names_cannot_be_time():
+    with pytest.raises(InvalidInput, match="such as 'Mon', are not all numbers"):
+        Timeline.of(Mode("day", pa.array(["Mon", "Tue"])))
+
+
+@pytest.mark.parametrize("periods", [(), (7,), (24,), (5, 12)])
+def test_seasons_are_found_and_none_is_made_up(periods):
+    found = find_seasons(dense(seasonal(300, periods, drift=0.2)[1]), 2, np.arange(300.0))
+    assert np.lcm.reduce([1, *found]) == np.lcm.reduce([1, *periods])
+
+
+@pytest.mark.parametrize("kind", WITH_PRIORS)
+def test_forecasts_follow_the_season_with_intervals_that_widen(kind, tmp_path):
+    mean, values = seasonal(264)
+    save_model(
+        fit(dense(values[..., :240]), kind=kind, rank=2, time={"mode": "c"}, max_sweeps=150), tmp_path / "m"
+    )
+    model = load_model(tmp_path / "m")
+    answers = ahead(model, 24, (10, 8))
+    assert model.report.spec.time.seasons == [12]
+    assert rms(answers["mean"] - mean[..., 240:]) < 0.15 * mean.std()
+    assert 0.84 < coverage(answers, values[..., 240:]) < 0.97
+    assert answers["sd"][..., 12:].mean() > answers["sd"][..., :12].mean()
+    assert ask(model, {"a": 1, "b": 2, "c": 245})[0]["mean"] == pytest.approx(answers["mean"][1, 2, 5])
+    live = scored(model, [[1, 1], [2, 2], [240, 240]], mean[1, 2, 240] + np.array([0, 10]))
+    assert live["p_value"][0] > 0.1 > 1e-4 > live["p_value"][1]
+
+
+def test_a_gap_in_time_is_bridged_and_widens_the_interval():
+    mean, values = seasonal(200, drift=0.1)
+    kept = np.r_[0:100, 130:200]
+    observations = dense(values[..., kept])
+    observations = replace(observations, modes=(*observations.modes[:2], Mode("c", pa.array(kept))))
+    model = fit(observations, kind="bayesian_cp", rank=2, time={"mode": "c", "seasons": [12]})
+    answers = {
+        t: imputed(model, [*np.indices((10, 8)).reshape(2, -1), np.full(80, t)]) for t in (100, 115, 129)
+    }
+    assert rms(answers[100]["mean"] - mean[..., 100].ravel()) < 0.2 * mean.std()
+    assert answers[115]["sd"].mean() > max(answers[100]["sd"].mean(), answers[129]["sd"].mean())
+
+
+def test_auto_notices_dates_and_forecasts_them():
+    observations, days = dense(seasonal(100, (7,))[1]), [date(2024, 1, 1) + timedelta(n) for n in range(100)]
+    model = fit(
+        replace(observations, modes=(*observations.modes[:2], Mode("c", pa.array(days)))),
+        rank=3,
+        max_sweeps=40,
+    )
+    assert model.report.spec.time.seasons == [7]
+    (answer,) = forecast(model, ForecastQuery(steps=1, given={"a": 1, "b": "2"})).records()
+    assert (answer["cell"], answer["unknown"]) == ({"a": 1, "b": 2, "c": date(2024, 4, 10)}, [])
+
+
+def test_a_model_without_time_says_how_to_get_one():
+    with pytest.raises(InvalidInput, match='"time": {"mode": NAME}'):
+        forecast(fit(plant().observations, kind="cp", rank=1), ForecastQuery(steps=1))
+
+
+def test_dynamic_beats_static_fits_and_does_not_overfit_at_high_rank():
+    mean, values, seen = drifting()
+    low, high = (fit(dense(values, seen), kind="dynamic", rank=rank, time={"mode": "c"}) for rank in (3, 20))
+    static = fit(dense(values, seen), kind="bayesian_cp", rank=20, max_sweeps=100)
+    errors = [rms((everywhere(model) - mean)[~seen]) for model in (low, high, static)]
+    assert errors[0] < 0.8 * errors[2]
+    assert errors[1] < 1.15 * errors[0]
+    assert 0.87 < coverage(imputed(low, (~seen).nonzero()), values[~seen]) < 0.93
+
+
+def test_dynamic_forecasts_from_the_last_state_and_widens(tmp_path):
+    mean, values, seen = drifting()
+    seen[0, :, :40] = seen[1, :, 20:] = False  # one label comes late and one goes quiet
+    save_model(
+        fit(dense(values[..., :50], seen[..., :50]), kind="dynamic", rank=3, time={"mode": "c"}),
+        tmp_path / "m",
+    )
+    model = load_model(tmp_path / "m")
+    answers = ahead(model, 10, (30, 25))
+    assert rms(answers["mean"][2:, :, 0] - mean[2:, :, 50]) < 0.3 * mean.std()
+    assert (np.diff(answers["sd"].mean(axis=(0, 1))) > 0).all()
+    assert answers["sd"][1].mean() > answers["sd"][2:].mean()
+    assert 0.84 < coverage(answers, values[..., 50:]) < 0.96
+    assert (
+        len(model.predictor.clock.keys) == seen[..., :50].any(axis=1).sum() + seen[..., :50].any(axis=0).sum()
+    )
+    for given, column in ({"a": 3, "c": 5}, everywhere(model)[3, :, 5]), ({"a": 3}, answers["mean"][3, :, 0]):
+        assert (
+            recommend(model, RecommendQuery(given=given, mode="b", k=1, exclude_seen=False))["items"][0][
+                "label"
+            ]
+            == column.argmax()
+        )
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "student_t"])
+def test_dynamic_takes_other_likelihoods(family):
+    (f, _, _), rng = drifting(), np.random.default_rng(1)
+    mean = {"bernoulli": 1 / (1 + np.exp(-f)), "poisson": np.exp(1 + f / 4), "student_t": f}[family]
+    values = {
+        "bernoulli": rng.random(f.shape) < mean,
+        "poisson": rng.poisson(np.abs(mean)),
+        "student_t": f + rng.standard_t(3, f.shape),
+    }[family]
+    model = fit(
+        dense(values * 1.0), kind="dynamic", rank=3, time={"mode": "c"}, likelihood=family, max_sweeps=50
+    )
+    assert rms(everywhere(model) - mean) < 0.35 * mean.std()

@@ -1,0 +1,166 @@
+"""Continuing a model with new cells, labels and times; and resuming from a checkpoint."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.engine.planted import STATIC, ask, dense, everywhere, fit, listed, plant, rms, shape_for
+from tests.engine.test_time import ahead, drifting, seasonal
+from tuckerbox import fitting, planning
+from tuckerbox.archive import load_model, save_model
+from tuckerbox.checkpoint import Checkpoint
+from tuckerbox.errors import InvalidInput
+from tuckerbox.merging import merge, novel
+from tuckerbox.modes import Mode
+from tuckerbox.observations import Observations
+from tuckerbox.spec import parse_spec
+
+SPECS = [
+    *({"kind": kind, "likelihood": "gaussian"} for kind in STATIC),
+    *(
+        {"kind": kind, "likelihood": name}
+        for kind in ("betf", "bayesian_cp")
+        for name in ("bernoulli", "negative_binomial", "student_t")
+    ),
+    {"kind": "bayesian_cp", "likelihood": "poisson", "inference": "moments", "members": 2},
+]
+
+
+def part(values, chosen):
+    """The chosen cells, with only the labels that they use."""
+    labels, index = zip(*(np.unique(own, return_inverse=True) for own in chosen.nonzero()), strict=True)
+    return Observations.from_cells(
+        tuple(map(Mode, "abc", map(pa.array, labels))), np.array(index), values[chosen]
+    )
+
+
+def steps(chosen, start, stop):
+    return chosen & (start <= np.arange(chosen.shape[2])) & (np.arange(chosen.shape[2]) < stop)
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: "-".join(map(str, spec.values())))
+def test_an_update_is_as_good_as_a_refit_and_leaves_its_parent_alone(spec, tmp_path):
+    planted = plant(spec["likelihood"], shape_for(spec["kind"]))
+    late = np.random.default_rng(0).random(planted.train.shape) < 0.05
+    late[3] = True  # a new label, amid the old ones
+    save_model(fit(part(planted.values, planted.train & ~late), rank=2, **spec), tmp_path / "m")
+    parent = load_model(tmp_path / "m")
+    child = fitting.update(parent, part(planted.values, planted.train & late))
+    refit = fit(planted.observations, rank=2, **spec)
+    assert planted.error(child) < 1.15 * planted.error(refit)
+    np.testing.assert_array_equal(child.observations.values, refit.observations.values)
+    assert child.report.spec == parent.report.spec
+    cell = dict(zip("abc", (3, 0, 0)[: late.ndim], strict=False))
+    assert (ask(parent, cell)[0]["unknown"], ask(child, cell)[0]["unknown"]) == (["a"], [])
+
+
+def test_many_small_updates_do_not_drift_from_a_refit():
+    planted = plant(noise=1.0)
+    turn = np.random.default_rng(0).integers(-30, 30, planted.train.shape).clip(0)
+    model = fit(part(planted.values, planted.train & (turn == 0)), kind="bayesian_cp", rank=4, members=32)
+    for number in range(1, 30):
+        model = fitting.update(model, part(planted.values, planted.train & (turn == number)))
+    assert planted.error(model) < 1.1 * planted.error(
+        fit(planted.observations, kind="bayesian_cp", rank=4, members=32)
+    )
+
+
+@pytest.mark.parametrize("kind", ["bayesian_cp", "ptucker"])
+def test_new_time_steps_move_the_forecast_on(kind):
+    mean, values = seasonal(260, drift=0.1)
+    everything = np.ones(values.shape, bool)
+    parent = fit(
+        part(values, steps(everything, 5, 200)), kind=kind, rank=2, time={"mode": "c"}, max_sweeps=150
+    )
+    child = fitting.update(parent, part(values, steps(everything, 0, 5) | steps(everything, 200, 255)))
+    stale, fresh = ahead(parent, 60, (10, 8))["mean"][..., 55:], ahead(child, 5, (10, 8))["mean"]
+    assert rms(fresh - mean[..., 255:]) < min(0.15 * mean.std(), rms(stale - mean[..., 255:]))
+
+
+def test_dynamic_filters_steps_one_by_one_as_it_does_all_at_once():
+    mean, values, seen = drifting()
+    seen[0, :, :52] = False
+    parent = fit(part(values, steps(seen, 0, 50)), kind="dynamic", rank=3, time={"mode": "c"})
+    batch, stepwise = fitting.update(parent, part(values, steps(seen, 50, 60))), parent
+    for time in range(50, 60):
+        stepwise = fitting.update(stepwise, part(values, steps(seen, time, time + 1)))
+    np.testing.assert_allclose(everywhere(stepwise)[1:], everywhere(batch)[1:], atol=0.02)
+    assert rms((everywhere(batch) - mean)[..., 55:]) < 0.22 * mean.std()
+
+
+def test_dynamic_takes_cells_that_arrive_late():
+    mean, values, seen = drifting()
+    late = np.random.default_rng(0).random(seen.shape) < 0.4
+    parent = fit(part(values, seen & ~late), kind="dynamic", rank=3, time={"mode": "c"})
+    child = fitting.update(parent, part(values, seen & late))
+    assert rms(everywhere(child) - mean) < 0.9 * rms(everywhere(parent) - mean)
+
+
+def test_a_new_slice_gets_a_family_of_its_own():
+    planted = plant(shape=(24, 20, 4))
+    planted.values[..., 3] = planted.values[..., 3] > 0
+    parent = fit(
+        part(planted.values, steps(planted.train, 0, 3)), kind="bayesian_cp", rank=2, likelihood={"by": "c"}
+    )
+    child = fitting.update(parent, part(planted.values, steps(planted.train, 3, 4)))
+    assert child.report.spec.likelihood.families["3"] == "bernoulli"
+    assert np.mean((everywhere(child)[..., 3] > 0.5) == (planted.mean[..., 3] > 0)) > 0.85
+
+
+@pytest.mark.parametrize("absent", ["zero", "implicit"])
+def test_updates_fill_cells_that_were_absent(absent):
+    blocks = np.kron(np.eye(2), np.ones((20, 15)))
+    late = np.random.default_rng(0).random(blocks.shape) < 0.5
+    parent = fit(dense(blocks, (blocks > 0) & ~late, absent), kind="cp", rank=2)
+    child = fitting.update(parent, dense(blocks, (blocks > 0) & late, absent))
+    assert rms(everywhere(child) - blocks) < 0.05
+
+
+def test_merging_matches_modes_by_name_and_labels_by_meaning():
+    old = listed((2, 3), [[0, 0, 1], [1, 1, 2]], [5, 5, 6])
+    modes = Mode("b", pa.array(["1", "x"])), Mode("a", pa.array(["0", "10"]))
+    merged = merge(old, Observations.from_cells(modes, np.array([[0, 1], [0, 1]]), np.array([5.0, 7])))
+    assert [mode.labels.to_pylist() for mode in merged.observations.modes] == [
+        [0, 1, 10],
+        ["0", "1", "2", "x"],
+    ]
+    assert merged.observations.values.tolist() == [5, 5, 5, 6, 7]
+    assert novel(merged.observations, merged.positions, old).tolist() == [False, False, True, False, True]
+
+
+def test_an_update_that_cannot_work_is_refused():
+    parent = fit(plant("bernoulli").observations, kind="cp", rank=1, max_sweeps=2)
+    two = listed((1, 1, 1), [[0], [0], [0]], [2])
+    for rows, message in (
+        (two, "under bernoulli"),
+        (listed((1, 1), [[0], [0]], [1]), "must be the same"),
+        (replace(two, absent="zero"), "absent=missing"),
+    ):
+        with pytest.raises(InvalidInput, match=message):
+            planning.check_update(parent, rows)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"kind": "auto"},
+        {"kind": "cp", "rank": 2, "tolerance": 0},
+        {"kind": "betf", "rank": 2, "tolerance": 0},
+    ],
+)
+def test_a_fit_resumes_from_its_checkpoint(spec, tmp_path):
+    planted, spec, reports = plant("poisson"), parse_spec(spec | {"max_sweeps": 60}), []
+
+    def die_midway(progress):
+        if progress.stage == "fitting" and progress.sweep == 30:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fitting.fit(planted.observations, spec, die_midway, checkpoint=Checkpoint(tmp_path / "c", seconds=0))
+    model = fitting.fit(planted.observations, spec, reports.append, checkpoint=Checkpoint(tmp_path / "c"))
+    assert [(report.stage, report.sweep) for report in reports] == [
+        ("fitting", sweep) for sweep in range(30, 61)
+    ]
+    assert planted.error(model) < 1.2 * planted.error(fitting.fit(planted.observations, spec))
