@@ -17,7 +17,7 @@ from tuckerbox.modes import UNKNOWN
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.priors import Prior
-from tuckerbox.priors.normal import LearnedPrior
+from tuckerbox.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.priors.trend import TrendPrior
 from tuckerbox.slices import Slice, standardised
 from tuckerbox.temporal.clocks import Clock, TrendClock
@@ -28,10 +28,13 @@ LARGEST_VARIANCE = 1e30  # fits float32
 def informed_labels(observations: Observations, time: TimeAxis | None) -> list[Mask]:
     """By mode, the labels that the data say something about: their own cells, or their place in time."""
     everything = observations.absent == "zero" or not len(observations.values)
-    return [
-        (np.bincount(labels, minlength=size) > 0) | everything | (time is not None and time.mode == mode)
-        for mode, (labels, size) in enumerate(zip(observations.index, observations.shape, strict=True))
+    masks = [
+        np.full(size, everything or (time is not None and time.mode == m))
+        for m, size in enumerate(observations.shape)
     ]
+    for mask, labels in zip(masks, observations.index, strict=True):
+        mask[labels] = True
+    return masks
 
 
 def assemble(
@@ -46,7 +49,7 @@ def assemble(
     members = sorted(run.members, key=lambda member: member.loss)
     slices = _slices(members, observations, informed, by)
     predictor = Predictor(
-        _ensemble(members, informed, np.dtype(run.dtype)),
+        _ensemble(members, informed, np.dtype(run.dtype), observations.absent == "implicit"),
         np.concatenate([np.r_[True, False, mask] for mask in informed]),
         np.concatenate([_noise(members, mode, mask) for mode, mask in enumerate(informed)]),
         by,
@@ -64,7 +67,7 @@ def _sources(count: int, informed: Mask) -> Ints | slice:
     return slice(None) if count == len(informed) else np.maximum(np.cumsum(informed) - 1, 0)
 
 
-def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype) -> Ensemble:
+def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, implicit: bool) -> Ensemble:
     first = members[0].blocks
     ranks, sizes = tuple(rows.mean.shape[1] for rows in first.rows), tuple(map(len, informed))
     # A row's own covariance is kept if it has one; the prior's always is, and the average has none.
@@ -76,7 +79,10 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype) 
         row = slot = 0
         for rows, prior, mask in zip(member.blocks.rows, member.priors, informed, strict=True):
             means, spreads = table[row:, number, : rows.mean.shape[1]], covariances[slot:, number]
-            row, slot = row + SPECIAL_ROWS + len(mask), slot + _fill(means, spreads, rows, prior, mask)
+            row, slot = (
+                row + SPECIAL_ROWS + len(mask),
+                slot + _fill(means, spreads, rows, prior, mask, implicit),
+            )
     cores = [member.blocks.core for member in members if member.blocks.core]
     folded = [packed.fold_core(core.covariance, ranks) for core in cores if core.covariance is not None]
     return Ensemble(
@@ -90,13 +96,19 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype) 
     )
 
 
-def _fill(means: Floats, covariances: Floats, rows: Rows, prior: Prior, informed: Mask) -> int:
+def _fill(
+    means: Floats, covariances: Floats, rows: Rows, prior: Prior, informed: Mask, implicit: bool
+) -> int:
     """Write one member's block of one mode: its average, its prior and its rows. Gives the slots used."""
     sources, width = _sources(len(rows.mean), informed), packed.width(means.shape[1])
     known = rows.mean[informed] if isinstance(sources, slice) and not informed.all() else rows.mean
     centre = means[0] = known.mean(axis=0, dtype=np.float64)
     if isinstance(prior, LearnedPrior):
         centre, spread = prior.mean, np.linalg.inv(prior.precision)
+    elif implicit and isinstance(
+        prior, NormalPrior
+    ):  # a folded-in row must be shrunk as the fitted ones were
+        spread = np.linalg.inv(prior.precision)
     else:
         spread = (known - centre).T @ (known - centre) / max(len(known) - 1, 1)
     labelled = means[SPECIAL_ROWS : SPECIAL_ROWS + len(informed)]
@@ -105,8 +117,11 @@ def _fill(means: Floats, covariances: Floats, rows: Rows, prior: Prior, informed
     covariances[0, :width] = packed.pack(spread)
     if rows.covariance is None:
         return 1
-    covariances[1 : 1 + len(informed), :width] = rows.covariance[sources].clip(
-        -LARGEST_VARIANCE, LARGEST_VARIANCE
+    np.clip(
+        rows.covariance[sources],
+        -LARGEST_VARIANCE,
+        LARGEST_VARIANCE,
+        out=covariances[1 : 1 + len(informed), :width],
     )
     return 1 + len(informed)
 

@@ -5,7 +5,7 @@ quite are, so z / scale(m) is taken to be Student's t, with both fitted to left-
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -53,7 +53,11 @@ class Calibration:
         return cls(tuple(knots.tolist()), tuple((widths * unit).tolist()), float(freedom), spread)
 
     def scale(self, m: Floats) -> Numbers:
-        return np.interp(m, self.knots, self.scales)
+        return np.interp(m, *self._curve)
+
+    @cached_property
+    def _curve(self) -> Floats:
+        return np.array([self.knots, self.scales])
 
     def reach(self, level: float) -> float:
         """Half the width of a central interval, in scales."""

@@ -1,5 +1,7 @@
 """Implicit feedback: a listed cell says "liked" with some confidence, and an absent one weakly says "not"."""
 
+import math
+
 import numpy as np
 
 from tuckerbox.arrays import Floats
@@ -12,6 +14,16 @@ DEFAULT_CONFIDENCE = 2.0
 def fitted_values(observations: Observations) -> Floats:
     """What a model predicts of these cells: their values or, for implicit feedback, whether they are liked."""
     return (observations.values > 0) * 1.0 if observations.absent == "implicit" else observations.values
+
+
+def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
+    """The weight of the prior that shrinks away components somewhat weaker than chance alone would give.
+
+    Cells placed at random would have a strongest component of about sd(targets) sum_m sqrt(I_m).
+    """
+    order = len(shape)
+    chance = math.sqrt(float(targets @ targets) / math.prod(shape)) * np.sqrt(shape).sum()
+    return float(0.75 * chance ** (2 - 2 / order) * rank ** (-1 / order))
 
 
 def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:

@@ -81,12 +81,12 @@ def to_tensorly(model: "Model", member: int | None = None) -> tuple[Floats, list
     matrices = [factors(model, mode.name, member).matrix for mode in model.modes]
     middle = view.weights if view.core is None else view.core
     constant = [np.ones(len(mode)) for mode in model.modes]
-    if model.predictor.by is None:
+    if (by := model.predictor.by) is None:
         constant[0] *= view.origin["offset"]
     else:
-        constant[model.predictor.by] *= [part.offset for part in model.predictor.slices][
-            : len(constant[model.predictor.by])
-        ]
+        constant[by] *= [
+            part.offset for part in model.predictor.slices[:-1]
+        ]  # the last is for unknown labels
     if not all(column.any() for column in constant):
         return middle, matrices
     middle = np.pad(middle, (0, 1))

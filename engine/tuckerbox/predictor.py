@@ -34,7 +34,7 @@ class Predictive:
         scale = self.calibration.scale(self.m)
         reach = scale * self.calibration.reach(level)
         sd = np.sqrt(family.variance(*belief)) * (scale * (self.calibration.spread * unit))
-        lower, upper = family.at_normal_score(-reach, *belief), family.at_normal_score(reach, *belief)
+        lower, upper = family.interval(reach, *belief)
         return self.mean(), sd, self._bounded(lower), self._bounded(upper)
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:

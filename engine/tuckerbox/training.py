@@ -12,6 +12,7 @@ from tuckerbox.canonical import canonical
 from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.diagnostics import core_consistency
 from tuckerbox.families import Families
+from tuckerbox.implicit import usual_ridge
 from tuckerbox.inference.inherit import Heritage, continued, resumed
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.member import Member
@@ -71,6 +72,12 @@ def train(
     ridge = getattr(spec, "ridge", 1.0)
     if ridge is None:
         ridge = 0.0 if problem.whole and not recipe.centred else 1.0
+    if (
+        observations.absent == "implicit"
+        and isinstance(problem.response, LeastSquares)
+        and recipe.core is None
+    ):
+        ridge *= usual_ridge(problem.response.sites.targets, problem.layout.shape, ranks[0])
     runner = Runner(
         problem, recipe, ranks, ridge, families.by, time, _generator(spec, observations, heritage)
     )

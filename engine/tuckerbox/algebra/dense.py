@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,7 @@ from tuckerbox.algebra.network import (
     others,
     unfold,
 )
+from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
 
 
@@ -33,6 +35,18 @@ class DenseLayout:
             flat += positions
         self._distinct = bool((flat[1:] > flat[:-1]).all())
         self._flat = None if self._distinct and len(flat) == math.prod(shape) else flat
+
+    @cached_property
+    def gaps(self) -> SparseLayout | None:
+        """The cells that are not listed, if they are the fewer and none is listed twice."""
+        if not self._distinct or (self._flat is not None and 2 * len(self._flat) < math.prod(self.shape)):
+            return None
+        absent = np.full(math.prod(self.shape), self._flat is not None)
+        if self._flat is not None:
+            absent[self._flat] = False
+        return SparseLayout(
+            self.shape, np.array(np.unravel_index(np.flatnonzero(absent), self.shape), np.int32)
+        )
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "DenseTensor":
         if self._flat is None:

@@ -32,7 +32,7 @@ class _ByRow:
 class SparseLayout:
     def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
         self.shape = shape
-        self._index = index
+        self.index = index
         self._grouped: dict[int, _ByRow] = {}
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
@@ -68,7 +68,7 @@ class SparseLayout:
 
     def by_row(self, mode: int) -> _ByRow:
         if mode not in self._grouped:
-            order, starts = group(self._index[mode].copy(), self.shape[mode])
+            order, starts = group(self.index[mode].copy(), self.shape[mode])
             self._grouped[mode] = _ByRow(
                 order, starts, self._table_rows(others(mode, len(self.shape)), order)
             )
@@ -79,9 +79,9 @@ class SparseLayout:
         return self._table_rows(range(len(self.shape)), slice(None))
 
     def _table_rows(self, modes: Sequence[int], order: Ints | slice) -> Ints:
-        cells, offset = np.empty((self._index.shape[1], len(modes)), np.int32), 0
+        cells, offset = np.empty((self.index.shape[1], len(modes)), np.int32), 0
         for column, mode in enumerate(modes):
-            np.add(self._index[mode][order], offset, out=cells[:, column])
+            np.add(self.index[mode][order], offset, out=cells[:, column])
             offset += self.shape[mode]
         return cells
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
+from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference import dispersion
@@ -36,6 +37,7 @@ class Sample:
     y: Floats  # in each slice's units
     selections: Sequence[Selection]
     drawn: bool
+    by: int | None = None
 
     @property
     def pieces(self) -> list[tuple[int, Selection]]:
@@ -98,7 +100,9 @@ class Cellwise:
             weights, targets = self._with_drawn_trust(weights.copy(), targets.copy(), rng)
         if blocks.shifts.any():
             targets = targets - weights * self._by_cell(list(blocks.shifts))
-        return Equations(self.sample.layout, Sites(targets, weights), dtype)
+        return Equations(
+            self.sample.layout, Sites(targets, weights, by_label=self._precision_by_label()), dtype
+        )
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
         f = self.sample.layout.expand(blocks.means, dtype).astype(np.float64, copy=False)
@@ -153,6 +157,15 @@ class Cellwise:
             return -float(log_density.sum())
 
         return sum(parallel.each(fill, self.sample.pieces)), weights, targets
+
+    def _precision_by_label(self) -> tuple[Floats, ...]:
+        if not isinstance(self.sample.layout, DenseLayout) or any(
+            part.name != "gaussian" for part in self.slices
+        ):
+            return ()
+        factors = [1 / own for own in self.label_noise or map(np.ones, self.sample.layout.shape)]
+        factors[self.sample.by or 0] /= [part.dispersion for part in self.slices]
+        return tuple(factors)
 
     def _running(self, drawn: Floats, shifts: Floats) -> tuple[Floats, Floats]:
         weight = max(FORGETTING, 1 / (1.5 + self.sweeps / 6))  # the first draws are far from the posterior

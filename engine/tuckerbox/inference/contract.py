@@ -8,16 +8,17 @@ contraction of w with the packed second moments, so the design matrix is never b
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
 from tuckerbox.algebra import packed
+from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout, Tensor
 from tuckerbox.algebra.network import Network, Rowwise, mode_products, others, unfold
-from tuckerbox.algebra.sparse import SparseTensor
+from tuckerbox.algebra.sparse import SparseLayout, SparseTensor
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks
 
@@ -32,6 +33,8 @@ class Sites:
     targets: Floats
     weights: Floats | None
     background: float = 0.0
+    by_label: tuple[Floats, ...] = ()
+    """Where each weight is a product of one factor per label: those factors, by mode."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +68,15 @@ class Equations:
         means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
         width = packed.width(rank)
         shared = self.sites.background * _gram(blocks, mode) if self.sites.background else np.zeros(width)
-        solving = width * (rank + 200) / 3
-        if isinstance(self.weights, SparseTensor) and isinstance(self.targets, SparseTensor):
+        solving = _solving_cost(rank)
+        if isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
             if blocks.certain(but=mode):
                 cost = 2 * width + (0 if means.core is None else means.core.size + 500)
                 spans = self.layout.spans(mode, cost, solving)
                 return RowSystems(spans, shared, self.weights.systems(self.targets, means, mode))
         right = gradient(self.targets, means, mode)
+        if self._gaps and blocks.core is None and blocks.certain(but=mode):
+            return self._less_gaps(*self._gaps, means, mode, right)
         if self.weights is None:
             nothing = np.empty((0, width), self.dtype)
             spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means) + 20 * width)
@@ -82,6 +87,30 @@ class Equations:
         own = _packed_gradient(self.weights, squares, mode)
         spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
         return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(own(span)), right(span)))
+
+    @cached_property
+    def _gaps(self) -> tuple[SparseLayout, SparseTensor] | None:
+        """The missing cells, with the weights that they would have had."""
+        if not (self.sites.by_label and isinstance(self.layout, DenseLayout) and (gaps := self.layout.gaps)):
+            return None
+        weights = reduce(np.multiply, map(np.take, self.sites.by_label, gaps.index))
+        return gaps, gaps.tensor(weights, self.dtype)
+
+    def _less_gaps(
+        self, layout: SparseLayout, gaps: SparseTensor, means: Network, mode: int, right: Rowwise
+    ) -> RowSystems:
+        """G for the whole tensor is a product of Gram matrices, so only the missing cells need visiting."""
+        factors, by_label, rank = means.factors, self.sites.by_label, means.factors[mode].shape[1]
+        grams = [(factors[m].T * by_label[m]) @ factors[m] for m in others(mode, len(factors))]
+        whole, missing = packed.pack(np.prod(grams, axis=0)), gaps.systems(gaps, means, mode)
+
+        def of(span: slice) -> tuple[Floats, Floats]:
+            own = missing(span)[0]
+            return np.subtract(
+                np.outer(by_label[mode][span].astype(own.dtype), whole.astype(own.dtype)), own, out=own
+            ), right(span)
+
+        return RowSystems(layout.spans(mode, 2 * len(whole), _solving_cost(rank)), np.zeros(len(whole)), of)
 
     def slopes(self, tensor: Tensor, means: Network, mode: int) -> Floats:
         """(I, R): sum_n t_n E[a_n] for each row."""
@@ -155,6 +184,10 @@ def _gram(blocks: Blocks, mode: int) -> Floats:
     return np.asarray(
         mode_products(blocks.core.second, columns).ravel() / packed.multiplicity(core.shape[mode])
     )
+
+
+def _solving_cost(rank: int) -> float:
+    return packed.width(rank) * (rank + 200) / 3
 
 
 def _cell_cost(network: Network, mode: int) -> float:

@@ -137,8 +137,12 @@ def _prior(fresh: Prior, heritage: Heritage, mode: int, member: int) -> Prior:
 def _response(runner: Runner, heritage: Heritage) -> Response:
     fresh, parent = runner.problem.response, heritage.predictor
     if isinstance(fresh, LeastSquares):
-        return replace(
-            fresh, variance=parent.slices[0].dispersion * (parent.slices[0].scale / fresh.scale) ** 2
+        return (
+            fresh
+            if fresh.fixed
+            else replace(
+                fresh, variance=parent.slices[0].dispersion * (parent.slices[0].scale / fresh.scale) ** 2
+            )
         )
     assert isinstance(fresh, Cellwise)
     response = with_parents_slices(fresh, heritage)

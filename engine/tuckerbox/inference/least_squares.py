@@ -25,6 +25,7 @@ class LeastSquares:
     total: float
     """sum_n w_n y_n^2, which the scale makes equal to `count` unless every value is zero."""
     variance: float
+    fixed: bool = False
     squared_error: float = math.inf
     _laid_out: dict[DTypeLike, Equations] = field(default_factory=dict)
 
@@ -63,5 +64,7 @@ class LeastSquares:
         return replace(self, squared_error=float(np.mean([member.squared_error for member in members])))
 
     def learned(self, rng: np.random.Generator | None) -> Self:
+        if self.fixed:
+            return self
         count = rng.chisquare(self.count) if rng else self.count
         return replace(self, variance=max(self.squared_error / count, LEAST_NOISE))

@@ -51,11 +51,13 @@ def set_up(
         first = FIRST_NOISE if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = values[cells] / part.scale
-    layout = _layout(observations.shape, index, recipe, ranks, weighted=True)
+    layout = _layout(
+        observations.shape, index, recipe, ranks, weighted=True, separable=set(families.names) == {"gaussian"}
+    )
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
     response = Cellwise(
-        Sample(layout, index, y, selections, recipe.rows == "draw"),
+        Sample(layout, index, y, selections, recipe.rows == "draw", families.by),
         tuple(slices),
         labels,
         np.zeros(len(slices)),
@@ -92,7 +94,8 @@ def _least_squares(
         listed = confidence(observations.values, spec, observations)
     total = float(targets @ (targets * listed if implicit else targets))
     targets = targets * listed if implicit else targets
-    sites, count = Sites(targets, listed), float(len(y))
+    even = () if implicit else tuple(map(np.ones, observations.shape))
+    sites, count = Sites(targets, listed, by_label=even), float(len(y))
     if distinct == observations.size == len(y) and not implicit:
         sites = Sites(targets, None, background=1.0)
     elif not lists_every_observation(observations):
@@ -103,13 +106,28 @@ def _least_squares(
         count = float(observations.size + float(extra.sum()))
     size = math.sqrt(total / count) or 1.0
     np.divide(sites.targets, size, out=sites.targets)
-    layout = _layout(observations.shape, index, recipe, ranks, weighted=sites.weights is not None)
+    layout = _layout(
+        observations.shape,
+        index,
+        recipe,
+        ranks,
+        weighted=sites.weights is not None,
+        separable=bool(sites.by_label),
+    )
     response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, FIRST_NOISE)
+    if implicit:
+        # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
+        response = replace(response, variance=1.0, fixed=True)
     return Problem(layout, index, response, whole=sites.weights is None)
 
 
 def _layout(
-    shape: tuple[int, ...], index: Ints, recipe: Recipe, ranks: tuple[int, ...], weighted: bool
+    shape: tuple[int, ...],
+    index: Ints,
+    recipe: Recipe,
+    ranks: tuple[int, ...],
+    weighted: bool,
+    separable: bool,
 ) -> Layout:
     """Whichever is quicker. The costs are nanoseconds a sweep, and only their ratio matters."""
     size, listed, order = math.prod(shape), index.shape[1], len(shape)
@@ -128,4 +146,6 @@ def _layout(
             partial <= max(MAX_PARTIAL, 2 * listed)
             and dense_cost * (1.5 if moments else 1) < listed * by_cell
         )
+        if separable and not moments and size / 2 <= listed <= size and first_of_each_cell(index).all():
+            dense = dense or size * (2 + 0.05 * max(ranks)) + (size - listed) * by_cell < listed * by_cell
     return DenseLayout(shape, index) if dense and size <= MAX_DENSE_CELLS else SparseLayout(shape, index)

@@ -11,6 +11,7 @@ from tuckerbox.arrays import Floats
 from tuckerbox.inference import gibbs, orthogonal, start
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.cellwise import Cellwise
+from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import needed, optimise
@@ -86,8 +87,12 @@ class Runner:
         blocks, gain = state.blocks, state.response.gain
         equations, update = state.response.equations(blocks, dtype, None), Update("moments", gain, self.rng)
 
+        ranking = (
+            isinstance(state.response, LeastSquares) and state.response.fixed
+        )  # its scores have no intervals to speak of
+
         def with_covariance(mode: int, rows: Rows) -> Rows:
-            if rows.covariance is not None:
+            if rows.covariance is not None or ranking:
                 return rows
             return Rows(
                 rows.mean,

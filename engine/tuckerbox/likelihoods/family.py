@@ -83,15 +83,17 @@ class Family(ABC):
             score = np.where(far, np.sign(score) * (LARGEST_SCORE + np.log1p(residual)), score)
         return score
 
-    def at_normal_score(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return self.quantile(special.ndtr(np.clip(z, -7.0, 7.0)), m, v, phi)
+    def interval(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        """The values at the normal scores -z and z."""
+        tail = special.ndtr(-np.minimum(z, 7.0))
+        return self.quantile(tail, m, v, phi), self.quantile(1 - tail, m, v, phi)
 
 
 class LogLink(Family):
     """The mean is exp(eta). Doubt about eta widens a prediction as more dispersion would."""
 
     def mean(self, m: Floats, v: Numbers) -> Floats:
-        return np.exp(np.clip(m + _bounded(v) / 2, -LARGEST_LOG_MEAN, LARGEST_LOG_MEAN))
+        return np.exp(np.minimum(np.maximum(m + _bounded(v) / 2, -LARGEST_LOG_MEAN), LARGEST_LOG_MEAN))
 
     def tamed(self, y: Floats, m: Floats, v: Floats) -> tuple[Floats, Floats]:
         least = np.log(y.min()) - 1 if not self.discrete else -LARGEST_LOG_MEAN

@@ -40,10 +40,11 @@ class Gaussian(Family):
         return special.ndtr(score), special.ndtr(-score)
 
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return self.at_normal_score(special.ndtri(p), m, v, phi)
+        return np.asarray(m + special.ndtri(p) * np.sqrt(v + phi))
 
     def normal_score(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return np.asarray((y - m) / np.sqrt(self.variance(m, v, phi)))
 
-    def at_normal_score(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return np.asarray(m + z * np.sqrt(self.variance(m, v, phi)))
+    def interval(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        reach = z * np.sqrt(v + phi)
+        return m - reach, m + reach

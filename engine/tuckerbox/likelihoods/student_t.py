@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import Expected, Numbers
+from tuckerbox.likelihoods.family import LARGEST_SCORE, Expected, Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
 
 NU = 4.0
@@ -50,8 +50,9 @@ class StudentT(Gaussian):
     def normal_score(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return super(Gaussian, self).normal_score(y, m, v, phi)
 
-    def at_normal_score(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return super(Gaussian, self).at_normal_score(z, m, v, phi)
+    def interval(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        reach = special.stdtrit(NU, special.ndtr(-np.minimum(z, LARGEST_SCORE))) * self._scale(m, v, phi)
+        return m + reach, m - reach
 
     def _scale(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return np.asarray(np.sqrt(self.variance(m, v, phi) * (NU - 2) / NU))
+        return np.asarray(np.sqrt(v * ((NU - 2) / NU) + phi))

@@ -77,4 +77,9 @@ def answer(
             numbers[:, span][:, own] = compute(predictive, values)
 
     parallel.each(fill, parallel.spans(index.shape[1], 200))
-    return Answers(fields, numbers.clip(-LARGEST, LARGEST), [mode.name for mode in model.modes], unknown)
+    return Answers(
+        fields,
+        np.minimum(np.maximum(numbers, -LARGEST), LARGEST),
+        [mode.name for mode in model.modes],
+        unknown,
+    )

@@ -7,8 +7,8 @@ from tuckerbox.ensemble import table_width
 from tuckerbox.planning import ranks_of
 from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec
 
-WORK = 6e9  # roughly nanoseconds; cheap sweeps are worth running for longer
-SWEEPS = (300, 1200)
+WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
+SWEEPS = (200, 1200)
 MEMBERS = (48, 128)
 LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
@@ -47,4 +47,5 @@ def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
     width = packed.width(max(ranks))
     cost = 1e6 + cells * (30 + len(shape) * (5 + 0.015 * width)) + sum(shape) * width * (1 + max(ranks) / 100)
     core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
+    cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
     return float(cost + cells * core / 3 + core**3 / 100)

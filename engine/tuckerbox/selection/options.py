@@ -11,9 +11,11 @@ from tuckerbox.families import Families
 from tuckerbox.implicit import DEFAULT_CONFIDENCE
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.observations import Observations
-from tuckerbox.spec import AnySpec, BayesianCpSpec, FamilyName, PerSlice, Time
+from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, FamilyName, PerSlice, Time
 from tuckerbox.temporal.timeline import is_dated
 
+IMPLICIT_SWEEPS = 15
+RANKING_LUCK = 0.02  # a ranking measure is far noisier than an error is
 LEAST_TIMES = 8
 FAR_OUT = 8.0  # robust standard deviations, beyond which a value hints at outliers
 
@@ -26,7 +28,12 @@ class Change(NamedTuple):
 
 
 def starting_specs(observations: Observations, asked: AnySpec, families: Families) -> list[AnySpec]:
-    """Bayesian CP under each plausible likelihood, the likeliest first."""
+    """CP under each plausible likelihood, the likeliest first."""
+    if (
+        observations.absent == "implicit"
+    ):  # weighted least squares is no likelihood, so draws would add nothing
+        fields = {"likelihood": "gaussian", "max_sweeps": asked.max_sweeps or IMPLICIT_SWEEPS}
+        return [CpSpec(**asked.model_dump(exclude={"kind"}) | fields)]
     choices = [families] if asked.likelihood != "auto" else _likelihoods(observations, families)
     time = asked.time or _dates(observations, families)
     fields = asked.model_dump(exclude={"kind"}) | {"time": time}
@@ -35,8 +42,14 @@ def starting_specs(observations: Observations, asked: AnySpec, families: Familie
 
 def changes(observations: Observations, asked: AnySpec, best: AnySpec) -> list[Change]:
     if observations.absent == "implicit":
-        others = [] if asked.confidence else [DEFAULT_CONFIDENCE / 4, DEFAULT_CONFIDENCE * 4]
-        return [Change(f"confidence {confidence:g}", {"confidence": confidence}) for confidence in others]
+        fields = [{"ridge": 0.6}, {"ridge": 1.5}]
+        fields += (
+            [] if asked.confidence else [{"confidence": DEFAULT_CONFIDENCE * times} for times in (0.25, 4)]
+        )
+        return [
+            Change(" ".join(f"{name} {value:g}" for name, value in own.items()), own, RANKING_LUCK)
+            for own in fields
+        ]
     names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
     found = []
     if any(name in ("gaussian", "student_t") for name in names):
@@ -85,6 +98,6 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
 def _dates(observations: Observations, families: Families) -> Time | None:
     dated = [m for number, m in enumerate(observations.modes) if number != families.by and is_dated(m)]
     longest = max(dated, key=len, default=None)
-    if longest is None or len(longest) < LEAST_TIMES or observations.absent == "implicit":
+    if longest is None or len(longest) < LEAST_TIMES:
         return None
     return planning.with_seasons(observations, Time(mode=longest.name))
