@@ -1,14 +1,15 @@
 """HTTP with retries. A request is sent again only if that cannot do its work twice."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 from urllib.parse import quote
 
 import httpx
 import orjson
-from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_exponential_jitter
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
 from tuckerbox_client.errors import ApiError, ClientError, Unreachable
 
@@ -36,8 +37,8 @@ class Connection:
         request["params"] = without_none(request.get("params", {}))
         retrying = Retrying(
             retry=retry_if_exception(_may_pass if repeatable else _had_no_effect),
-            wait=wait_exponential_jitter(0.1, max=4, jitter=0.1),
-            stop=stop_before_delay(self._retry_seconds),
+            wait=wait_random_exponential(multiplier=0.2, min=0.05, max=4),
+            stop=_after_first_failure(self._retry_seconds),
             reraise=True,
         )
         try:
@@ -121,6 +122,17 @@ def _refusal(response: httpx.Response) -> ApiError:
     is_ours = response.headers.get("content-type") == "application/problem+json"
     detail = orjson.loads(body)["detail"] if is_ours else f"{response.reason_phrase} from {response.url.host}"
     return ApiError(response.status_code, detail, response.headers.get("x-request-id"))
+
+
+def _after_first_failure(seconds: float) -> Callable[[RetryCallState], bool]:
+    """Counted from the start, the time would be spent before a long upload or poll had failed once."""
+    failures: list[float] = []
+
+    def stop(state: RetryCallState) -> bool:
+        failures.append(time.monotonic())
+        return failures[-1] + state.upcoming_sleep - failures[0] > seconds
+
+    return stop
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -62,7 +62,7 @@ def score(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a new value, given as value=NUMBER beside its labels, or each value of a file."""
+    """Judge new values: one, given as value=NUMBER, or a file's."""
     _check_source(cell, file, output)
     with connected(url) as client:
         asked = client.model(model)

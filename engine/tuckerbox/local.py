@@ -4,7 +4,7 @@ The engine loads at the first call that needs it, so the client shares the conve
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -118,10 +118,15 @@ def _columns(frame: Any) -> Any:
 
 
 def _from_pandas(column: Any) -> pa.Array:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers among text are text, as they are in a file
-        return pa.array(column.astype("string"), from_pandas=True)
+    """Arrow would hold periods as bare counts and intervals as structs, and refuses numbers among text."""
+    if str(column.dtype).startswith("period"):
+        column = column.dt.to_timestamp()
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+        converted = pa.array(column, from_pandas=True)
+        kind = getattr(converted.type, "value_type", converted.type)
+        if not getattr(kind, "extension_name", "").startswith("pandas."):
+            return converted
+    return pa.array(column.astype("string"), from_pandas=True)
 
 
 def as_frame(table: pa.Table, library: str) -> Any:
@@ -166,8 +171,10 @@ def as_file(data: Any) -> Iterator[Path]:
 
 
 def _write(data: Any, folder: Path) -> Path:
+    if isinstance(data, list) and not all(isinstance(row, Mapping) for row in data):
+        data = np.array(data, float)
     if isinstance(data, np.ndarray):
-        dense = data.astype(float).filled(np.nan) if isinstance(data, np.ma.MaskedArray) else data
+        dense = np.ma.filled(data.astype(float), np.nan) if isinstance(data, np.ma.MaskedArray) else data
         np.save(path := folder / "array.npy", dense, allow_pickle=False)
     elif library_of(data) == "scipy":
         import_module("scipy.sparse").save_npz(path := folder / "array.npz", data, compressed=False)

@@ -1,0 +1,169 @@
+import subprocess
+import sys
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, QUICK, TRUTH, as_cell
+from tuckerbox_client import ApiError, Client, ClientError, JobFailed
+
+CELLS = [as_cell(cell) for cell in HIDDEN]
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, list])
+def test_imputations_come_in_the_form_of_the_question(model, make):
+    cells = make(CELLS)
+    answer = model.impute(cells)
+    assert type(answer) is type(cells)
+    means = np.array([row["mean"] for row in answer] if make is list else answer["mean"])
+    assert np.sqrt(np.mean((means - [TRUTH[cell] for cell in HIDDEN]) ** 2)) < 2 * NOISE
+
+
+def test_a_frame_keeps_its_index_and_other_columns(model, api):
+    cells = pd.DataFrame(CELLS[:3], index=[9, 9, 4]).assign(note=["a", 2, None], mean=0)
+    answer = model.impute(cells, 0.5)
+    expected = api.ask(model.name, "impute", cells=CELLS[:3], level=0.5)["results"]
+    assert list(answer.index) == [9, 9, 4]
+    assert list(answer["note"]) == ["a", 2, None]
+    for name in ("mean", "upper"):
+        assert list(answer[name]) == pytest.approx([result[name] for result in expected])
+    assert list(cells["mean"]) == [0, 0, 0]
+    assert model.impute(cells[:0]).empty
+
+
+@pytest.mark.parametrize("make", [pl.from_pandas, pa.Table.from_pandas])
+def test_answers_follow_the_library_of_the_fitted_frame(client, ratings, make):
+    frame = make(ratings)
+    fitted = client.fit(frame, QUICK)
+    assert type(fitted.anomalies(3)) is type(fitted.similar("item", "i00")) is type(frame)
+
+
+def test_only_a_named_index_is_data(client, ratings):
+    for frame in (ratings.sample(frac=0.9, random_state=0), ratings.groupby(list(CELL))["value"].mean()):
+        assert [mode["name"] for mode in client.upload(frame, dry_run=True)["modes"]] == list(CELL)
+
+
+def test_a_wide_frame_with_awkward_columns(client):
+    wide = pd.DataFrame({"name, in full": ["007", 8], 2020: [1.5, None], 2021: [2.5, 3.5]})
+    dataset = client.upload(wide, modes=["name, in full"], values=[2020, 2021], dry_run=True)
+    assert [list(map(str, mode["sample"])) for mode in dataset["modes"]] == [["007", "8"], ["2020", "2021"]]
+    assert (dataset["observed"], dataset["missing"]) == (3, 1)
+
+
+def test_periods_and_intervals_keep_their_meaning(client):
+    months, ages = pd.period_range("2024-01", periods=2, freq="M"), pd.cut([5, 50], [0, 18, 99])
+    dataset = client.upload(pd.DataFrame({"month": months, "age": ages, "value": [1.5, 2.5]}), dry_run=True)
+    assert [label[:10] for label in dataset["modes"][0]["sample"]] == ["2024-01-01", "2024-02-01"]
+    assert dataset["modes"][1]["sample"] == ["(0, 18]", "(18, 99]"]
+
+
+def test_arrays_in_and_out(client):
+    truth = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).uniform(0.5, 1.5, (3, 12, 2)))[:, :11, :5]
+    hidden = np.random.default_rng(1).random(truth.shape) < 0.2
+    fitted = client.fit(np.ma.array(np.where(hidden, 99, truth), mask=hidden), QUICK)
+    assert fitted.to_array() == pytest.approx(truth, abs=0.2)
+    assert list(fitted.impute(np.argwhere(hidden))["mean"]) == pytest.approx(truth[hidden], abs=0.2)
+    assert list(fitted.score(np.array([[0, 0, 0, 99.5]]))["p_value"] < 1e-6) == [True]
+    assert client.upload(sparse.eye_array(4, format="csr"), dry_run=True)["absent"] == "zero"
+    assert client.upload([[1, None], [2, 3]], dry_run=True)["missing"] == 1
+
+
+def test_labels_come_back_as_sent(client):
+    ids, days = [2**63 + 1, 2**63 + 2, 7], [date(2024, 3, day) for day in range(1, 7)]
+    rows = [(id, day, 1.0 + n * day.day) for n, id in enumerate(ids) for day in days]
+    frame = pd.DataFrame(rows, columns=["a/b?", "limit", "value"]).astype({"a/b?": "uint64"})
+    fitted = client.fit(frame, QUICK)
+    assert list(fitted.factors("a/b?")["a/b?"]) == sorted(ids)
+    assert set(fitted.similar("a/b?", np.uint64(7))["label"]) == set(ids[:2])
+    assert list(fitted.completed(where={"limit": days[1], "a/b?": np.array([7])})["value"]) == [5]
+    assert fitted.impute({"a/b?": ids[0], "limit": pd.Timestamp(days[0])})["unknown"] == []
+
+
+def test_rankings(model, api):
+    expected = api.ask(model.name, "recommend", mode="item", given={"user": "u03"}, k=3, exclude_seen=False)
+    labels = [item["label"] for item in expected["items"]]
+    assert list(model.recommend("item", {"user": "u03"}, 3, exclude_seen=False)["label"]) == labels
+    many = model.recommend("item", pd.DataFrame({"user": ["nobody", "u03"]}), 3, exclude_seen=False)
+    assert list(many.query("context == 1")["label"]) == labels
+    assert list(many["unknown"]) == ["user"] * 3 + [""] * 3
+    assert list(model.recommend("item", include={"i01"})["label"]) == ["i01"]
+    assert model.recommend("item", include=[])["label"].empty
+
+
+def test_history_folds_in_a_new_user(model, ratings):
+    own = ratings.query("user == 'u00'").assign(user="new")
+    answer = model.impute(own, history=own)
+    assert np.abs(answer["mean"] - own["value"]).mean() < 3 * NOISE
+
+
+def test_a_refusal_carries_the_problem(client, model, ratings):
+    with pytest.raises(ApiError, match="rnak") as raised:
+        client.fit(ratings, {"rnak": 2})
+    assert raised.value.status == 422
+    assert raised.value.request_id
+    with pytest.raises(ApiError, match="nobody"):
+        model.impute(pd.DataFrame([CELL | {"user": "nobody"}]), unknown="error")
+    for name in ("..", "x?limit=1"):
+        with pytest.raises(ApiError):
+            client.model(name).describe()
+    with pytest.raises(ValueError, match="no label"):
+        model.completed(where={"user": []})
+    with pytest.raises(ClientError, match="http://"):
+        Client("localhost:8000")
+
+
+def test_waiting_and_canceling(client, ratings):
+    job = client.submit(client.upload(ratings), ENDLESS)
+    try:
+        with pytest.raises(TimeoutError):
+            job.wait(0.1)
+    finally:
+        job.cancel()
+    with pytest.raises(JobFailed, match="canceled"):
+        job.wait()
+
+
+def test_the_progress_bar_goes_to_standard_error(client, ratings, capsys):
+    client.fit(ratings, QUICK, progress=True)
+    shown = capsys.readouterr()
+    assert "100%" in shown.err
+    assert not shown.out
+
+
+def test_export_import_switch_and_delete(client, model, tmp_path):
+    model.export(tmp_path / "saved")
+    with pytest.raises(ApiError):
+        client.model("nothing").export(tmp_path / "saved")
+    copy = client.import_model(tmp_path / "saved")
+    assert copy.impute(CELL) == model.impute(CELL)
+    client.set_alias("client.live", model)
+    live = client.model("client.live")
+    assert client.set_alias("client.live", copy, if_at=model)["previous"] == model.name
+    assert live.describe()["id"] == copy.name
+    with pytest.raises(ApiError) as raised:
+        client.set_alias("client.live", model, if_at=model)
+    assert raised.value.status == 412
+    client.delete_alias("client.live")
+    client.delete_model(copy)
+    assert {each["id"] for each in client.models()} & {model.name, copy.name} == {model.name}
+
+
+def test_listings_follow_their_pages(client, api):
+    for _ in range(3):
+        api.upload()
+    assert list(client._connection.listing("datasets", limit=2)) == api.everything("datasets")
+
+
+def test_the_client_and_its_help_load_no_numerical_library():
+    script = """import sys
+from tuckerbox_client.cli import app
+app(["--help"], standalone_mode=False)
+assert not {"numpy", "pyarrow", "pandas", "numba", "pydantic", "tuckerbox"} & set(sys.modules)
+import tuckerbox.local
+assert not {"numba", "scipy"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -1,0 +1,116 @@
+import json
+import signal
+import subprocess
+
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.processes import eventually
+from tests.support.samples import CELL, ENDLESS, ratings_csv
+from tests.support.tuckerbox import COMMAND
+from tuckerbox_client.cli import app
+
+LABELS = [f"{mode}={label}" for mode, label in CELL.items()]
+
+
+@pytest.fixture
+def tuckerbox(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ratings.csv").write_bytes(ratings_csv())
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(app, arguments, env={"TUCKERBOX_URL": server.url}, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if status:
+            return result.stderr
+        return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+    return run
+
+
+def test_fit_passes_on_its_options(tuckerbox):
+    reading = ["--modes", "user,item,day", "--read", "names=who,what,when"]
+    spec = ["--kind", "tucker", "--rank", "2,3,2", "--spec", '{"seed": 5}']
+    model = tuckerbox("fit", "ratings.csv", *reading, *spec, "--alias", "by-command", "--json")
+    assert [model["spec"][name] for name in ("kind", "rank", "seed")] == ["tucker", [2, 3, 2], 5]
+    assert "20 who x 15 what x 4 when" in tuckerbox("models", "by-command")
+    assert model["id"] in tuckerbox("models")
+    assert model["job"] in tuckerbox("jobs", "--state", "succeeded")
+    assert tuckerbox("fit", "ratings.csv", "--read", "dry_run=true", "--json")["id"] is None
+
+
+def test_queries_give_the_services_answers(tuckerbox, api, model):
+    [imputed] = api.ask(model.name, "impute", cells=[CELL])["results"]
+    assert tuckerbox("impute", model.name, *LABELS, "--json")[0]["mean"] == imputed["mean"]
+    header, row = (line.split() for line in tuckerbox("impute", model.name, *LABELS).splitlines())
+    assert float(dict(zip(header, row, strict=True))["mean"]) == pytest.approx(imputed["mean"], rel=1e-3)
+    assert tuckerbox("score", model.name, *LABELS, "value=50", "--json")[0]["p_value"] < 1e-6
+    assert (
+        len(tuckerbox("recommend", model.name, "item", "user=u01", "-k", "4", "--include-seen", "--json"))
+        == 4
+    )
+    worst = tuckerbox("anomalies", model.name, "user=u01", "user=u02", "--limit", "200", "--json")
+    assert {row["user"] for row in worst} == {"u01", "u02"}
+    assert len(tuckerbox("anomalies", model.name, "--mode", "day").splitlines()) == 5
+    ahead = tuckerbox("forecast", "demo", "carrier=UA", "destination=SFO", "--steps", "2", "--json")
+    assert [int(row["month"]) for row in ahead] == [13, 14]
+
+
+def test_a_file_of_cells(tuckerbox, model, ratings):
+    tuckerbox("score", model.name, "--file", "ratings.csv", "--output", "scored.parquet")
+    scored = pq.read_table("scored.parquet").to_pandas()
+    assert list(scored["item"]) == list(ratings["item"])
+    assert list(scored["expected"]) == pytest.approx(list(ratings["value"]), abs=0.4)
+
+
+def test_labels_cannot_steer_the_terminal(tuckerbox, model):
+    shown = tuckerbox("impute", model.name, "user=[red]\x1b[2J\nx", *LABELS[1:])
+    assert r"[red]\x1b[2J\nx" in shown
+    assert len(shown.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["impute", "nothing", "user=a"], 1, "nothing"),
+        (["impute", "demo", "UA"], 2, "NAME=VALUE"),
+        (["impute", "demo"], 2, "--file"),
+        (["score", "demo", "carrier=UA"], 2, "value=NUMBER"),
+        (["fit", "absent.csv"], 2, "does not exist"),
+        (["fit", "ratings.csv", "--spec", "[1]"], 2, "JSON object"),
+        (["fit", "ratings.csv", "--rank", "many"], 1, "rank"),
+        (["fit", "ratings.csv", "--value", "stars"], 1, "stars"),
+    ],
+)
+def test_mistakes_are_named(tuckerbox, arguments, status, cause):
+    assert cause in tuckerbox(*arguments, status=status)
+
+
+def test_no_wait_and_cancel(tuckerbox):
+    job = tuckerbox("fit", "ratings.csv", "--spec", json.dumps(ENDLESS), "--no-wait").strip()
+    assert tuckerbox("cancel", job, "--json")["state"] == "canceled"
+
+
+@pytest.mark.usefixtures("tuckerbox")
+def test_an_interrupt_cancels_the_fit(server, api):
+    arguments = [
+        "fit",
+        "ratings.csv",
+        "--url",
+        server.url,
+        "--alias",
+        "stopped",
+        "--spec",
+        json.dumps(ENDLESS),
+    ]
+
+    def hear_interrupts():  # a shell's background job inherits "ignore"
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen([*COMMAND, *arguments], preexec_fn=hear_interrupts) as command:
+        [job] = eventually(lambda: api.everything("jobs", alias="stopped"))
+        api.sweeping(job["id"])
+        command.send_signal(signal.SIGINT)
+    assert command.returncode != 0
+    api.ended(job["id"], "canceled")
