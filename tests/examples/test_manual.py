@@ -1,0 +1,108 @@
+"""The manual's commands, run as written. What they find is checked against what the data was made with."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from examples.make_data import FAULTS, FIRST_HOUR, MENU
+from tests.support.processes import program
+
+ROOT = Path(__file__).parents[2]
+SPICY = set(MENU["spicy"])
+PLANTED = {(room, FIRST_HOUR + pd.Timedelta(hours=hour)) for room, hour in FAULTS}
+
+
+class Reader:
+    """Follows a page in an empty folder, with the test's server in place of the default one."""
+
+    def __init__(self, url, folder):
+        self.url, self.folder = url, folder
+
+    def blocks(self, text, language):
+        return re.findall(
+            rf"```{language}\n(.*?)```", text.replace("http://127.0.0.1:8000", self.url), re.DOTALL
+        )
+
+    def shell(self, blocks):
+        program("jq")
+        strict = f'set -euo pipefail; curl() {{ {program("curl")} --fail-with-body "$@"; }}\n'
+        variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        command = ["bash", "-c", strict + "\n".join(blocks)]
+        shown = subprocess.run(
+            command, env=variables | {"TUCKERBOX_URL": self.url}, capture_output=True, text=True
+        )
+        assert shown.returncode == 0, shown.stdout + shown.stderr
+        return shown.stdout
+
+    def python(self, blocks):
+        exec("\n".join(blocks), names := {})
+        return names
+
+    def example(self, title):
+        """Python's variables, after the page's start and the section `title`."""
+        start, *sections = (ROOT / "docs/examples.md").read_text().split("\n## ")
+        [text] = [start + section for section in sections if section.startswith(title)]
+        shown = self.shell(self.blocks(text, "sh"))
+        assert shown.count("succeeded") == text.count("jq -r .state")
+        return self.python(self.blocks(text, "python"))
+
+    def saved(self, name):
+        return json.loads((self.folder / name).read_text())
+
+
+@pytest.fixture
+def reader(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    return Reader(server.url, tmp_path)
+
+
+def test_the_readme_session(reader):
+    blocks = reader.blocks((ROOT / "README.md").read_text(), "sh")
+    session = [block for block in blocks if "curl " in block and reader.url in block]
+    assert session
+    assert '"mean"' in reader.shell(session)
+
+
+def test_the_client_page(reader):
+    page = (ROOT / "docs/client.md").read_text()
+    assert "snacks" in reader.shell(reader.blocks(page, "sh"))
+    names = reader.python(reader.blocks(page, "python"))
+    assert np.nanmean(np.abs(names["fitted"] - names["tensor"])) < 0.05
+
+
+def test_the_recommender(reader):
+    names = reader.example("A recommender")
+    assert {item["label"] for item in reader.saved("picks.json")["items"]} <= SPICY
+    assert set(names["picks"]["label"]) <= SPICY
+    assert names["in_stock"]["label"][0] == "vindaloo"
+    assert names["for_zoe"]["label"][0] in SPICY - {"laksa", "chilli"}
+
+
+def test_the_sensors(reader):
+    names = reader.example("Sensor")
+    cells = [item["cell"] for item in reader.saved("faults.json")["items"][:3]]
+    assert {(cell["room"], pd.Timestamp(cell["hour"])) for cell in cells} == PLANTED
+    assert set(names["faults"][["room", "hour"]][:3].itertuples(index=False, name=None)) == PLANTED
+    assert pd.read_csv("gaps.csv")["hour"].str.startswith("2025-03-12").sum() == 24
+    assert 12 <= names["filled"]["mean"].argmax() <= 16  # the north side is warmest at 14:00
+    assert list(names["alerts"]["value"]) == [21]
+
+
+def test_the_indicators(reader):
+    names = reader.example("Mixed")
+    errors = reader.saved("errors.json")
+    assert set(errors) == set(names["indicators"])
+    assert all(error["rmse"] < 0.9 * error["baseline_rmse"] for error in errors.values())
+    estimates = names["estimates"].set_index("indicator")["mean"]
+    last_reported = pd.read_csv("indicators.csv").query("region == 'R07'")["income"].dropna().iloc[-1]
+    assert estimates["income"] == pytest.approx(last_reported, rel=0.15)
+    assert 0 < estimates["surplus"] < 1
+    assert names["table"].notna().to_numpy().sum() == 40 * 12 * 4
