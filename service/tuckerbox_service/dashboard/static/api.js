@@ -11,7 +11,10 @@ export async function send(address, { query = [], body, method = body ? "POST" :
   const isJson = body && !(body instanceof FormData);
   for (;;) {
     const key = sessionStorage.getItem(KEY);
-    const headers = { ...(key && { authorization: `Bearer ${key}` }), ...(isJson && { "content-type": "application/json" }) };
+    const headers = {
+      ...(key && { authorization: `Bearer ${key}` }),
+      ...(isJson && { "content-type": "application/json" }),
+    };
     const request = { method, headers, signal, body: isJson ? JSON.stringify(body) : body };
     const response = await fetch(search ? `${address}?${search}` : address, request).catch((error) => {
       throw signal?.aborted ? error : new Error("The service does not answer. Is it running?");
@@ -30,7 +33,7 @@ export async function json(address, options) {
 export async function* lines(address, options) {
   const reader = (await send(address, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   try {
-    for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+    for (let rest = "", piece; !(piece = await reader.read()).done;) {
       const whole = (rest + piece.value).split("\n");
       rest = whole.pop();
       yield* whole;
@@ -51,7 +54,11 @@ export function parse(text) {
 export function curl(address, body) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = sessionStorage.getItem(KEY) ? ['-H "Authorization: Bearer $TUCKERBOX_API_KEY"'] : [];
-  const parts = [`curl ${quoted(new URL(address, location).href)}`, ...key, `-d ${quoted(JSON.stringify(body))}`];
+  const parts = [
+    `curl ${quoted(new URL(address, location).href)}`,
+    ...key,
+    `-d ${quoted(JSON.stringify(body))}`,
+  ];
   return parts.join(" \\\n  ");
 }
 

@@ -2,12 +2,27 @@
 
 import { h, number } from "./dom.js";
 
-export const COLOURS = { model: "#0f766e", band: "#0f766e26", observed: "#1c2b2d", alarm: "#d9480f" };
+export const COLOURS = {
+  model: "#0f766e",
+  band: "#0f766e26",
+  observed: "#1c2b2d",
+  trace: "#1c2b2d55",
+  alarm: "#d9480f",
+};
 const PALETTE = ["#0f766e", "#d9480f", "#4263eb", "#ae3ec9", "#b08900", "#5c6d70"];
 
-Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, color: "#5c6d70", borderColor: "#e9eeee" });
+Object.assign(Chart.defaults, {
+  animation: false,
+  maintainAspectRatio: false,
+  color: "#5c6d70",
+  borderColor: "#e9eeee",
+});
 Chart.defaults.font.family = getComputedStyle(document.documentElement).fontFamily;
-Object.assign(Chart.defaults.plugins.legend.labels, { usePointStyle: true, boxHeight: 7, filter: (item) => item.text });
+Object.assign(Chart.defaults.plugins.legend.labels, {
+  usePointStyle: true,
+  boxHeight: 7,
+  filter: (item) => item.text,
+});
 
 // Chart.js holds on to a chart until it is destroyed.
 const shown = new Set();
@@ -18,8 +33,13 @@ new MutationObserver(() => {
   }
 }).observe(document.body, { childList: true, subtree: true });
 
-export const clipped = (label, length = 22) => (label.length > length ? `${label.slice(0, length - 1)}…` : label);
 const titled = (text) => ({ title: { display: Boolean(text), text } });
+
+/** A label for an axis: a time without its zero seconds, and long text cut short. */
+export function clipped(label, length = 22) {
+  const text = label.replace(/^(\d{4}-\d\d-\d\d)T(\d\d:\d\d):00/, "$1 $2");
+  return text.length > length ? `${text.slice(0, length - 1)}…` : text;
+}
 
 function chart(description, config) {
   const canvas = h("canvas", { role: "img", ariaLabel: description });
@@ -27,10 +47,14 @@ function chart(description, config) {
 }
 
 export function lineChart(description, labels, datasets, xTitle, yTitle) {
-  const callback = function (place) {
-    return clipped(this.getLabelForValue(place).replace(/T(\d\d:\d\d):00/, " $1"));
+  function callback(place) {
+    return clipped(this.getLabelForValue(place));
+  }
+  const x = {
+    ...titled(xTitle),
+    grid: { display: false },
+    ticks: { callback, maxRotation: 0, autoSkipPadding: 36 },
   };
-  const x = { ...titled(xTitle), grid: { display: false }, ticks: { callback, maxRotation: 0, autoSkipPadding: 16 } };
   const tooltip = {
     filter: (item) => item.raw != null,
     callbacks: { label: ({ dataset, raw }) => `${dataset.tip ?? dataset.label}: ${number(raw)}` },
@@ -38,13 +62,24 @@ export function lineChart(description, labels, datasets, xTitle, yTitle) {
   return chart(description, {
     type: "line",
     data: { labels: labels.map(String), datasets },
-    options: { interaction: { mode: "index", intersect: false }, scales: { x, y: titled(yTitle) }, plugins: { tooltip } },
+    options: {
+      interaction: { mode: "index", intersect: false },
+      scales: { x, y: titled(yTitle) },
+      plugins: { tooltip },
+    },
   });
 }
 
 export function line(label, data, colour = 0) {
   const paint = PALETTE[colour % PALETTE.length];
-  return { label, data, borderColor: paint, backgroundColor: paint, borderWidth: 2, pointRadius: data.length > 1 ? 0 : 3 };
+  return {
+    label,
+    data,
+    borderColor: paint,
+    backgroundColor: paint,
+    borderWidth: 2,
+    pointRadius: data.length > 1 ? 0 : 3,
+  };
 }
 
 export function dots(label, data, colour = COLOURS.observed, pointRadius = 2.2) {
@@ -62,6 +97,19 @@ export function band(label, answers) {
   ];
 }
 
+export function bars(description, labels, values, title) {
+  const backgroundColor = values.map((value) => PALETTE[value < 0 ? 1 : 0]);
+  const y = {
+    grid: { display: false },
+    ticks: { autoSkip: false, callback: (place) => clipped(labels[place]) },
+  };
+  return chart(description, {
+    type: "bar",
+    data: { labels, datasets: [{ data: values, backgroundColor }] },
+    options: { indexAxis: "y", scales: { x: titled(title), y }, plugins: { legend: { display: false } } },
+  });
+}
+
 /** Points {x, y, label}. The outermost get their labels first, and none is written over another. */
 export function labelledPoints(description, points, xTitle, yTitle) {
   const tooltip = { callbacks: { label: ({ raw }) => `${raw.label} (${number(raw.x)}, ${number(raw.y)})` } };
@@ -77,15 +125,23 @@ export function labelledPoints(description, points, xTitle, yTitle) {
 function writeLabels(drawn, points) {
   const { ctx, width } = drawn;
   const spots = drawn.getDatasetMeta(0).data.map(({ x, y }, n) => ({ x, y, text: clipped(points[n].label) }));
-  const [middleX, middleY] = ["x", "y"].map((axis) => spots.reduce((sum, spot) => sum + spot[axis], 0) / spots.length);
+  const [middleX, middleY] = ["x", "y"].map(
+    (axis) => spots.reduce((sum, spot) => sum + spot[axis], 0) / spots.length,
+  );
   const distance = ({ x, y }) => Math.hypot(x - middleX, y - middleY);
   const written = [];
   ctx.save();
-  Object.assign(ctx, { font: `11px ${Chart.defaults.font.family}`, fillStyle: COLOURS.observed, textAlign: "left", textBaseline: "middle" });
+  Object.assign(ctx, {
+    font: `11px ${Chart.defaults.font.family}`,
+    fillStyle: COLOURS.observed,
+    textAlign: "left",
+    textBaseline: "middle",
+  });
   for (const { x, y, text } of spots.sort((a, b) => distance(b) - distance(a)).slice(0, 80)) {
     const length = ctx.measureText(text).width;
     const left = x + 7 + length > width ? x - 7 - length : x + 7;
-    if (written.some((box) => Math.abs(box.y - y) < 12 && left < box.right && box.left < left + length)) continue;
+    if (written.some((box) => Math.abs(box.y - y) < 12 && left < box.right && box.left < left + length))
+      continue;
     written.push({ y, left, right: left + length });
     ctx.fillText(text, left, y);
   }

@@ -20,19 +20,26 @@ export const shape = (modes) => modes.map((mode) => `${whole(mode.size)} ${mode.
 export const errorNote = (error) => h("p.error", { role: "alert" }, error.message);
 export const field = (title, control) => h("label", title, Object.assign(control, { ariaLabel: title }));
 export const input = (props = {}) => h("input", { autocomplete: "off", spellcheck: false, ...props });
-export const tile = (title, figure, remark) => h("div.tile", h("h3", title), h("strong", figure), h("p.quiet", remark));
+export const tile = (title, figure, remark) =>
+  h("div.tile", h("h3", title), h("strong", figure), h("p.quiet", remark));
 
 export function number(value) {
   if (value == null) return "";
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-3 || size >= 1e12)) return value.toExponential(1);
-  return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+  return value.toLocaleString(
+    "en",
+    size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 },
+  );
 }
 
 /** Each choice is a value, or [value, text]. */
 export function select(choices, chosen) {
   const options = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h("select", options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 export function form(onSubmit, ...children) {
@@ -46,9 +53,17 @@ export function form(onSubmit, ...children) {
 /** A column is [title, row => label] or, for a figure to round, [title, row => number, number]. */
 export function table(columns, rows, onChoose) {
   const cell = (tag, format, text) => h(format ? `${tag}.number` : tag, text);
-  const lines = rows.map((row) => h("tr", columns.map(([, of, format]) => cell("td", format, (format ?? String)(of(row))))));
+  const lines = rows.map((row) =>
+    h(
+      "tr",
+      columns.map(([, of, format]) => cell("td", format, (format ?? String)(of(row)))),
+    ),
+  );
   if (onChoose) lines.forEach((line, n) => makeChoosable(line, lines, () => onChoose(rows[n])));
-  const head = h("tr", columns.map(([title, , format]) => cell("th", format, title)));
+  const head = h(
+    "tr",
+    columns.map(([title, , format]) => cell("th", format, title)),
+  );
   return h("div.scroll", h("table", h("thead", head), h("tbody", lines)));
 }
 
@@ -69,7 +84,9 @@ export function panel(render) {
     latest?.abort();
     const own = (latest = new AbortController());
     area.ariaBusy = "true";
-    const content = await Promise.resolve().then(() => render(own.signal, ...given)).catch(errorNote);
+    const content = await Promise.resolve()
+      .then(() => render(own.signal, ...given))
+      .catch(errorNote);
     if (own.signal.aborted) return;
     fill(area, content).ariaBusy = null;
   };

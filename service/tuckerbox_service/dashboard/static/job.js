@@ -11,7 +11,12 @@ const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function jobPage(id, signal) {
   const first = await json(path("jobs", id), { signal });
-  const [tiles, notes, bar, curve] = [h("div.tiles"), h("div.stack"), h("progress", { ariaLabel: "Progress" }), liveCurve()];
+  const [tiles, notes, bar, curve] = [
+    h("div.tiles"),
+    h("div.stack"),
+    h("progress", { ariaLabel: "Progress" }),
+    liveCurve(),
+  ];
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
   const cancel = h("button", { onclick: () => canceling.refresh() }, "Cancel");
 
@@ -19,7 +24,11 @@ export async function jobPage(id, signal) {
     const { fraction, sweep, objective, stage } = job.progress;
     fill(
       tiles,
-      tile("State", job.state, job.attempt > 1 ? `attempt ${job.attempt}` : job.state === "queued" && "waiting for a worker"),
+      tile(
+        "State",
+        job.state,
+        job.attempt > 1 ? `attempt ${job.attempt}` : job.state === "queued" && "waiting for a worker",
+      ),
       tile("Done", `${Math.floor(100 * fraction)}%`, stage),
       tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
     );
@@ -69,7 +78,15 @@ function liveCurve() {
     if (last && (last.stage !== now.stage || last.sweep > now.sweep)) points = [];
     if (points.length >= MOST_POINTS) points = points.filter((_, n) => n % 2);
     points.push(now);
-    const data = { labels: points.map((point) => String(point.sweep)), datasets: [line("objective", points.map((point) => point.objective))] };
+    const data = {
+      labels: points.map((point) => String(point.sweep)),
+      datasets: [
+        line(
+          "objective",
+          points.map((point) => point.objective),
+        ),
+      ],
+    };
     Object.assign(area.chart, { data }).update();
   };
   return area;

@@ -21,20 +21,30 @@ function entry(href, title, remark) {
   return h("a", { href, ariaCurrent }, h("span", title), h("small", remark));
 }
 
-const when = (record) => new Date(record.created_at).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
+const when = (record) =>
+  new Date(record.created_at).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
 
 async function readLists() {
-  const newest = async (kind, limit = LISTED) => (await json(path(kind), { query: [["limit", limit]] })).items;
-  const [models, jobs, aliases] = await Promise.all([newest("models"), newest("jobs"), newest("aliases", 1000)]);
+  const newest = async (kind, limit = LISTED) =>
+    (await json(path(kind), { query: [["limit", limit]] })).items;
+  const [models, jobs, aliases] = await Promise.all([
+    newest("models"),
+    newest("jobs"),
+    newest("aliases", 1000),
+  ]);
   const older = aliases.filter((alias) => !models.some((model) => model.id === alias.model));
   const withoutModel = jobs.filter((job) => job.state !== "succeeded");
   return [
     h("h3", "Models"),
-    models.map((model) => entry(link("models", model.id), modelTitle(model), `${model.spec.kind} · ${when(model)}`)),
+    models.map((model) =>
+      entry(link("models", model.id), modelTitle(model), `${model.spec.kind} · ${when(model)}`),
+    ),
     older.map((alias) => entry(link("models", alias.model), alias.name, "alias")),
     models.length === 0 && h("p.quiet", "None yet"),
     withoutModel.length > 0 && h("h3", "Jobs"),
-    withoutModel.map((job) => entry(link("jobs", job.id), job.alias ?? job.id, `${job.state} · ${when(job)}`)),
+    withoutModel.map((job) =>
+      entry(link("jobs", job.id), job.alias ?? job.id, `${job.state} · ${when(job)}`),
+    ),
   ];
 }
 

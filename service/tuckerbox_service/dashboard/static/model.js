@@ -22,7 +22,8 @@ const VIEWS = new Map([
 
 let current = null; // its labels serve every tab
 
-export const modelTitle = (model) => model.aliases.join(", ") || model.modes.map((mode) => mode.name).join(" × ");
+export const modelTitle = (model) =>
+  model.aliases.join(", ") || model.modes.map((mode) => mode.name).join(" × ");
 
 export async function modelPage(name, tab, signal) {
   const model = await json(path("models", name), { signal });
@@ -31,7 +32,11 @@ export async function modelPage(name, tab, signal) {
   const titles = [...VIEWS.keys()];
   const open = titles.find((title) => title.toLowerCase() === tab) ?? titles[0];
   const tabs = titles.map((title) =>
-    h("a", { href: link("models", name, title.toLowerCase()), ariaCurrent: title === open ? "page" : null }, title),
+    h(
+      "a",
+      { href: link("models", name, title.toLowerCase()), ariaCurrent: title === open ? "page" : null },
+      title,
+    ),
   );
   const view = panel(() => VIEWS.get(open)(tensor));
   view.refresh();
@@ -47,7 +52,11 @@ function headlines({ spec, validation, convergence, diagnostics, observed }) {
   return [
     tile("Model", spec.kind, `rank ${[spec.rank].flat().join(" × ")}, ${families.join(", ")}`),
     validation && errorTile(validation),
-    tile("Variance explained", `${(100 * diagnostics.explained_variance).toFixed(1)}%`, `of ${whole(observed)} values`),
+    tile(
+      "Variance explained",
+      `${(100 * diagnostics.explained_variance).toFixed(1)}%`,
+      `of ${whole(observed)} fitted values`,
+    ),
     tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
   ];
 }
@@ -56,8 +65,16 @@ function headlines({ spec, validation, convergence, diagnostics, observed }) {
 function errorTile(validation) {
   const slices = Object.values(validation.slices);
   if (slices.length < 2) {
-    return tile("Error on unseen cells", number(validation.rmse), `RMSE; the baseline's is ${number(validation.baseline_rmse)}`);
+    return tile(
+      "Error on unseen cells",
+      number(validation.rmse),
+      `RMSE; the baseline's is ${number(validation.baseline_rmse)}`,
+    );
   }
   const better = slices.filter((slice) => slice.rmse < slice.baseline_rmse);
-  return tile("Beats the baseline in", `${better.length} of ${slices.length} slices`, "by RMSE on unseen cells");
+  return tile(
+    "Beats the baseline in",
+    `${better.length} of ${slices.length} slices`,
+    "by RMSE on unseen cells",
+  );
 }

@@ -1,12 +1,12 @@
 // What the views of a model ask of the API. Labels are text here, which finds a label of any type.
 
-import { json, lines, parse, path } from "./api.js";
+import { curl, json, lines, parse, path } from "./api.js";
 import { field, h, input } from "./dom.js";
 
 const MOST_LABELS = 20000;
 const MOST_SUGGESTIONS = 2000;
 
-export const filters = (pairs) => pairs.map(([mode, label]) => [`where.${mode}`, label]);
+const filters = (pairs) => pairs.map(([mode, label]) => [`where.${mode}`, label]);
 
 export class Tensor {
   #factors = new Map();
@@ -23,6 +23,9 @@ export class Tensor {
   others = (...modes) => this.modes.filter((mode) => !modes.includes(mode));
   post = (query, body, signal) => json(this.path(query), { body, signal });
   get = (view, query, signal) => json(this.path(view), { query, signal });
+
+  /** A backend asks by alias, so that it follows the next fit. */
+  curl = (query, body) => curl(path("models", this.model.aliases[0] ?? this.model.id, query), body);
 
   /** The modes that make the best axes first: time, then the larger, and last the one of mixed units. */
   get axes() {
@@ -64,17 +67,28 @@ export class Tensor {
   /** The observed value at each of these labels of one mode, or null; `fixed` has the other modes' labels. */
   async observedAlong(mode, labels, fixed, signal) {
     const cells = await this.completed([...fixed, ...this.only(mode, labels)], signal);
-    const values = new Map(cells.filter((cell) => cell.observed).map((cell) => [String(cell[mode]), cell.value]));
+    const values = new Map(
+      cells.filter((cell) => cell.observed).map((cell) => [String(cell[mode]), cell.value]),
+    );
     return labels.map((label) => values.get(label) ?? null);
   }
 
   /** A box for each mode, which suggests its labels. `chosen()` gives [mode, label] for the filled ones. */
   async pickers(modes, { filled = modes, required = true } = {}) {
     const labels = await Promise.all(modes.map((mode) => this.labels(mode)));
-    const boxes = modes.map((mode, n) => input({ value: filled.includes(mode) ? labels[n][0] : "", required, placeholder: required ? labels[n][0] : "any" }));
+    const boxes = modes.map((mode, n) =>
+      input({
+        value: filled.includes(mode) ? labels[n][0] : "",
+        required,
+        placeholder: required ? labels[n][0] : "any",
+      }),
+    );
     const fields = modes.map((mode, n) => [field(mode, boxes[n]), suggestions(boxes[n], labels[n])]);
     const texts = () => boxes.map((box) => box.value || (required ? box.placeholder : ""));
-    const chosen = () => texts().map((label, n) => [modes[n], label]).filter(([, label]) => label !== "");
+    const chosen = () =>
+      texts()
+        .map((label, n) => [modes[n], label])
+        .filter(([, label]) => label !== "");
     return { fields, chosen };
   }
 }
@@ -82,7 +96,11 @@ export class Tensor {
 let lists = 0;
 
 function suggestions(box, labels) {
-  const list = h("datalist", { id: `labels-${++lists}` }, labels.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })));
+  const list = h(
+    "datalist",
+    { id: `labels-${++lists}` },
+    labels.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })),
+  );
   box.setAttribute("list", list.id);
   // A browser suggests only what matches the box's text, so the text steps aside while the box has the focus.
   box.onpointerdown = () => {

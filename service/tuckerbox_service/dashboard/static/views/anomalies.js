@@ -26,14 +26,21 @@ export function anomaliesView(tensor) {
   along.onchange = () => context.refresh();
   list.refresh();
   return [
-    form(list.refresh, field("Rank", ranked), field("Show along", along)),
+    form(list.refresh, field("List", ranked), field("Show along", along)),
     h("div.pair", list, context),
-    h("p.quiet", "A score of 3 means that chance gives a value this far out once in a thousand times. Choose a row to see it in its context."),
+    h(
+      "p.quiet",
+      "A score of 3 means that chance gives a value this far out once in a thousand times. Choose a row to see it in its context.",
+    ),
   ];
 }
 
 const figure = (title, name) => [title, (item) => item[name], number];
-const labelColumns = (mode) => [[mode, (item) => item.label], ["Reason", (item) => item.reason], figure("Score", "score")];
+const labelColumns = (mode) => [
+  [mode, (item) => item.label],
+  ["Reason", (item) => item.reason],
+  figure("Score", "score"),
+];
 
 function cellColumns(tensor) {
   const labels = tensor.modes.map((mode) => [mode, (item) => item.cell[mode]]);
@@ -48,9 +55,22 @@ async function inContext(tensor, { cell, value }, mode, signal) {
     tensor.observedAlong(mode, labels, fixed, signal),
     tensor.post("impute", { cells: labels.map((label) => ({ ...cell, [mode]: label })) }, signal),
   ]);
-  const anomaly = dots("anomaly", labels.map((label) => (label === own ? value : null)), COLOURS.alarm, 6);
+  const anomaly = dots(
+    "anomaly",
+    labels.map((label) => (label === own ? value : null)),
+    COLOURS.alarm,
+    6,
+  );
   const title = fixed.map((pair) => pair.join(" ")).join(", ");
-  return [h("h3", title), lineChart(`${title}, along ${mode}`, labels, [anomaly, dots("observed", observed), ...band("model", results)], mode)];
+  return [
+    h("h3", title),
+    lineChart(
+      `${title}, along ${mode}`,
+      labels,
+      [anomaly, dots("observed", observed), ...band("model", results)],
+      mode,
+    ),
+  ];
 }
 
 /** In a very large mode, the label may lie past those that were read. */

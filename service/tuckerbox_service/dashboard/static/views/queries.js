@@ -1,10 +1,10 @@
 // Forms for the queries that a backend makes, each with the same call as a curl command.
 
-import { curl } from "../api.js";
 import { field, form, h, input, number, panel, select, table, tile } from "../dom.js";
 
 const unknownNote = (modes) =>
-  modes.length > 0 && h("p.note", `The model has not seen this ${modes.join(" and ")}, so it answers for a typical one.`);
+  modes.length > 0 &&
+  h("p.note", `The model has not seen this ${modes.join(" and ")}, so it answers for a typical one.`);
 
 export async function predictView(tensor) {
   const cell = await tensor.pickers(tensor.modes);
@@ -20,10 +20,17 @@ export async function predictView(tensor) {
       tile("90% interval", `${number(imputed.lower)} to ${number(imputed.upper)}`, "for a new observation"),
       scored && tile("Anomaly score", number(scored.score), `p = ${number(scored.p_value)}`),
     ];
-    return [unknownNote(imputed.unknown), h("div.tiles", tiles), calls.map(([query, body]) => h("pre", curl(tensor.path(query), body)))];
+    return [
+      unknownNote(imputed.unknown),
+      h("div.tiles", tiles),
+      calls.map(([query, body]) => h("pre", tensor.curl(query, body))),
+    ];
   });
   answer.refresh();
-  return [form(answer.refresh, cell.fields, field("Value to judge", value), h("button.primary", "Predict")), answer];
+  return [
+    form(answer.refresh, cell.fields, field("Value to judge", value), h("button.primary", "Predict")),
+    answer,
+  ];
 }
 
 export async function recommendView(tensor) {
@@ -36,13 +43,23 @@ export async function recommendView(tensor) {
     const context = Object.fromEntries(given.chosen().filter(([name]) => name !== mode.value));
     const body = { mode: mode.value, given: context, k: Number(k.value), exclude_seen: unseen.checked };
     const { items, unknown } = await tensor.post("recommend", body, signal);
-    const columns = [[body.mode, (item) => item.label], ["Score", (item) => item.score, number]];
-    const ranking = items.length ? table(columns, items) : h("p.note", `Every ${body.mode} has been seen, so none is left.`);
-    const command = h("div", h("h3", "The same from a shell"), h("pre", curl(tensor.path("recommend"), body)));
+    const columns = [
+      [body.mode, (item) => item.label],
+      ["Score", (item) => item.score, number],
+    ];
+    const ranking = items.length
+      ? table(columns, items)
+      : h("p.note", `Every ${body.mode} has been seen, so none is left.`);
+    const command = h("div", h("h3", "The same from a shell"), h("pre", tensor.curl("recommend", body)));
     return [unknownNote(unknown), h("div.pair", ranking, command)];
   });
   mode.onchange = unseen.onchange = () => answer.refresh();
   answer.refresh();
-  const fields = [field("Rank", mode), given.fields, field("How many", k), field("Leave out those seen", unseen)];
+  const fields = [
+    field("Mode to rank", mode),
+    given.fields,
+    field("How many", k),
+    field("Leave out those seen", unseen),
+  ];
   return [form(answer.refresh, fields, h("button.primary", "Recommend")), answer];
 }

@@ -4,7 +4,13 @@ import { clipped } from "../charts.js";
 import { field, fill, form, h, number, panel, select, whole } from "../dom.js";
 
 const MOST = { rows: 60, columns: 200 };
-const RAMP = [[253, 243, 200], [163, 217, 165], [47, 160, 160], [35, 95, 150], [35, 40, 100]];
+const RAMP = [
+  [253, 243, 200],
+  [163, 217, 165],
+  [47, 160, 160],
+  [35, 95, 150],
+  [35, 40, 100],
+];
 const SIZE = { width: 540, height: 400, left: 96, bottom: 22 };
 
 export function sliceView(tensor) {
@@ -22,14 +28,21 @@ export function sliceView(tensor) {
 /** Fills `controls` with what these two modes leave to choose. */
 async function slicer(tensor, rowMode, columnMode, controls) {
   const fixed = await tensor.pickers(tensor.others(rowMode, columnMode));
-  const axes = [pager(rowMode, await tensor.labels(rowMode), MOST.rows), pager(columnMode, await tensor.labels(columnMode), MOST.columns)];
+  const axes = [
+    pager(rowMode, await tensor.labels(rowMode), MOST.rows),
+    pager(columnMode, await tensor.labels(columnMode), MOST.columns),
+  ];
   const maps = panel(async (signal) => {
     const [rows, columns] = axes.map((axis) => ({ mode: axis.mode, labels: axis.labels() }));
     const windows = [rows, columns].flatMap(({ mode, labels }) => tensor.only(mode, labels));
     const cells = await tensor.completed([...fixed.chosen(), ...windows], signal);
     return heatMaps(cells, rows, columns, [rowMode, columnMode].includes(tensor.by) ? tensor.by : null);
   });
-  fill(controls, fixed.fields, axes.map((axis) => axis.field)).onchange = () => maps.refresh();
+  fill(
+    controls,
+    fixed.fields,
+    axes.map((axis) => axis.field),
+  ).onchange = () => maps.refresh();
   maps.refresh();
   return maps;
 }
@@ -48,7 +61,9 @@ function pager(mode, labels, length) {
 function heatMaps(cells, rows, columns, by) {
   const groups = Map.groupBy(cells, (cell) => (by === null ? null : cell[by]));
   const ranges = new Map([...groups].map(([label, own]) => [label, range(own.map((cell) => cell.value))]));
-  const [rowAt, columnAt] = [rows, columns].map(({ labels }) => new Map(labels.map((label, n) => [label, n])));
+  const [rowAt, columnAt] = [rows, columns].map(
+    ({ labels }) => new Map(labels.map((label, n) => [label, n])),
+  );
   const grid = rows.labels.map(() => []);
   for (const cell of cells) {
     const [low, high] = ranges.get(by === null ? null : cell[by]);
@@ -64,7 +79,11 @@ function heatMaps(cells, rows, columns, by) {
   ramp.style.background = `linear-gradient(to right, ${RAMP.map((stop) => `rgb(${stop})`)})`;
   const observed = cells.filter((cell) => cell.observed).length;
   return [
-    h("div.pair", map(`Observed: ${whole(observed)} of ${whole(cells.length)} cells`, (cell) => cell.observed), map("Completed", () => true)),
+    h(
+      "div.pair",
+      map(`Observed: ${whole(observed)} of ${whole(cells.length)} cells`, (cell) => cell.observed),
+      map("Completed", () => true),
+    ),
     h("div.legend", low, ramp, high, readout),
   ];
 }
@@ -89,7 +108,10 @@ function heatMap(title, grid, rows, columns, shows, tell) {
   const [across, down] = [(width - left) / columns.labels.length, (height - bottom) / rows.labels.length];
   const pen = canvas.getContext("2d");
   pen.scale(2, 2);
-  const [x, y] = [(column) => Math.round(2 * (left + column * across)) / 2, (row) => Math.round(2 * row * down) / 2];
+  const [x, y] = [
+    (column) => Math.round(2 * (left + column * across)) / 2,
+    (row) => Math.round(2 * row * down) / 2,
+  ];
   grid.forEach((line, row) =>
     line.forEach(({ cell, paint }, column) => {
       pen.fillStyle = shows(cell) ? paint : "#eceff0";
@@ -107,8 +129,17 @@ function heatMap(title, grid, rows, columns, shows, tell) {
 
 function writeAxes(pen, rows, columns, across, down) {
   const { width, height, left, bottom } = SIZE;
-  Object.assign(pen, { font: `11px ${Chart.defaults.font.family}`, fillStyle: "#5c6d70", textBaseline: "middle", textAlign: "right" });
-  rows.forEach((label, n) => n % Math.ceil(13 / down) || pen.fillText(clipped(label, 16), left - 6, Math.max((n + 0.5) * down, 6), left - 8));
+  Object.assign(pen, {
+    font: `11px ${Chart.defaults.font.family}`,
+    fillStyle: "#5c6d70",
+    textBaseline: "middle",
+    textAlign: "right",
+  });
+  rows.forEach(
+    (label, n) =>
+      n % Math.ceil(13 / down) ||
+      pen.fillText(clipped(label, 16), left - 6, Math.max((n + 0.5) * down, 6), left - 8),
+  );
   pen.textAlign = "left";
   let free = 0;
   columns.forEach((label, n) => {

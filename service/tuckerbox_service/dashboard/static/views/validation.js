@@ -8,10 +8,13 @@ const METHODS = {
   leave_one_out: "Errors on each cell as if it had been left out, estimated from the fit.",
 };
 
+const DRAWS = "This model averages random draws, so its objective wanders about a level instead of settling.";
+
 export function validationView({ model }) {
   const { validation, convergence, selection, diagnostics, spec } = model;
   const warnings = [
-    convergence.converged === false && `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
+    convergence.converged === false &&
+      `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
     diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
   ];
   const figures = validation ? errors(validation) : h("p.quiet", "This model has no validation figures.");
@@ -20,7 +23,12 @@ export function validationView({ model }) {
     h(
       "div.pair",
       h("div.stack", h("h2", "Against the baseline"), figures, selection && candidates(selection)),
-      h("div.stack", h("h2", "Convergence"), curve(convergence)),
+      h(
+        "div.stack",
+        h("h2", "Convergence"),
+        curve(convergence),
+        convergence.converged === null && h("p.quiet", DRAWS),
+      ),
     ),
     h("details", h("summary", "The resolved spec"), h("pre", JSON.stringify(spec, null, 2))),
   ];
@@ -35,9 +43,14 @@ function errors(validation) {
     ["Cells", ([, { cells }]) => cells, whole],
     figure("RMSE", "rmse"),
     figure("Baseline", "baseline_rmse"),
-    ...(rows.some(([, { log_loss }]) => log_loss !== null) ? [figure("Log loss", "log_loss"), figure("Baseline", "baseline_log_loss")] : []),
+    ...(rows.some(([, { log_loss }]) => log_loss !== null)
+      ? [figure("Log loss", "log_loss"), figure("Baseline", "baseline_log_loss")]
+      : []),
   ];
-  return [table(columns, rows), h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`)];
+  return [
+    table(columns, rows),
+    h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`),
+  ];
 }
 
 function candidates(selection) {
@@ -45,6 +58,7 @@ function candidates(selection) {
     ["Kind", ({ spec }) => spec.kind],
     ["Rank", ({ spec }) => spec.rank],
     ["Likelihood", ({ spec }) => (spec.likelihood.by ? `by ${spec.likelihood.by}` : spec.likelihood)],
+    ["Noise", ({ spec }) => spec.noise ?? ""],
     ["Loss", ({ loss }) => loss, number],
   ];
   const ranked = selection.candidates.toSorted((a, b) => a.loss - b.loss);
@@ -54,5 +68,11 @@ function candidates(selection) {
 /** A long trace comes thinned, so its points are spread over the sweeps. */
 function curve({ objective, sweeps }) {
   const labels = objective.map((_, n) => Math.round(((n + 1) * sweeps) / objective.length));
-  return lineChart("The objective by sweep", labels, [line("objective", objective)], "sweep", "lower is better");
+  return lineChart(
+    "The objective by sweep",
+    labels,
+    [line("objective", objective)],
+    "sweep",
+    "lower is better",
+  );
 }
