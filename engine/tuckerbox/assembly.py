@@ -15,6 +15,7 @@ from tuckerbox.inference.member import Member
 from tuckerbox.inference.run import Run, TimeAxis
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.observations import Observations
+from tuckerbox.planning import labels_used
 from tuckerbox.predictor import Predictor
 from tuckerbox.priors import Prior
 from tuckerbox.priors.normal import LearnedPrior, NormalPrior
@@ -28,13 +29,8 @@ LARGEST_VARIANCE = 1e30  # fits float32
 def informed_labels(observations: Observations, time: TimeAxis | None) -> list[Mask]:
     """By mode, the labels that the data say something about: their own cells, or their place in time."""
     everything = observations.absent == "zero" or not len(observations.values)
-    masks = [
-        np.full(size, everything or (time is not None and time.mode == m))
-        for m, size in enumerate(observations.shape)
-    ]
-    for mask, labels in zip(masks, observations.index, strict=True):
-        mask[labels] = True
-    return masks
+    timed = time.mode if time else None
+    return [mask | (everything or mode == timed) for mode, mask in enumerate(labels_used(observations))]
 
 
 def assemble(
@@ -57,7 +53,7 @@ def assemble(
         (Calibration(),) * len(slices),
         run.core_variance,
         0.0,
-        clock or (time and _trend_clock(members, time, np.dtype(run.dtype))),
+        _trend_clock(members, time, np.dtype(run.dtype)) if time and not clock else clock,
     )
     return replace(predictor, interaction_variance=_interaction_variance(predictor, observations))
 
@@ -155,7 +151,7 @@ def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
         return np.ones(len(informed) + SPECIAL_ROWS)
     factors = np.mean([member.label_noise[mode] for member in members], axis=0)
     factors = factors[_sources(len(factors), informed)]
-    return np.r_[np.full(SPECIAL_ROWS, factors[informed].mean()), factors]
+    return np.append(np.full(SPECIAL_ROWS, factors[informed].mean()), factors)
 
 
 def _slices(

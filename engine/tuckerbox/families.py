@@ -62,7 +62,7 @@ def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Fami
 
 def infer(values: Floats, with_zeros: bool = False) -> FamilyName:
     """Bernoulli for flags; negative binomial for counts that pile up near zero; otherwise Gaussian."""
-    if not len(values) or FAMILIES["poisson"].outside(values).any():
+    if not len(values) or any(FAMILIES["poisson"].outside(part).any() for part in (values[:100], values)):
         return "gaussian"
     low, high = 0 if with_zeros else values.min(), values.max()
     if (low, high) == (0, 1):

@@ -8,6 +8,7 @@ import numpy as np
 from tuckerbox import families as likelihoods
 from tuckerbox import spec as specs
 from tuckerbox.algebra import packed
+from tuckerbox.arrays import Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.families import Families
 from tuckerbox.merging import merge
@@ -68,17 +69,23 @@ def writes_out_zeros(observations: Observations, families: Families) -> bool:
     return observations.absent == "zero" and (cheap or not families.plain)
 
 
+def labels_used(observations: Observations) -> list[Mask]:
+    """By mode, which labels have a cell."""
+    masks = [np.zeros(size, bool) for size in observations.shape]
+    for mask, labels in zip(masks, observations.index, strict=True):
+        mask[labels] = True
+    return masks
+
+
 def used_shape(observations: Observations) -> tuple[int, ...]:
-    """How many labels of each mode have a cell."""
-    return tuple(max(int(np.count_nonzero(np.bincount(labels))), 1) for labels in observations.index)
+    return tuple(max(int(mask.sum()), 1) for mask in labels_used(observations))
 
 
 def generous_rank(observations: Observations) -> int:
-    """A CP rank to start from, which learned priors can afford: 32, or 16 with few cells for each label."""
+    """A CP rank to start from, which the priors can afford: less with few cells for each label."""
     cells_a_label = len(observations.values) / sum(used_shape(observations))
-    return min(
-        32 if cells_a_label > 50 or observations.absent == "implicit" else 16, useful_rank(observations)
-    )
+    rank = 64 if observations.absent == "implicit" else 32 if cells_a_label > 50 else 16
+    return min(rank, useful_rank(observations))
 
 
 def useful_rank(observations: Observations) -> int:
@@ -107,7 +114,7 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return gaussian
     if (
         spec.kind != "cp"
-        and (by := likelihoods.mixed_mode(observations, spec.time and spec.time.mode)) is not None
+        and (by := likelihoods.mixed_mode(observations, spec.time.mode if spec.time else None)) is not None
     ):
         return likelihoods.named(observations, specs.PerSlice(by=observations.modes[by].name))
     name = likelihoods.infer(observations.values, observations.absent == "zero")

@@ -127,7 +127,11 @@ class Predictor:
             yield 0 if self.by is None else int(index[self.by, 0]), slice(None)
             return
         selections = split(index[self.by, None] % len(self.slices), 0, len(self.slices))
-        yield from ((number, cells) for number, cells in enumerate(selections) if np.size(cells))
+        yield from (
+            (number, cells)
+            for number, cells in enumerate(selections)
+            if isinstance(cells, np.ndarray) and len(cells)
+        )
 
     def means(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Floats:
         means = np.empty(index.shape[1])

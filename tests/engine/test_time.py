@@ -21,7 +21,7 @@ WITH_PRIORS = ["cp", "ptucker", "etf", "betf", "bayesian_cp", "bayesian_tucker"]
 
 def seasonal(steps, periods=(12,), drift=0.03, seed=0, shape=(10, 8)):
     rng = np.random.default_rng(seed)
-    rows = np.cumsum(drift * rng.standard_normal((steps, 2)), axis=0) + [1, -1]
+    rows = np.cumsum(drift * rng.standard_normal((steps, 2)), axis=0) + np.array([1, -1])
     for period in periods:
         rows += rng.standard_normal((period, 2))[np.arange(steps) % period]
     mean = np.einsum("ir,jr,tr->ijt", *(rng.standard_normal((size, 2)) for size in shape), rows)
@@ -135,7 +135,7 @@ def test_auto_notices_dates_and_forecasts_them():
 
 
 def test_a_model_without_time_says_how_to_get_one():
-    with pytest.raises(InvalidInput, match='"time": {"mode": NAME}'):
+    with pytest.raises(InvalidInput, match=r'"time": \{"mode": NAME'):
         forecast(fit(plant().observations, kind="cp", rank=1), ForecastQuery(steps=1))
 
 

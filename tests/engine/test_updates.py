@@ -115,7 +115,9 @@ def test_updates_fill_cells_that_were_absent(absent):
     late = np.random.default_rng(0).random(blocks.shape) < 0.5
     parent = fit(dense(blocks, (blocks > 0) & ~late, absent), kind="cp", rank=2)
     child = fitting.update(parent, dense(blocks, (blocks > 0) & late, absent))
-    assert rms(everywhere(child) - blocks) < 0.05
+    np.testing.assert_allclose(
+        everywhere(child), everywhere(fit(dense(blocks, blocks > 0, absent), kind="cp", rank=2)), atol=0.01
+    )
 
 
 def test_merging_matches_modes_by_name_and_labels_by_meaning():

@@ -191,7 +191,7 @@ def _solving_cost(rank: int) -> float:
 
 
 def _cell_cost(network: Network, mode: int) -> float:
-    width = network.factors[mode].shape[1]
+    width = int(network.factors[mode].shape[1])
     return 8 * width + 100 if network.core is None else network.core.size / width + 500
 
 

@@ -68,7 +68,9 @@ def set_up(
 def lists_every_observation(observations: Observations) -> bool:
     """False where unlisted cells count as observed too."""
     if observations.absent == "zero":
-        return first_of_each_cell(observations.index).sum() + observations.gaps.shape[1] == observations.size
+        return bool(
+            first_of_each_cell(observations.index).sum() + observations.gaps.shape[1] == observations.size
+        )
     return observations.absent == "missing"
 
 

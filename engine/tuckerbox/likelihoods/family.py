@@ -93,7 +93,8 @@ class LogLink(Family):
     """The mean is exp(eta). Doubt about eta widens a prediction as more dispersion would."""
 
     def mean(self, m: Floats, v: Numbers) -> Floats:
-        return np.exp(np.minimum(np.maximum(m + _bounded(v) / 2, -LARGEST_LOG_MEAN), LARGEST_LOG_MEAN))
+        log_mean = np.maximum(m + _bounded(v) / 2, -LARGEST_LOG_MEAN)
+        return np.asarray(np.exp(np.minimum(log_mean, LARGEST_LOG_MEAN)))
 
     def tamed(self, y: Floats, m: Floats, v: Floats) -> tuple[Floats, Floats]:
         least = np.log(y.min()) - 1 if not self.discrete else -LARGEST_LOG_MEAN

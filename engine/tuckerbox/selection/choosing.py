@@ -78,8 +78,9 @@ class Chooser:
         return self._choice(spec, selection, winner.validation)
 
     def try_out(self, spec: AnySpec, monitor: Monitor) -> Candidate:
-        assert (holdout := self._holdout)
-        trial = effort.shortened(spec, len(self._observations.values), self._shape)
+        holdout = self._holdout
+        assert holdout
+        trial = effort.shortened(spec, len(self._observations.values), self.question.shape)
         try:
             trained = train(holdout.kept, trial, self._families(spec), monitor)
         except FitDiverged:
@@ -106,7 +107,7 @@ class Chooser:
 
     def _replay(self, known: Sequence[Candidate]) -> tuple[list[AnySpec], Candidate | None, list[str]]:
         whole = self._by_tolerance and len(self._observations.values) >= self._observations.size
-        if not self._open or whole or self._holdout is None:
+        if not self._open or whole or self.question.hurried or self._holdout is None:
             return [], None, []
         outcomes, search = (
             {outcome.spec.model_dump_json(): outcome for outcome in known},
@@ -117,13 +118,14 @@ class Chooser:
             while not (waiting := [spec for spec in specs if spec.model_dump_json() not in outcomes]):
                 specs = search.send([outcomes[spec.model_dump_json()] for spec in specs])
         except StopIteration as end:
-            return [], *end.value
+            winner, reasons = end.value
+            return [], winner, reasons
         return waiting, None, []
 
     def _choice(
         self, spec: AnySpec, selection: Selection | None = None, validation: Validation | None = None
     ) -> Choice:
-        spec = effort.with_effort(spec, len(self._observations.values), self._shape)
+        spec = effort.with_effort(spec, len(self._observations.values), self.question.shape)
         return Choice(spec, self._families(spec), selection, validation)
 
     def _given(self, monitor: Monitor) -> AnySpec:
@@ -176,10 +178,6 @@ class Chooser:
     @property
     def _by_tolerance(self) -> bool:
         return self._open and self.question.spec.kind == "hosvd" and self.question.spec.tolerance is not None
-
-    @cached_property
-    def _shape(self) -> tuple[int, ...]:
-        return planning.used_shape(self._observations)
 
     @cached_property
     def _holdout(self) -> Holdout | None:

@@ -1,4 +1,4 @@
-"""How long a chain runs and how many draws it keeps, when the spec does not say. From sizes, never a clock."""
+"""How long a chain runs and how many draws it keeps by default: from sizes, never from a clock."""
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
             update={"max_sweeps": min(spec.max_sweeps or TRIAL_SWEEPS, TRIAL_SWEEPS), "tolerance": 1e-4}
         )
     assert isinstance(full, BayesianCpSpec | BayesianTuckerSpec)
-    assert full.max_sweeps and full.members
+    assert full.max_sweeps
+    assert full.members
     sweeps = min(full.max_sweeps, TRIAL_SWEEPS * (3 if cells < 20_000 else 1))
     return full.model_copy(
         update={"max_sweeps": sweeps, "members": min(full.members, max(TRIAL_MEMBERS, sweeps // 3))}
@@ -43,6 +44,7 @@ def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
 
 
 def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
+    """In rough nanoseconds on one core."""
     ranks = ranks_of(spec, len(shape))
     width = packed.width(max(ranks))
     cost = 1e6 + cells * (30 + len(shape) * (5 + 0.015 * width)) + sum(shape) * width * (1 + max(ranks) / 100)

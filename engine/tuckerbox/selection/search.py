@@ -6,6 +6,7 @@ A search is a generator: it yields a round, is sent the outcomes, and returns th
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from tuckerbox import planning
@@ -13,7 +14,7 @@ from tuckerbox.families import Families
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
-from tuckerbox.selection import options
+from tuckerbox.selection import effort, options
 from tuckerbox.spec import AnySpec
 
 Search: TypeAlias = Generator[list[AnySpec], list[Candidate], tuple[Candidate, list[str]]]
@@ -24,6 +25,10 @@ SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than i
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
+USUAL_RANK = 16
+MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
+HURRIED_SWEEPS = 80
+HURRIED_RANKS = (3, 8, 16, 32, 48, 64, 96, 128)
 MOST_MEMORY = 4e9  # unless the smallest candidate needs more
 
 
@@ -41,10 +46,30 @@ class Question:
         return self._ladder()
 
     def first_guess(self) -> AnySpec:
-        """What is fitted when nothing can be tried."""
-        if self.spec.kind == "auto":
-            return self._generous(options.starting_specs(self.observations, self.spec, self.families)[0])
-        return self._generous(self.spec) if self.spec.kind == "bayesian_cp" else self._at_rank(2)
+        """What is fitted when nothing is tried: under a time limit, the highest rank that it can carry."""
+        if self.spec.kind not in ("auto", "bayesian_cp"):
+            return self._at_rank(2)
+        spec = self.spec
+        if spec.kind == "auto":
+            spec = options.starting_specs(self.observations, spec, self.families)[0]
+        if spec.rank != "auto" or not spec.time_limit or spec.kind == "cp":
+            return self._generous(spec)
+        supported = max(USUAL_RANK, len(self.observations.values) / (2 * sum(self.shape)))
+        largest = min(supported, planning.useful_rank(self.observations))
+        specs = [spec.model_copy(update={"rank": rank}) for rank in HURRIED_RANKS if rank <= largest]
+        in_time = (own for own in reversed(specs) if self._seconds(own, HURRIED_SWEEPS) <= spec.time_limit)
+        return next(in_time, specs[:2][-1])
+
+    @cached_property
+    def hurried(self) -> bool:
+        """Whether the time limit is better spent on one fit than on a search."""
+        if not self.spec.time_limit or self.spec.kind not in ("auto", "bayesian_cp"):
+            return False
+        return self._seconds(self.first_guess(), 10 * effort.TRIAL_SWEEPS) > self.spec.time_limit
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return planning.used_shape(self.observations)
 
     def _everything(self) -> Search:
         """The likelihood first; then, one change at a time, the noise, time, confidence and the rank."""
@@ -79,7 +104,7 @@ class Question:
 
     def _resized(self, best: Candidate) -> Search:
         """Double the rank while that pays. If it never does, halve it while that pays."""
-        assert isinstance(start := best.spec.rank, int)
+        start = best.spec.rank
         largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
         # Logits take long to grow, so on flags a short run is harder still on a high rank.
         least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
@@ -88,7 +113,7 @@ class Question:
                 other := min(int(rank * factor), largest)
             ) not in (0, rank):
                 spec = best.spec.model_copy(update={"rank": other})
-                if other > rank and planning.memory(self.observations, spec, self.families) > MOST_MEMORY:
+                if other > rank and not self._affordable(spec):
                     break
                 (outcome,) = yield [spec]
                 gain = 1 - outcome.loss / best.loss
@@ -99,6 +124,13 @@ class Question:
             if best.spec.rank != start:
                 break
         return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
+
+    def _affordable(self, spec: AnySpec) -> bool:
+        quick = spec.rank == 2 * USUAL_RANK or self._seconds(spec, effort.SWEEPS[0]) <= MOST_SECONDS
+        return quick and planning.memory(self.observations, spec, self.families) <= MOST_MEMORY
+
+    def _seconds(self, spec: AnySpec, sweeps: int) -> float:
+        return sweeps * effort.sweep_cost(spec, len(self.observations.values), self.shape) / 1e9
 
     def _ladder(self) -> Search:
         """Climb until three rungs in a row gain nothing. For a core, then drop each mode's idle components."""
