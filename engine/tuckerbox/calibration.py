@@ -64,7 +64,7 @@ class Calibration:
         return _reach(self.freedom, level)
 
     def surprise(self, t: Floats) -> tuple[Floats, Floats]:
-        """The two-sided tail probability of z / scale, and -log10 of it, which keeps rising past underflow."""
+        """The two-sided tail probability of z / scale, and -log10 of it, which rises past underflow."""
         size = np.abs(t)
         p = np.maximum(2 * special.stdtr(self.freedom, -size), SMALLEST_P)
         return p, np.where(p > SMALLEST_P, 0.0, np.log10(1 + size)) - np.log10(p)
@@ -76,7 +76,7 @@ def _reach(freedom: float, level: float) -> float:
 
 
 def _gross(z: Floats) -> Floats:
-    """Scores that even a heavy tail cannot explain. Left in, they would teach the model to expect outliers."""
+    """Scores that even a heavy tail cannot explain. Left in, they would make outliers look usual."""
     size = np.abs(z)
     scale = np.quantile(size, 0.75) / special.stdtrit(4, 0.875) if len(z) else 0.0
     if not scale:

@@ -15,7 +15,7 @@ from tuckerbox.left_out import sample_of
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
-from tuckerbox.slices import Selection
+from tuckerbox.slices import Selection, Slice
 from tuckerbox.spec import AnySpec
 
 MAX_CONSISTENCY_CORE = 20_000
@@ -42,7 +42,12 @@ def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, sh
 def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[int]:
     """By mode, the components that stand above the strongest that pure noise would give."""
     sizes, ranks = predictor.ensemble.sizes, predictor.ensemble.ranks
-    noise = np.mean([part.dispersion if part.family.additive else 1.0 for part in predictor.slices]) / share
+    noise = (
+        np.mean(
+            [_noise_of_predictor(part) for part in predictor.slices[: -1 if predictor.by is not None else 1]]
+        )
+        / share
+    )
     edges = (
         np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
         if form.core is not None
@@ -52,6 +57,14 @@ def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[
         max(1.3 * edge * noise**0.5, 1e-6 * own[0]) for edge, own in zip(edges, form.weights, strict=True)
     ]
     return [int((own > bar).sum()) for own, bar in zip(form.weights, bars, strict=True)]
+
+
+def _noise_of_predictor(part: Slice) -> float:
+    """How well one typical cell pins down its linear predictor, as a variance."""
+    m = np.array([part.offset])
+    return 1 / float(
+        part.family.expected(part.family.mean(m, 0.0), m, 0.0, part.dispersion).curvature[0] + 1e-300
+    )
 
 
 def observed_share(observations: Observations) -> float:

@@ -49,8 +49,8 @@ def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Fami
     mode = observations.modes[by]
     if len(mode) > MAX_SLICES:
         raise InvalidInput(
-            f"spec.likelihood.by: {mode.name!r} has {len(mode)} labels and at most {MAX_SLICES} can each have "
-            "a family; name the mode whose labels are the kinds of measurement"
+            f"spec.likelihood.by: {mode.name!r} has {len(mode)} labels and at most {MAX_SLICES} can "
+            "each have a family; name the mode whose labels are the kinds of measurement"
         )
     names = [infer(values, observations.absent == "zero") for values in slice_values(observations, by)]
     for label, name in likelihood.families.items():
@@ -103,8 +103,8 @@ def check_support(observations: Observations, families: Families) -> None:
         if (outside := family.outside(observations.values[cells])).any():
             first = int(np.arange(len(observations.values))[cells][outside.argmax()])
             raise InvalidInput(
-                f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but under "
-                f"{name} a value must be {family.support}; correct the value or choose another likelihood"
+                f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but "
+                f"under {name} a value must be {family.support}; correct the value or choose another likelihood"
             )
         if observations.absent == "zero" and family.outside(np.zeros(1)).any():
             raise InvalidInput(
@@ -118,4 +118,4 @@ def _unlike(slices: list[Floats]) -> bool:
         return False
     counts = [not FAMILIES["poisson"].outside(values).any() for values in varying]
     sizes = [np.abs(values - np.median(values)).mean() for values in varying]
-    return any(counts) != all(counts) or max(sizes) > 1000 * min(sizes) > 0 and not all(counts)
+    return not all(counts) and (any(counts) or max(sizes) > 1000 * min(sizes))

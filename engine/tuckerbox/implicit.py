@@ -12,7 +12,7 @@ DEFAULT_CONFIDENCE = 2.0
 
 
 def fitted_values(observations: Observations) -> Floats:
-    """What a model predicts of these cells: their values or, for implicit feedback, whether they are liked."""
+    """What a model predicts of these cells: their values or, if implicit, whether they are liked."""
     return (observations.values > 0) * 1.0 if observations.absent == "implicit" else observations.values
 
 
@@ -27,7 +27,7 @@ def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
 
 
 def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:
-    """How many absent cells each value weighs: 1 + the spec's confidence if typical, more with falling returns."""
+    """How many absent cells each value weighs: 1 + confidence if typical, more with falling returns."""
     sample = observations.values[:: len(observations.values) // 1000 + 1]
     typical = np.median(sample[sample > 0]) if (sample > 0).any() else 1.0
     return np.asarray(

@@ -64,7 +64,7 @@ def core_limit(recipe: Recipe) -> int:
 
 
 def writes_out_zeros(observations: Observations, families: Families) -> bool:
-    """Whether absent zeros become listed cells: where that costs little, or the likelihood leaves no choice."""
+    """Whether absent zeros become listed cells: where that is cheap, or the likelihood needs it."""
     cheap = observations.size <= max(100_000, 10 * len(observations.values))
     return observations.absent == "zero" and (cheap or not families.plain)
 
@@ -142,7 +142,7 @@ def _check_likelihood(observations: Observations, spec: AnySpec, families: Famil
         MAX_WRITTEN_OUT, 10 * len(observations.values)
     ):
         raise InvalidInput(
-            f"spec.likelihood: this likelihood must visit all {observations.size:,} cells, the absent zeros too, "
+            f"spec.likelihood: this likelihood must visit all {observations.size:,} cells, zeros too, "
             f"and the limit is {MAX_WRITTEN_OUT:,}; use gaussian, which costs only the listed cells"
         )
 
@@ -173,8 +173,8 @@ def _dynamic(observations: Observations, spec: AnySpec) -> AnySpec:
         )
     if observations.absent != "missing" and not writes_out_zeros(observations, Families(None, ("gaussian",))):
         raise InvalidInput(
-            f"spec.kind: dynamic would visit all {observations.size:,} cells of this absent={observations.absent} "
-            "dataset; use 'bayesian_cp' with `time`"
+            f"spec.kind: dynamic would visit all {observations.size:,} cells, the absent ones "
+            "too; use 'bayesian_cp' with `time`"
         )
     if spec.time and spec.time.seasons:
         raise InvalidInput(
@@ -206,7 +206,8 @@ def _check_rank(observations: Observations, spec: AnySpec, recipe: Recipe) -> No
     for mode, rank in zip(observations.modes, ranks, strict=True):
         if rank > len(mode):
             raise InvalidInput(
-                f"spec.rank: rank {rank} is above the size of the mode {mode.name!r}; give it at most {len(mode)}"
+                f"spec.rank: rank {rank} is above the size of the mode {mode.name!r}; "
+                f"give it at most {len(mode)}"
             )
     if recipe.core and math.prod(ranks) > core_limit(recipe):
         raise InvalidInput(

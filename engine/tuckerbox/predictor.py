@@ -81,7 +81,7 @@ class Predictor:
     def moments(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> tuple[Ints, Floats, Floats]:
-        """The cells' table rows, and `Ensemble.moments` for them. `times` serve where the time is no label."""
+        """The cells' table rows, and their `Ensemble.moments`. `times` serve where a time is no label."""
         rows = self.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
         ensemble, cells = self.placed(index, rows, extra, times)
         return rows, *ensemble.moments(cells)

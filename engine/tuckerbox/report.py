@@ -62,7 +62,7 @@ class Diagnostics(_Record):
     """By mode, the components that stand above the noise."""
     slices: list[SliceReport]
     core_consistency: float | None = None
-    """For CP: 100 if the best Tucker core for its factors is diagonal, and far less if the rank is too high."""
+    """For CP: 100 if the best Tucker core for its factors is diagonal, far less if the rank is too high."""
     degenerate: bool | None = None
     """For CP: whether two components mostly cancel each other."""
     singular_values: list[list[float]] | None = None

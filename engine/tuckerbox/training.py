@@ -135,7 +135,7 @@ def _generator(spec: AnySpec, observations: Observations, heritage: Heritage | N
 
 
 def _can_drop(spec: AnySpec, families: Families, mode: int, informed: Mask, ranks: tuple[int, ...]) -> bool:
-    """Labels without cells stay out of the fit, so that it is the one that the data would get without them."""
+    """Labels without cells stay out of the fit, so that it is the one the data would get without them."""
     any_rank = spec.kind in ("cp", "bayesian_cp")
     return mode != families.by and spec.kind != "dynamic" and (any_rank or informed.sum() >= ranks[mode])
 

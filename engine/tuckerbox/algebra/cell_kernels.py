@@ -47,7 +47,7 @@ def cp_gradient(table: Floats, cells: Ints, starts: Ints, values: Floats, out: F
 def cp_systems(
     table: Floats, cells: Ints, starts: Ints, weights: Floats, targets: Floats, grams: Floats, rights: Floats
 ) -> None:
-    """With a_n = prod_m table[cells[n, m]]: grams[i] = pack(sum_n w_n a_n a_n'), rights[i] = sum_n h_n a_n."""
+    """grams[i] = pack(sum_n w_n a_n a_n') and rights[i] = sum_n h_n a_n, a_n being the cell's product."""
     rank, width = rights.shape[1], table.shape[1]
     design = np.empty((BLOCK, width), table.dtype)
     weighted = np.empty((BLOCK, width), table.dtype)

@@ -9,7 +9,7 @@ NOTHING = np.empty((0, 0))
 
 
 def inverse(covariances: Floats) -> Floats:
-    """Of stored (..., R, R) covariances, lifted by their rounding error so that they are positive definite."""
+    """Of stored (..., R, R) covariances, made positive definite by a lift of rounding size."""
     rank = covariances.shape[-1]
     rounding = rank * np.finfo(covariances.dtype).eps
     lift = rounding * covariances * np.eye(rank) + 1e-12 * np.eye(rank)
@@ -20,7 +20,7 @@ def inverse(covariances: Floats) -> Floats:
 def solve(
     shared: Floats, gain: float, own: Floats, right: Floats, noise: Floats, mean: Floats, covariance: Floats
 ) -> float:
-    """For each row i, with A_i = shared + gain * own[i] = L L', set mean[i] = L'^-1 (L^-1 right[i] + noise[i]).
+    """With A_i = shared + gain * own[i] = L L', set mean[i] = L'^-1 (L^-1 right[i] + noise[i]).
 
     shared (P,), own (I, P), right, noise and mean (I, R), covariance (I, P). Without noise that is
     A_i^-1 right[i]; with standard normal noise, a draw from N(A_i^-1 right[i], A_i^-1). `own`, `noise`

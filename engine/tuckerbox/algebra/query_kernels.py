@@ -61,7 +61,7 @@ def add_quadratics(
 
 @inlined
 def _quadratic(design: Floats, covariances: Floats, start: int, lower: Floats) -> float:
-    """`lower` (R, padded R) is 2 below the diagonal, 1 on it and 0 above, where a load runs into the next row."""
+    """`lower` (R, padded R) is 2 below the diagonal, 1 on it and 0 above, where a load overruns its row."""
     lanes = splat(design, 0.0)
     for s in range(0, len(lower), LANES):
         column = splat(design, 0.0)

@@ -116,7 +116,7 @@ class SparseTensor:
     def systems(
         self, targets: "SparseTensor", network: Network, mode: int
     ) -> Callable[[slice], tuple[Floats, Floats]]:
-        """(G, b) of each row in one pass, these values being the weights, when the other blocks are points."""
+        """(G, b) of each row in one pass, with these as the weights, if the other blocks are points."""
         table, rank = self._table(network.factors, mode), network.factors[mode].shape[1]
         design = None if network.core is None else TuckerDesign(network.core, mode, table.dtype)
 

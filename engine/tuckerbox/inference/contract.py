@@ -69,13 +69,13 @@ class Equations:
         width = packed.width(rank)
         shared = self.sites.background * _gram(blocks, mode) if self.sites.background else np.zeros(width)
         solving = _solving_cost(rank)
-        if isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
-            if blocks.certain(but=mode):
-                cost = 2 * width + (0 if means.core is None else means.core.size + 500)
-                spans = self.layout.spans(mode, cost, solving)
-                return RowSystems(spans, shared, self.weights.systems(self.targets, means, mode))
+        certain = blocks.certain(but=mode)
+        if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
+            cost = 2 * width + (0 if means.core is None else means.core.size + 500)
+            spans = self.layout.spans(mode, cost, solving)
+            return RowSystems(spans, shared, self.weights.systems(self.targets, means, mode))
         right = gradient(self.targets, means, mode)
-        if self._gaps and blocks.core is None and blocks.certain(but=mode):
+        if certain and blocks.core is None and self._gaps:
             return self._less_gaps(*self._gaps, means, mode, right)
         if self.weights is None:
             nothing = np.empty((0, width), self.dtype)

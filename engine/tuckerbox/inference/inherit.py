@@ -58,7 +58,7 @@ def continued(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
 
 
 def resumed(runner: Runner, heritage: Heritage, trace: list[float], monitor: Monitor) -> Run:
-    """Go on from a checkpoint. It holds one state, so a chain keeps enough sweeps to draw its members anew."""
+    """Go on from a checkpoint. It holds one state, so a chain keeps sweeps to draw its members in."""
     response = _response(runner, heritage)
     if isinstance(response, Cellwise):
         response = replace(

@@ -35,7 +35,7 @@ def leading_vectors(
         basis = factor[:, :found]
         for _ in range(POWER_STEPS):
             basis = linalg.qr(gram(basis) + 1e-100 * basis, mode="economic", check_finite=False)[0]
-        # Some noise stays, since singular vectors of very sparse data sit on a few rows, and zeros stay zeros.
+        # Some noise stays, as singular vectors of very sparse data sit on few rows, and zeros stay zeros.
         factor[:, :found] = (
             math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
         )

@@ -40,7 +40,7 @@ class Update:
     def rows(self, systems: RowSystems, prior: Normal, old: Floats) -> tuple[Rows, float]:
         """Each row from N(A^-1 r, A^-1), with A = gain G + precision and r = gain b + precision mean.
 
-        Also gives the misfit sum_i E[u' G u] - 2 b' E[u], which is the weighted squared error less a constant.
+        Also gives the misfit sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
         """
         shared = self.gain * systems.shared + packed.pack(prior.precision)
         pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)

@@ -18,7 +18,7 @@ SCALE_SHAPE = 2.0
 
 @dataclass(frozen=True, eq=False)
 class NormalPrior:
-    """u_i ~ N(mean, precision^-1), with mean (R,), or (I, R) if each row has its own, and precision (R, R)."""
+    """u_i ~ N(mean, precision^-1). The mean is (R,), or (I, R) if each row has its own."""
 
     mean: Floats
     precision: Floats

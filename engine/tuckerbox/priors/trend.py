@@ -123,7 +123,7 @@ class TrendPrior:
             replace(update, treatment="moments").rows(systems, self.rest, old)[0],
         )
         assert alone.covariance is not None
-        # Seen through e_t, row t's data are a site on the pattern: G = P - P S P, b = P (mean alone - centre).
+        # Through e_t, row t's data are a site on the pattern: G = P - P S P, b = P (mean alone - centre).
         grams = precision - chain.congruent(precision, packed.unpack(alone.covariance.astype(np.float64)))
         rights, prior = (alone.mean - self.rest.mean) @ precision, self
         for number in range(len(self.seasons)):

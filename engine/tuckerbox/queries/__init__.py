@@ -2,7 +2,7 @@
 
 
 def warm_up() -> None:
-    """Compile, or load from the cache, the kernels that small queries need, so that no request waits for it."""
+    """Compile, or load from the cache, the kernels of small queries, so that no request waits for it."""
     from tuckerbox.queries.warming import compile_kernels
 
     compile_kernels()

@@ -112,7 +112,7 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
 
 
 def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
-    """The label's worst-fitted cells or, if it is distant, those furthest from what an ordinary label gives."""
+    """The label's worst-fitted cells or, if it is distant, those furthest from an ordinary label's."""
     own = training_cells(model, mode, position)
     if not distant:
         return own[best(_verdicts(model).score[own], CELLS_SHOWN)]
@@ -141,7 +141,7 @@ def _misfit(model: Model, mode: int) -> Floats:
 
 @derived
 def _isolation(model: Model, mode: int) -> Floats:
-    """Each label's squared distance to a neighbour far enough down the list that a few outliers cannot pair up."""
+    """Each label's squared distance to a neighbour so far down the list that outliers cannot pair up."""
     points = embedding(model, mode).astype(np.float64)
     reference = points[:: len(points) // REFERENCE_LABELS + 1]
     nth, lengths = min(max(3, len(reference) // 12), len(reference) - 1), (reference**2).sum(axis=1)

@@ -65,7 +65,7 @@ def answer(
         number, mode = np.argwhere(unknown)[0]
         raise InvalidInput(
             f"{cells.field}[{number}].{model.modes[mode].name}: the model has no observation of the label "
-            f'{cells.labels(mode, np.array([number]))[0]!r}; leave out "unknown": "error" to get the prior\'s answer'
+            f'{cells.labels(mode, np.array([number]))[0]!r}; without "unknown": "error" the prior answers'
         )
     numbers = np.empty((len(fields), index.shape[1]))
 

@@ -104,8 +104,8 @@ def check_values(model: Model, cells: Cells) -> None:
         if (outside := part.family.outside(cells.values[own])).any():
             first = np.arange(len(cells.values))[own][outside.argmax()]
             raise InvalidInput(
-                f"{cells.field}[{first}].value is {cells.values[first]:g}, but under {part.name} a value must be "
-                f"{part.family.support}"
+                f"{cells.field}[{first}].value is {cells.values[first]:g}, but under {part.name} "
+                f"a value must be {part.family.support}"
             )
 
 

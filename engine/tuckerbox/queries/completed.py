@@ -22,7 +22,7 @@ def cell_count(model: Model, filters: Mapping[str, Sequence[str]]) -> int:
 def completed(
     model: Model, *, only_missing: bool, filters: Mapping[str, Sequence[str]]
 ) -> pa.RecordBatchReader:
-    """A column per mode, then `value` and `observed`. A cell that was observed several times has their mean."""
+    """A column per mode, then `value` and `observed`. A cell observed several times has their mean."""
     axes = _axes(model, filters)
     if (count := math.prod(map(len, axes))) > MAX_CELLS:
         raise TooLarge(f"the tensor has {count:,} cells; filter by label, or impute the cells that you need")
@@ -56,7 +56,7 @@ def _batches(
 
 
 def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Mask, Ints]:
-    """Which cells pass the filters, and where those stand in the output. Canonical order keeps them sorted."""
+    """Which cells pass the filters, and their places in the output, which canonical order keeps sorted."""
     inside, flat = np.ones(index.shape[1], bool), np.zeros(index.shape[1], np.int64)
     for positions, axis, size in zip(index, axes, shape, strict=True):
         places = np.full(size, -1)

@@ -51,7 +51,7 @@ class CoreView:
         return self._head(shape) | {"diagonal": True, "weights": self.weights.tolist(), "values": values}
 
     def table(self) -> pa.Table:
-        """A row per entry, or per diagonal entry for CP. Components count from 1, as in the factors' columns."""
+        """A row per entry, or per diagonal entry for CP. Components count from 1, as factors' columns do."""
         if self.core is None:
             return pa.table(
                 [*[np.arange(len(self.weights)) + 1] * len(self.modes), self.weights], [*self.modes, "value"]
@@ -76,7 +76,7 @@ def core(model: Model, member: int | None = None) -> CoreView:
 
 
 def _form(model: Model, member: int | None) -> tuple[Canonical, float, dict[str, Any]]:
-    """With one additive family the weights and offset are in the data's units, and otherwise on the link scale."""
+    """Weights and offset are in the data's units for one additive family, else on the link's scale."""
     predictor, member = model.predictor, member or 0
     if not 0 <= member < (members := predictor.ensemble.members):
         raise InvalidInput(f"member: this model has the members 0 to {members - 1}, best-fitting first")

@@ -48,7 +48,7 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
 
 
 def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -> ExtraRows:
-    """One label's posterior in each member. Its training cells count too, unless the history restates them."""
+    """One label's posterior in each member. Its training cells count too, unless they are restated."""
     predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     index, values, times = _with_training(model, mode, past, own)
     rows = predictor.rows(index)
@@ -72,7 +72,7 @@ def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -
 def solve_members(
     designs: Floats, weights: Floats, targets: Floats, precision: Floats, pull: Floats
 ) -> tuple[Floats, Floats]:
-    """designs (members, n, padded R), sites (n,), prior (members, P) and (members, R): means and covariances."""
+    """Means and covariances, from designs (members, n, padded R), sites (n,) and a prior by member."""
     members, count, width = designs.shape
     grams, rights = np.empty(precision.shape), np.empty(pull.shape)
     cells, starts = np.arange(members * count, dtype=np.int32)[:, None], np.arange(members + 1) * count
@@ -80,7 +80,13 @@ def solve_members(
     cell_kernels.cp_systems(designs.reshape(-1, width), cells, starts, *sites, grams, rights)
     means, covariances = np.empty(pull.shape), np.empty(precision.shape)
     cholesky.solve(
-        np.zeros(grams.shape[1]), 1.0, grams + precision, rights + pull, cholesky.NOTHING, means, covariances
+        np.zeros(precision.shape[1]),
+        1.0,
+        grams + precision,
+        rights + pull,
+        cholesky.NOTHING,
+        means,
+        covariances,
     )
     return means, covariances
 

@@ -38,7 +38,8 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
     line, axes = timeline(model), _axes(model, query)
     if (count := cell_count(model, query)) > MAX_CELLS:
         raise TooLarge(
-            f"the forecast has {count:,} cells and may have {MAX_CELLS:,}; give fewer steps, or labels in `given`"
+            f"the forecast has {count:,} cells and may have {MAX_CELLS:,}; "
+            "give fewer steps, or labels in `given`"
         )
     time_mode = model.modes.index(line.mode)
     axes = {time_mode: line.labels_after(query.steps)} | axes

@@ -26,7 +26,7 @@ MAX_CONTEXTS = 10_000
 
 class RecommendQuery(Strict):
     given: dict[str, JsonLabel] | list[dict[str, JsonLabel]] = {}
-    """The context, a label by mode; the modes left out are averaged over. A list gives `results`, one each."""
+    """The context, a label by mode; modes left out are averaged over. A list gives `results`."""
     mode: str
     """The mode whose labels are ranked."""
     k: int = Field(10, ge=1, le=MAX_K)
@@ -140,7 +140,7 @@ def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
 
 
 def _candidates(model: Model, context: _Context, included: Ints | None, barred: Ints, enough: int) -> Ints:
-    """The eligible labels, cut down to `enough` by a rough score where that can stand in for the exact one."""
+    """The eligible labels, cut down to `enough` by a rough score where one can stand for the exact."""
     size, predictor = len(model.modes[context.target]), model.predictor
     one_slice = predictor.by is None or context.positions[predictor.by] != AVERAGE
     drifting = isinstance(predictor.clock, PathClock) and (

@@ -46,7 +46,7 @@ def scan(weights: Floats, codes: Ints, lengths: Floats, out: Floats) -> None:
 
 @derived
 def _quantised(model: Model, mode: int) -> tuple[Floats, Ints, Floats]:
-    """The map from a design to D weights, and each label as D bytes and a length: the scan waits on memory."""
+    """The map from a design to D weights, and each label as D bytes and a length, to scan quickly."""
     columns, reduction = _compressed(model, mode)
     spare = (0, -len(columns) % 4), (0, 0)
     columns = np.pad(columns - columns.mean(axis=1, keepdims=True), spare)

@@ -96,7 +96,7 @@ class Chooser:
                 loss = judging.relative_error(holdout, predicted, self.question.families.by)
             else:
                 loss = judging.relative_error_with_zeros(holdout, predictor, predicted)
-        active = self._active_ranks(predictor, spec) if isinstance(spec.rank, list) else None
+        active = self._active_ranks(predictor, spec)
         return Candidate(
             spec=spec,
             loss=min(loss, FAILED),

@@ -1,5 +1,7 @@
 """How long a chain runs and how many draws it keeps by default: from sizes, never from a clock."""
 
+import math
+
 import numpy as np
 
 from tuckerbox.algebra import packed
@@ -47,7 +49,14 @@ def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
     """In rough nanoseconds on one core."""
     ranks = ranks_of(spec, len(shape))
     width = packed.width(max(ranks))
-    cost = 1e6 + cells * (30 + len(shape) * (5 + 0.015 * width)) + sum(shape) * width * (1 + max(ranks) / 100)
+    size = math.prod(shape)
+    visited = size - cells if spec.likelihood == "gaussian" and cells <= size < 2 * cells else cells
+    cost = (
+        1e6
+        + cells * (15 if spec.likelihood == "gaussian" else 50)
+        + visited * len(shape) * (5 + 0.015 * width)
+    )
+    cost += sum(shape) * width * (1 + max(ranks) / 100) + len(shape) * max(ranks) ** 3
     core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
     cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
     return float(cost + cells * core / 3 + core**3 / 100)

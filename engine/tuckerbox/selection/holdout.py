@@ -27,7 +27,7 @@ class Holdout:
 
 
 def hold_out(observations: Observations, seed: int, time: Time | None = None) -> Holdout | None:
-    """None if there are too few cells to spare any. With `time`, the last steps are hidden too, as a forecast."""
+    """None if there are too few cells. With `time`, the last steps are hidden too, as a forecast."""
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < LEAST_CELLS:
         return None

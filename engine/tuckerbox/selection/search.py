@@ -103,8 +103,12 @@ class Question:
         return (yield from self._resized(best))
 
     def _resized(self, best: Candidate) -> Search:
-        """Double the rank while that pays. If it never does, halve it while that pays."""
+        """Drop the components if most are idle. Else double the rank while that pays, or else halve it."""
         start = best.spec.rank
+        if isinstance(start, int) and best.active_ranks and 4 * best.active_ranks[0] <= start:
+            (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
+            if lean.loss <= best.loss * (1 + MARGIN):
+                return lean, [f"only {best.active_ranks[0]} components of {start} stood above the noise"]
         largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
         # Logits take long to grow, so on flags a short run is harder still on a high rank.
         least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
@@ -133,7 +137,7 @@ class Question:
         return sweeps * effort.sweep_cost(spec, len(self.observations.values), self.shape) / 1e9
 
     def _ladder(self) -> Search:
-        """Climb until three rungs in a row gain nothing. For a core, then drop each mode's idle components."""
+        """Climb until three rungs in a row gain nothing. For a core, then drop the idle components."""
         rungs = list({str(spec.rank): spec for spec in map(self._at_rank, LADDER)}.values())
         tried: list[Candidate] = []
         while rungs and (not tried or len(tried) - tried.index(_first_of_best(tried, RANK_MARGIN)) <= 3):
@@ -165,6 +169,6 @@ class Question:
 
 
 def _first_of_best(outcomes: list[Candidate], margin: float) -> Candidate:
-    """The earliest that is within the margin of the best. Losses below a millionth are all as good as exact."""
+    """The earliest that is within the margin of the best. Losses below a millionth are as good as exact."""
     least = min(outcome.loss for outcome in outcomes)
     return next(outcome for outcome in outcomes if outcome.loss <= least * (1 + margin) + 1e-6)

@@ -59,7 +59,7 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
 
 
 def _static_start(runner: Runner, paths: Paths, variance: float) -> tuple[list[Floats], list[Floats]]:
-    """Rows that stand still, with a drift that could carry them about their own length over the whole span."""
+    """Rows that stand still, with a drift that could carry them their own length over the whole span."""
     problem = runner.problem
     factors = start.leading_vectors(
         problem.layout, problem.index, runner.first_targets(), runner.ranks, runner.rng

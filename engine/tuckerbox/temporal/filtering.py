@@ -85,7 +85,7 @@ def filtered(
 
 
 def _predicted(paths: Paths, mode: int, nodes: Ints, rows: Rows, drift: Floats) -> _Predicted:
-    """The label's last node, widened by the drift since; or for a new label, the prior that its node holds."""
+    """The label's last node, widened by the drift since; for a new label, the prior that its node holds."""
     assert rows.covariance is not None
     labels, times = paths.labels[mode], paths.time.times
     earlier = nodes - ((nodes > 0) & (labels[nodes - 1] == labels[nodes]))

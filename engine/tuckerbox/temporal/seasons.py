@@ -37,7 +37,7 @@ def find_seasons(observations: Observations, mode: int, times: Floats) -> list[i
 
 
 def _series(observations: Observations, mode: int) -> Floats:
-    """(T, SERIES): the main movements of the fibres along time, each fibre standardised and hashed to a bucket."""
+    """(T, SERIES): the main movements of the fibres along time, standardised and hashed to buckets."""
     index, values, size = observations.index, observations.values, observations.shape[mode]
     fibres = np.zeros(len(values), np.int64)
     for other in others(mode, len(index)):

@@ -33,8 +33,8 @@ class Timeline:
         moments = _moments(mode)
         if moments is None:
             raise InvalidInput(
-                f"spec.time.mode: the labels of {mode.name!r}, such as {mode.labels[0].as_py()!r}, are not all "
-                "numbers, dates or timestamps; upload them as such (dates as 2024-01-31)"
+                f"spec.time.mode: the labels of {mode.name!r}, such as {mode.labels[0].as_py()!r}, are "
+                "not all numbers, dates or timestamps; upload them as such (dates as 2024-01-31)"
             )
         monthly = isinstance(moments[0], datetime) and _monthly(moments)
         offsets = np.array([_offset(moment, moments[0], monthly) for moment in moments], float)

@@ -1,4 +1,4 @@
-"""How a damped random walk moves over a gap, and what it is between and beyond the times where it is known."""
+"""How a damped random walk moves over a gap, and what it is between and beyond its known times."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Bridge(NamedTuple):
 
 
 def bridge(decay: Numbers, since: Floats, until: Floats) -> Bridge:
-    """The walk `since` steps after one known value and `until` before the next. Infinite means there is none."""
+    """The walk `since` steps after one known value and `until` before the next. Infinite if there is none."""
     no_earlier, no_later = np.isinf(since), np.isinf(until)
     since, until = np.where(no_earlier, 0.0, since), np.where(no_later, 0.0, until)
     kept, onward, gained, further = (
