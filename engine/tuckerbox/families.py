@@ -104,7 +104,7 @@ def check_support(observations: Observations, families: Families) -> None:
             first = int(np.arange(len(observations.values))[cells][outside.argmax()])
             raise InvalidInput(
                 f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but "
-                f"under {name} a value must be {family.support}; correct the value or choose another likelihood"
+                f"under {name} a value must be {family.support}; correct it, or choose another likelihood"
             )
         if observations.absent == "zero" and family.outside(np.zeros(1)).any():
             raise InvalidInput(

@@ -18,7 +18,7 @@ def timeline(model: Model) -> Timeline:
     clock = model.predictor.clock
     if clock is None:
         raise InvalidInput(
-            'this model has no time mode, so it cannot forecast; fit one whose spec has "time": {"mode": NAME}, '
+            'this model has no time mode, so no forecast; fit one whose spec has "time": {"mode": NAME}, '
             f"NAME being one of {[mode.name for mode in model.modes]}"
         )
     return Timeline.of(model.modes[clock.mode], clock.step)

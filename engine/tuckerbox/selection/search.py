@@ -49,10 +49,10 @@ class Question:
         """What is fitted when nothing is tried: under a time limit, the highest rank that it can carry."""
         if self.spec.kind not in ("auto", "bayesian_cp"):
             return self._at_rank(2)
-        spec = self.spec
+        spec: AnySpec = self.spec
         if spec.kind == "auto":
             spec = options.starting_specs(self.observations, spec, self.families)[0]
-        if spec.rank != "auto" or not spec.time_limit or spec.kind == "cp":
+        if spec.rank != "auto" or not spec.time_limit or spec.kind != "bayesian_cp":
             return self._generous(spec)
         supported = max(USUAL_RANK, len(self.observations.values) / (2 * sum(self.shape)))
         largest = min(supported, planning.useful_rank(self.observations))
