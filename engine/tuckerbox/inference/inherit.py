@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tuckerbox.algebra import packed
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.inference import refresh
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.cellwise import Cellwise
 from tuckerbox.inference.least_squares import LeastSquares
-from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.response import Response
 from tuckerbox.inference.run import Run, Runner
@@ -25,6 +24,7 @@ from tuckerbox.priors.trend import TrendPrior
 from tuckerbox.temporal.clocks import TrendClock
 
 LEAST_SWEEPS = 8
+RELEARNING_STEP = 0.1  # in the log of the number of cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,15 @@ def continued(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
     """Sweep in proportion to the share of cells that are new."""
     runner = replace(runner, problem=replace(runner.problem, response=_response(runner, heritage)))
     states, recipe = list(_states(runner, heritage)), runner.recipe
+    dtype = heritage.predictor.ensemble.table.dtype.type
     sweeps = recipe.max_sweeps * min(1.0, 2 * heritage.new.mean() if len(heritage.new) else 1.0)
     if recipe.rows != "draw":
         sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
         return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, states)
+    if _can_stay_local(runner, heritage):
+        return refresh.locally(runner, states, heritage.new, dtype, monitor)
     rounds = max(math.ceil(sweeps / len(states)), 1 if runner.problem.response.exact else 3)
-    return _refreshed(runner, states, rounds, heritage.predictor.ensemble.table.dtype.type, monitor)
+    return refresh.everywhere(runner, states, rounds, dtype, monitor)
 
 
 def resumed(runner: Runner, heritage: Heritage, trace: list[float], monitor: Monitor) -> Run:
@@ -70,24 +73,13 @@ def resumed(runner: Runner, heritage: Heritage, trace: list[float], monitor: Mon
     return runner.run(monitor, list(_states(runner, heritage)))
 
 
-def _refreshed(runner: Runner, states: list[State], rounds: int, dtype: DTypeLike, monitor: Monitor) -> Run:
-    """Gibbs sweeps on each draw. The noise, and the sites that need moments, come from all the draws."""
-    sweep, response = replace(runner.sweep, anchor=None), runner.problem.response
-    members: list[Member] = []
-
-    def swept(shared: Response) -> Iterator[Response]:
-        for number, state in enumerate(states):
-            state = sweep(replace(state, response=shared), state.blocks, dtype)
-            states[number] = replace(state.with_learned_priors(runner.rng), response=shared)
-            yield state.response
-
-    for _ in range(rounds):
-        response = response.pooled(swept(response)).learned(None)
-        members = [Member.of(replace(state, response=response)) for state in states]
-        monitor.record(response.loss, rounds)
-        if monitor.out_of_time:
-            break
-    return Run(members, monitor.trace, None, dtype)
+def _can_stay_local(runner: Runner, heritage: Heritage) -> bool:
+    """Priors and noise hardly move with a few cells, so they are relearned at each step of growth."""
+    response, new = runner.problem.response, heritage.new
+    plain = isinstance(response, Cellwise) and all(part.name == "gaussian" for part in response.slices)
+    known_slices = runner.by is None or (heritage.positions[runner.by] != UNKNOWN).all()
+    before, after = np.log([(~new).sum() + 1, len(new) + 1]) // RELEARNING_STEP
+    return bool(plain and known_slices and not runner.time and before == after)
 
 
 def _states(runner: Runner, heritage: Heritage) -> Iterator[State]:

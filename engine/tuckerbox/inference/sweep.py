@@ -73,13 +73,14 @@ class Sweep:
                 equations, blocks, blocks.core.mean, state.core_precision
             )
             blocks = replace(blocks, core=core)
-        update, last = Update(self.rows, gain, self.rng), self.anchor.mode if self.anchor else order - 1
+        last = self.anchor.mode if self.anchor else order - 1
         priors = list(state.priors)
         for mode in np.roll(range(order), -last - 1).tolist():
             systems = equations.rows(blocks, mode)
             if self.anchor and mode == last:
                 systems, shifts = self._shift(self.anchor, equations, systems, blocks, priors[mode])
                 blocks = replace(blocks, shifts=shifts)
+            update = Update(self.rows, gain, self.rng, measuring=mode == last)
             priors[mode], rows, misfit = priors[mode].update(systems, update, blocks.rows[mode].mean)
             blocks = blocks.with_rows(mode, rows)
         return replace(state, blocks=blocks, priors=tuple(priors)), misfit

@@ -36,11 +36,12 @@ class Update:
     treatment: Treatment
     gain: float
     rng: np.random.Generator
+    measuring: bool = False
 
     def rows(self, systems: RowSystems, prior: Normal, old: Floats) -> tuple[Rows, float]:
         """Each row from N(A^-1 r, A^-1), with A = gain G + precision and r = gain b + precision mean.
 
-        Also gives the misfit sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
+        If `measuring`, also gives sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
         """
         shared = self.gain * systems.shared + packed.pack(prior.precision)
         pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)
@@ -60,7 +61,9 @@ class Update:
                 log_determinant = cholesky.solve(
                     shared, self.gain, own, pulled, noise[span], mean[span], covariance
                 )
-            misfit = _expected_quadratic(own, mean[span], covariance) - 2 * np.vdot(mean[span], right)
+            misfit = np.nan
+            if self.measuring:
+                misfit = _expected_quadratic(own, mean[span], covariance) - 2 * np.vdot(mean[span], right)
             return covariance, log_determinant, misfit
 
         covariances, log_determinants, misfits = zip(*parallel.each(solve, systems.spans), strict=True)

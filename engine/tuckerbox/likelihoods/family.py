@@ -81,7 +81,7 @@ class Family(ABC):
         if (far := np.abs(score) > LARGEST_SCORE).any():
             residual = np.abs(y - self.mean(m, v)) / np.sqrt(self.variance(m, v, phi) + 1e-300)
             score = np.where(far, np.sign(score) * (LARGEST_SCORE + np.log1p(residual)), score)
-        return score
+        return np.asarray(score)
 
     def interval(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
         """The values at the normal scores -z and z."""
