@@ -26,7 +26,7 @@ class Predictive:
     phi: Numbers
 
     def mean(self) -> Floats:
-        return self._bounded(self.slice.family.mean(self.m, self.v))
+        return self.slice.in_units(self.slice.family.mean(self.m, self.v))
 
     def summary(self, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, the standard deviation and a central interval of a new observation."""
@@ -35,7 +35,7 @@ class Predictive:
         reach = scale * self.calibration.reach(level)
         sd = np.sqrt(family.variance(*belief)) * (scale * (self.calibration.spread * unit))
         lower, upper = family.interval(reach, *belief)
-        return self.mean(), sd, self._bounded(lower), self._bounded(upper)
+        return self.mean(), sd, self.slice.in_units(lower), self.slice.in_units(upper)
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:
         """The normal scores of P(Y < value) and P(Y <= value)."""
@@ -46,12 +46,6 @@ class Predictive:
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
         return np.asarray(np.clip(0.0, *self.normal_scores(values)) / self.calibration.scale(self.m))
-
-    def _bounded(self, y: Floats) -> Floats:
-        part, values = self.slice, self.slice.scale * y
-        if part.low is not None:
-            values = np.maximum(values, part.low)
-        return values if part.high is None else np.minimum(values, part.high)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.likelihoods import FAMILIES
@@ -27,6 +29,11 @@ class Slice:
     @property
     def family(self) -> Family:
         return FAMILIES[self.name]
+
+    def in_units(self, y: Floats) -> Floats:
+        """On the data's scale, and within the bounds."""
+        values = self.scale * y if self.low is None else np.maximum(self.scale * y, self.low)
+        return values if self.high is None else np.minimum(values, self.high)
 
 
 def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:

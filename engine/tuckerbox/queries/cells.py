@@ -39,7 +39,7 @@ def from_records(
 ) -> Cells:
     try:
         index = np.array(
-            [[mode.position(record[mode.name]) for record in records] for mode in modes], np.int32
+            [_positions(mode, [record[mode.name] for record in records]) for mode in modes], np.int32
         )
     except (KeyError, TypeError):
         _explain(modes, records, with_values, field)
@@ -47,17 +47,26 @@ def from_records(
         _explain(modes, records, with_values, field)
 
     def labels(mode: int, chosen: Ints) -> list[Any]:
-        return [records[number][modes[mode].name] for number in chosen]
+        return [records[number][modes[mode].name] for number in chosen.tolist()]
 
     if index.min(initial=0) == UNKNOWN:
-        for mode, number in np.argwhere(index == UNKNOWN).tolist():
-            check_label(labels(mode, np.array([number]))[0], f"{field}[{number}].{modes[mode].name}")
+        for mode, positions in enumerate(index):
+            unknown = np.flatnonzero(positions == UNKNOWN)
+            for number, label in zip(unknown.tolist(), labels(mode, unknown), strict=True):
+                if type(label) is not str:
+                    check_label(label, f"{field}[{number}].{modes[mode].name}")
     values = NO_VALUES
     if with_values:
         values = np.array(
             [_value(record.get("value"), f"{field}[{n}].value") for n, record in enumerate(records)]
         )
     return Cells(index, values, labels, refuse_unknown, field)
+
+
+def _positions(mode: Mode, labels: list[Any]) -> list[int]:
+    if labels and type(labels[0]) is str and labels.count(labels[0]) == len(labels):
+        return [mode.position(labels[0])] * len(labels)  # as in a history; a new label is slow to rule out
+    return [mode.position(label) for label in labels]
 
 
 def from_table(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tuckerbox.algebra import cell_kernels, cholesky, packed
+from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
@@ -57,13 +58,15 @@ def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -
     precision, pull = _prior(model, mode)
     # Doubt about the other rows acts as more noise. Draws show theirs by differing, unless the row is new.
     doubt = np.zeros(len(values))
-    if (np.delete(ensemble.slots[cells], mode, axis=1) >= 0).any():
+    if ensemble.slots[cells[:, others(mode, len(index))]].max() >= 0:
         doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
     exact = all(part.name == "gaussian" for part in predictor.slices)
     f = None
-    for _ in range(1 if exact else NEWTON_STEPS):
+    for _ in range(NEWTON_STEPS):
         weights, targets = _sites(model, index, rows, values, f, doubt)
         means, covariances = solve_members(designs, weights, targets, precision, pull)
+        if exact:
+            break
         fitted = np.einsum("snr,sr->n", designs[:, :, :rank], means) / ensemble.members
         f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
     return ensemble.extra_rows(means[None], covariances[None])

@@ -90,8 +90,9 @@ def _ranked(
         raise InvalidInput(
             f"given.{unknown[0]}: the model has no observation of the label {given[unknown[0]]!r}"
         )
-    candidates = _candidates(model, context, included, np.concatenate(barred), 3 * query.k + 30)
-    scores, predictors = _expected(model, context, candidates)
+    designs = _designs(model, context)
+    candidates = _candidates(model, target, designs, included, np.concatenate(barred), 3 * query.k + 30)
+    scores, predictors = _expected(model, context, designs, candidates)
     top = np.lexsort((-predictors, -scores))[: query.k]  # the predictor orders those at the end of the scale
     labels = model.modes[target].labels_at(candidates[top])
     items = [
@@ -139,22 +140,50 @@ def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
     return np.array([position for position in positions if position != UNKNOWN], np.int32)
 
 
-def _candidates(model: Model, context: _Context, included: Ints | None, barred: Ints, enough: int) -> Ints:
-    """The eligible labels, cut down to `enough` by a rough score where one can stand for the exact."""
-    size, predictor = len(model.modes[context.target]), model.predictor
-    one_slice = predictor.by is None or context.positions[predictor.by] != AVERAGE
-    drifting = isinstance(predictor.clock, PathClock) and (
+def _designs(model: Model, context: _Context) -> Floats | None:
+    """(members, padded R): what a label's row multiplies, if that is the same for all and gives their order."""
+    predictor, index = model.predictor, context.positions[:, None]
+    if predictor.by is not None and context.positions[predictor.by] == AVERAGE:
+        return None
+    if isinstance(predictor.clock, PathClock) and (
         context.times is not None or predictor.clock.mode == context.target
-    )
-    if (size if included is None else len(included)) <= 3 * enough or drifting or not one_slice:
+    ):
+        return None
+    rows = predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if context.extra else index)
+    ensemble, cells = predictor.placed(index, rows, context.extra, context.times)
+    return np.asarray(ensemble.designs(cells, context.target)[0])
+
+
+def _candidates(
+    model: Model, target: int, designs: Floats | None, included: Ints | None, barred: Ints, enough: int
+) -> Ints:
+    """The eligible labels, cut down to `enough` by a rough score where there is one."""
+    size = len(model.modes[target])
+    if designs is None or (size if included is None else len(included)) <= 3 * enough:
         return np.setdiff1d(np.arange(size) if included is None else included, barred, assume_unique=True)
-    scores = rough_scores(model, context.target, context.positions, context.extra, context.times)
+    scores = rough_scores(model, target, designs)
     scores[barred] = -np.inf
     return best(scores, enough) if included is None else included[best(scores[included], enough)]
 
 
-def _expected(model: Model, context: _Context, candidates: Ints) -> Floats:
-    """(2, n): the candidates' means, and their linear predictors."""
+def _expected(
+    model: Model, context: _Context, designs: Floats | None, candidates: Ints
+) -> tuple[Floats, Floats]:
+    """The candidates' means, and their linear predictors."""
+    ensemble, by = model.predictor.ensemble, model.predictor.by
+    part = model.predictor.slices[0 if by is None else max(context.positions[by], UNKNOWN)]
+    if designs is None or not part.family.additive:
+        means, predictors = _predicted(model, context, candidates)
+        return means, predictors
+    # An additive family's mean needs no variance, which costs far more than the mean does.
+    rows = ensemble.table[ensemble.firsts[context.target] + candidates, :, : designs.shape[1]]
+    predictors = (rows.reshape(-1, designs.size) @ designs.ravel()).astype(
+        np.float64
+    ) / ensemble.members + part.offset
+    return part.in_units(predictors), predictors
+
+
+def _predicted(model: Model, context: _Context, candidates: Ints) -> Floats:
     index, by = np.repeat(context.positions[:, None], len(candidates), axis=1), model.predictor.by
     index[context.target] = candidates
     times = None if context.times is None else np.repeat(context.times, len(candidates))

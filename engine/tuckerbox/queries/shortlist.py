@@ -4,23 +4,16 @@ import numpy as np
 
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN
 from tuckerbox.queries.derived import derived, slice_metrics
 
 SKETCH_ROWS = 4000
 BLOCK = 2048
 
 
-def rough_scores(
-    model: Model, target: int, context: Ints, extra: ExtraRows | None, times: Floats | None
-) -> Floats:
-    """The linear predictor of each label in this context, up to a constant."""
-    index = context[:, None]
-    rows = model.predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
-    ensemble, cells = model.predictor.placed(index, rows, extra, times)
-    design = ensemble.designs(cells, target)[0, :, : ensemble.ranks[target]].astype(np.float32).ravel()
+def rough_scores(model: Model, target: int, designs: Floats) -> Floats:
+    """Each label's linear predictor, up to a constant, given what its row multiplies: (members, padded R)."""
+    design = designs[:, : model.predictor.ensemble.ranks[target]].astype(np.float32).ravel()
     reduction, codes, lengths = _quantised(model, target)
     scores = np.empty(len(lengths), np.float32)
     scan(reduction @ design, codes, lengths, scores)
