@@ -38,6 +38,37 @@ def test_doubtful_modes_are_asked_about(content, cause):
     assert cells(load(content, modes="b, a"))[0] == (2, 1, 3)
 
 
+@pytest.mark.parametrize(
+    ("name", "label", "rows"),
+    [
+        ("when", lambda n: f"2024-01-01 10:{n:02}:07", 20),
+        ("when", lambda n: 1_700_000_000 + 37 * n, 20),
+        ("when", lambda n: 1_700_000_000_000 + 37 * n, 20),
+        ("Row ID", lambda n: f"r{n}", 20),
+        ("line", lambda n: n + 1, 20),
+        ("receipt", lambda n: f"r{n}", 100),
+        ("basket", lambda n: f"b{n * 2 // 3}", 6000),
+    ],
+)
+def test_timestamps_and_row_ids_are_asked_about(name, label, rows):
+    content = f"user,item,{name},value\n" + "".join(f"u{n % 3},i{n % 4},{label(n)},1\n" for n in range(rows))
+    assert f"'{name}' differs in most rows" in refusal(content)
+
+
+@pytest.mark.parametrize(
+    ("row", "rows"),
+    [
+        (lambda n: f"u{n % 3},i{n},d{n % 2}", 20),
+        (lambda n: f"{n % 3},{7 * n},{n % 2}", 20),
+        (lambda n: f"new,{n},d{n % 2}", 300),
+        (lambda n: f"u{n % 30},i{n % 800},d{n % 2}", 1000),
+    ],
+)
+def test_the_items_of_a_small_batch_need_not_repeat(row, rows):
+    content = "user,item_id,daytime,value\n" + "".join(f"{row(n)},1\n" for n in range(rows))
+    assert names(load(content)) == ["user", "item_id", "daytime"]
+
+
 def test_the_index_that_pandas_adds_is_no_mode():
     assert names(
         load(table_file({"a": [1], "b": [2], "value": [3], "__index_level_0__": [9]}, "parquet"))

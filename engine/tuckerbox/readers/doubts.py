@@ -1,7 +1,9 @@
 """Second looks at a dataset that was read without fault, for signs that it is not what was meant."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +11,20 @@ import pyarrow.compute as pc
 
 from tuckerbox.arrays import Floats
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text, matches
+from tuckerbox.labels import is_text, label_values, matches, meaning
 from tuckerbox.modes import Mode
-from tuckerbox.readers.columns import Header, Roles, no_value_column
+from tuckerbox.readers.columns import Header, Roles, folded, no_value_column
 from tuckerbox.readers.numbers import has_fractions
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.upload import listing, shown
 
 _ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
+_BATCH_ROWS = 5_000  # in fewer, as in an update, so may the items
+_NEVER_REPEATED = 100
+_ID_OR_TIME = re.compile(
+    r"(row|record|event|order|transaction)?[ _]?(id|uuid|no|number)?|index|unnamed: 0|ts|.*timestamp.*"
+)
+_EPOCH_SECONDS = (6e8, 4e9)  # 1989 to 2096
 _ROUNDED_ID = r"\d[.,]\d+E\+\d\d"
 _FEW_LABELS = 20_000  # more are ids, which nobody types
 
@@ -26,12 +34,32 @@ def check_default_modes(modes: Sequence[Mode], roles: Roles, header: Header, row
     for mode, column in zip(modes, roles.modes, strict=True):
         if roles.value_guessed and has_fractions(mode.labels):
             raise no_value_column(header)
-        if rows >= _ENOUGH_ROWS and len(mode) > rows / 2 and not column.bucket:
+        differs = rows >= _ENOUGH_ROWS and len(mode) > rows / 2 and not column.bucket
+        if differs and (rows >= _BATCH_ROWS or _tells_times(mode) or _tells_rows(mode, modes, rows)):
             raise InvalidInput(
                 f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; set "
                 f"`modes` to those of {listing([m.name for m in modes])} that are modes, "
                 "or `bucket` to gather times"
             )
+
+
+def _tells_times(mode: Mode) -> bool:
+    ends = [meaning(mode.labels[place].as_py()) for place in (0, -1)]
+    earliest, latest = _EPOCH_SECONDS
+    return all(isinstance(end, date) for end in ends) or any(
+        all(isinstance(end, int | float) and earliest < end / unit < latest for end in ends)
+        for unit in (1, 1e3, 1e6, 1e9)
+    )
+
+
+def _tells_rows(mode: Mode, modes: Sequence[Mode], rows: int) -> bool:
+    """By its name or, where the other columns make a tensor without it, by counting or never repeating."""
+    if _ID_OR_TIME.fullmatch(folded(mode.name)):
+        return True
+    if len(mode) < rows or sum(len(other) > 1 for other in modes) < 3:
+        return False
+    whole = pa.types.is_integer(label_values(mode.labels).type)
+    return rows >= _NEVER_REPEATED or (whole and mode.labels[-1].as_py() - mode.labels[0].as_py() < rows)
 
 
 def check_header(modes: Sequence[Mode], options: ReadOptions) -> None:
