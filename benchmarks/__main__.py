@@ -16,6 +16,7 @@ MODULES = {
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
     "time": ["fresh_data"],
+    "wide": ["wide"],
 }
 
 
