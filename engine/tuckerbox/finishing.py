@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox import diagnostics, left_out
+from tuckerbox import crossfit, diagnostics, left_out
 from tuckerbox.errors import FitDiverged
 from tuckerbox.implicit import fitted_values
 from tuckerbox.model import Model
@@ -26,14 +26,17 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
     chosen = left_out.sample_of(len(observations.values))
     sample = replace(observations, index=observations.index[:, chosen], values=observations.values[chosen])
     sample = replace(sample, values=fitted_values(sample))
-    predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, sampled)
-    validation = choice.validation or diagnostics.validation(predictor, sample, expected, "leave_one_out")
+    if crossfit.is_needed(observations, trained):
+        predictor, validation = crossfit.calibrate(observations, choice, predictor)
+    else:
+        predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, sampled)
+        validation = diagnostics.validation(predictor, sample, expected, "leave_one_out")
     report = Report(
         spec=choice.spec,
         modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
         observed=len(observations.values),
         members=predictor.ensemble.members,
-        validation=validation,
+        validation=choice.validation or validation,
         diagnostics=diagnostics.diagnose(
             predictor, sample, choice.spec, diagnostics.observed_share(observations)
         ).model_copy(update=trained.diagnostics),

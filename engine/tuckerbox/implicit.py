@@ -19,11 +19,14 @@ def fitted_values(observations: Observations) -> Floats:
 def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
     """The weight of the prior that shrinks away components somewhat weaker than chance alone would give.
 
-    Cells placed at random would have a strongest component of about sd(targets) sum_m sqrt(I_m).
+    Cells placed at random would have a strongest component of about sd(targets) sum_m sqrt(I_m). A ridge
+    on N factors penalises a component's strength s by s^(2 / N), whose threshold is inverted here.
     """
-    order = len(shape)
-    chance = math.sqrt(float(targets @ targets) / math.prod(shape)) * np.sqrt(shape).sum()
-    return float(0.75 * chance ** (2 - 2 / order) * rank ** (-1 / order))
+    order, power = len(shape), 2 / len(shape)
+    least = 0.75 * math.sqrt(float(targets @ targets) / math.prod(shape)) * np.sqrt(shape).sum()
+    if order > 2:
+        least = (least * (2 - 2 * power) / (2 - power)) ** (2 - power) / (2 - 2 * power)
+    return float(least * power * rank ** (-1 / order))
 
 
 def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:

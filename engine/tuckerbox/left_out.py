@@ -5,7 +5,7 @@ there, and without the cell its variance would be v / (1 - w v). The mean moves 
 slope by the sum of those variances: the cavity of expectation propagation, taken block by block.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -40,19 +40,23 @@ def cavities(
 
 def calibrate(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> tuple[Predictor, Floats]:
     """The predictor calibrated on these training cells, and each one's mean when it is left out."""
-    rng, calibrations, expected = (
-        np.random.default_rng(0),
-        list(predictor.calibrations),
-        np.empty(len(values)),
-    )
-    beliefs = cavities(predictor, index, values, sampled)
-    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
+    beliefs, expected = list(cavities(predictor, index, values, sampled)), np.empty(len(values))
+    for cells, belief in beliefs:
         expected[cells] = belief.mean()
+    return replace(predictor, calibrations=calibrations(predictor, index, values, beliefs)), expected
+
+
+def calibrations(
+    predictor: Predictor, index: Ints, values: Floats, beliefs: Iterable[tuple[Selection, Predictive]]
+) -> tuple[Calibration, ...]:
+    """For each slice, from predictions of cells that they did not see."""
+    rng, found = np.random.default_rng(0), list(predictor.calibrations)
+    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
             below, z = belief.normal_scores(values[cells])
             z = _within(below, z, rng.random(len(z))) if belief.slice.family.discrete else z
-            calibrations[number] = Calibration.fit(z, belief.m)
-    return replace(predictor, calibrations=tuple(calibrations)), expected
+            found[number] = Calibration.fit(z, belief.m)
+    return tuple(found)
 
 
 def sample_of(count: int, most: int = CALIBRATION_CELLS) -> Selection:

@@ -81,6 +81,11 @@ def used_shape(observations: Observations) -> tuple[int, ...]:
     return tuple(max(int(mask.sum()), 1) for mask in labels_used(observations))
 
 
+def unknowns(shape: tuple[int, ...], ranks: tuple[int, ...], with_core: bool) -> int:
+    rows = sum(size * rank for size, rank in zip(shape, ranks, strict=True))
+    return rows + (math.prod(ranks) - sum(rank**2 for rank in ranks) if with_core else 0)
+
+
 def generous_rank(observations: Observations) -> int:
     """A CP rank to start from, which the priors can afford: less with few cells for each label."""
     cells_a_label = len(observations.values) / sum(used_shape(observations))

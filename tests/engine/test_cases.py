@@ -10,6 +10,7 @@ from tests.engine.planted import (
     STATIC,
     WITH_OFFSET,
     ask,
+    coverage,
     dense,
     everywhere,
     fit,
@@ -205,3 +206,18 @@ def test_tolerance_zero_runs_every_sweep(kind):
     )
     model = fitting.fit(plant(noise=0.0, observed=1.0).observations, parse_spec(spec), reports.append)
     assert reports[-1].sweep == model.report.convergence.sweeps == 37
+
+
+@pytest.mark.parametrize("kind", ["cp", "tucker", "ptucker", "etf"])
+@pytest.mark.parametrize("rank", [6, "auto"])
+def test_more_unknowns_than_cells_still_give_honest_intervals(kind, rank):
+    planted = plant(shape=(40, 30, 20), observed=0.015)
+    answers = imputed(fit(planted.observations, kind=kind, rank=rank), planted.test)
+    assert coverage(answers, planted.values[~planted.train]) > 0.75  # from only 70 held-out cells
+
+
+@pytest.mark.parametrize("kind", ["cp", "etf", "auto"])
+def test_one_or_two_rows_give_no_false_certainty(kind):
+    for values in [0.5], [0.5, 0.8]:
+        model = fit(listed((len(values),) * 2, [range(len(values))] * 2, values), kind=kind)
+        assert ask(model, {"a": 0, "b": 0})[0]["sd"] > 0.1

@@ -212,3 +212,14 @@ def test_a_damaged_or_inconsistent_archive_is_refused(ratings, tmp_path):
     for name in "short", "cut", "flipped", "empty":
         with pytest.raises(DamagedArchive):
             load_model(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", ["auto", "cp"])
+def test_implicit_feedback_in_context(kind):
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(45), 9)
+    index = [users, users // 15 * 10 + rng.integers(10, size=len(users)), rng.integers(4, size=len(users))]
+    model = fit(listed((45, 30, 4), index, np.ones(len(users)), "implicit"), kind=kind)
+    own = [
+        labels(model, given={"a": user, "c": 1}, mode="b", k=1)[0] // 10 == user // 15 for user in range(45)
+    ]
+    assert np.mean(own) > 0.9

@@ -130,7 +130,7 @@ def _response(runner: Runner, heritage: Heritage) -> Response:
     fresh, parent = runner.problem.response, heritage.predictor
     if isinstance(fresh, LeastSquares):
         return (
-            fresh
+            fresh.learned(None)
             if fresh.fixed
             else replace(
                 fresh, variance=parent.slices[0].dispersion * (parent.slices[0].scale / fresh.scale) ** 2

@@ -26,6 +26,7 @@ class LeastSquares:
     """sum_n w_n y_n^2, which the scale makes equal to `count` unless every value is zero."""
     variance: float
     fixed: bool = False
+    """Whether the variance settles at 1 and is not learned."""
     squared_error: float = math.inf
     _laid_out: dict[DTypeLike, Equations] = field(default_factory=dict)
 
@@ -65,6 +66,6 @@ class LeastSquares:
 
     def learned(self, rng: np.random.Generator | None) -> Self:
         if self.fixed:
-            return self
+            return replace(self, variance=1.0)
         count = rng.chisquare(self.count) if rng else self.count
         return replace(self, variance=max(self.squared_error / count, LEAST_NOISE))

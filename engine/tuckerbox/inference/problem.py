@@ -119,7 +119,7 @@ def _least_squares(
     response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, FIRST_NOISE)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
-        response = replace(response, variance=1.0, fixed=True)
+        response = replace(response, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
     return Problem(layout, index, response, whole=sites.weights is None)
 
 

@@ -57,11 +57,14 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
     ]
 
 
-def as_table(items: list[dict[str, Any]]) -> pa.Table:
+def as_table(model: Model, items: list[dict[str, Any]]) -> pa.Table:
     rows = [
         item.get("cell", {}) | {k: v for k, v in item.items() if k not in ("cell", "cells")} for item in items
     ]
-    return pa.Table.from_pylist(rows) if rows else pa.table({"score": pa.array([], pa.float64())})
+    if rows:
+        return pa.Table.from_pylist(rows)
+    numbers = [(name, pa.float64()) for name in ("value", "expected", "p_value", "score")]
+    return pa.schema([(mode.name, mode.labels.type) for mode in model.modes] + numbers).empty_table()
 
 
 class _Verdicts(NamedTuple):

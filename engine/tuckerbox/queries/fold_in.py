@@ -17,9 +17,12 @@ from tuckerbox.modes import UNKNOWN
 from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.times import times_of
+from tuckerbox.queries.walks import Walk, cell_times
+from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
 NEWTON_STEPS = 12
+_ANY_TIME = np.zeros(1)
 
 
 def read(model: Model, history: Sequence[Mapping[str, Any]]) -> Cells:
@@ -40,15 +43,24 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
             f"{MAX_LABELS}; send that many rows as an update"
         )
     owner = np.array([numbers[identity] for identity in theirs])
-    rows = [row(model, mode, past, owner == n) for n in range(len(numbers))]
-    index = cells.index.copy()
-    index[mode] = [
-        FIRST_EXTRA - numbers[i] if i in numbers else p for i, p in zip(asked, index[mode], strict=True)
-    ]
+    askers = np.array([numbers.get(identity, -1) for identity in asked])
+    index, times, rows = cells.index.copy(), times_of(model, cells), list[ExtraRows]()
+    for n in range(len(numbers)):
+        own = askers == n
+        at, which = moments_asked(model, index[:, own], None if times is None else times[own])
+        index[mode, own] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
+        rows.append(row(model, mode, past, at, owner == n))
     return index, ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
 
 
-def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -> ExtraRows:
+def moments_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
+    """The times at which these cells need a label's row, and which each needs. One serves if rows stay."""
+    if isinstance(clock := model.predictor.clock, PathClock):
+        return np.unique(cell_times(clock, index, times), return_inverse=True)
+    return _ANY_TIME, 0
+
+
+def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = slice(None)) -> ExtraRows:
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
     predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     index, values, times = _with_training(model, mode, past, own)
@@ -61,14 +73,19 @@ def row(model: Model, mode: int, past: Cells, own: Mask | slice = slice(None)) -
     if ensemble.slots[cells[:, others(mode, len(index))]].max() >= 0:
         doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
     exact = all(part.name == "gaussian" for part in predictor.slices)
-    f = None
+    f, clock = None, predictor.clock
+    walk = Walk(clock, mode, cell_times(clock, index, times), at) if isinstance(clock, PathClock) else None
+    solve = walk.solve if walk else solve_members
     for _ in range(NEWTON_STEPS):
         weights, targets = _sites(model, index, rows, values, f, doubt)
-        means, covariances = solve_members(designs, weights, targets, precision, pull)
+        means, covariances = solve(designs, weights, targets, precision, pull)
         if exact:
             break
-        fitted = np.einsum("snr,sr->n", designs[:, :, :rank], means) / ensemble.members
+        by_cell = means[None, walk.of_cells] if walk else means[:, None]
+        fitted = np.einsum("snr,snr->n", designs[:, :, :rank], by_cell) / ensemble.members
         f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
+    if walk:
+        return ensemble.extra_rows(means[walk.asked, None], covariances[walk.asked, None])
     return ensemble.extra_rows(means[None], covariances[None])
 
 

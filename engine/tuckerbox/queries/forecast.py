@@ -1,6 +1,7 @@
 """Every cell of the next steps."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -71,5 +72,13 @@ def _axes(model: Model, query: ForecastQuery) -> dict[int, pa.Array]:
             )
         labels = given if isinstance(given, list) else [given]
         positions = np.array([mode.position(label) for label in labels], np.int32)
-        axes[number] = pa.array(map(str, labels)) if UNKNOWN in positions else mode.labels.take(positions)
+        axes[number] = _as_sent(labels) if UNKNOWN in positions else mode.labels.take(positions)
     return axes
+
+
+def _as_sent(labels: list[JsonLabel]) -> pa.Array:
+    """As text if no one type holds them all."""
+    if len(set(map(type, labels))) == 1:
+        with suppress(OverflowError):
+            return pa.array(labels)
+    return pa.array(map(str, labels))

@@ -14,12 +14,13 @@ from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries import fold_in
 from tuckerbox.queries.cells import Cells, JsonLabel
-from tuckerbox.queries.derived import training_cells
+from tuckerbox.queries.derived import derived, training_cells
 from tuckerbox.queries.ranking import MAX_K, best
 from tuckerbox.queries.shortlist import rough_scores
-from tuckerbox.queries.times import timeline
+from tuckerbox.queries.times import time_of
 from tuckerbox.spec import Strict
 from tuckerbox.temporal.clocks import PathClock
+from tuckerbox.temporal.timeline import is_dated
 
 MAX_CONTEXTS = 10_000
 
@@ -31,7 +32,7 @@ class RecommendQuery(Strict):
     """The mode whose labels are ranked."""
     k: int = Field(10, ge=1, le=MAX_K)
     exclude_seen: bool = True
-    """Leave out the labels that the subject, which is the largest mode in `given`, has a cell with."""
+    """Leave out the labels that the subject, such as the user in `given`, has a cell with."""
     include: list[JsonLabel] | None = None
     """Only these are eligible. Null is no filter."""
     exclude: list[JsonLabel] = []
@@ -75,7 +76,7 @@ def _ranked(
     included: Ints | None,
     excluded: Ints,
 ) -> dict[str, Any]:
-    context, barred = _context(model, given, target), [excluded]
+    context, barred = _context(model, given, target, query.history), [excluded]
     if query.exclude_seen and context.subject is not None:
         own = training_cells(model, context.subject, context.positions[context.subject])
         own = own if model.observations.absent == "missing" else own[model.observations.values[own] != 0]
@@ -101,7 +102,9 @@ def _ranked(
     return {"items": items, "unknown": unknown}
 
 
-def _context(model: Model, given: dict[str, JsonLabel], target: int) -> _Context:
+def _context(
+    model: Model, given: dict[str, JsonLabel], target: int, history: list[dict[str, Any]]
+) -> _Context:
     positions, clock, times, subjects = (
         np.full(len(model.modes), AVERAGE, np.int32),
         model.predictor.clock,
@@ -113,12 +116,25 @@ def _context(model: Model, given: dict[str, JsonLabel], target: int) -> _Context
             raise InvalidInput(f"given: {name!r} is the mode being ranked; use `include` to limit its labels")
         positions[mode] = model.modes[mode].position(label)
         if clock and mode == clock.mode:
-            times = np.array([timeline(model).time_of(label)])
+            times = np.array([time_of(model, label)])
         elif mode != model.predictor.by:
             subjects.append(mode)
-    return _Context(
-        target, positions, max(subjects, key=lambda mode: len(model.modes[mode]), default=None), times
-    )
+
+    def fitness(number: int) -> tuple[bool, bool, bool, int]:
+        """The subject is whom the history is about, and is no date. Else it is the largest mode."""
+        mode = model.modes[number]
+        steady = all(
+            meaning(cell.get(mode.name, given[mode.name])) == meaning(given[mode.name]) for cell in history
+        )
+        return not _dated(model, number), steady, bool(history) and positions[number] == UNKNOWN, len(mode)
+
+    subject = max(subjects, key=fitness) if len(subjects) > 1 else next(iter(subjects), None)
+    return _Context(target, positions, subject, times)
+
+
+@derived
+def _dated(model: Model, mode: int) -> bool:
+    return is_dated(model.modes[mode])
 
 
 def _with_history(
@@ -130,7 +146,8 @@ def _with_history(
     for number, cell in enumerate(history):
         if cell.get(name, given[name]) != given[name] and meaning(cell[name]) != meaning(given[name]):
             raise InvalidInput(f"history[{number}].{name}: {cell[name]!r} is not the given {given[name]!r}")
-    extra, positions = fold_in.row(model, context.subject, past), context.positions.copy()
+    at, _ = fold_in.moments_asked(model, context.positions[:, None], context.times)
+    extra, positions = fold_in.row(model, context.subject, past, at), context.positions.copy()
     positions[context.subject] = FIRST_EXTRA
     return replace(context, positions=positions, extra=extra), past
 
@@ -141,7 +158,7 @@ def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
 
 
 def _designs(model: Model, context: _Context) -> Floats | None:
-    """(members, padded R): what a label's row multiplies, if that is the same for all and gives their order."""
+    """(members, padded R): what a label's row multiplies, if all share that and it gives their order."""
     predictor, index = model.predictor, context.positions[:, None]
     if predictor.by is not None and context.positions[predictor.by] == AVERAGE:
         return None

@@ -1,6 +1,8 @@
 """The times of cells whose label in the time mode the model has not seen."""
 
-from functools import cache
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,11 +26,20 @@ def timeline(model: Model) -> Timeline:
     return Timeline.of(model.modes[clock.mode], clock.step)
 
 
+def time_of(model: Model, label: object) -> float:
+    """NaN if the label is no time. A date may be spelled as the uploaded file spelled them."""
+    line = timeline(model)
+    if line.mode.date_format and isinstance(label, str):
+        with suppress(ValueError):
+            label = datetime.strptime(label.strip(), line.mode.date_format)
+    return line.time_of(label)
+
+
 def times_of(model: Model, cells: Cells) -> Floats | None:
     """NaN where the label is known, or is no time. None if that is so for every cell."""
     clock = model.predictor.clock
     if clock is None or not len(new := np.flatnonzero(cells.index[clock.mode] == UNKNOWN)):
         return None
-    times, time_of = np.full(cells.index.shape[1], np.nan), cache(timeline(model).time_of)
-    times[new] = [time_of(label) for label in cells.labels(clock.mode, new)]
+    times, timed = np.full(cells.index.shape[1], np.nan), cache(partial(time_of, model))
+    times[new] = [timed(label) for label in cells.labels(clock.mode, new)]
     return times

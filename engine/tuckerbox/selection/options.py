@@ -16,6 +16,7 @@ from tuckerbox.temporal.timeline import is_dated
 
 IMPLICIT_SWEEPS = 15
 RANKING_LUCK = 0.02  # a ranking measure is far noisier than an error is
+MOST_LEVELS = 20  # of a rating scale, which has no room for outliers
 LEAST_TIMES = 8
 FAR_OUT = 8.0  # robust standard deviations, beyond which a value hints at outliers
 
@@ -90,7 +91,9 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
         names.append("negative_binomial")
     elif spans_scales and values.min() > 0:
         names.append("gamma")
-    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or len(names) == 1:
+    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or (
+        len(names) == 1 and len(np.unique(values[:10_000])) > MOST_LEVELS
+    ):
         names.append("student_t")
     return names
 

@@ -41,7 +41,7 @@ class Question:
     def search(self) -> Search:
         if self.spec.kind == "auto":
             return self._everything()
-        if self.spec.kind == "bayesian_cp":
+        if self.spec.kind == "bayesian_cp" or (self.spec.kind == "cp" and self._ranking):
             return self._from_generous(self.spec)
         return self._ladder()
 
@@ -66,6 +66,11 @@ class Question:
         if not self.spec.time_limit or self.spec.kind not in ("auto", "bayesian_cp"):
             return False
         return self._seconds(self.first_guess(), 10 * effort.TRIAL_SWEEPS) > self.spec.time_limit
+
+    @property
+    def _ranking(self) -> bool:
+        """Implicit feedback: the ridge makes spare rank harmless, and the measure is too noisy to cut it by."""
+        return self.observations.absent == "implicit"
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -105,14 +110,19 @@ class Question:
     def _resized(self, best: Candidate) -> Search:
         """Drop the components if most are idle. Else double the rank while that pays, or else halve it."""
         start = best.spec.rank
-        if isinstance(start, int) and best.active_ranks and 4 * best.active_ranks[0] <= start:
+        if (
+            not self._ranking
+            and isinstance(start, int)
+            and best.active_ranks
+            and 4 * best.active_ranks[0] <= start
+        ):
             (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
             if lean.loss <= best.loss * (1 + MARGIN):
                 return lean, [f"only {best.active_ranks[0]} components of {start} stood above the noise"]
         largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
         # Logits take long to grow, so on flags a short run is harder still on a high rank.
         least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
-        for factor in 2, 0.5:
+        for factor in (2,) if self._ranking else (2, 0.5):
             while isinstance(rank := best.spec.rank, int) and (
                 other := min(int(rank * factor), largest)
             ) not in (0, rank):
@@ -139,17 +149,29 @@ class Question:
     def _ladder(self) -> Search:
         """Climb until three rungs in a row gain nothing. For a core, then drop the idle components."""
         rungs = list({str(spec.rank): spec for spec in map(self._at_rank, LADDER)}.values())
+        rungs = [spec for number, spec in enumerate(rungs) if not number or self._determined(spec)]
         tried: list[Candidate] = []
         while rungs and (not tried or len(tried) - tried.index(_first_of_best(tried, RANK_MARGIN)) <= 3):
             tried += yield rungs[:2]
             rungs = rungs[2:]
         best = _first_of_best(tried, RANK_MARGIN)
+        if best.loss > 1:
+            return tried[0], ["no rank did better than the baseline, so the least was taken"]
         if isinstance(best.spec.rank, list) and best.active_ranks and best.active_ranks != best.spec.rank:
             (trimmed,) = yield [best.spec.model_copy(update={"rank": best.active_ranks})]
             best = _first_of_best([trimmed, best], RANK_MARGIN)
         return best, [
             f"rank {best.spec.rank} is the least whose loss is within {RANK_MARGIN:.0%} of the best"
         ]
+
+    def _determined(self, spec: AnySpec) -> bool:
+        """Whether there are more cells than unknowns, which a point estimate needs."""
+        ranks, with_core = planning.ranks_of(spec, len(self.shape)), isinstance(spec.rank, list)
+        cells = len(self.observations.values) if self.observations.absent == "missing" else math.inf
+        return (
+            spec.kind in ("dynamic", "bayesian_tucker")
+            or planning.unknowns(self.shape, ranks, with_core) <= cells
+        )
 
     def _generous(self, spec: AnySpec) -> AnySpec:
         return (
