@@ -129,6 +129,14 @@ def test_views_come_in_every_format(api, model, format):
     assert len(rows("core")) == 3
 
 
+def test_an_empty_table_of_anomalies_has_the_usual_columns(api, model):
+    some, none = (
+        api.get(f"/v1/models/{model}/anomalies?format=csv&{option}").text.splitlines()
+        for option in ("limit=1", "fdr=1e-300&user=u00&item=" + ITEMS[0])
+    )
+    assert none == some[:1]
+
+
 def test_labels_come_back_as_they_were_sent(api):
     labels = ["007", "NA", "null", "1e5", "=1+1", "<b>", "お茶", "a/b"]
     ids = [2**63 - 1, 2**63 - 2, -1]
