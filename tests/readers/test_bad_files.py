@@ -76,6 +76,7 @@ def test_a_compressed_file_cut_short_is_refused():
         ("a,b,value\n1,2,3\n1,3,-Infinity\n", "row 3, column 'value' is infinite"),
         ("a,b,value\n1,2,1e999\n", "row 2, column 'value' is infinite"),
         (npy(np.array([[1, np.inf]])), "(mode0=0, mode1=1) is infinite"),
+        ("a,b,value\n1,2,3\n1,3,-1.79e308\n", "(a=1, b=3) is infinite or beyond 1e300"),
         (npy(np.ones(3)), "2 to 8 axes"),
         (npy(np.ones((1,) * 9)), "2 to 8 axes"),
         (npy(np.ones((0, 3))), "empty"),

@@ -19,6 +19,7 @@ from tuckerbox.readers.upload import Entries, Upload, listing, shown
 
 _LABEL_TYPES: dict[str, Any] = {"int": "integer", "uint": "integer", "double": "number", "bool": "boolean"}
 _LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
+_LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     duplicates = _duplicates(options, entries)
     listed = len(entries.values)
     index, values = entries.index, entries.values
-    _refuse_infinite(modes, index, values, "is infinite; correct it, or set `missing=inf,-inf`")
+    _refuse_huge(modes, index, values, "is infinite or beyond 1e300; correct it, or name it in `missing`")
     if duplicates == "last":
         index, values = _last_of_each(index, values, modes)
     observations = Observations.from_cells(modes, index, values, absent)
@@ -84,9 +85,9 @@ def _duplicates(options: ReadOptions, entries: Entries) -> Duplicates:
     return "sum"
 
 
-def _refuse_infinite(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: str) -> None:
-    if (infinite := np.isinf(values)).any():
-        positions = index[:, [infinite.argmax()]]
+def _refuse_huge(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: str) -> None:
+    if (huge := (values > _LARGEST) | (values < -_LARGEST)).any():
+        positions = index[:, [huge.argmax()]]
         cell = ", ".join(
             f"{m.name}={shown(m.labels_at(p)[0])}" for m, p in zip(modes, positions, strict=True)
         )
@@ -110,7 +111,9 @@ def _merged(observations: Observations, starts: Ints, how: Duplicates) -> Observ
     if how == "mean":
         values /= np.diff(starts, append=len(observations.values))
     index = observations.index.take(starts, axis=1)
-    _refuse_infinite(observations.modes, index, values, "has values whose sum is infinite; scale them down")
+    _refuse_huge(
+        observations.modes, index, values, "has values whose sum is infinite or beyond 1e300; scale them down"
+    )
     return replace(observations, index=index, values=values)
 
 
