@@ -51,7 +51,7 @@ def test_doubtful_modes_are_asked_about(content, cause):
     ],
 )
 def test_timestamps_and_row_ids_are_asked_about(name, label, rows):
-    content = f"user,item,{name},value\n" + "".join(f"u{n % 3},i{n % 4},{label(n)},1\n" for n in range(rows))
+    content = f"{name},user,item,value\n" + "".join(f"{label(n)},u{n % 3},i{n % 4},1\n" for n in range(rows))
     assert f"'{name}' differs in most rows" in refusal(content)
 
 
@@ -59,7 +59,7 @@ def test_timestamps_and_row_ids_are_asked_about(name, label, rows):
     ("row", "rows"),
     [
         (lambda n: f"u{n % 3},i{n},d{n % 2}", 20),
-        (lambda n: f"{n % 3},{7 * n},{n % 2}", 20),
+        (lambda n: f"{n % 3},{n},{n % 2}", 20),
         (lambda n: f"new,{n},d{n % 2}", 300),
         (lambda n: f"u{n % 30},i{n % 800},d{n % 2}", 1000),
     ],

@@ -53,13 +53,14 @@ def _tells_times(mode: Mode) -> bool:
 
 
 def _tells_rows(mode: Mode, modes: Sequence[Mode], rows: int) -> bool:
-    """By its name or, where the other columns make a tensor without it, by counting or never repeating."""
+    """By its name or, if the others make a tensor without it, by never repeating or by counting in front."""
     if _ID_OR_TIME.fullmatch(folded(mode.name)):
         return True
     if len(mode) < rows or sum(len(other) > 1 for other in modes) < 3:
         return False
-    whole = pa.types.is_integer(label_values(mode.labels).type)
-    return rows >= _NEVER_REPEATED or (whole and mode.labels[-1].as_py() - mode.labels[0].as_py() < rows)
+    labels = label_values(mode.labels)
+    counts = pa.types.is_integer(labels.type) and labels[-1].as_py() - labels[0].as_py() < rows
+    return rows >= _NEVER_REPEATED or (counts and mode is modes[0])
 
 
 def check_header(modes: Sequence[Mode], options: ReadOptions) -> None:
