@@ -55,9 +55,14 @@ def row(kind: str, order: int, layout: str, family: str, options: Options) -> It
 
 SETTINGS = [
     *((kind, 3, layout, "gaussian") for kind in KINDS for layout in DENSITY),
-    *((kind, order, layout, "gaussian") for kind in ("cp", "tucker", "betf", "bayesian_cp") for order in (2, 4, 6) for layout in ("gappy", "sparse")),
+    *(
+        (kind, order, layout, "gaussian")
+        for kind in ("cp", "tucker", "betf", "bayesian_cp")
+        for order in (2, 4, 6)
+        for layout in ("gappy", "sparse")
+    ),
     *((kind, 3, "gappy", family) for kind in ("betf", "bayesian_cp") for family in FAMILIES),
-]  # fmt: skip
+]
 
 TABLES = [
     Table(

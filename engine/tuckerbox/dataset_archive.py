@@ -23,6 +23,7 @@ def to_contents(observations: Observations) -> Contents:
         "modes": [mode.name for mode in observations.modes],
         "absent": observations.absent,
     }
+    header["duplicates"] = observations.duplicates
     header["date_formats"] = [mode.date_format for mode in observations.modes]
     labels = {f"labels/{m}": mode.labels for m, mode in enumerate(observations.modes)}
     cells = {"index": observations.index, "values": observations.values, "gaps": observations.gaps}
@@ -33,4 +34,6 @@ def from_contents(contents: Contents) -> Observations:
     header, arrays = contents.header, contents.arrays
     spelled = enumerate(zip(header["modes"], header["date_formats"], strict=True))
     modes = tuple(Mode(name, arrays[f"labels/{m}"], date_format) for m, (name, date_format) in spelled)
-    return Observations(modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"])
+    return Observations(
+        modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"], header["duplicates"]
+    )

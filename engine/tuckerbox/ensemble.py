@@ -87,7 +87,7 @@ class Ensemble:
         """(n, members, padded rank): what the row of `mode` multiplies in each cell."""
         rest = cells[:, others(mode, cells.shape[1])]
         if self.cores is None:
-            return reduce(np.multiply, (self.table[rows] for rows in rest.T))
+            return np.asarray(reduce(np.multiply, (self.table[rows] for rows in rest.T)))
         flat = self.table.reshape(-1, self.table.shape[2])
         each = [design(flat, rest * self.members + s) for s, design in enumerate(self._designs[mode])]
         return np.stack(each, axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Ints, Mask
+from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import sort_order
 from tuckerbox.modes import UNKNOWN, Mode
@@ -45,7 +46,8 @@ def merge(old: Observations, new: Observations) -> Merged:
     positions = tuple(np.full(len(mode), UNKNOWN, np.int32) for mode in modes)
     for own, places in zip(positions, from_old, strict=True):
         own[places] = np.arange(len(places))
-    return Merged(Observations.from_cells(modes, index, values, old.absent), positions)
+    rule = old.duplicates if new.duplicates == "keep" else new.duplicates
+    return Merged(settled(modes, index, values, old.absent, rule), positions)
 
 
 def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:

@@ -11,6 +11,7 @@ from tuckerbox.modes import Label, Mode
 from tuckerbox.ordering import sort_cells
 
 Absent: TypeAlias = Literal["missing", "zero", "implicit"]
+Duplicates: TypeAlias = Literal["keep", "sum", "mean", "last"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class Observations:
     values: Floats
     absent: Absent
     gaps: Ints
+    duplicates: Duplicates = "keep"
+    """The rule that repeats were settled by, which updates go on following."""
 
     @classmethod
     def from_cells(

@@ -89,7 +89,13 @@ def unknowns(shape: tuple[int, ...], ranks: tuple[int, ...], with_core: bool) ->
 def generous_rank(observations: Observations) -> int:
     """A CP rank to start from, which the priors can afford: less with few cells for each label."""
     cells_a_label = len(observations.values) / sum(used_shape(observations))
-    rank = 64 if observations.absent == "implicit" else 32 if cells_a_label > 50 else 16
+    rank = (
+        64
+        if observations.absent == "implicit"
+        else 32
+        if cells_a_label > 50 or len(observations.shape) > 3
+        else 16
+    )
     return min(rank, useful_rank(observations))
 
 

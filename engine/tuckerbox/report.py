@@ -102,3 +102,5 @@ class Report(_Record):
     convergence: Convergence
     diagnostics: Diagnostics
     selection: Selection | None = None
+    datasets: list[str] = []
+    """The ids of the datasets that it has absorbed, oldest first, if a service fitted it."""

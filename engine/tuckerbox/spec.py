@@ -1,6 +1,6 @@
 """What a caller may ask of a fit: one pydantic model per kind, joined on `kind`."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -164,9 +164,35 @@ Spec: TypeAlias = Annotated[AnySpec, Field(discriminator="kind"), BeforeValidato
 _ADAPTER: TypeAdapter[AnySpec] = TypeAdapter(Spec)
 
 
+_KINDS: dict[str, type[BaseModel]] = {kind.model_fields["kind"].default: kind for kind in get_args(AnySpec)}
+_FORMS = {
+    "rank": f'a whole number from 1 to {MAX_RANK}, or "auto"; Tucker kinds also take a list by mode',
+    "likelihood": f'"auto", one of {list(get_args(FamilyName))}, '
+    'or {"by": MODE, "families": {LABEL: FAMILY}}',
+}
+
+
+def _faults(fields: dict[str, Any], error: ValidationError) -> list[str]:
+    """One message a field. For a union, pydantic gives one for each of its branches."""
+    faults = {}
+    for fault in error.errors():
+        kind, name, *inner = (*map(str, fault["loc"]), "", "")[: max(len(fault["loc"]), 2)]
+        if not name:
+            faults["kind"] = f"spec.kind: {fields.get('kind')!r:.60} is not one of {list(_KINDS)}"
+        elif name in _FORMS:
+            faults[name] = f"spec.{name}: {fields[name]!r:.200} is not {_FORMS[name]}"
+        elif name not in (known := _KINDS[kind].model_fields):
+            takers = [other for other, model in _KINDS.items() if name in model.model_fields]
+            remedy = f"it is for the kinds {takers}" if takers else f"the fields are {list(known)}"
+            faults[name] = f"spec.{name:.60}: kind {kind!r} has no such field; {remedy}"
+        else:
+            faults[name] = f"{'.'.join(['spec', name, *inner])}: {fault['msg']}"
+    return list(faults.values())[:10]
+
+
 def parse_spec(fields: dict[str, Any]) -> AnySpec:
     try:
         return _ADAPTER.validate_python(fields)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, ['spec', *e['loc'][1:]]))}: {e['msg']}" for e in error.errors())
+        faults = _faults(fields, error)
         raise InvalidInput("; ".join(faults)) from error

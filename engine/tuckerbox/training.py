@@ -17,7 +17,7 @@ from tuckerbox.inference.inherit import Heritage, continued, resumed
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import set_up
+from tuckerbox.inference.problem import lists_every_observation, set_up
 from tuckerbox.inference.run import Run, Runner, TimeAxis
 from tuckerbox.inference.sweep import State
 from tuckerbox.likelihoods.family import LogLink
@@ -112,7 +112,8 @@ def train(
     elif spec.kind == "cp" and isinstance(problem.response, LeastSquares):
         diagnostics = {"core_consistency": core_consistency(problem, run.members[0].blocks)}
     if recipe.centred and observations.absent != "implicit":
-        predictor = _with_bounds(predictor, observations, piles=recipe.learned_priors)
+        piles = recipe.learned_priors and lists_every_observation(observations)
+        predictor = _with_bounds(predictor, observations, piles)
     ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
     stopped_by: StoppedBy = "direct" if spectra else "tolerance" if run.converged else ran_out
     return Trained(predictor, recipe, run.trace, run.converged, stopped_by, diagnostics)

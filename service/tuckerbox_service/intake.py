@@ -88,10 +88,12 @@ def add_dataset(
 
 def import_model(store: Store, upload: Upload, key: str | None) -> ModelEntry:
     try:
-        outline = outline_of(load_model(upload.path))
+        model = load_model(upload.path)
     except DamagedArchive as error:
         raise InvalidInput(f"{error}; send the file that GET /v1/models/{{model}}/export gave") from error
-    return store.models.add(upload.path, upload.idempotency(key), datasets=[], outline=outline)
+    return store.models.add(
+        upload.path, upload.idempotency(key), datasets=model.report.datasets, outline=outline_of(model)
+    )
 
 
 def submit_job(store: Store, asked: JobRequest, key: str | None = None) -> Job:

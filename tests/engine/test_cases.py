@@ -175,7 +175,11 @@ def test_a_cell_listed_twice_counts_twice(kind):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"rnak": 3}, "spec.rnak"),
+        ({"rnak": 3}, "spec.rnak: .* the fields are"),
+        ({"nonnegative": True}, r"for the kinds \['cp', 'tucker'\]"),
+        ({"kind": "cp", "rank": [2, 2, 2]}, "Tucker kinds also take a list"),
+        ({"kind": "pca"}, "'pca' is not one of"),
+        ({"time": {"mod": "c"}}, "spec.time.mod"),
         ({"kind": "tucker", "rank": [2, 2]}, "2 ranks for 3 modes"),
         ({"kind": "svd"}, "use 'hosvd' or 'cp'"),
         ({"kind": "ptucker", "likelihood": "poisson"}, "kind 'betf' takes any"),

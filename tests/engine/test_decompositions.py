@@ -207,3 +207,19 @@ def test_counts_with_absent_zeros_are_fitted_as_if_listed():
     sparse, full = listed(counts.shape, counts.nonzero(), counts[counts > 0], "zero"), dense(counts)
     spec = {"kind": "cp", "rank": 2, "likelihood": "poisson"}
     np.testing.assert_allclose(everywhere(fit(sparse, **spec)), everywhere(fit(full, **spec)))
+
+
+@pytest.mark.parametrize("kind", ["svd", "cp", "tucker", "hosvd"])
+@pytest.mark.parametrize("level", [5, 100, 1e4])
+def test_a_large_mean_costs_one_component_and_no_more(kind, level):
+    planted = plant(shape=(60, 40) if kind == "svd" else (30, 12, 6), noise=0.1)
+    model = fit(dense(planted.values + level, planted.train), kind=kind, rank=3)
+    assert rms(everywhere(model) - level - planted.mean) < 0.1
+
+
+def test_absent_zeros_are_not_held_to_the_range_of_the_listed_values():
+    rng = np.random.default_rng(0)
+    cells = listed((500,) * 3, rng.integers(500, size=(3, 2000)), rng.integers(1, 6, 2000), "zero")
+    assert (
+        abs(imputed(fit(cells, kind="bayesian_cp", rank=2, max_sweeps=10), [[0], [0], [0]])["mean"][0]) < 0.1
+    )

@@ -166,3 +166,12 @@ def test_a_fit_resumes_from_its_checkpoint(spec, tmp_path):
         ("fitting", sweep) for sweep in range(30, 61)
     ]
     assert planted.error(model) < 1.2 * planted.error(fitting.fit(planted.observations, spec))
+
+
+@pytest.mark.parametrize(("rule", "values"), [("keep", [2, 3]), ("sum", [5]), ("last", [2]), ("mean", [2.5])])
+@pytest.mark.parametrize("absent", ["missing", "zero", "implicit"])
+def test_an_update_settles_a_repeated_cell_by_the_models_rule(rule, values, absent, tmp_path):
+    first = replace(listed((2, 2), [[0, 1], [0, 1]], [3, 1], absent), duplicates=rule)
+    save_model(fit(first, kind="cp", rank=1), tmp_path / "m")
+    cells = fitting.update(load_model(tmp_path / "m"), listed((1, 1), [[0], [0]], [2], absent)).observations
+    assert cells.values[~cells.index.any(axis=0)].tolist() == values

@@ -44,6 +44,8 @@ def test_an_exported_model_answers_alike_when_imported(api):
     copy = body(api.post("/v1/models", **sent), 201)["id"]
     assert model != copy == body(api.post("/v1/models", **sent), 201)["id"]
     assert api.ask(copy, "impute", cells=[CELL]) == api.ask(model, "impute", cells=[CELL]) | {"model": copy}
+    [absorbed] = body(api.get(f"/v1/models/{copy}"))["datasets"]
+    assert absorbed in problem(api.post("/v1/jobs", json={"dataset": absorbed, "update": copy}), 409)
 
 
 @pytest.mark.parametrize("keep", [0, 3, 1000])

@@ -1,5 +1,7 @@
 """The worker's only calls into the engine's fitting."""
 
+from dataclasses import replace
+
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.checkpoint import Checkpoint
@@ -46,5 +48,6 @@ def _hand_over(order: Order) -> None:
 
 
 def _saved(model: Model, order: Order) -> Result:
+    model = replace(model, report=model.report.model_copy(update={"datasets": order.datasets}))
     save_model(model, order.output)
     return Result(outline=outline_of(model))

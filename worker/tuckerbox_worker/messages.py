@@ -19,6 +19,8 @@ class Order(BaseModel):
     dataset: Path
     spec: dict[str, Any]
     threads: int | None
+    datasets: list[str] = []
+    """The ids that the model will have absorbed. Its file keeps them, so that they outlive an export."""
     parent: Path | None = None
     """Update this model, instead of fitting from nothing."""
     candidate: dict[str, Any] | None = None

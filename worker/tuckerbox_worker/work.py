@@ -44,8 +44,10 @@ class JobAttempt(Attempt):
     def order(self, folder: Path) -> Order:
         store, job = self.store, self._job
         order = _plain_order(store, job, folder)
+        order.datasets = [job.dataset]
         if job.parent:
-            refuse_absorbed(store.models.get(job.parent), job.dataset)
+            refuse_absorbed(parent := store.models.get(job.parent), job.dataset)
+            order.datasets = [*parent.datasets, job.dataset]
             order.parent = store.files.fetch(job.parent, folder)
             return order
         outcomes = store.trials.outcomes(job.id)

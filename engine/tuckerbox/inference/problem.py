@@ -16,7 +16,7 @@ from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import Sites
 from tuckerbox.inference.dispersion import LabelNoise
 from tuckerbox.inference.least_squares import LeastSquares
-from tuckerbox.inference.response import Response
+from tuckerbox.inference.response import LEAST_NOISE, Response
 from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.planning import MAX_POSTERIOR_CORE
 from tuckerbox.recipe import Recipe
@@ -82,7 +82,8 @@ def with_zeros_listed(observations: Observations) -> Observations:
     values = np.concatenate(
         [observations.values, np.zeros(zeros.shape[1]), np.full(observations.gaps.shape[1], np.nan)]
     )
-    return Observations.from_cells(observations.modes, index, values, "zero")
+    listed = Observations.from_cells(observations.modes, index, values, "zero")
+    return replace(listed, duplicates=observations.duplicates)
 
 
 def _least_squares(
@@ -116,7 +117,9 @@ def _least_squares(
         weighted=sites.weights is not None,
         separable=bool(sites.by_label),
     )
-    response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, FIRST_NOISE)
+    # A large mean is no noise: measured against it, the prior would shrink all the variation away.
+    first_noise = max(FIRST_NOISE * (1 - float(sites.targets.sum() / count) ** 2), LEAST_NOISE)
+    response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, first_noise)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         response = replace(response, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)

@@ -129,9 +129,19 @@ class Runner:
         return Sweep(self.recipe.rows, self.recipe.core or "mode", anchor, self.rng)
 
     def start(self) -> State:
+        problem, targets = self.problem, self.first_targets()
+        # Zeros in the gaps of data with a large mean would drown its variation, so the mean gets a column.
+        level = isinstance(problem.response, LeastSquares) and not problem.response.sites.background
+        level = level and targets.mean() ** 2 > 0.5
         factors = start.leading_vectors(
-            self.problem.layout, self.problem.index, self.first_targets(), self.ranks, self.rng
+            problem.layout,
+            problem.index,
+            targets - targets.mean() if level else targets,
+            self.ranks,
+            self.rng,
         )
+        if level:
+            factors = [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
         if self.recipe.rows == "nonnegative":
             factors = [np.abs(factor) for factor in factors]
         elif self.recipe.centred and self.recipe.core is None:

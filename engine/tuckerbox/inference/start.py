@@ -74,6 +74,8 @@ def with_main_effects(factors: list[Floats]) -> list[Floats]:
         return factors
     factors = [factor.copy() for factor in factors]
     for mode, factor in enumerate(factors):
+        if order > 2:  # a small mode has no direction left for its spare columns, so it stands aside
+            factor[:, len(factor) :] = 1 + 0.3 * factor[:, len(factor) :]
         factor[:, [-1 - other for other in others(mode, order)]] = 1.0
         if order > 2:
             factor[:, -1 - order - mode] = 1.0

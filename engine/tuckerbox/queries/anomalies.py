@@ -40,7 +40,10 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
     """Labels that lie far from their neighbours, or that the model fits badly, against the mode's others."""
     number = mode_number(model.modes, mode, "mode")
     distance, misfit = _standing_out(_isolation(model, number)), _standing_out(_misfit(model, number))
-    scores = -special.log_ndtr(-np.maximum(distance, misfit)) / np.log(10)
+    evidence = -special.log_ndtr(-distance) - special.log_ndtr(-misfit)
+    scores = (evidence - np.log1p(evidence)) / np.log(
+        10
+    )  # Fisher's combination of the two tail probabilities
     top = best(scores, limit)
     return [
         {
@@ -144,20 +147,32 @@ def _misfit(model: Model, mode: int) -> Floats:
 
 @derived
 def _isolation(model: Model, mode: int) -> Floats:
-    """Each label's squared distance to a neighbour so far down the list that outliers cannot pair up."""
-    points = embedding(model, mode).astype(np.float64)
-    reference = points[:: len(points) // REFERENCE_LABELS + 1]
+    """How far each label's neighbours are, over how far theirs are: a local outlier factor.
+
+    The neighbourhood is wide enough that a few outliers cannot vouch for each other.
+    """
+    points, step = embedding(model, mode).astype(np.float64), len(model.modes[mode]) // REFERENCE_LABELS + 1
+    reference = points[::step]
     nth, lengths = min(max(3, len(reference) // 12), len(reference) - 1), (reference**2).sum(axis=1)
 
-    def distances(span: slice) -> Floats:
-        partial = np.partition(lengths - 2 * points[span] @ reference.T, nth, axis=1)[:, nth]
-        return np.asarray(np.maximum(partial + (points[span] ** 2).sum(axis=1), 0))
+    def neighbours(rows: Floats) -> tuple[Ints, Floats]:
+        squared = lengths - 2 * rows @ reference.T + (rows**2).sum(axis=1, keepdims=True)
+        nearest = np.argpartition(squared, nth, axis=1)[:, : nth + 1]
+        return nearest, np.maximum(
+            squared[np.arange(len(rows)), nearest[:, nth]], 0
+        ) + 1e-9 * lengths.mean() + 1e-300
 
-    return np.concatenate(parallel.each(distances, parallel.spans(len(points), reference.size / 4)))
+    reaches = neighbours(reference)[1]
+
+    def factors(span: slice) -> Floats:
+        nearest, reach = neighbours(points[span])
+        return np.asarray(reach / np.median(reaches[nearest], axis=1))
+
+    return np.concatenate(parallel.each(factors, parallel.spans(len(points), reference.size / 4)))
 
 
 def _standing_out(sizes: Floats) -> Floats:
-    """Robust z-scores on the log scale."""
+    """Robust z-scores on the log scale, by the spread of the upper half, which is often the wider."""
     logs = np.log(sizes + 1e-6 * sizes.mean() + 1e-300)
-    centre = np.median(logs)
-    return np.asarray((logs - centre) / max(1.4826 * np.median(np.abs(logs - centre)), 0.05))
+    centre, high = np.quantile(logs, [0.5, 0.85])
+    return np.asarray((logs - centre) / max((high - centre) / special.ndtri(0.85), 0.05))

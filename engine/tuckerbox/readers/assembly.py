@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
 from tuckerbox.modes import RESERVED_NAMES, Mode
-from tuckerbox.observations import Absent, Observations, first_of_each_cell
-from tuckerbox.ordering import blocks, sort_cells
+from tuckerbox.observations import Absent, Duplicates, Observations, first_of_each_cell
+from tuckerbox.ordering import blocks
 from tuckerbox.readers import doubts
-from tuckerbox.readers.options import Duplicates, ReadOptions, split
+from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import DatasetSummary, ModeSummary, ValueSummary
 from tuckerbox.readers.upload import Entries, Upload, listing, shown
 
@@ -36,14 +37,13 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     listed = len(entries.values)
     index, values = entries.index, entries.values
     _refuse_huge(modes, index, values, "is infinite or beyond 1e300; correct it, or name it in `missing`")
-    if duplicates == "last":
-        index, values = _last_of_each(index, values, modes)
-    observations = Observations.from_cells(modes, index, values, absent)
+    observations = settled(modes, index, values, absent, duplicates)
     if not len(observations.values):
         raise InvalidInput("the file holds no values: every one is empty, NaN or marked as missing")
     first = first_of_each_cell(observations.index)
     if duplicates in ("sum", "mean"):
-        observations = _merged(observations, np.flatnonzero(first), duplicates)
+        fault = "has values whose sum is infinite or beyond 1e300; scale them down"
+        _refuse_huge(modes, observations.index, observations.values, fault)
     missing, distinct = int(np.count_nonzero(np.isnan(entries.values))), int(np.count_nonzero(first))
     summary = DatasetSummary(
         **dict(upload.provenance),
@@ -92,29 +92,6 @@ def _refuse_huge(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: st
             f"{m.name}={shown(m.labels_at(p)[0])}" for m, p in zip(modes, positions, strict=True)
         )
         raise InvalidInput(f"the cell ({cell}) {fault}")
-
-
-def _last_of_each(index: Ints, values: Floats, modes: tuple[Mode, ...]) -> tuple[Ints, Floats]:
-    """The last value of each cell. Missing ones overwrite nothing, and stay to mark gaps."""
-    index, values = sort_cells(index, values, [len(mode) for mode in modes], by_value=False)
-    keep = np.isnan(values)
-    present = np.flatnonzero(~keep)
-    keep[present[np.roll(first_of_each_cell(index[:, present]), -1)]] = True
-    return index.compress(keep, axis=1), values[keep]
-
-
-def _merged(observations: Observations, starts: Ints, how: Duplicates) -> Observations:
-    if len(starts) == len(observations.values):
-        return observations
-    with np.errstate(over="ignore"):
-        values = np.add.reduceat(observations.values, starts)
-    if how == "mean":
-        values /= np.diff(starts, append=len(observations.values))
-    index = observations.index.take(starts, axis=1)
-    _refuse_huge(
-        observations.modes, index, values, "has values whose sum is infinite or beyond 1e300; scale them down"
-    )
-    return replace(observations, index=index, values=values)
 
 
 def _describe_mode(mode: Mode) -> ModeSummary:

@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BeforeValidator, Field
 
 from tuckerbox.errors import InvalidInput, TooLarge
-from tuckerbox.observations import Absent
+from tuckerbox.observations import Absent, Duplicates
 from tuckerbox.spec import Strict
 
 Format: TypeAlias = Literal[
     "csv", "parquet", "arrow", "json", "jsonl", "xlsx", "npy", "npz", "mat", "tns", "mtx"
 ]
-Duplicates: TypeAlias = Literal["keep", "sum", "mean", "last"]
 
 
 _FORMATS_OF_OPTION = {

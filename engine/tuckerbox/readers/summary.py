@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from tuckerbox.observations import Absent
-from tuckerbox.readers.options import Duplicates, Format
+from tuckerbox.observations import Absent, Duplicates
+from tuckerbox.readers.options import Format
 
 
 class _Record(BaseModel):

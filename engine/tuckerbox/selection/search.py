@@ -69,7 +69,7 @@ class Question:
 
     @property
     def _ranking(self) -> bool:
-        """Implicit feedback: the ridge makes spare rank harmless, and the measure is too noisy to cut it by."""
+        """Implicit feedback: spare rank is harmless, and the measure is too noisy to cut it by."""
         return self.observations.absent == "implicit"
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import calendar
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
@@ -27,6 +28,8 @@ class Timeline:
     step: float
     """In the labels' own unit for numbers, in months if `monthly`, and otherwise in microseconds."""
     times: Floats
+    compact: bool
+    """Whether dates are written as numbers, such as 20240131."""
 
     @classmethod
     def of(cls, mode: Mode, step: float | None = None) -> Self:
@@ -36,6 +39,9 @@ class Timeline:
                 f"spec.time.mode: the labels of {mode.name!r}, such as {mode.labels[0].as_py()!r}, are "
                 "not all numbers, dates or timestamps; upload them as such (dates as 2024-01-31)"
             )
+        days = [day for moment in moments if (day := _compact_date(moment))]
+        compact = len(days) == len(moments)
+        moments = days if compact else moments
         monthly = isinstance(moments[0], datetime) and _monthly(moments)
         offsets = np.array([_offset(moment, moments[0], monthly) for moment in moments], float)
         if (np.diff(offsets) <= 0).any():
@@ -45,7 +51,7 @@ class Timeline:
             )
         unit = DAY if isinstance(moments[0], datetime) and not monthly else 1.0
         step = step or _usual_step(np.diff(offsets), unit)
-        return cls(mode, moments[0], monthly, step, offsets / step)
+        return cls(mode, moments[0], monthly, step, offsets / step, compact)
 
     @property
     def dated(self) -> bool:
@@ -53,7 +59,7 @@ class Timeline:
 
     def time_of(self, label: object) -> float:
         """NaN if the label is no time of this kind."""
-        moment = _moment(label)
+        moment = self._read(label)
         if moment is None or isinstance(moment, datetime) != self.dated:
             return math.nan
         time = _offset(moment, self.first, self.monthly) / self.step
@@ -63,12 +69,16 @@ class Timeline:
         """The next labels, of the type and in the spelling of the last."""
         labels, last = self.mode.labels, self.mode.labels[-1].as_py()
         try:
-            moments = [self._after(_moment(last), ahead) for ahead in range(1, count + 1)]
+            moments = [self._after(self._read(last), ahead) for ahead in range(1, count + 1)]
+            moments = [int(f"{moment:%Y%m%d}") for moment in moments] if self.compact else moments
             if is_text(labels):
                 return pa.array([_spelled(moment, last) for moment in moments], labels.type)
             return pa.array(moments).cast(pa.int64() if pa.types.is_integer(labels.type) else labels.type)
         except (OverflowError, ValueError) as error:
             raise InvalidInput(f"steps: {count} steps after {last!r} pass the last time there is") from error
+
+    def _read(self, label: object) -> Any:
+        return _compact_date(_moment(label)) if self.compact else _moment(label)
 
     def _after(self, moment: Any, steps: int) -> Any:
         if not self.dated:
@@ -96,6 +106,13 @@ def _moment(label: object) -> Any:
     if isinstance(key, str) and key.isascii() and key.isdigit() and len(key) < 20:
         return int(key)  # "07"
     return key if isinstance(key, int | float) and math.isfinite(key) else None
+
+
+def _compact_date(number: Any) -> datetime | None:
+    if isinstance(number, int) and 19000101 <= number <= 21991231:
+        with suppress(ValueError):
+            return datetime(number // 10_000, number // 100 % 100, number % 100)
+    return None
 
 
 def _moments(mode: Mode) -> list[Any] | None:
