@@ -31,15 +31,16 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
     else:
         predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, sampled)
         validation = diagnostics.validation(predictor, sample, expected, "leave_one_out")
+    described = diagnostics.diagnose(predictor, sample, choice.spec, diagnostics.observed_share(observations))
+    if observations.absent == "implicit":  # errors on the liked cells alone say nothing about a ranking
+        validation, described = None, described.model_copy(update={"explained_variance": None})
     report = Report(
         spec=choice.spec,
         modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
         observed=len(observations.values),
         members=predictor.ensemble.members,
         validation=choice.validation or validation,
-        diagnostics=diagnostics.diagnose(
-            predictor, sample, choice.spec, diagnostics.observed_share(observations)
-        ).model_copy(update=trained.diagnostics),
+        diagnostics=described.model_copy(update=trained.diagnostics),
         convergence=_convergence(trained, time.monotonic() - began),
         selection=choice.selection,
     )

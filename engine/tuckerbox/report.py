@@ -56,8 +56,8 @@ class SliceReport(_Record):
 
 
 class Diagnostics(_Record):
-    explained_variance: float
-    """The share of the training values' variance that the fit accounts for, averaged over the slices."""
+    explained_variance: float | None
+    """The share of the training values' variance that is fitted, averaged over slices. Null if implicit."""
     effective_rank: list[int]
     """By mode, the components that stand above the noise."""
     slices: list[SliceReport]

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tests.engine.planted import ask, cp_tensor, dense, everywhere, fit, listed, plant
 from tuckerbox import container
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels
+from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels, as_table
+from tuckerbox.modes import Mode
 from tuckerbox.queries.cells import from_records
 from tuckerbox.queries.completed import completed
 from tuckerbox.queries.impute import impute
@@ -223,3 +225,11 @@ def test_implicit_feedback_in_context(kind):
         labels(model, given={"a": user, "c": 1}, mode="b", k=1)[0] // 10 == user // 15 for user in range(45)
     ]
     assert np.mean(own) > 0.9
+
+
+def test_anomalies_as_a_table_keep_64_bit_labels():
+    cells, ids = plant().observations, pa.array(np.arange(24, dtype=np.uint64) + 2**63)
+    model = fit(replace(cells, modes=(Mode("a", ids), *cells.modes[1:])), kind="cp", rank=2)
+    worst, labelled = anomalous_cells(model, limit=3, filters={}), anomalous_labels(model, "a", limit=3)
+    assert as_table(model, worst)["a"].to_pylist() == [item["cell"]["a"] for item in worst]
+    assert as_table(model, labelled, "a")["label"].to_pylist() == [item["label"] for item in labelled]

@@ -11,20 +11,19 @@ from itertools import combinations
 from typing import Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from tuckerbox.algebra import chain, packed
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.contract import RowSystems
 from tuckerbox.inference.update import Update
-from tuckerbox.priors.normal import MEAN_WEIGHT, LearnedPrior, NormalPrior
+from tuckerbox.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.temporal.walk import carried, spread
 
 DECAYS = np.append(1 - np.geomspace(0.6, 1e-4, 40), 1.0)
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
 EARLY = 8
-LONGEST_TRADED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +91,9 @@ class TrendPrior:
         return float(parts + self.drift.penalty(Rows(self._steps @ self.level.mean)))
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
+        return self._sorted_out()._relearned(rows, rng)
+
+    def _relearned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         seasons = tuple(
             replace(season, prior=season.prior.learned(season.rows, rng)) for season in self.seasons
         )
@@ -129,7 +131,7 @@ class TrendPrior:
         for number in range(len(self.seasons)):
             prior = prior._with_season(number, grams, rights, replace(update, gain=1.0))
         rng = update.rng if update.treatment == "draw" else None
-        return prior._with_level(grams, rights, rng)._traded(rng)
+        return prior._with_level(grams, rights, rng)
 
     def _with_season(self, number: int, grams: Floats, rights: Floats, update: Update) -> Self:
         season = self.seasons[number]
@@ -153,46 +155,30 @@ class TrendPrior:
         covariance = None if rng else packed.pack(level.covariance)
         return replace(self, level=Rows(level.mean, covariance), level_scatter=level.innovations)
 
-    def _traded(self, rng: np.random.Generator | None) -> Self:
-        """Split the pattern anew among its parts, keeping their sum.
+    def _sorted_out(self) -> Self:
+        """The same pattern, with all that recurs given to the shortest season that can hold it.
 
-        The data fix only the sum, so without this the level would keep whatever of the seasons it took first.
+        The data fix only the sum of the parts. Left to the priors, the level would keep the smooth part of a
+        season, since it is smooth itself, and forecasts would then lose that part.
         """
-        seasons, level, ones = (
-            list(self.seasons),
-            self.level.mean,
-            _indicators(np.zeros(len(self.times), int), 1),
-        )
-        for (a, short), (b, long) in combinations(enumerate(self.seasons), 2):
-            if long.period % short.period == 0 and short.period <= LONGEST_TRADED:
-                within = _indicators(np.arange(long.period), short.period)
-                both = seasons[b].rows.mean + within @ seasons[a].rows.mean
-                part = _share(within, both, long.prior.precision, short.prior.precision, rng)
-                seasons[a], seasons[b] = short.at(part), long.at(both - within @ part)
+        seasons, level = list(self.seasons), self.level.mean
         for number, season in enumerate(seasons):
-            if season.period <= LONGEST_TRADED:
-                both = level + season.values
-                part = _share(
-                    self._steps @ season.phases,
-                    self._steps @ both,
-                    self.drift.precision,
-                    season.prior.precision,
-                    rng,
+            if 2 * season.period <= self.times[-1] + 1:
+                part = _phase_means(season.phases, level - _moving_average(level, self.times, season.period))
+                seasons[number], level = season.at(season.rows.mean + part), level - season.phases @ part
+        for a, b in combinations(range(len(seasons)), 2):
+            short, long = seasons[a], seasons[b]
+            if long.period % short.period == 0:
+                within = _indicators(np.arange(long.period), short.period)
+                part = _phase_means(within, long.rows.mean)
+                seasons[a], seasons[b] = (
+                    short.at(short.rows.mean + part),
+                    long.at(long.rows.mean - within @ part),
                 )
-                seasons[number], level = season.at(part), both - season.phases @ part
-        both = level + self.rest.mean
-        centre = _share(
-            self._steps @ ones,
-            self._steps @ both,
-            self.drift.precision,
-            MEAN_WEIGHT * self.rest.precision,
-            rng,
-        )[0]
+        centre = level.mean(axis=0)
+        rest = replace(self.rest, mean=self.rest.mean + centre)
         return replace(
-            self,
-            seasons=tuple(seasons),
-            level=replace(self.level, mean=both - centre),
-            rest=replace(self.rest, mean=centre),
+            self, seasons=tuple(seasons), level=replace(self.level, mean=level - centre), rest=rest
         )
 
     def _likely_decay(self, rng: np.random.Generator | None) -> float:
@@ -211,17 +197,13 @@ def _indicators(steps: Floats, period: int) -> sparse.csr_array:
     )
 
 
-def _share(
-    design: sparse.csr_array, values: Floats, noise: Floats, prior: Floats, rng: np.random.Generator | None
-) -> Floats:
-    """X in values = design X + E, where rows of E have the precision `noise` and rows of X have `prior`.
+def _phase_means(phases: sparse.csr_array, values: Floats) -> Floats:
+    return np.asarray(phases.T @ values / np.maximum(phases.sum(axis=0), 1)[:, None])
 
-    design'design X noise + X prior = design' values noise is diagonal in the eigenvectors of its two sides.
-    """
-    left_values, left = np.linalg.eigh((design.T @ design).toarray())
-    right_values, right = linalg.eigh(prior, noise)
-    precisions = np.abs(left_values[:, None]) + np.abs(right_values)
-    solved = left.T @ (design.T @ values) @ noise @ right / precisions
-    return np.asarray(
-        left @ (solved + (rng.standard_normal(solved.shape) / np.sqrt(precisions) if rng else 0)) @ right.T
-    )
+
+def _moving_average(values: Floats, times: Floats, period: int) -> Floats:
+    """Over one whole period around each time, or as near to it as the ends allow."""
+    starts = np.clip(times - period // 2, 0, times[-1] + 1 - period)
+    first, last = np.searchsorted(times, [starts - 0.5, starts + period - 0.5])
+    sums = np.cumsum(np.vstack([0 * values[:1], values]), axis=0)
+    return np.asarray((sums[last] - sums[first]) / np.maximum(last - first, 1)[:, None])

@@ -60,14 +60,15 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
     ]
 
 
-def as_table(model: Model, items: list[dict[str, Any]]) -> pa.Table:
-    rows = [
-        item.get("cell", {}) | {k: v for k, v in item.items() if k not in ("cell", "cells")} for item in items
-    ]
-    if rows:
-        return pa.Table.from_pylist(rows)
-    numbers = [(name, pa.float64()) for name in ("value", "expected", "p_value", "score")]
-    return pa.schema([(mode.name, mode.labels.type) for mode in model.modes] + numbers).empty_table()
+def as_table(model: Model, items: list[dict[str, Any]], mode: str | None = None) -> pa.Table:
+    """Of `anomalous_cells`, or with `mode` of `anomalous_labels`. Labels keep their modes' types."""
+    types = {own.name: own.labels.type for own in model.modes}
+    if mode is None:
+        fields = types | dict.fromkeys(("value", "expected", "p_value", "score"), pa.float64())
+    else:
+        fields = {"label": types[mode], "score": pa.float64(), "reason": pa.string()}
+        fields |= dict.fromkeys(("distance", "misfit"), pa.float64())
+    return pa.Table.from_pylist([item | item.get("cell", {}) for item in items], pa.schema(fields))
 
 
 class _Verdicts(NamedTuple):

@@ -25,6 +25,7 @@ SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than i
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
+CLOSE = 1.1
 USUAL_RANK = 16
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
 HURRIED_SWEEPS = 80
@@ -77,31 +78,40 @@ class Question:
         return planning.used_shape(self.observations)
 
     def _everything(self) -> Search:
-        """The likelihood first; then, one change at a time, the noise, time, confidence and the rank."""
-        outcomes = yield [
-            self._generous(spec)
-            for spec in options.starting_specs(self.observations, self.spec, self.families)
-        ]
-        best, reasons = _first_of_best(outcomes, MARGIN), []
-        if len(outcomes) > 1:
-            reasons.append(
-                f"{options.name_of(best.spec.likelihood)} was the best of {len(outcomes)} likelihoods"
+        """The likelihood first; then one change of noise, time or confidence; then the rank."""
+        specs = options.starting_specs(self.observations, self.spec, self.families)
+        outcomes = yield [self._generous(spec) for spec in specs]
+        first = _first_of_best(outcomes, MARGIN)
+        rival = next((outcome for outcome in outcomes if outcome is not first), None)
+        changed, reasons = yield from self._changed(first)
+        if rival:
+            reasons.insert(
+                0, f"{options.name_of(first.spec.likelihood)} was the best of {len(specs)} likelihoods"
             )
-        changes = options.changes(self.observations, self.spec, best.spec)
-        if changes:
-            outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
-            gains = [
-                (o, c)
-                for o, c in zip(outcomes, changes, strict=True)
-                if o.loss < best.loss * (1 - c.margin - MARGIN)
-            ]
-            if gains:
-                best, change = min(gains, key=lambda gain: gain[0].loss)
-                reasons.append(f"{change.name} did better")
         if self.spec.rank != "auto":
-            return best, reasons
-        best, why = yield from self._resized(best)
+            return changed, reasons
+        best, why = yield from self._resized(changed)
+        if (
+            best is changed
+            and rival
+            and rival.loss < CLOSE * best.loss
+            and (wider := self._scaled(rival.spec, 2))
+        ):
+            # A log link does more with few components, so the rival may only have been short of rank.
+            (outcome,) = yield [wider]
+            if outcome.loss < best.loss * (1 - MARGIN):
+                return outcome, [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
         return best, reasons + why
+
+    def _changed(self, best: Candidate) -> Search:
+        changes = options.changes(self.observations, self.spec, best.spec)
+        outcomes = (
+            (yield [best.spec.model_copy(update=change.fields) for change in changes]) if changes else []
+        )
+        for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: pair[0].loss):
+            if outcome.loss < best.loss * (1 - change.margin - MARGIN):
+                return outcome, [f"{change.name} did better"]
+        return best, []
 
     def _from_generous(self, spec: AnySpec) -> Search:
         (best,) = yield [self._generous(spec)]
@@ -119,25 +129,26 @@ class Question:
             (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
             if lean.loss <= best.loss * (1 + MARGIN):
                 return lean, [f"only {best.active_ranks[0]} components of {start} stood above the noise"]
-        largest = min(LARGEST_RANK, planning.useful_rank(self.observations))
         # Logits take long to grow, so on flags a short run is harder still on a high rank.
         least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
         for factor in (2,) if self._ranking else (2, 0.5):
-            while isinstance(rank := best.spec.rank, int) and (
-                other := min(int(rank * factor), largest)
-            ) not in (0, rank):
-                spec = best.spec.model_copy(update={"rank": other})
-                if other > rank and not self._affordable(spec):
-                    break
+            while spec := self._scaled(best.spec, factor):
                 (outcome,) = yield [spec]
                 gain = 1 - outcome.loss / best.loss
-                if gain > (least_gain if other > rank else SHORT_RUN_BIAS):
+                if gain > (least_gain if factor > 1 else SHORT_RUN_BIAS):
                     best = outcome
                 if gain <= MARGIN or best is not outcome:
                     break
             if best.spec.rank != start:
                 break
         return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
+
+    def _scaled(self, spec: AnySpec, factor: float) -> AnySpec | None:
+        """The spec at this multiple of its rank, if that is another rank and within reach."""
+        assert isinstance(spec.rank, int)
+        rank = min(int(spec.rank * factor), LARGEST_RANK, planning.useful_rank(self.observations))
+        scaled = spec.model_copy(update={"rank": rank})
+        return scaled if 0 < rank < spec.rank or (rank > spec.rank and self._affordable(scaled)) else None
 
     def _affordable(self, spec: AnySpec) -> bool:
         quick = spec.rank == 2 * USUAL_RANK or self._seconds(spec, effort.SWEEPS[0]) <= MOST_SECONDS

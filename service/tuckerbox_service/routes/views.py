@@ -73,7 +73,7 @@ async def worst_anomalies(
         items = _anomalies(served.model, options, filters)
         if format == "json":
             return json_reply(served.entry.id, {"items": items})
-        return table_reply(served.entry.id, anomalies.as_table(served.model, items), format)
+        return table_reply(served.entry.id, anomalies.as_table(served.model, items, options.mode), format)
 
     return await shared.compute(answer)
 

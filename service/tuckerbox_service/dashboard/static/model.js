@@ -52,11 +52,13 @@ function headlines({ spec, validation, convergence, diagnostics, observed }) {
   return [
     tile("Model", spec.kind, `rank ${[spec.rank].flat().join(" × ")}, ${families.join(", ")}`),
     validation && errorTile(validation),
-    tile(
-      "Variance explained",
-      `${(100 * diagnostics.explained_variance).toFixed(1)}%`,
-      `of ${whole(observed)} fitted values`,
-    ),
+    diagnostics.explained_variance === null
+      ? null
+      : tile(
+          "Variance explained",
+          `${(100 * diagnostics.explained_variance).toFixed(1)}%`,
+          `of ${whole(observed)} fitted values`,
+        ),
     tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
   ];
 }
