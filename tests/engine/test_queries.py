@@ -10,8 +10,8 @@ from tests.engine.planted import ask, cp_tensor, dense, everywhere, fit, listed,
 from tuckerbox import container
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels, as_table
 from tuckerbox.modes import Mode
+from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels, as_table
 from tuckerbox.queries.cells import from_records
 from tuckerbox.queries.completed import completed
 from tuckerbox.queries.impute import impute

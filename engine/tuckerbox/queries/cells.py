@@ -57,9 +57,7 @@ def from_records(
                     check_label(label, f"{field}[{number}].{modes[mode].name}")
     values = NO_VALUES
     if with_values:
-        values = np.array(
-            [_value(record.get("value"), f"{field}[{n}].value") for n, record in enumerate(records)]
-        )
+        values = np.array([_value(record.get("value"), field, n) for n, record in enumerate(records)])
     return Cells(index, values, labels, refuse_unknown, field)
 
 
@@ -88,7 +86,7 @@ def from_table(
         except pa.ArrowException as error:
             raise InvalidInput(f"the column 'value' must hold numbers: {error}") from error
         if not (finite := np.isfinite(values)).all():
-            _value(values[finite.argmin()], f"cells[{finite.argmin()}].value")
+            _value(values[finite.argmin()], "cells", int(finite.argmin()))
     index = np.array([mode.positions(table[mode.name]) for mode in modes], np.int32)
     return Cells(
         index, values, lambda mode, chosen: table[modes[mode].name].take(chosen).to_pylist(), refuse_unknown
@@ -123,10 +121,10 @@ def check_label(label: object, field: str) -> None:
         raise InvalidInput(f"{field}: a label is a string, a number or a date, not {_kind(label)}")
 
 
-def _value(value: object, field: str) -> float:
+def _value(value: object, field: str, number: int) -> float:
     if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value):
         return float(value)
-    raise InvalidInput(f"{field}: a finite number is needed, not {_kind(value)}")
+    raise InvalidInput(f"{field}[{number}].value: a finite number is needed, not {_kind(value)}")
 
 
 def _kind(value: object) -> str:

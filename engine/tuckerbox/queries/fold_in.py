@@ -66,7 +66,7 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     index, values, times = _with_training(model, mode, past, own)
     rows = predictor.rows(index)
     ensemble, cells = predictor.placed(index, rows, None, times)
-    designs = np.ascontiguousarray(ensemble.designs(cells, mode).transpose(1, 0, 2), np.float64)
+    designs = ensemble.designs(cells, mode).transpose(1, 0, 2)
     precision, pull = _prior(model, mode)
     # Doubt about the other rows acts as more noise. Draws show theirs by differing, unless the row is new.
     doubt = np.zeros(len(values))
@@ -94,10 +94,14 @@ def solve_members(
 ) -> tuple[Floats, Floats]:
     """Means and covariances, from designs (members, n, padded R), sites (n,) and a prior by member."""
     members, count, width = designs.shape
-    grams, rights = np.empty(precision.shape), np.empty(pull.shape)
-    cells, starts = np.arange(members * count, dtype=np.int32)[:, None], np.arange(members + 1) * count
-    sites = np.tile(weights, members), np.tile(targets, members)
-    cell_kernels.cp_systems(designs.reshape(-1, width), cells, starts, *sites, grams, rights)
+    grams, rights = np.empty(precision.shape, designs.dtype), np.empty(pull.shape, designs.dtype)
+    table = designs.transpose(1, 0, 2).reshape(-1, width)  # as they lie in memory
+    cells = np.arange(len(table), dtype=np.int32).reshape(count, members).T.ravel()[:, None]
+    sites = np.empty((2, members, count), designs.dtype)
+    sites[0], sites[1] = weights, targets
+    cell_kernels.cp_systems(
+        table, cells, np.arange(members + 1) * count, *sites.reshape(2, -1), grams, rights
+    )
     means, covariances = np.empty(pull.shape), np.empty(precision.shape)
     cholesky.solve(
         np.zeros(precision.shape[1]),
