@@ -1,13 +1,16 @@
 """One fit of a spec that has nothing left to choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tuckerbox import spectral
-from tuckerbox.arrays import Mask
+from tuckerbox.arrays import Floats, Mask
 from tuckerbox.assembly import assemble, informed_labels
+from tuckerbox.bounds import with_bounds
 from tuckerbox.canonical import canonical
 from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.diagnostics import core_consistency
@@ -17,10 +20,9 @@ from tuckerbox.inference.inherit import Heritage, continued, resumed
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import lists_every_observation, set_up
+from tuckerbox.inference.problem import Problem, lists_every_observation, set_up
 from tuckerbox.inference.run import Run, Runner, TimeAxis
 from tuckerbox.inference.sweep import State
-from tuckerbox.likelihoods.family import LogLink
 from tuckerbox.modes import Mode, mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.planning import ranks_of
@@ -31,8 +33,7 @@ from tuckerbox.spec import AnySpec
 from tuckerbox.temporal import dynamic
 from tuckerbox.temporal.timeline import Timeline
 
-FAR_ABOVE = 20.0  # times the largest value: an exponential link extrapolates wildly, and is stopped there
-PILED = 0.005  # the share of values at one end of their range that marks it as the end of the scale
+SINGULAR = ("svd", "hosvd")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,71 +62,80 @@ def train(
         mask if _can_drop(spec, families, mode, mask, ranks) else np.ones_like(mask)
         for mode, mask in enumerate(informed)
     ]
-    if checkpoint and checkpoint.predictor:
-        unchanged = tuple(np.arange(size, dtype=np.int32) for size in observations.shape)
-        heritage = Heritage(checkpoint.predictor, unchanged, np.zeros(len(observations.values), bool))
-    if heritage:
-        heritage = replace(
-            heritage, positions=tuple(own[kept] for own, kept in zip(heritage.positions, fitted, strict=True))
-        )
     problem = set_up(_with_labels(observations, fitted), spec, families, recipe, ranks)
-    ridge = getattr(spec, "ridge", 1.0)
-    if ridge is None:
-        ridge = 0.0 if problem.whole and not recipe.centred else 1.0
-    if (
-        observations.absent == "implicit"
-        and isinstance(problem.response, LeastSquares)
-        and recipe.core is None
-    ):
-        ridge *= usual_ridge(problem.response.sites.targets, problem.layout.shape, ranks[0])
-    runner = Runner(
-        problem, recipe, ranks, ridge, families.by, time, _generator(spec, observations, heritage)
-    )
-    singular, clock, spectra = spec.kind in ("svd", "hosvd"), None, None
-    if singular and problem.whole and not ridge:
+    ridge, rng = _ridge(spec, observations, problem, recipe, ranks), _generator(spec, observations, heritage)
+    runner, clock, spectra = Runner(problem, recipe, ranks, ridge, families.by, time, rng), None, None
+    if spec.kind in SINGULAR and problem.whole and not ridge:
         run, spectra = spectral.decompose(runner, monitor)
     elif spec.kind == "dynamic":
         run, clock = dynamic.fit(runner, heritage, monitor)
-    elif heritage and not checkpoint:
-        run = continued(runner, heritage, monitor)
+    elif heritage:
+        positions = tuple(own[kept] for own, kept in zip(heritage.positions, fitted, strict=True))
+        run = continued(runner, replace(heritage, positions=positions), monitor)
+    elif checkpoint:
+        as_predictor = partial(
+            assemble, observations=observations, informed=informed, by=families.by, time=time, clock=None
+        )
+        run = _run_with(checkpoint, runner, fitted, monitor, as_predictor)
     else:
-
-        def keep(state: State) -> None:
-            if checkpoint and checkpoint.due:
-                so_far = Run([Member.of(state)], [], None, np.float64)
-                checkpoint.keep(
-                    assemble(so_far, observations, informed, families.by, time, None), monitor.trace
-                )
-
-        monitor.on_state = keep
-        run = (
-            resumed(runner, heritage, checkpoint.trace, monitor)
-            if heritage and checkpoint
-            else runner.run(monitor)
-        )
-    predictor, diagnostics = assemble(run, observations, informed, families.by, time, clock), {}
-    if singular:
-        values = spectra or canonical(predictor.ensemble.network(0), spec).weights
-        diagnostics = spectral.describe(
-            [v * predictor.slices[0].scale for v in values], observations.shape, not spectra
-        )
-    elif spec.kind == "cp" and isinstance(problem.response, LeastSquares):
-        diagnostics = {"core_consistency": core_consistency(problem, run.members[0].blocks)}
+        run = runner.run(monitor)
+    predictor = assemble(run, observations, informed, families.by, time, clock)
     if recipe.centred and observations.absent != "implicit":
         piles = recipe.learned_priors and lists_every_observation(observations)
-        predictor = _with_bounds(predictor, observations, piles)
+        predictor = with_bounds(predictor, observations, piles)
     ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
     stopped_by: StoppedBy = "direct" if spectra else "tolerance" if run.converged else ran_out
+    diagnostics = _own_diagnostics(spec, problem, run, predictor, spectra)
     return Trained(predictor, recipe, run.trace, run.converged, stopped_by, diagnostics)
+
+
+def _run_with(
+    checkpoint: Checkpoint,
+    runner: Runner,
+    fitted: list[Mask],
+    monitor: Monitor,
+    as_predictor: Callable[[Run], Predictor],
+) -> Run:
+    def keep(state: State) -> None:
+        if checkpoint.due:
+            checkpoint.keep(as_predictor(Run([Member.of(state)], [], None, np.float64)), monitor.trace)
+
+    monitor.on_state = keep
+    if checkpoint.predictor is None:
+        return runner.run(monitor)
+    positions = tuple(np.flatnonzero(kept).astype(np.int32) for kept in fitted)
+    heritage = Heritage(checkpoint.predictor, positions, np.zeros(runner.problem.index.shape[1], bool))
+    return resumed(runner, heritage, checkpoint.trace, monitor)
+
+
+def _ridge(
+    spec: AnySpec, observations: Observations, problem: Problem, recipe: Recipe, ranks: tuple[int, ...]
+) -> float:
+    ridge: float | None = getattr(spec, "ridge", 1.0)
+    if ridge is None:
+        ridge = 0.0 if problem.whole and not recipe.centred else 1.0
+    if observations.absent == "implicit" and isinstance(problem.response, LeastSquares) and not recipe.core:
+        return ridge * usual_ridge(problem.response.sites.targets, problem.layout.shape, ranks[0])
+    return ridge
+
+
+def _own_diagnostics(
+    spec: AnySpec, problem: Problem, run: Run, predictor: Predictor, spectra: list[Floats] | None
+) -> dict[str, Any]:
+    if spec.kind in SINGULAR:
+        values = spectra or canonical(predictor.ensemble.network(0), spec).weights
+        scaled = [own * predictor.slices[0].scale for own in values]
+        return spectral.describe(scaled, predictor.ensemble.sizes, iterative=not spectra)
+    if spec.kind == "cp" and isinstance(problem.response, LeastSquares):
+        return {"core_consistency": core_consistency(problem, run.members[0].blocks)}
+    return {}
 
 
 def _time_axis(observations: Observations, spec: AnySpec, heritage: Heritage | None) -> TimeAxis | None:
     if spec.time is None:
         return None
-    mode, clock = (
-        mode_number(observations.modes, spec.time.mode, "spec.time.mode"),
-        heritage and heritage.predictor.clock,
-    )
+    mode = mode_number(observations.modes, spec.time.mode, "spec.time.mode")
+    clock = heritage.predictor.clock if heritage else None
     line = Timeline.of(observations.modes[mode], clock.step if clock else None)
     return TimeAxis(mode, line.step, line.times, sorted(set(spec.time.seasons or [])))
 
@@ -156,18 +166,3 @@ def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
         for cells in (observations.index, gaps)
     )
     return replace(observations, modes=modes, index=index, gaps=gaps)
-
-
-def _with_bounds(predictor: Predictor, observations: Observations, piles: bool) -> Predictor:
-    slices = list(predictor.slices)
-    for number, cells in predictor.slices_of(observations.index):
-        values, family = observations.values[cells], slices[number].family
-        if len(values) and isinstance(family, LogLink):
-            slices[number] = replace(slices[number], high=FAR_ABOVE * float(values.max() + family.discrete))
-        elif len(values) and piles and family.additive and values.min() < values.max():
-            ends = [float(values.min()), float(values.max())]
-            low, high = (
-                end if (values == end).sum() >= max(10, PILED * len(values)) else None for end in ends
-            )
-            slices[number] = replace(slices[number], low=low, high=high)
-    return replace(predictor, slices=tuple(slices))

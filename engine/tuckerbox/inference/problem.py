@@ -9,7 +9,7 @@ from tuckerbox.algebra import packed
 from tuckerbox.algebra.dense import DenseLayout, balanced_split
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
-from tuckerbox.arrays import Ints
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.families import Families
 from tuckerbox.implicit import confidence, fitted_values
 from tuckerbox.inference.cellwise import Cellwise, Sample
@@ -89,24 +89,15 @@ def with_zeros_listed(observations: Observations) -> Observations:
 def _least_squares(
     observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
 ) -> Problem:
-    index, y, first = observations.index, fitted_values(observations), first_of_each_cell(observations.index)
-    implicit, distinct, gaps = observations.absent == "implicit", int(first.sum()), observations.gaps.shape[1]
+    y, implicit = fitted_values(observations), observations.absent == "implicit"
     largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
-    targets, listed = y / largest, np.broadcast_to(1.0, len(y))
-    if implicit:
-        listed = confidence(observations.values, spec, observations)
-    total = float(targets @ (targets * listed if implicit else targets))
-    targets = targets * listed if implicit else targets
-    even = () if implicit else tuple(map(np.ones, observations.shape))
-    sites, count = Sites(targets, listed, by_label=even), float(len(y))
-    if distinct == observations.size == len(y) and not implicit:
-        sites = Sites(targets, None, background=1.0)
-    elif not lists_every_observation(observations):
-        # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
-        index = np.concatenate([index, observations.gaps], axis=1) if gaps else index
-        extra = np.append(listed - first, np.full(gaps, -1.0))
-        sites = Sites(np.append(targets, np.zeros(gaps)), extra if extra.any() else None, background=1.0)
-        count = float(observations.size + float(extra.sum()))
+    y = y / largest
+    weights = (
+        confidence(observations.values, spec, observations) if implicit else np.broadcast_to(1.0, len(y))
+    )
+    targets = y * weights if implicit else y
+    total = float(targets @ y)
+    index, sites, count = _weighted(observations, targets, weights)
     size = math.sqrt(total / count) or 1.0
     np.divide(sites.targets, size, out=sites.targets)
     layout = _layout(
@@ -124,6 +115,19 @@ def _least_squares(
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         response = replace(response, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
     return Problem(layout, index, response, whole=sites.weights is None)
+
+
+def _weighted(observations: Observations, targets: Floats, weights: Floats) -> tuple[Ints, Sites, float]:
+    """The cells to lay out, their sites, and the weight of all the observations, listed or not."""
+    index, first, gaps = observations.index, first_of_each_cell(observations.index), observations.gaps
+    if observations.absent != "implicit" and len(targets) == observations.size and first.all():
+        return index, Sites(targets, None, background=1.0), len(targets)
+    if lists_every_observation(observations):
+        return index, Sites(targets, weights, by_label=tuple(map(np.ones, observations.shape))), len(targets)
+    # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
+    extra = np.append(weights - first, np.full(gaps.shape[1], -1.0))
+    sites = Sites(np.append(targets, np.zeros(gaps.shape[1])), extra if extra.any() else None, background=1.0)
+    return np.hstack([index, gaps]), sites, observations.size + float(extra.sum())
 
 
 def _layout(

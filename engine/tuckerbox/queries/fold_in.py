@@ -97,11 +97,9 @@ def solve_members(
     grams, rights = np.empty(precision.shape, designs.dtype), np.empty(pull.shape, designs.dtype)
     table = designs.transpose(1, 0, 2).reshape(-1, width)  # as they lie in memory
     cells = np.arange(len(table), dtype=np.int32).reshape(count, members).T.ravel()[:, None]
-    sites = np.empty((2, members, count), designs.dtype)
-    sites[0], sites[1] = weights, targets
-    cell_kernels.cp_systems(
-        table, cells, np.arange(members + 1) * count, *sites.reshape(2, -1), grams, rights
-    )
+    w, h = sites = np.empty((2, members * count), designs.dtype)
+    sites.reshape(2, members, count)[:] = np.array([weights, targets])[:, None]
+    cell_kernels.cp_systems(table, cells, np.arange(members + 1) * count, w, h, grams, rights)
     means, covariances = np.empty(pull.shape), np.empty(precision.shape)
     cholesky.solve(
         np.zeros(precision.shape[1]),

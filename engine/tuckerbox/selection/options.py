@@ -54,7 +54,7 @@ def changes(observations: Observations, asked: AnySpec, best: AnySpec) -> list[C
     names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
     found = []
     if any(name in ("gaussian", "student_t") for name in names):
-        found.append(Change("one noise level for all labels", {"noise": "shared"}))
+        found.append(Change("one noise level for all labels", {"noise": "shared"}, margin=0.02))
     if best.time and not asked.time:  # dropping it also takes forecasts away
         found.append(Change(f"treating {best.time.mode!r} as unordered", {"time": None}, margin=0.03))
     return found

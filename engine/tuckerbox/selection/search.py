@@ -129,19 +129,24 @@ class Question:
             (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
             if lean.loss <= best.loss * (1 + MARGIN):
                 return lean, [f"only {best.active_ranks[0]} components of {start} stood above the noise"]
-        # Logits take long to grow, so on flags a short run is harder still on a high rank.
-        least_gain = -SHORT_RUN_BIAS if "bernoulli" in self.families.names else MARGIN
         for factor in (2,) if self._ranking else (2, 0.5):
             while spec := self._scaled(best.spec, factor):
                 (outcome,) = yield [spec]
                 gain = 1 - outcome.loss / best.loss
-                if gain > (least_gain if factor > 1 else SHORT_RUN_BIAS):
+                if gain > (self._least_gain(best) if factor > 1 else SHORT_RUN_BIAS):
                     best = outcome
                 if gain <= MARGIN or best is not outcome:
                     break
             if best.spec.rank != start:
                 break
         return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
+
+    def _least_gain(self, best: Candidate) -> float:
+        """A short run is hard on a higher rank, so a near tie will do for flags or if none is idle."""
+        saturated = (
+            not self._ranking and best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
+        )
+        return -SHORT_RUN_BIAS if saturated or "bernoulli" in self.families.names else MARGIN
 
     def _scaled(self, spec: AnySpec, factor: float) -> AnySpec | None:
         """The spec at this multiple of its rank, if that is another rank and within reach."""
