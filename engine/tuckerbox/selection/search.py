@@ -25,7 +25,8 @@ SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than i
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
-CLOSE = 1.1
+COUNTS_CREDIT = 0.03
+CLOSE = 1.1  # a rival likelihood within this factor of the best loss gets a second try
 USUAL_RANK = 16
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
 HURRIED_SWEEPS = 80
@@ -81,7 +82,8 @@ class Question:
         """The likelihood first; then one change of noise, time or confidence; then the rank."""
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
-        first = _first_of_best(outcomes, MARGIN)
+        first = min(outcomes, key=_weighed)
+        first = outcomes[0] if _weighed(outcomes[0]) <= _weighed(first) * (1 + MARGIN) else first
         rival = next((outcome for outcome in outcomes if outcome is not first), None)
         changed, reasons = yield from self._changed(first)
         if rival:
@@ -99,7 +101,7 @@ class Question:
         ):
             # A log link does more with few components, so the rival may only have been short of rank.
             (outcome,) = yield [wider]
-            if outcome.loss < best.loss * (1 - MARGIN):
+            if _weighed(outcome) < _weighed(best) * (1 - MARGIN):
                 return outcome, [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
         return best, reasons + why
 
@@ -204,6 +206,11 @@ class Question:
             while math.prod(chosen := [min(rank, size) for size in shape]) > most:
                 rank -= 1
         return self.spec.model_copy(update={"rank": chosen})
+
+
+def _weighed(outcome: Candidate) -> float:
+    """The loss sees only means. A count's noise grows with its mean, and tails gain by knowing it."""
+    return outcome.loss * (1 - COUNTS_CREDIT * (outcome.spec.likelihood == "negative_binomial"))
 
 
 def _first_of_best(outcomes: list[Candidate], margin: float) -> Candidate:
