@@ -25,7 +25,6 @@ SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than i
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
-COUNTS_CREDIT = 0.03
 CLOSE = 1.1  # a rival likelihood within this factor of the best loss gets a second try
 USUAL_RANK = 16
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
@@ -82,8 +81,7 @@ class Question:
         """The likelihood first; then one change of noise, time or confidence; then the rank."""
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
-        first = min(outcomes, key=_weighed)
-        first = outcomes[0] if _weighed(outcomes[0]) <= _weighed(first) * (1 + MARGIN) else first
+        first = _first_of_best(outcomes, MARGIN)
         rival = next((outcome for outcome in outcomes if outcome is not first), None)
         changed, reasons = yield from self._changed(first)
         if rival:
@@ -101,7 +99,7 @@ class Question:
         ):
             # A log link does more with few components, so the rival may only have been short of rank.
             (outcome,) = yield [wider]
-            if _weighed(outcome) < _weighed(best) * (1 - MARGIN):
+            if outcome.loss < best.loss * (1 - MARGIN):
                 return outcome, [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
         return best, reasons + why
 
@@ -135,7 +133,7 @@ class Question:
             while spec := self._scaled(best.spec, factor):
                 (outcome,) = yield [spec]
                 gain = 1 - outcome.loss / best.loss
-                if gain > (self._least_gain(best) if factor > 1 else SHORT_RUN_BIAS):
+                if gain > (self._least_gain(best, spec) if factor > 1 else SHORT_RUN_BIAS):
                     best = outcome
                 if gain <= MARGIN or best is not outcome:
                     break
@@ -143,12 +141,11 @@ class Question:
                 break
         return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
 
-    def _least_gain(self, best: Candidate) -> float:
-        """A short run is hard on a higher rank, so a near tie will do for flags or if none is idle."""
-        saturated = (
-            not self._ranking and best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
-        )
-        return -SHORT_RUN_BIAS if saturated or "bernoulli" in self.families.names else MARGIN
+    def _least_gain(self, best: Candidate, higher: AnySpec) -> float:
+        """A short run is hard on a higher rank, so a near tie will do where it is likely to be needed."""
+        saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
+        needed = saturated and not self._ranking and self._determined(higher)
+        return -SHORT_RUN_BIAS if needed or "bernoulli" in self.families.names else MARGIN
 
     def _scaled(self, spec: AnySpec, factor: float) -> AnySpec | None:
         """The spec at this multiple of its rank, if that is another rank and within reach."""
@@ -206,11 +203,6 @@ class Question:
             while math.prod(chosen := [min(rank, size) for size in shape]) > most:
                 rank -= 1
         return self.spec.model_copy(update={"rank": chosen})
-
-
-def _weighed(outcome: Candidate) -> float:
-    """The loss sees only means. A count's noise grows with its mean, and tails gain by knowing it."""
-    return outcome.loss * (1 - COUNTS_CREDIT * (outcome.spec.likelihood == "negative_binomial"))
 
 
 def _first_of_best(outcomes: list[Candidate], margin: float) -> Candidate:
