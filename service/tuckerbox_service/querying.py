@@ -13,7 +13,7 @@ from tuckerbox_service.context import context_of
 from tuckerbox_service.model_cache import Served
 from tuckerbox_store.settings import Settings
 
-INLINE_BYTES = 4096
+INLINE_BYTES = 32_768
 INLINE_SECONDS = 0.005
 
 Answering: TypeAlias = Callable[[Served, bytes, Settings], Response]
