@@ -26,6 +26,7 @@ RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since 
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
 CLOSE = 1.1  # a rival likelihood within this factor of the best loss gets a second try
+MOST_UNKNOWNS_A_CELL = 4  # beyond it a long chain drifts into fitting the noise, which a trial does not show
 USUAL_RANK = 16
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
 HURRIED_SWEEPS = 80
@@ -156,7 +157,8 @@ class Question:
 
     def _affordable(self, spec: AnySpec) -> bool:
         quick = spec.rank == 2 * USUAL_RANK or self._seconds(spec, effort.SWEEPS[0]) <= MOST_SECONDS
-        return quick and planning.memory(self.observations, spec, self.families) <= MOST_MEMORY
+        supported = self._determined(spec, MOST_UNKNOWNS_A_CELL)
+        return quick and supported and planning.memory(self.observations, spec, self.families) <= MOST_MEMORY
 
     def _seconds(self, spec: AnySpec, sweeps: int) -> float:
         return sweeps * effort.sweep_cost(spec, len(self.observations.values), self.shape) / 1e9
@@ -179,13 +181,13 @@ class Question:
             f"rank {best.spec.rank} is the least whose loss is within {RANK_MARGIN:.0%} of the best"
         ]
 
-    def _determined(self, spec: AnySpec) -> bool:
-        """Whether there are more cells than unknowns, which a point estimate needs."""
+    def _determined(self, spec: AnySpec, unknowns_a_cell: float = 1) -> bool:
+        """Whether there are cells enough for the unknowns. A point estimate needs one for each."""
         ranks, with_core = planning.ranks_of(spec, len(self.shape)), isinstance(spec.rank, list)
         cells = len(self.observations.values) if self.observations.absent == "missing" else math.inf
         return (
             spec.kind in ("dynamic", "bayesian_tucker")
-            or planning.unknowns(self.shape, ranks, with_core) <= cells
+            or planning.unknowns(self.shape, ranks, with_core) <= unknowns_a_cell * cells
         )
 
     def _generous(self, spec: AnySpec) -> AnySpec:
