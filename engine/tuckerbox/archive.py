@@ -8,9 +8,10 @@ import numpy as np
 
 from tuckerbox import container, dataset_archive
 from tuckerbox.algebra import packed
+from tuckerbox.algebra.sparse import table_width
 from tuckerbox.calibration import Calibration
 from tuckerbox.container import Contents
-from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.errors import DamagedArchive
 from tuckerbox.model import Model
 from tuckerbox.predictor import Predictor

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerbox.algebra import packed
-from tuckerbox.algebra.sparse import aligned_zeros
+from tuckerbox.algebra.sparse import aligned_zeros, table_width
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
-from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.run import Run, TimeAxis

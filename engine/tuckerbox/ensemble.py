@@ -176,9 +176,5 @@ def _lower_weights(rank: int, dtype: np.dtype) -> Floats:
     return stack([2 * np.tri(rank) - np.eye(rank)], dtype)
 
 
-def table_width(ranks: tuple[int, ...]) -> int:
-    return -(-max(ranks) // LANES) * LANES
-
-
 def covariance_width(ranks: tuple[int, ...]) -> int:
     return packed.width(max(ranks)) + LANES

@@ -76,17 +76,18 @@ class Predictor:
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> tuple[Ints, Floats, Floats]:
         """The cells' table rows, and their `Ensemble.moments`. `times` serve where a time is no label."""
-        rows = self.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
-        ensemble, cells = self.placed(index, rows, extra, times)
+        rows, ensemble, cells = self.placed(index, extra, times)
         return rows, *ensemble.moments(cells)
 
     def placed(
-        self, index: Ints, rows: Ints, extra: ExtraRows | None, times: Floats | None
-    ) -> tuple[Ensemble, Ints]:
-        """An ensemble that has all the rows that these cells need, and the cells as rows of it."""
+        self, index: Ints, extra: ExtraRows | None, times: Floats | None
+    ) -> tuple[Ints, Ensemble, Ints]:
+        """The cells' table rows, an ensemble that has all the rows they need, and the cells as rows of it."""
+        rows = self.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
         if self.clock:
             index, extra = self.clock.place(self.ensemble, index, times, extra)
-        return self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
+        ensemble, cells = self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
+        return rows, ensemble, cells
 
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None

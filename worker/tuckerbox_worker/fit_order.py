@@ -11,7 +11,7 @@ from tuckerbox.model import Model
 from tuckerbox.observations import Observations
 from tuckerbox.progress import OnProgress, Progress
 from tuckerbox.report import Candidate
-from tuckerbox.selection.choosing import EXPECTED_TRIALS, SEARCH_SHARE
+from tuckerbox.selection.choosing import SEARCH_SHARE, searched
 from tuckerbox.spec import AnySpec, parse_spec
 from tuckerbox_store.outline import outline_of
 from tuckerbox_worker.messages import Order, Result
@@ -28,8 +28,7 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
         return Result(outcome=outcome.model_dump(mode="json"))
     known = [Candidate.model_validate(outcome) for outcome in order.outcomes]
     if _worth_sharing(order, cells, spec) and (to_try := fitting.next_candidates(cells, spec, known)):
-        done = 1 - (1 - 1 / EXPECTED_TRIALS) ** len(known)
-        on_progress(Progress(fraction=SEARCH_SHARE * done, stage="choosing"))
+        on_progress(Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing"))
         return Result(to_try=[candidate.model_dump(mode="json") for candidate in to_try])
     checkpoint = Checkpoint(order.checkpoint, order.checkpoint_seconds, lambda: _hand_over(order))
     return _saved(

@@ -166,9 +166,14 @@ class TuckerDesign:
         return out
 
 
+def table_width(ranks: Sequence[int]) -> int:
+    """The least whole number of vectors that holds a row of any of these ranks."""
+    return -(-max(ranks) // LANES) * LANES
+
+
 def stack(factors: Sequence[Floats], dtype: DTypeLike) -> Floats:
     """The factors one below another, zero-padded to a whole number of vectors."""
-    width = -(-max(factor.shape[-1] for factor in factors) // LANES) * LANES
+    width = table_width([factor.shape[-1] for factor in factors])
     table = aligned_zeros((sum(map(len, factors)), *factors[0].shape[1:-1], width), dtype)
     start = 0
     for factor in factors:

@@ -17,7 +17,7 @@ from tuckerbox.modes import UNKNOWN
 from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.times import times_of
-from tuckerbox.queries.walks import Walk, cell_times
+from tuckerbox.queries.walks import Walk
 from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
@@ -56,7 +56,7 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
 def moments_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
     """The times at which these cells need a label's row, and which each needs. One serves if rows stay."""
     if isinstance(clock := model.predictor.clock, PathClock):
-        return np.unique(cell_times(clock, index, times), return_inverse=True)
+        return np.unique(clock.cell_times(index, times), return_inverse=True)
     return _ANY_TIME, 0
 
 
@@ -64,8 +64,7 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
     predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     index, values, times = _with_training(model, mode, past, own)
-    rows = predictor.rows(index)
-    ensemble, cells = predictor.placed(index, rows, None, times)
+    rows, ensemble, cells = predictor.placed(index, None, times)
     designs = ensemble.designs(cells, mode).transpose(1, 0, 2)
     precision, pull = _prior(model, mode)
     # Doubt about the other rows acts as more noise. Draws show theirs by differing, unless the row is new.
@@ -74,7 +73,7 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
         doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
     exact = all(part.name == "gaussian" for part in predictor.slices)
     f, clock = None, predictor.clock
-    walk = Walk(clock, mode, cell_times(clock, index, times), at) if isinstance(clock, PathClock) else None
+    walk = Walk(clock, mode, clock.cell_times(index, times), at) if isinstance(clock, PathClock) else None
     solve = walk.solve if walk else solve_members
     for _ in range(NEWTON_STEPS):
         weights, targets = _sites(model, index, rows, values, f, doubt)

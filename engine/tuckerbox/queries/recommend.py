@@ -168,8 +168,7 @@ def _designs(model: Model, context: _Context) -> Floats | None:
         return None
     if context.extra and len(index) == 2 and predictor.ensemble.cores is None and not predictor.clock:
         return np.asarray(context.extra.means[0])  # in a matrix, an item's row multiplies just the user's
-    rows = predictor.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if context.extra else index)
-    ensemble, cells = predictor.placed(index, rows, context.extra, context.times)
+    _, ensemble, cells = predictor.placed(index, context.extra, context.times)
     return np.asarray(ensemble.designs(cells, context.target)[0])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tuckerbox.algebra import chain, packed
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats
 from tuckerbox.temporal.clocks import PathClock
 
 
@@ -28,9 +28,3 @@ class Walk:
         rights[0] += pull[0]
         path = chain.smooth(grams, rights, self.links, np.ones(count), self.drift, covariances=True)
         return path.mean, packed.pack(path.covariance)
-
-
-def cell_times(clock: PathClock, index: Ints, times: Floats | None) -> Floats:
-    """A cell with no time gets the latest."""
-    given = clock.times[-1] if times is None else np.where(np.isnan(times), clock.times[-1], times)
-    return np.where(index[clock.mode] >= 0, clock.times[np.maximum(index[clock.mode], 0)], given)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tuckerbox.algebra.sparse import group
-from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, table_width
+from tuckerbox.algebra.sparse import group, table_width
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.likelihoods import logistic
 from tuckerbox.queries.fold_in import solve_members
 from tuckerbox.queries.shortlist import scan

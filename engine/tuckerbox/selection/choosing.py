@@ -27,6 +27,11 @@ EXPECTED_TRIALS = 6
 FAILED = 1e6
 
 
+def searched(trials: int) -> float:
+    """The share of a search that is shown as done after this many trials, its length being unknown."""
+    return 1 - (1 - 1 / EXPECTED_TRIALS) ** trials
+
+
 @dataclass(frozen=True)
 class Choice:
     spec: AnySpec
@@ -48,7 +53,7 @@ class Chooser:
     ) -> Choice:
         tried = list(known)
         while (waiting := self.pending(tried)) and not (tried and monitor.out_of_time):
-            done, further = (1 - (1 - 1 / EXPECTED_TRIALS) ** count for count in (len(tried), len(tried) + 1))
+            done, further = searched(len(tried)), searched(len(tried) + 1)
             tried.append(
                 self.try_out(waiting[0], monitor.part("choosing", done, further, own_deadline=False))
             )

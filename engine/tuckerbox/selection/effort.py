@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tuckerbox.algebra import packed
-from tuckerbox.ensemble import table_width
+from tuckerbox.algebra.sparse import table_width
 from tuckerbox.planning import ranks_of
 from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec
 

@@ -79,10 +79,8 @@ class PathClock:
     def place(
         self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
     ) -> tuple[Ints, ExtraRows | None]:
-        """Point each label at its row for the cell's time. A cell with no time gets the latest."""
-        given = self.times[-1] if times is None else np.where(np.isnan(times), self.times[-1], times)
-        times = np.where(index[self.mode] >= 0, self.times[np.maximum(index[self.mode], 0)], given)
-        distinct, moments = np.unique(times, return_inverse=True)
+        """Point each label at its row for the cell's time."""
+        distinct, moments = np.unique(self.cell_times(index, times), return_inverse=True)
         index = index.copy()
         for mode in others(self.mode, len(index)):
             rows = ensemble.firsts[mode].astype(np.int64) + np.maximum(index[mode], -1)
@@ -94,6 +92,11 @@ class PathClock:
             more = ensemble.extra_rows(means[:, None], covariances[:, None])
             extra = extra.joined(more) if extra else more
         return index, extra
+
+    def cell_times(self, index: Ints, times: Floats | None) -> Floats:
+        """A cell with no time gets the latest."""
+        given = self.times[-1] if times is None else np.where(np.isnan(times), self.times[-1], times)
+        return np.where(index[self.mode] >= 0, self.times[np.maximum(index[self.mode], 0)], given)
 
     def rows_at(self, mode: int, rows: Ints, times: Floats) -> tuple[Floats, Floats]:
         count = len(self.times)
