@@ -126,7 +126,7 @@ def _own_diagnostics(
         values = spectra or canonical(predictor.ensemble.network(0), spec).weights
         scaled = [own * predictor.slices[0].scale for own in values]
         return spectral.describe(scaled, predictor.ensemble.sizes, iterative=not spectra)
-    if spec.kind == "cp" and isinstance(problem.response, LeastSquares):
+    if spec.kind == "cp" and isinstance(problem.response, LeastSquares) and not problem.response.fixed:
         return {"core_consistency": core_consistency(problem, run.members[0].blocks)}
     return {}
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
-from tuckerbox.algebra import cell_kernels, packed
+from tuckerbox.algebra import cell_kernels, descent, packed
 from tuckerbox.algebra.network import Network, Rowwise, others
 from tuckerbox.algebra.simd import LANES, kernel
 from tuckerbox.arrays import Floats, Ints
@@ -133,6 +133,20 @@ class SparseTensor:
             return grams, rights
 
         return rows
+
+    def descent(
+        self, targets: "SparseTensor", factors: Sequence[Floats], mode: int, shared: Floats
+    ) -> Callable[[slice, Floats], float]:
+        """Improves a span's CP rows in place, with these as the weights. See `descent.descend`."""
+        table = self._table(factors, mode)
+        matrices = [stack([own], table.dtype) for own in (shared, np.linalg.inv(shared))]
+
+        def improve(span: slice, rows: Floats) -> float:
+            cells, starts, weights = self._piece(mode, span)
+            own_targets = targets._piece(mode, span)[2]
+            return descent.descend(table, cells, starts, weights, own_targets, *matrices, rows)
+
+        return improve
 
     def _table(self, factors: Sequence[Floats], mode: int) -> Floats:
         return stack([factors[m] for m in others(mode, len(factors))], self._values.dtype)

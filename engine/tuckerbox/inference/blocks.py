@@ -48,15 +48,23 @@ class Rows(Block):
     @cached_property
     def gram(self) -> Floats:
         """(R, R): the sum of the rows' E[u u']."""
-        return self.scatter(np.zeros(1))
+        return self._products(self.mean)
 
     def scatter(self, centre: Floats) -> Floats:
         """(R, R): the sum of the rows' E[(u - centre) (u - centre)']."""
-        deviations = self.mean - centre
-        scatter = deviations.T @ deviations
+        return self._products(self.mean - centre) if centre.any() else self.gram
+
+    def scaled(self, scales: Floats) -> "Rows":
+        """Point rows with each column multiplied. The Gram matrix is carried over, not summed again."""
+        rows = Rows(self.mean * scales)
+        vars(rows)["gram"] = self.gram * np.outer(scales, scales)
+        return rows
+
+    def _products(self, deviations: Floats) -> Floats:
+        products = deviations.T @ deviations
         if self.covariance is not None:
-            scatter += packed.unpack(self.covariance.sum(axis=0, dtype=np.float64))
-        return np.asarray(scatter)
+            products += packed.unpack(self.covariance.sum(axis=0, dtype=np.float64))
+        return np.asarray(products)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ contraction of w with the packed second moments, so the design matrix is never b
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,8 @@ from tuckerbox.algebra.network import Network, Rowwise, mode_products, others, u
 from tuckerbox.algebra.sparse import SparseLayout, SparseTensor
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks
+
+LEAST_DESCENT_RANK = 24  # below it an exact solve costs little more
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +46,15 @@ class RowSystems:
     spans: list[slice]
     shared: Floats
     of: Callable[[slice], tuple[Floats, Floats]]
+    descent: Callable[[Floats], Callable[[slice, Floats], float]] | None = None
+    """Where `shared` is most of each G: given it with the prior added, a cheaper way to better rows."""
 
     def whole(self) -> tuple[Floats, Floats]:
         own, right = zip(*parallel.each(self.of, self.spans), strict=True)
         return np.concatenate(own), np.concatenate(right)
+
+    def given(self, own: Floats, right: Floats) -> "RowSystems":
+        return RowSystems(self.spans, self.shared, lambda span: (own[span], right[span]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +79,11 @@ class Equations:
         certain = blocks.certain(but=mode)
         if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
             cost = 2 * width + (0 if means.core is None else means.core.size + 500)
-            spans = self.layout.spans(mode, cost, solving)
-            return RowSystems(spans, shared, self.weights.systems(self.targets, means, mode))
+            of = self.weights.systems(self.targets, means, mode)
+            if self.sites.background and blocks.core is None and rank >= LEAST_DESCENT_RANK:
+                descent = partial(self.weights.descent, self.targets, means.factors, mode)
+                return RowSystems(self.layout.spans(mode, 30 * rank, 6 * width), shared, of, descent)
+            return RowSystems(self.layout.spans(mode, cost, solving), shared, of)
         right = gradient(self.targets, means, mode)
         if certain and blocks.core is None and self._gaps:
             return self._less_gaps(*self._gaps, means, mode, right)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.sweep import State, Sweep
 from tuckerbox.priors.normal import NormalPrior
@@ -74,5 +73,5 @@ def _balanced(state: State) -> State:
     alive = (norms > 1e-100).all(axis=0)
     norms = np.where(alive, norms, 1.0)
     scales = np.exp(np.log(norms).mean(axis=0)) / norms
-    rows = tuple(Rows(rows.mean * scale) for rows, scale in zip(blocks.rows, scales, strict=True))
+    rows = tuple(rows.scaled(scale) for rows, scale in zip(blocks.rows, scales, strict=True))
     return replace(state, blocks=replace(blocks, rows=rows))

@@ -32,9 +32,9 @@ def leading_vectors(
     for mode, (size, rank) in enumerate(zip(layout.shape, ranks, strict=True)):
         gram = _sparse_gram(layout.shape, index, values, mode) if dense is None else _dense_gram(dense, mode)
         factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
-        basis = factor[:, :found]
+        basis = factor[:, :found].astype(np.float32)
         for _ in range(POWER_STEPS):
-            basis = linalg.qr(gram(basis) + 1e-100 * basis, mode="economic", check_finite=False)[0]
+            basis = linalg.qr(gram(basis) + 1e-20 * basis, mode="economic", check_finite=False)[0]
         # Some noise stays, as singular vectors of very sparse data sit on few rows, and zeros stay zeros.
         factor[:, :found] = (
             math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
@@ -46,7 +46,7 @@ def leading_vectors(
 def _dense_gram(tensor: Floats, mode: int) -> Callable[[Floats], Floats]:
     """Multiplies by X X', for the unfolding X."""
     matrix = unfold(tensor, mode)
-    return lambda basis: matmul(matrix, matmul(matrix.T, basis.astype(matrix.dtype))).astype(np.float64)
+    return lambda basis: matmul(matrix, matmul(matrix.T, basis))
 
 
 def _sparse_gram(
@@ -64,7 +64,7 @@ def _sparse_gram(
     def times(factor: Floats, side: int) -> Floats:
         return np.concatenate(each(matrix.mttkrp([factor, factor], side), layout.spans(side, 200, 100)))
 
-    return lambda basis: times(times(basis, 1), 0).astype(np.float64)
+    return lambda basis: times(times(basis, 1), 0)
 
 
 def with_main_effects(factors: list[Floats]) -> list[Floats]:

@@ -97,11 +97,8 @@ class Sweep:
         own, right = systems.whole()
         coupling = equations.slopes(equations.weights, blocks.means, anchor.mode).astype(np.float64)
 
-        def given(rights: Floats) -> RowSystems:
-            return replace(systems, of=lambda span: (own[span], rights[span]))
-
         def solve(rights: Floats) -> Floats:
-            return prior.update(given(rights), Update("mode", 1.0, self.rng), right)[1].mean
+            return prior.update(systems.given(own, rights), Update("mode", 1.0, self.rng), right)[1].mean
 
         solved = solve(right.astype(np.float64))
         reaction = solve(right + coupling) - solved
@@ -117,4 +114,4 @@ class Sweep:
         rounding = 100 * np.finfo(equations.dtype).eps * weight
         stiffness = np.abs(weight - explained(reaction)) + rounding + SHIFT_PRECISION
         step = (pull - explained(solved) - SHIFT_PRECISION * blocks.shifts) / stiffness
-        return given(right - step[:, None] * coupling), blocks.shifts + step
+        return systems.given(own, right - step[:, None] * coupling), blocks.shifts + step

@@ -1,5 +1,6 @@
 """A block's new value from its normal equations and its prior: its mode, its moments or a draw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
@@ -44,6 +45,10 @@ class Update:
         If `measuring`, also gives sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
         """
         shared = self.gain * systems.shared + packed.pack(prior.precision)
+        if systems.descent and self.treatment == "mode" and not prior.mean.any():
+            improve, better = systems.descent(packed.unpack(shared) / self.gain), old.copy()
+            misfits = parallel.each(lambda span: improve(span, better[span]), systems.spans)
+            return self._measured(systems, Rows(better), misfits)
         pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)
         noise = self.rng.standard_normal(old.shape) if self.treatment == "draw" else cholesky.NOTHING
         mean = np.empty(old.shape)
@@ -66,10 +71,13 @@ class Update:
                 misfit = _expected_quadratic(own, mean[span], covariance) - 2 * np.vdot(mean[span], right)
             return covariance, log_determinant, misfit
 
-        covariances, log_determinants, misfits = zip(*parallel.each(solve, systems.spans), strict=True)
+        covariances, log_determinants, parts = zip(*parallel.each(solve, systems.spans), strict=True)
         rows = Rows(mean)
         if self.treatment == "moments":
             rows = Rows(mean, np.concatenate(covariances), (sum(log_determinants) + mean.size) / 2)
+        return self._measured(systems, rows, parts)
+
+    def _measured(self, systems: RowSystems, rows: Rows, misfits: Sequence[float]) -> tuple[Rows, float]:
         background = np.vdot(packed.unpack(systems.shared), rows.gram) if systems.shared.any() else 0.0
         return rows, float(sum(misfits) + background)
 

@@ -79,7 +79,7 @@ class TrendPrior:
         # The pattern costs T R^3, which at a high rank is more than all the cells do: a chain can skip some.
         if not drawn or self.updates < EARLY or self.updates % max(old.shape[1] // 16, 1) == 0:
             own, right = systems.whole()
-            systems = replace(systems, of=lambda span: (own[span], right[span]))
+            systems = systems.given(own, right)
             prior = prior._with_pattern(systems, update, old)
         return prior, *update.rows(
             systems, NormalPrior(prior.rest.mean + prior.pattern, self.rest.precision), old

@@ -16,6 +16,7 @@ LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
 TRIAL_SWEEPS = 60
 TRIAL_MEMBERS = 24
+RANKING_SWEEPS = 6
 
 
 def with_effort(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
@@ -33,8 +34,9 @@ def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
     """The spec as a trial: just long enough to tell it from the others."""
     full = with_effort(spec, cells, shape)
     if full is spec:
+        sweeps = RANKING_SWEEPS if spec.confidence else TRIAL_SWEEPS
         return spec.model_copy(
-            update={"max_sweeps": min(spec.max_sweeps or TRIAL_SWEEPS, TRIAL_SWEEPS), "tolerance": 1e-4}
+            update={"max_sweeps": min(spec.max_sweeps or sweeps, sweeps), "tolerance": 1e-4}
         )
     assert isinstance(full, BayesianCpSpec | BayesianTuckerSpec)
     assert full.max_sweeps

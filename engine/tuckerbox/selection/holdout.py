@@ -11,7 +11,7 @@ from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.spec import Time
 
 SHARE = 0.1
-SMALL_SHARE = 0.2  # of few cells, a tenth would judge by luck
+SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
 MOST_CELLS = 50_000
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
@@ -32,7 +32,7 @@ def hold_out(observations: Observations, seed: int, time: Time | None = None) ->
     if count < LEAST_CELLS:
         return None
     share, mode = (
-        min(SMALL_SHARE if count < 5000 else SHARE, MOST_CELLS / count),
+        min(SMALL_SHARE if count < 5000 or observations.absent == "implicit" else SHARE, MOST_CELLS / count),
         _gap_direction(observations),
     )
     groups = np.arange(count) if mode is None else _fibres(observations, mode)

@@ -10,9 +10,9 @@ from tuckerbox.selection.holdout import Holdout
 from tuckerbox.slices import split
 
 ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
-RANKING = "NDCG@10 of the most popular labels over that of the model, on held-out cells"
+RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
 MOST_SCORES = 20_000_000
-DEPTH = 10
+DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
 
 
 def relative_error(holdout: Holdout, predicted: Floats, by: int | None) -> float:

@@ -8,14 +8,11 @@ from tuckerbox import families as likelihoods
 from tuckerbox import planning
 from tuckerbox.arrays import Floats
 from tuckerbox.families import Families
-from tuckerbox.implicit import DEFAULT_CONFIDENCE
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.observations import Observations
-from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, FamilyName, PerSlice, Time
+from tuckerbox.spec import AnySpec, BayesianCpSpec, FamilyName, PerSlice, Time
 from tuckerbox.temporal.timeline import is_dated
 
-IMPLICIT_SWEEPS = 15
-RANKING_LUCK = 0.02  # a ranking measure is far noisier than an error is
 MOST_LEVELS = 20  # of a rating scale, which has no room for outliers
 LEAST_TIMES = 8
 FAR_OUT = 8.0  # robust standard deviations, beyond which a value hints at outliers
@@ -30,27 +27,13 @@ class Change(NamedTuple):
 
 def starting_specs(observations: Observations, asked: AnySpec, families: Families) -> list[AnySpec]:
     """CP under each plausible likelihood, the likeliest first."""
-    if (
-        observations.absent == "implicit"
-    ):  # weighted least squares is no likelihood, so draws would add nothing
-        fields = {"likelihood": "gaussian", "max_sweeps": asked.max_sweeps or IMPLICIT_SWEEPS}
-        return [CpSpec(**asked.model_dump(exclude={"kind"}) | fields)]
     choices = [families] if asked.likelihood != "auto" else _likelihoods(observations, families)
     time = asked.time or _dates(observations, families)
     fields = asked.model_dump(exclude={"kind"}) | {"time": time}
     return [BayesianCpSpec(**fields | {"likelihood": own.as_spec(observations)}) for own in choices]
 
 
-def changes(observations: Observations, asked: AnySpec, best: AnySpec) -> list[Change]:
-    if observations.absent == "implicit":
-        fields = [{"ridge": 0.6}, {"ridge": 1.5}]
-        fields += (
-            [] if asked.confidence else [{"confidence": DEFAULT_CONFIDENCE * times} for times in (0.25, 4)]
-        )
-        return [
-            Change(" ".join(f"{name} {value:g}" for name, value in own.items()), own, RANKING_LUCK)
-            for own in fields
-        ]
+def changes(asked: AnySpec, best: AnySpec) -> list[Change]:
     names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
     found = []
     if any(name in ("gaussian", "student_t") for name in names):

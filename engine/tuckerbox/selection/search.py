@@ -1,23 +1,18 @@
-"""Which specs to try, in rounds. The specs of one round do not depend on each other's results.
-
-A search is a generator: it yields a round, is sent the outcomes, and returns the winner and the reason.
-"""
+"""Which specs to try, and in what order."""
 
 import math
-from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from tuckerbox import planning
 from tuckerbox.families import Families
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
-from tuckerbox.selection import effort, options
+from tuckerbox.selection import effort, feedback, options
+from tuckerbox.selection.rounds import Search
 from tuckerbox.spec import AnySpec
-
-Search: TypeAlias = Generator[list[AnySpec], list[Candidate], tuple[Candidate, list[str]]]
 
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
@@ -42,7 +37,7 @@ class Question:
 
     def search(self) -> Search:
         if self.spec.kind == "auto":
-            return self._everything()
+            return self._for_ranking() if self._ranking else self._everything()
         if self.spec.kind == "bayesian_cp" or (self.spec.kind == "cp" and self._ranking):
             return self._from_generous(self.spec)
         return self._ladder()
@@ -52,7 +47,9 @@ class Question:
         if self.spec.kind not in ("auto", "bayesian_cp"):
             return self._at_rank(2)
         spec: AnySpec = self.spec
-        if spec.kind == "auto":
+        if spec.kind == "auto" and self._ranking:
+            spec = feedback.starting_spec(spec)
+        elif spec.kind == "auto":
             spec = options.starting_specs(self.observations, spec, self.families)[0]
         if spec.rank != "auto" or not spec.time_limit or spec.kind != "bayesian_cp":
             return self._generous(spec)
@@ -79,7 +76,7 @@ class Question:
         return planning.used_shape(self.observations)
 
     def _everything(self) -> Search:
-        """The likelihood first; then one change of noise, time or confidence; then the rank."""
+        """The likelihood first; then one change of noise or time; then the rank."""
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
         first = _first_of_best(outcomes, MARGIN)
@@ -104,8 +101,15 @@ class Question:
                 return outcome, [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
         return best, reasons + why
 
+    def _for_ranking(self) -> Search:
+        best, reasons = yield from feedback.search(self.spec, self.first_guess())
+        if self.spec.rank != "auto":
+            return best, reasons
+        best, why = yield from self._resized(best)
+        return best, reasons + why
+
     def _changed(self, best: Candidate) -> Search:
-        changes = options.changes(self.observations, self.spec, best.spec)
+        changes = options.changes(self.spec, best.spec)
         outcomes = (
             (yield [best.spec.model_copy(update=change.fields) for change in changes]) if changes else []
         )
@@ -145,7 +149,7 @@ class Question:
     def _least_gain(self, best: Candidate, higher: AnySpec) -> float:
         """A short run is hard on a higher rank, so a near tie will do where it is likely to be needed."""
         saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
-        needed = saturated and not self._ranking and self._determined(higher)
+        needed = (saturated or self._ranking) and self._determined(higher)
         return -SHORT_RUN_BIAS if needed or "bernoulli" in self.families.names else MARGIN
 
     def _scaled(self, spec: AnySpec, factor: float) -> AnySpec | None:

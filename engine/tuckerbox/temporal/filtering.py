@@ -41,7 +41,7 @@ class _Predicted:
             right + np.einsum("irs,is->ir", self.precision, self.mean),
         )
         flat = NormalPrior(np.zeros(old.shape[1]), np.zeros(self.precision.shape[1:]))
-        return self, *update.rows(replace(systems, of=lambda span: (own[span], right[span])), flat, old)
+        return self, *update.rows(systems.given(own, right), flat, old)
 
     def penalty(self, rows: Rows) -> float:
         return float(

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from tests.engine.planted import dense, fit
+from tuckerbox.algebra.sparse import SparseLayout
+from tuckerbox.inference import contract
+
+
+def clicks(shape, groups, within, between):
+    """Each label of the first two modes belongs to a group, and likes its own group's."""
+    rng = np.random.default_rng(0)
+    same = np.equal.outer(*(np.arange(size) % groups for size in shape[:2]))
+    seen = rng.random(shape) < np.where(same, within, between).reshape(*shape[:2], *[1] * (len(shape) - 2))
+    return dense(np.ones(shape), seen, "implicit")
+
+
+@pytest.mark.parametrize("shape", [(30, 20), (30, 8, 5)])
+@pytest.mark.parametrize("rank", [3, 24, 70])
+def test_repeated_gradient_steps_reach_the_exact_rows(shape, rank):
+    rng = np.random.default_rng(0)
+    factors = [rng.standard_normal((size, rank)) / rank**0.25 for size in shape]
+    index = np.array(
+        (rng.random(shape) < np.linspace(0, 0.8, 30).reshape(-1, *[1] * (len(shape) - 1))).nonzero()
+    )
+    weights, targets = rng.random((2, index.shape[1]))
+    shared = np.cov(rng.standard_normal((rank, 3 * rank))) + 3 * np.eye(rank)
+    layout, rows = SparseLayout(shape, index.astype(np.int32)), np.zeros((30, rank))
+    improve = layout.tensor(weights, np.float64).descent(
+        layout.tensor(targets, np.float64), factors, 0, shared
+    )
+    for _ in range(150):
+        misfit = improve(slice(0, 30), rows)
+    designs = np.prod([factor[labels] for factor, labels in zip(factors[1:], index[1:], strict=True)], axis=0)
+    for row, own in enumerate(index[0] == np.arange(30)[:, None]):
+        a = designs[own]
+        exact = np.linalg.solve(shared + (a.T * weights[own]) @ a, targets[own] @ a)
+        assert rows[row] == pytest.approx(exact, abs=1e-8)
+    fitted = np.einsum("nr,nr->n", designs, rows[index[0]])
+    assert misfit == pytest.approx(
+        weights @ (fitted - targets / weights) ** 2 - targets @ (targets / weights)
+    )
+
+
+@pytest.mark.parametrize("shape", [(300, 400), (200, 150, 6)])
+def test_gradient_steps_end_where_exact_solves_do(shape, monkeypatch):
+    cells = clicks(shape, 10, 0.2, 0.003)
+    stepped = fit(cells, kind="cp", rank=32, max_sweeps=40).report.convergence.objective
+    monkeypatch.setattr(contract, "LEAST_DESCENT_RANK", 1000)
+    exact = fit(cells, kind="cp", rank=32, max_sweeps=40).report.convergence.objective
+    assert stepped != exact
+    assert stepped[-1] == pytest.approx(exact[-1], rel=1e-3)
+
+
+def test_auto_eases_the_ridge_where_many_weak_components_are_real():
+    tried = fit(clicks((600, 300), 100, 0.9, 0.01)).report
+    assert tried.spec.ridge < tried.selection.candidates[0].spec.ridge
