@@ -13,7 +13,7 @@ from tuckerbox.algebra.simd import LANES
 from tuckerbox.algebra.sparse import SparseLayout, TuckerDesign, stack
 from tuckerbox.arrays import Floats, Ints
 
-AVERAGE = -2  # as a position: the mean of the mode's rows, beside modes.UNKNOWN for its prior
+AVERAGE = query_kernels.AVERAGE
 SPECIAL_ROWS = 2
 FIRST_EXTRA = -3  # position FIRST_EXTRA - k is row k of a request's ExtraRows
 
@@ -126,7 +126,7 @@ class Ensemble:
             )
 
     def _cp(self, cells: Ints, mean: Floats, parts: Floats) -> None:
-        query_kernels.cp_moments(self.table, self.covariances, self.slots, self._lower(0), cells, mean, parts)
+        query_kernels.cp_moments(self.table, self.covariances, self.slots, self._lower[0], cells, mean, parts)
 
     def _tucker(self, cells: Ints, mean: Floats, parts: Floats) -> None:
         parts[:] = 0
@@ -141,7 +141,7 @@ class Ensemble:
                 mean[:], parts[:, -1] = values.mean(axis=1), values.var(axis=1, ddof=self.members > 1)
             for s in range(self.members):
                 own = np.ascontiguousarray(designs[:, s])
-                query_kernels.add_quadratics(own, self.covariances, slots, s, self._lower(mode), variance)
+                query_kernels.add_quadratics(own, self.covariances, slots, s, self._lower[mode], variance)
             parts[:, mode] = variance / self.members
         if self.core_covariances is not None:
             parts[:, -1] += self._core_variance(cells, self.core_covariances)
@@ -167,8 +167,9 @@ class Ensemble:
             for mode in range(len(self.ranks))
         ]
 
-    def _lower(self, mode: int) -> Floats:
-        return _lower_weights(self.ranks[mode], self.table.dtype)
+    @cached_property
+    def _lower(self) -> list[Floats]:
+        return [_lower_weights(rank, self.table.dtype) for rank in self.ranks]
 
 
 @cache

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
+from tuckerbox.algebra import query_kernels
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
-from tuckerbox.ensemble import FIRST_EXTRA, SPECIAL_ROWS, Ensemble, ExtraRows
+from tuckerbox.ensemble import Ensemble, ExtraRows
 from tuckerbox.likelihoods.family import Numbers
-from tuckerbox.modes import UNKNOWN
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Predictive:
     """Cells of one slice, with eta ~ N(m, v) and dispersion phi. Values are on the data's scale."""
 
@@ -70,7 +70,7 @@ class Predictor:
 
     def rows(self, index: Ints) -> Ints:
         """Positions (order, n) as the table rows (n, order) that answer for them."""
-        return self._answering.take(index.T + self.ensemble.firsts)
+        return self._found(index, None)[0]
 
     def moments(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
@@ -83,34 +83,27 @@ class Predictor:
         self, index: Ints, extra: ExtraRows | None, times: Floats | None
     ) -> tuple[Ints, Ensemble, Ints]:
         """The cells' table rows, an ensemble that has all the rows they need, and the cells as rows of it."""
-        rows = self.rows(np.where(index <= FIRST_EXTRA, UNKNOWN, index) if extra else index)
-        if self.clock:
-            index, extra = self.clock.place(self.ensemble, index, times, extra)
-        ensemble, cells = self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
-        return rows, ensemble, cells
+        rows = self.rows(index)
+        return rows, *self._with_rows(rows, index, extra, times)
 
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> Iterator[tuple[Selection, Predictive]]:
-        rows, f, parts = self.moments(index, extra, times)
-        v = reduce(np.add, parts.T) + self.core_variance
-        if self.interaction_variance and not self.informed.take(rows).all():
-            v += self.interaction_variance * (self.unknown(index, times).sum(axis=1) > 1)
+        rows, unknown = self._found(index, times)
+        ensemble, cells = self._with_rows(rows, index, extra, times)
+        (f, parts), v = ensemble.moments(cells), np.empty(len(rows))
+        query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
         return self.by_slice(index, rows, f, v)
 
     def unknown(self, index: Ints, times: Floats | None = None) -> Mask:
         """(n, order): which labels the prior answers for."""
-        unknown = ~self.informed.take(np.maximum(index.T, UNKNOWN) + self.ensemble.firsts) & (
-            index.T >= UNKNOWN
-        )
-        if self.clock and times is not None:
-            unknown[:, self.clock.mode] &= np.isnan(times)
-        return np.asarray(unknown)
+        return self._found(index, times)[1]
 
     def by_slice(
         self, index: Ints, rows: Ints, f: Floats, v: Floats
     ) -> Iterator[tuple[Selection, Predictive]]:
-        noise = reduce(np.multiply, self.noise.take(rows.T))
+        noise = np.empty(len(rows))
+        query_kernels.multiply_rows(self._noise, rows, noise)
         for number, cells in self.slices_of(index):
             part = self.slices[number]
             phi = part.dispersion * noise[cells] if part.family.additive else part.dispersion
@@ -134,7 +127,25 @@ class Predictor:
             means[cells] = predictive.mean()
         return means
 
+    def _found(self, index: Ints, times: Floats | None) -> tuple[Ints, Mask]:
+        rows = index.T.astype(np.int32, "C")
+        unknown = np.empty(rows.shape, bool)
+        query_kernels.find_rows(rows, self.ensemble.firsts, self._informed, unknown)
+        if self.clock and times is not None:
+            unknown[:, self.clock.mode] &= np.isnan(times)
+        return rows, unknown
+
+    def _with_rows(
+        self, rows: Ints, index: Ints, extra: ExtraRows | None, times: Floats | None
+    ) -> tuple[Ensemble, Ints]:
+        if self.clock:
+            index, extra = self.clock.place(self.ensemble, index, times, extra)
+        return self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)
+
     @cached_property
-    def _answering(self) -> Ints:
-        priors = np.repeat(self.ensemble.firsts + UNKNOWN, np.add(self.ensemble.sizes, SPECIAL_ROWS))
-        return np.where(self.informed, np.arange(len(priors)), priors).astype(np.int32)
+    def _informed(self) -> Mask:
+        return self.informed.copy()  # writable even if mapped from a file, so one compiled kernel serves
+
+    @cached_property
+    def _noise(self) -> Floats:
+        return self.noise.copy()

@@ -12,13 +12,29 @@ from tuckerbox.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox_service.context import header
 
 MODEL_HEADER = "tuckerbox-model"
+_MODEL_HEADER = MODEL_HEADER.encode()
 _BATCH_ROWS = 131_072
 _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYPES.items()}
 
 
+class _JsonReply(Response):
+    """Starlette's constructor takes a tenth of a small query's time to work these headers out."""
+
+    status_code, background = 200, None
+
+    def __init__(self, model_id: str, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [
+            (_MODEL_HEADER, model_id.encode()),
+            (b"content-length", b"%d" % len(body)),
+            (b"content-type", b"application/json"),
+        ]
+
+
 def json_reply(model_id: str, document: dict[str, Any]) -> Response:
-    body = orjson.dumps({"model": model_id} | document, option=orjson.OPT_SERIALIZE_NUMPY)
-    return Response(body, headers={MODEL_HEADER: model_id}, media_type="application/json")
+    return _JsonReply(
+        model_id, orjson.dumps({"model": model_id} | document, None, orjson.OPT_SERIALIZE_NUMPY)
+    )
 
 
 def table_reply(

@@ -7,7 +7,38 @@ covariances[slots[r]], (members, P + LANES), or none where slots[r] is -1.
 import numpy as np
 
 from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.modes import UNKNOWN
+
+AVERAGE = -2  # as a position: the mean of the mode's rows, beside UNKNOWN for its prior
+
+
+@kernel
+def find_rows(cells: Ints, firsts: Ints, informed: Mask, unknown: Mask) -> None:
+    """Turn positions into the rows that answer for them: the prior's, where a label has no row to go by.
+
+    A position before a mode's block is a row that the request brings. The prior stands in for it too.
+    """
+    for n in range(len(cells)):
+        for m in range(len(firsts)):
+            position = cells[n, m]
+            own = position >= AVERAGE and informed[firsts[m] + position]
+            cells[n, m] = firsts[m] + (position if own else UNKNOWN)
+            unknown[n, m] = not own and position >= UNKNOWN
+
+
+@kernel
+def add_parts(parts: Floats, unknown: Mask, always: float, if_several_unknown: float, out: Floats) -> None:
+    for n in range(len(parts)):
+        out[n] = parts[n].sum() + always + if_several_unknown * (unknown[n].sum() > 1)
+
+
+@kernel
+def multiply_rows(factors: Floats, cells: Ints, out: Floats) -> None:
+    for n in range(len(cells)):
+        out[n] = 1.0
+        for row in cells[n]:
+            out[n] *= factors[row]
 
 
 @kernel

@@ -20,9 +20,10 @@ from tuckerbox.queries.times import times_of
 History: TypeAlias = Sequence[Mapping[str, Any]]
 
 LARGEST = np.finfo(np.float64).max
+_FEW_CELLS = 64
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Answers:
     fields: tuple[str, ...]
     numbers: Floats  # (fields, n)
@@ -32,9 +33,9 @@ class Answers:
     """The cells' labels, where the model and not the caller listed them."""
 
     def records(self) -> list[dict[str, Any]]:
-        records = [dict(zip(self.fields, row, strict=True)) for row in self.numbers.T.tolist()]
-        for record, flags in zip(records, self.unknown.tolist(), strict=True):
-            record["unknown"] = list(compress(self.modes, flags))
+        records = []
+        for row, flags in zip(self.numbers.T.tolist(), self.unknown.tolist(), strict=True):
+            records.append(dict(zip(self.fields, row, strict=True), unknown=[*compress(self.modes, flags)]))
         if self.cells is None:
             return records
         return [{"cell": cell} | record for cell, record in zip(self.cells.to_pylist(), records, strict=True)]
@@ -67,19 +68,19 @@ def answer(
             f"{cells.field}[{number}].{model.modes[mode].name}: the model has no observation of the label "
             f'{cells.labels(mode, np.array([number]))[0]!r}; without "unknown": "error" the prior answers'
         )
-    numbers = np.empty((len(fields), index.shape[1]))
+    count = index.shape[1]
+    numbers = np.empty((len(fields), count))
 
     def fill(span: slice) -> None:
+        block, values = numbers[:, span], cells.values[span]
         for own, predictive in model.predictor.predict(
             index[:, span], extra, None if times is None else times[span]
         ):
-            values = cells.values[span][own] if len(cells.values) else cells.values
-            numbers[:, span][:, own] = compute(predictive, values)
+            block[:, own] = compute(predictive, values[own] if len(values) else values)
+        block.clip(-LARGEST, LARGEST, out=block)
 
-    parallel.each(fill, parallel.spans(index.shape[1], 200))
-    return Answers(
-        fields,
-        np.minimum(np.maximum(numbers, -LARGEST), LARGEST),
-        [mode.name for mode in model.modes],
-        unknown,
-    )
+    if count < _FEW_CELLS:
+        fill(slice(None))
+    else:
+        parallel.each(fill, parallel.spans(count, 200))
+    return Answers(fields, numbers, [mode.name for mode in model.modes], unknown)

@@ -18,7 +18,7 @@ JsonLabel = str | int | float | bool
 NO_VALUES = np.empty(0)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Cells:
     index: Ints
     """(order, n), with UNKNOWN for labels that the model does not have."""
@@ -38,33 +38,31 @@ def from_records(
     field: str = "cells",
 ) -> Cells:
     try:
-        index = np.array(
-            [_positions(mode, [record[mode.name] for record in records]) for mode in modes], np.int32
-        )
+        positions = [_positions(mode, records, field) for mode in modes]
     except (KeyError, TypeError):
         _explain(modes, records, with_values, field)
-    if any(len(record) != len(modes) + with_values for record in records):
+    if sum(map(len, records)) != len(records) * (len(modes) + with_values):
         _explain(modes, records, with_values, field)
 
     def labels(mode: int, chosen: Ints) -> list[Any]:
         return [records[number][modes[mode].name] for number in chosen.tolist()]
 
-    if index.min(initial=0) == UNKNOWN:
-        for mode, positions in enumerate(index):
-            unknown = np.flatnonzero(positions == UNKNOWN)
-            for number, label in zip(unknown.tolist(), labels(mode, unknown), strict=True):
-                if type(label) is not str:
-                    check_label(label, f"{field}[{number}].{modes[mode].name}")
     values = NO_VALUES
     if with_values:
         values = np.array([_value(record.get("value"), field, n) for n, record in enumerate(records)])
-    return Cells(index, values, labels, refuse_unknown, field)
+    return Cells(np.array(positions, np.int32), values, labels, refuse_unknown, field)
 
 
-def _positions(mode: Mode, labels: list[Any]) -> list[int]:
-    if labels and type(labels[0]) is str and labels.count(labels[0]) == len(labels):
-        return [mode.position(labels[0])] * len(labels)  # as in a history; a new label is slow to rule out
-    return [mode.position(label) for label in labels]
+def _positions(mode: Mode, records: Sequence[Mapping[str, Any]], field: str) -> list[int]:
+    positions: list[int] = []
+    new = None  # a new label is slow to rule out, and a history repeats one
+    for record in records:
+        label = record[mode.name]
+        position = UNKNOWN if type(label) is str and label == new else mode.position(label)
+        if position == UNKNOWN:
+            check_label(new := label, f"{field}[{len(positions)}].{mode.name}")
+        positions.append(position)
+    return positions
 
 
 def from_table(

@@ -3,10 +3,13 @@
 import numpy as np
 
 from tuckerbox.algebra.sparse import group, table_width
+from tuckerbox.calibration import Calibration
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.likelihoods import logistic
+from tuckerbox.predictor import Predictor
 from tuckerbox.queries.fold_in import solve_members
 from tuckerbox.queries.shortlist import scan
+from tuckerbox.slices import Slice
 
 
 def compile_kernels() -> None:
@@ -18,8 +21,13 @@ def compile_kernels() -> None:
         )
         for cores in None, np.zeros((1, *ranks), dtype):
             ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
-            ensemble.moments(np.zeros((1, 2), np.int32))
+            _predictor(ensemble).means(np.zeros((2, 1), np.int32))
         solve_members(table[:1].copy(), np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
     scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)
+
+
+def _predictor(ensemble: Ensemble) -> Predictor:
+    ones, part = np.ones(len(ensemble.table)), Slice("gaussian", 0.0, 1.0, 1.0)
+    return Predictor(ensemble, ones > 0, ones, None, (part,), (Calibration(),), 0.0, 0.0)
