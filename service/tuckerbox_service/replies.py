@@ -1,13 +1,16 @@
 """Answers about a model, as JSON or as a streamed table. Each names the model that gave it."""
 
+from collections.abc import AsyncIterator, Iterator
 from itertools import chain
 from typing import Any
 
+import anyio
 import orjson
 import pyarrow as pa
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from tuckerbox.parallel import CORES
 from tuckerbox.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox_service.context import header
 
@@ -15,6 +18,8 @@ MODEL_HEADER = "tuckerbox-model"
 _MODEL_HEADER = MODEL_HEADER.encode()
 _BATCH_ROWS = 131_072
 _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYPES.items()}
+# Streams do their work as they go. On the common threads, many of them would crowd out the database calls.
+_STREAMING = anyio.CapacityLimiter(max(8, CORES))
 
 
 class _JsonReply(Response):
@@ -43,7 +48,14 @@ def table_reply(
     pieces = encode(rows.to_reader(_BATCH_ROWS) if isinstance(rows, pa.Table) else rows, format)
     if format == "json":
         pieces = chain([f'{{"model":"{model_id}","{field}":'.encode()], pieces, [b"}"])
-    return StreamingResponse(pieces, headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format])
+    return StreamingResponse(
+        _in_threads(pieces), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format]
+    )
+
+
+async def _in_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while piece := await anyio.to_thread.run_sync(next, pieces, b"", limiter=_STREAMING):
+        yield piece
 
 
 def accepted_format(request: Request, default: TableFormat) -> TableFormat:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,16 +21,23 @@ History: TypeAlias = Sequence[Mapping[str, Any]]
 
 LARGEST = np.finfo(np.float64).max
 _FEW_CELLS = 64
+_BATCH = 131_072
 
 
 @dataclass(eq=False, slots=True)
 class Answers:
+    """A query that has passed its checks. The numbers are worked out when they are asked for."""
+
     fields: tuple[str, ...]
-    numbers: Floats  # (fields, n)
     modes: Sequence[str]
     unknown: Mask  # (n, order)
+    numbers_at: Callable[[slice], Floats]  # (fields, cells)
     cells: pa.Table | None = None
-    """The cells' labels, where the model and not the caller listed them."""
+    """Columns that say which cell each answer is for."""
+
+    @property
+    def numbers(self) -> Floats:
+        return self._numbers(0, len(self.unknown))
 
     def records(self) -> list[dict[str, Any]]:
         records = []
@@ -42,11 +49,38 @@ class Answers:
 
     def table(self) -> pa.Table:
         """`unknown` is the modes' names joined by commas, so that every format can hold it."""
-        bits = 1 << np.arange(len(self.modes))
-        names = pa.array([",".join(compress(self.modes, code & bits)) for code in range(2 ** len(bits))])
-        unknown = names.take(self.unknown @ bits.astype(np.uint8))
-        labels = {} if self.cells is None else {name: self.cells[name] for name in self.modes}
-        return pa.table(labels | dict(zip(self.fields, self.numbers, strict=True)) | {"unknown": unknown})
+        return self._table(0, len(self.unknown))
+
+    def batches(self) -> pa.RecordBatchReader:
+        """The table a batch at a time, so that one can be on its way while the next is worked out."""
+        parts = (self._table(start, _BATCH) for start in range(0, len(self.unknown), _BATCH))
+        return pa.RecordBatchReader.from_batches(
+            self._table(0, 0).schema, chain.from_iterable(part.to_batches() for part in parts)
+        )
+
+    def _table(self, start: int, most: int) -> pa.Table:
+        flags = self.unknown[start : start + most]
+        numbers = dict(zip(self.fields, self._numbers(start, len(flags)), strict=True))
+        cells = {} if self.cells is None else {name: self.cells[name] for name in self.cells.column_names}
+        labels = {name: column.slice(start, len(flags)) for name, column in cells.items()}
+        return pa.table(labels | numbers | {"unknown": _joined_names(self.modes, flags)})
+
+    def _numbers(self, start: int, count: int) -> Floats:
+        if 0 < count < _FEW_CELLS:
+            return self.numbers_at(slice(start, start + count))
+        numbers = np.empty((len(self.fields), count))
+
+        def fill(span: slice) -> None:
+            numbers[:, span] = self.numbers_at(slice(start + span.start, start + span.stop))
+
+        parallel.each(fill, parallel.spans(count, 250))
+        return numbers
+
+
+def _joined_names(modes: Sequence[str], flags: Mask) -> pa.Array:
+    bits = 1 << np.arange(len(modes))
+    names = pa.array([",".join(compress(modes, code & bits)) for code in range(2 ** len(bits))])
+    return names.take(flags @ bits.astype(np.min_scalar_type(bits.sum())))
 
 
 def answer(
@@ -68,19 +102,12 @@ def answer(
             f"{cells.field}[{number}].{model.modes[mode].name}: the model has no observation of the label "
             f'{cells.labels(mode, np.array([number]))[0]!r}; without "unknown": "error" the prior answers'
         )
-    count = index.shape[1]
-    numbers = np.empty((len(fields), count))
 
-    def fill(span: slice) -> None:
-        block, values = numbers[:, span], cells.values[span]
-        for own, predictive in model.predictor.predict(
-            index[:, span], extra, None if times is None else times[span]
-        ):
-            block[:, own] = compute(predictive, values[own] if len(values) else values)
-        block.clip(-LARGEST, LARGEST, out=block)
+    def numbers_at(span: slice) -> Floats:
+        positions, values = index[:, span], cells.values[span]
+        numbers = np.empty((len(fields), positions.shape[1]))
+        for own, belief in model.predictor.predict(positions, extra, None if times is None else times[span]):
+            numbers[:, own] = compute(belief, values[own] if len(values) else values)
+        return numbers.clip(-LARGEST, LARGEST, out=numbers)
 
-    if count < _FEW_CELLS:
-        fill(slice(None))
-    else:
-        parallel.each(fill, parallel.spans(count, 200))
-    return Answers(fields, numbers, [mode.name for mode in model.modes], unknown)
+    return Answers(fields, [mode.name for mode in model.modes], unknown, numbers_at)

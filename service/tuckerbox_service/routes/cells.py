@@ -1,11 +1,10 @@
 """Impute and score, for a few cells as JSON or for millions as a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
-import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
@@ -133,7 +132,7 @@ async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Resp
         found = _answer_records(served.model, query, _merged(asked, options), settings)
         if format == "json":
             return json_reply(served.entry.id, {"results": found.records()})
-        return table_reply(served.entry.id, found.table(), format)
+        return table_reply(served.entry.id, found.batches(), format)
 
     return await run_query(model, request, answer)
 
@@ -164,25 +163,21 @@ async def _answer_table(model: str, request: Request, query: _CellQuery) -> Resp
     shared, options = context_of(request), parse_fields(query.options, dict(request.query_params))
     served = await shared.models.get(model)
     async with receive_file(request) as upload:
-        table = await shared.ingest(
+        found = await shared.ingest(
             upload.path, lambda: _answer_file(served.model, query, upload, options, shared.settings)
         )
     sent = format_of(upload.content_type, upload.filename)
     format = options.format or accepted_format(request, sent if sent in MEDIA_TYPES else "csv")
-    return table_reply(served.entry.id, table, format, "results")
+    return table_reply(served.entry.id, found.batches(), format, "results")
 
 
 def _answer_file(
     model: Model, query: _CellQuery, upload: Upload, options: BulkScore, settings: Settings
-) -> pa.Table:
+) -> Answers:
     format = format_of(upload.content_type, upload.filename)
     limits = settings.max_upload
     asked = read_cells(upload.path, model.modes, format=format, with_values=query.with_values, limits=limits)
     check_limit("cells", len(asked), settings, "max_bulk_cells")
     refuse = options.unknown == "error"
     cells = from_table(model.modes, asked, with_values=query.with_values, refuse_unknown=refuse)
-    found = query.answer(model, cells, options, []).table()
-    if not options.with_cells:
-        return found
-    names = [f"cell.{name}" if name in found.column_names else name for name in asked.column_names]
-    return pa.table([*asked.columns, *found.columns], names=[*names, *found.column_names])
+    return replace(query.answer(model, cells, options, []), cells=asked if options.with_cells else None)

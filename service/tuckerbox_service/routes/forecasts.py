@@ -32,7 +32,7 @@ async def forecast_cells(model: ModelName, request: Request) -> Response:
     def answer() -> Response:  # never inline: the body's size says nothing of the answer's
         query = parse_json(ForecastQuery, body, shared.settings.max_json_values)
         if format != "json":
-            return table_reply(served.entry.id, forecast(served.model, query).table(), format)
+            return table_reply(served.entry.id, forecast(served.model, query).batches(), format)
         check_limit("cells", cell_count(served.model, query), shared.settings, "max_answer_rows")
         return json_reply(served.entry.id, {"results": forecast(served.model, query).records()})
 
