@@ -1,5 +1,7 @@
 """The `tuckerbox` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
 
+from typing import Annotated
+
 import typer
 
 from tuckerbox_client import job_commands, query_commands, server_commands
@@ -13,6 +15,23 @@ app = typer.Typer(
 )
 for part in (server_commands, job_commands, query_commands):
     app.add_typer(part.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tuckerbox {version('tuckerbox')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, cast, get_args
 
-from tuckerbox_client.connection import Connection, Document, segment
+from tuckerbox_client.connection import Connection, Document, log, segment
+from tuckerbox_client.errors import ApiError, ClientError
 from tuckerbox_client.job import Job
 from tuckerbox_client.model import Frames, Model
 
@@ -28,6 +30,8 @@ class Client:
         timeout: float = 600,
         retry_seconds: float = 30,
     ) -> None:
+        if frames not in (None, *get_args(Frames)):
+            raise ValueError(f"frames must be one of {get_args(Frames)}, not {frames!r}")
         url = url or os.environ.get("TUCKERBOX_URL") or DEFAULT_URL
         self._connection = Connection(url, key or os.environ.get("TUCKERBOX_API_KEY"), timeout, retry_seconds)
         self._frames = frames
@@ -52,9 +56,14 @@ class Client:
         **options: Any,
     ) -> Model:
         """Upload, submit and wait. `options` say how to read the data. Ctrl-C cancels the job."""
-        from tuckerbox.local import library_of
+        from tuckerbox.local import check_fit_arguments, library_of
 
-        job = self.submit(self.upload(data, **options), spec, alias=alias, update=update)
+        check_fit_arguments(spec, options)
+        dataset = self.upload(data, **options)
+        for note in dataset["notes"]:
+            log.warning("%s", note)
+        with self.discarded_if_refused(dataset, options):
+            job = self.submit(dataset, spec, alias=alias, update=update)
         model = job.wait(progress=progress, cancel_on_interrupt=True)
         own = (
             cast(Frames, library)
@@ -89,6 +98,17 @@ class Client:
             "webhook": webhook,
         }
         return self.job(self._connection.create("jobs", idempotency_key, json=order)["id"])
+
+    @contextmanager
+    def discarded_if_refused(self, dataset: Document, options: Mapping[str, Any]) -> Iterator[None]:
+        """Nobody would learn the dataset's id. One with the caller's own key may be older, and stays."""
+        try:
+            yield
+        except ApiError:
+            if dataset["id"] and not options.get("idempotency_key"):
+                with suppress(ClientError):
+                    self.delete_dataset(dataset["id"])
+            raise
 
     def job(self, id: str) -> Job:
         return Job(self._connection, id, self._frames)

@@ -1,10 +1,14 @@
 """HTTP with retries. A request is sent again only if that cannot do its work twice."""
 
+import logging
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeAlias
 from urllib.parse import quote
 
 import httpx
@@ -15,16 +19,26 @@ from tuckerbox_client.errors import ApiError, ClientError, Unreachable
 
 Document: TypeAlias = dict[str, Any]
 
+log = logging.getLogger("tuckerbox_client")
+
 _PASSING = (429, 502, 503, 504)
+_QUIET_SECONDS = 3
 
 
 class Connection:
     def __init__(self, url: str, key: str | None, timeout: float, retry_seconds: float) -> None:
         if not url.startswith(("http://", "https://")):
             raise ClientError(f"the service's URL must begin with http:// or https://, and {url!r} does not")
-        headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):  # httpx would refuse it too, but quote it
+            raise ClientError("the API key has a line break or a character outside ASCII; copy it again")
+        headers = {"authorization": f"Bearer {key}"} if key else {}
         timeouts = httpx.Timeout(timeout, connect=min(timeout, 10))
-        self.http = httpx.Client(base_url=f"{url.rstrip('/')}/v1", headers=headers, timeout=timeouts)
+        try:
+            self.http = httpx.Client(base_url=f"{url.rstrip('/')}/v1", headers=headers, timeout=timeouts)
+        except httpx.InvalidURL as error:
+            raise ClientError(f"the service's URL cannot be used: {error}") from None
+        self._address = self.http.base_url.netloc.decode()
         self._retry_seconds = retry_seconds
 
     def send(
@@ -38,14 +52,14 @@ class Connection:
         retrying = Retrying(
             retry=retry_if_exception(_may_pass if repeatable else _had_no_effect),
             wait=wait_random_exponential(multiplier=0.2, min=0.05, max=4),
-            stop=_after_first_failure(self._retry_seconds),
+            stop=_after_first_failure(self._retry_seconds, self._address),
             reraise=True,
         )
         try:
             return retrying(self._send_once, method, path, save_to, request)
         except httpx.TransportError as error:
-            address = self.http.base_url.netloc.decode()
-            raise Unreachable(f"no answer from {address} ({error}); is `tuckerbox serve` running?") from error
+            cause = f"no answer from {self._address} ({error}); is `tuckerbox serve` running?"
+            raise Unreachable(cause) from error
 
     def document(self, method: str, path: str, **request: Any) -> Document:
         found: Document = orjson.loads(self.send(method, path, **request).content)
@@ -58,8 +72,8 @@ class Connection:
         )
 
     def upload(self, path: str, file: Path, key: str | None = None, **request: Any) -> Document:
-        with file.open("rb") as content:
-            return self.create(path, key, files=file_part(file, content), **request)
+        with file_part(file) as files:
+            return self.create(path, key, files=files, **request)
 
     def listing(self, path: str, **filters: Any) -> Iterator[Document]:
         cursor = None
@@ -85,9 +99,16 @@ def segment(name: str) -> str:
     return quote(name, safe="").replace(".", "%2E")
 
 
-def file_part(path: Path, content: BinaryIO) -> Document:
+@contextmanager
+def file_part(path: Path) -> Iterator[Document]:
     """httpx streams it, and rewinds it for each attempt. The service tells its format by the name."""
-    return {"file": (path.name, content, "application/octet-stream")}
+    with ExitStack() as opened:
+        content: IO[bytes] = opened.enter_context(path.open("rb"))
+        if not content.seekable():  # a pipe has no length, and can be read only once
+            pipe, content = content, opened.enter_context(TemporaryFile())
+            shutil.copyfileobj(pipe, content)
+            content.flush()
+        yield {"file": (path.name, content, "application/octet-stream")}
 
 
 def encode_json(value: Any) -> bytes:
@@ -113,6 +134,8 @@ def _save(response: httpx.Response, path: Path) -> None:
         with partial.open("wb") as file:
             file.writelines(response.iter_bytes())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -124,13 +147,19 @@ def _refusal(response: httpx.Response) -> ApiError:
     return ApiError(response.status_code, detail, response.headers.get("x-request-id"))
 
 
-def _after_first_failure(seconds: float) -> Callable[[RetryCallState], bool]:
+def _after_first_failure(seconds: float, address: str) -> Callable[[RetryCallState], bool]:
     """Counted from the start, the time would be spent before a long upload or poll had failed once."""
-    failures: list[float] = []
+    first: float | None = None
+    told = False
 
     def stop(state: RetryCallState) -> bool:
-        failures.append(time.monotonic())
-        return failures[-1] + state.upcoming_sleep - failures[0] > seconds
+        nonlocal first, told
+        first = first or time.monotonic()
+        waited = time.monotonic() - first + state.upcoming_sleep
+        if _QUIET_SECONDS < waited <= seconds and not told:  # or the program would seem to hang
+            log.warning("%s is down or busy; retrying for up to %g s", address, seconds)
+            told = True
+        return waited > seconds
 
     return stop
 

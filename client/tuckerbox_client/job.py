@@ -4,9 +4,9 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from tuckerbox_client.connection import Connection, Document, segment
+from tuckerbox_client.connection import Connection, Document, log, segment
 from tuckerbox_client.errors import ClientError, JobFailed
 from tuckerbox_client.model import Frames, Model
 
@@ -41,9 +41,16 @@ class Job:
             return self._follow(timeout, watched if progress is None else progress)
         except KeyboardInterrupt:
             if cancel_on_interrupt:
-                with suppress(ClientError):
-                    self.cancel()
+                self._cancel_and_tell()
             raise
+
+    def _cancel_and_tell(self) -> None:
+        try:
+            self.cancel()
+        except ClientError as error:
+            log.warning("%s was not canceled: %s", self.id, error)
+        else:
+            log.warning("%s was canceled", self.id)
 
     def _follow(self, timeout: float, shown: bool) -> Model:
         deadline = time.monotonic() + timeout

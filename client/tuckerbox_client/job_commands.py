@@ -43,7 +43,8 @@ def fit(
             return print_json(dataset)
         for line in [f"Read {dataset['observed']:,} values: {_shape(dataset)}", *dataset["notes"]]:
             tell(line)
-        job = client.submit(dataset, fields, alias=alias, update=update)
+        with client.discarded_if_refused(dataset, options):
+            job = client.submit(dataset, fields, alias=alias, update=update)
         if not wait:
             return print_json(job.describe()) if as_json else typer.echo(job.id)
     with connected(url, retry_seconds=120) as client:  # the job outlives a restart of the service

@@ -20,6 +20,7 @@ Frame: TypeAlias = Any
 """A table of the library that `Frames` names; for "records", a list of dicts."""
 Cell: TypeAlias = Mapping[str, Any]
 Unknown: TypeAlias = Literal["prior", "error"]
+FileName: TypeAlias = str | PathLike[str]
 
 _ARROW = "application/vnd.apache.arrow.stream"
 
@@ -94,10 +95,12 @@ class Model:
         options = {"limit": limit, "mode": mode, "fdr": fdr} | _filters(where)
         return self._frame(self._table("GET", "anomalies", params=options))
 
-    def completed(self, *, only_missing: bool = False, where: Cell | None = None) -> Frame:
+    def completed(
+        self, *, only_missing: bool = False, where: Cell | None = None, output: FileName | None = None
+    ) -> Frame:
         """A row per cell: its labels, `value` and `observed`. `where` has a label, or a list, by mode."""
         options = {"only": "missing" if only_missing else None} | _filters(where)
-        return self._frame(self._table("GET", "completed", params=options))
+        return self._frame_or_file("GET", "completed", output, params=options)
 
     def to_array(self) -> "Floats":
         """The completed tensor. Each axis is in the order of its labels, as in `factors`."""
@@ -112,20 +115,29 @@ class Model:
     def core(self, member: int | None = None) -> Document:
         return self._connection.document("GET", f"{self._path}/core", params={"member": member})
 
-    def export(self, path: str | PathLike[str]) -> None:
+    def export(self, path: FileName) -> None:
         """Save the archive that `Client.import_model` and `tuckerbox.archive.load_model` take."""
         self._connection.send("GET", f"{self._path}/export", save_to=Path(path))
 
     def answer_file(
-        self, query: Literal["impute", "score"], cells: Path, output: Path | None = None, **options: Any
+        self,
+        query: Literal["impute", "score"],
+        cells: FileName,
+        output: FileName | None = None,
+        **options: Any,
     ) -> Frame:
-        """Answer a CSV, Parquet or Arrow file: as a frame, or into `output`, whose suffix is its format."""
-        with cells.open("rb") as content:
-            request: Document = {"files": file_part(cells, content), "params": options | {"with_cells": True}}
-            if output is None:
-                return self._frame(self._table("POST", query, **request))
-            request["params"]["format"] = output.suffix.removeprefix(".").lower()
-            self._connection.send("POST", f"{self._path}/{query}", save_to=output, **request)
+        """Answer a CSV, Parquet or Arrow file: as a frame, or into `output`."""
+        with file_part(Path(cells)) as files:
+            return self._frame_or_file(
+                "POST", query, output, files=files, params=options | {"with_cells": True}
+            )
+
+    def _frame_or_file(self, method: str, query: str, output: FileName | None, **request: Any) -> Frame:
+        """The suffix of `output` is its format."""
+        if output is None:
+            return self._frame(self._table(method, query, **request))
+        request["params"]["format"] = Path(output).suffix.removeprefix(".").lower()
+        self._connection.send(method, f"{self._path}/{query}", save_to=Path(output), **request)
         return None
 
     def _answer(self, query: str, cells: Any, history: Any, options: Document) -> Any:

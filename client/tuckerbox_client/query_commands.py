@@ -1,7 +1,7 @@
-"""`tuckerbox impute`, `score`, `anomalies`, `recommend`, `similar` and `forecast`."""
+"""`tuckerbox impute`, `score`, `completed`, `anomalies`, `recommend`, `similar` and `forecast`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -26,7 +26,7 @@ CellFile = Annotated[
     Path | None, Option(exists=True, dir_okay=False, help="CSV, Parquet or Arrow, with a column per mode.")
 ]
 Output = Annotated[
-    Path | None, Option(dir_okay=False, help="With --file: write a .csv, .parquet, .arrow or .jsonl file.")
+    Path | None, Option(dir_okay=False, help="Write the table to this .csv, .parquet, .arrow or .jsonl file.")
 ]
 
 
@@ -41,16 +41,7 @@ def impute(
     as_json: AsJson = False,
 ) -> None:
     """Predict one cell, or each cell of a file."""
-    _check_source(cell, file, output)
-    with connected(url) as client:
-        asked = client.model(model)
-        rows = (
-            asked.answer_file("impute", file, output, level=level)
-            if file
-            else [asked.impute(one_by_name(cell), level)]
-        )
-    if not output:
-        print_rows(rows, as_json)
+    _answer("impute", model, cell, file, output, url, as_json, level=level)
 
 
 @commands.command()
@@ -63,14 +54,21 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Judge new values: one, given as value=NUMBER, or a file's."""
-    _check_source(cell, file, output)
+    _answer("score", model, cell, file, output, url, as_json)
+
+
+@commands.command()
+def completed(
+    model: ModelName,
+    where: Labels = None,
+    missing: Annotated[bool, Option("--missing", help="Only the cells that were not observed.")] = False,
+    output: Output = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the cells with their gaps filled. Use --output for a large tensor."""
     with connected(url) as client:
-        asked = client.model(model)
-        rows = (
-            asked.answer_file("score", file, output)
-            if file
-            else [asked.score(_with_value(one_by_name(cell)))]
-        )
+        rows = client.model(model).completed(only_missing=missing, where=lists_by_name(where), output=output)
     if not output:
         print_rows(rows, as_json)
 
@@ -135,11 +133,28 @@ def forecast(
         print_rows(client.model(model).forecast(steps, lists_by_name(given), level), as_json)
 
 
-def _check_source(cell: list[str] | None, file: Path | None, output: Path | None) -> None:
+def _answer(
+    query: Literal["impute", "score"],
+    model: str,
+    cell: list[str] | None,
+    file: Path | None,
+    output: Path | None,
+    url: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     if bool(cell) == bool(file):
         raise typer.BadParameter("give either a MODE=LABEL for each mode, or --file")
     if output and not file:
         raise typer.BadParameter("--output goes with --file")
+    with connected(url) as client:
+        asked, labels = client.model(model), one_by_name(cell)
+        if file:
+            rows = asked.answer_file(query, file, output, **options)
+        else:
+            rows = [asked.score(_with_value(labels)) if query == "score" else asked.impute(labels, **options)]
+    if not output:
+        print_rows(rows, as_json)
 
 
 def _with_value(cell: dict[str, str]) -> Document:

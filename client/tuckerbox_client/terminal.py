@@ -18,7 +18,7 @@ Url = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's id, or an alias.")]
-Labels = Annotated[list[str] | None, typer.Argument(metavar="[MODE=LABEL]...", show_default=False)]
+Labels = Annotated[list[str] | None, typer.Argument(metavar="MODE=LABEL", help="Such as user=ann.")]
 
 # Only these are rounded for reading: any other number may be a label.
 _ESTIMATES = {"mean", "sd", "lower", "upper", "expected", "p_value", "score", "distance", "misfit"}
@@ -74,7 +74,7 @@ def print_rows(rows: list[Document], as_json: bool) -> None:
 
     columns = []
     for name in rows[0]:
-        texts = [_text(row[name], rounded=name in _ESTIMATES) for row in rows]
+        texts = [_text(row[name], _is_estimate(name, row)) for row in rows]
         if any(texts):
             texts.insert(0, _printable(name))
             width, numeric = max(map(cell_len, texts)), isinstance(rows[0][name], int | float)
@@ -85,9 +85,13 @@ def print_rows(rows: list[Document], as_json: bool) -> None:
     return typer.echo("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
+def _is_estimate(name: str, row: Document) -> bool:
+    return name in _ESTIMATES or (name == "value" and row.get("observed") is False)
+
+
 def _text(value: Any, rounded: bool) -> str:
     if isinstance(value, float) and rounded:
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
     if isinstance(value, list):
         return ",".join(_text(each, rounded) for each in value)
     return "" if value is None else _printable(str(value))

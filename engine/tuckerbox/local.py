@@ -3,7 +3,7 @@
 The engine loads at the first call that needs it, so the client shares the conversions at little cost.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from os import PathLike
@@ -32,6 +32,7 @@ def fit(
     from tuckerbox.readers.options import ReadOptions
     from tuckerbox.spec import parse_spec
 
+    check_fit_arguments(spec, options)
     parsed = parse_spec(dict(spec or {}))
     try:
         how = ReadOptions.model_validate(as_options(options))
@@ -111,10 +112,24 @@ def as_table(frame: Any) -> pa.Table:
 
 
 def _columns(frame: Any) -> Any:
-    if not isinstance(frame, list):
+    if isinstance(frame, list):
+        names = dict.fromkeys(name for row in frame for name in row)
+        return {name: [row.get(name) for row in frame] for name in names}
+    if isinstance(frame, Mapping):  # Arrow would take a lone text for a column of its letters
+        rows = max((len(column) for column in frame.values() if is_many(column)), default=1)
+        return {name: column if is_many(column) else [column] * rows for name, column in frame.items()}
+    if library_of(frame) == "polars" and hasattr(frame, "collect"):
+        return frame.collect()
+    if hasattr(frame, "__arrow_c_stream__"):
         return frame
-    names = dict.fromkeys(name for row in frame for name in row)
-    return {name: [row.get(name) for row in frame] for name in names}
+    raise TypeError(
+        "a table is a pandas, polars or Arrow frame, a dict of columns or a list of dicts, "
+        f"not {type(frame).__name__}"
+    )
+
+
+def is_many(labels: Any) -> bool:
+    return isinstance(labels, Iterable) and not isinstance(labels, str)
 
 
 def _from_pandas(column: Any) -> pa.Array:
@@ -149,12 +164,18 @@ def beside(cells: Any, answers: pa.Table) -> Any:
     return as_frame(pa.table(columns), "records" if isinstance(cells, list) else library_of(cells))
 
 
+def check_fit_arguments(spec: Any, options: Mapping[str, Any]) -> None:
+    """Other libraries take these as keywords, and here the keywords say how to read the data."""
+    misplaced = options.keys() & {"kind", "rank", "likelihood", "time", "seed"}
+    if misplaced or not isinstance(spec, Mapping | None):
+        example = {name: options[name] for name in sorted(misplaced)} or {"kind": "cp"}
+        raise TypeError(f"the spec is one dict, after the data: fit(data, {example})")
+
+
 def as_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A Python list has one name an item, so a comma in a name must not split it."""
+    """A list or a pandas Index has one name an item, so a comma in a name must not split it."""
     return {
-        name: ['"' + str(item).replace('"', '""') + '"' for item in given]
-        if isinstance(given, list | tuple | range)
-        else str(given)
+        name: ['"' + str(item).replace('"', '""') + '"' for item in given] if is_many(given) else str(given)
         for name, given in options.items()
         if given is not None
     }

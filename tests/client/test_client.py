@@ -43,6 +43,25 @@ def test_answers_follow_the_library_of_the_fitted_frame(client, ratings, make):
     assert type(fitted.anomalies(3)) is type(fitted.similar("item", "i00")) is type(frame)
 
 
+def test_a_lone_label_stands_for_each_row(model):
+    items = ["i00", "i01", "i02"]  # as many as the user's label has letters
+    answer = model.impute(CELL | {"item": items})
+    expected = model.impute([CELL | {"item": item} for item in items])
+    assert list(answer["user"]) == [CELL["user"]] * 3
+    assert list(answer["mean"]) == pytest.approx([each["mean"] for each in expected])
+
+
+def test_a_lazy_frame_is_collected(model):
+    assert model.impute(pl.LazyFrame(CELLS)).equals(model.impute(pl.DataFrame(CELLS)))
+
+
+def test_files_are_named_by_text_too(model, tmp_path):
+    model.completed(only_missing=True, output=(gaps := str(tmp_path / "gaps.parquet")))
+    answer = model.answer_file("impute", gaps)
+    assert len(answer) == len(HIDDEN)
+    assert list(answer["mean"]) == pytest.approx(list(pd.read_parquet(gaps)["value"]), rel=1e-4)
+
+
 def test_only_a_named_index_is_data(client, ratings):
     for frame in (ratings.sample(frac=0.9, random_state=0), ratings.groupby(list(CELL))["value"].mean()):
         assert [mode["name"] for mode in client.upload(frame, dry_run=True)["modes"]] == list(CELL)
@@ -53,6 +72,8 @@ def test_a_wide_frame_with_awkward_columns(client):
     dataset = client.upload(wide, modes=["name, in full"], values=[2020, 2021], dry_run=True)
     assert [list(map(str, mode["sample"])) for mode in dataset["modes"]] == [["007", "8"], ["2020", "2021"]]
     assert (dataset["observed"], dataset["missing"]) == (3, 1)
+    by_index = client.upload(wide, modes=wide.columns[:1], values=wide.columns[1:], dry_run=True)
+    assert by_index["modes"] == dataset["modes"]
 
 
 def test_periods_and_intervals_keep_their_meaning(client):
@@ -115,6 +136,35 @@ def test_a_refusal_carries_the_problem(client, model, ratings):
         model.completed(where={"user": []})
     with pytest.raises(ClientError, match="http://"):
         Client("localhost:8000")
+
+
+def test_mistaken_arguments_are_named(client, model, ratings):
+    with pytest.raises(TypeError, match=r"fit\(data, {'kind': 'cp', 'rank': 2}\)"):
+        client.fit(ratings, kind="cp", rank=2)
+    with pytest.raises(TypeError, match="one dict"):
+        client.fit(ratings, "cp")
+    with pytest.raises(TypeError, match="not str"):
+        model.impute("cells.csv")
+    with pytest.raises(ValueError, match="panda'"):
+        Client(frames="panda")
+    with pytest.raises(ClientError, match="port"):
+        Client("http://127.0.0.1:PORT")
+    for key in ("secret\nsecret", "secret\u200b"):
+        with pytest.raises(ClientError, match="API key") as raised:
+            Client(key=key)
+        assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("key", "left"), [(None, 0), ("the-callers-own", 1)])
+def test_a_refused_fit_leaves_no_dataset_behind(client, ratings, key, left):
+    with pytest.raises(ApiError, match="rnak"):
+        client.fit(ratings, {"rnak": 2}, name=f"refused-{key}", idempotency_key=key)
+    assert [each["name"] for each in client.datasets()].count(f"refused-{key}") == left
+
+
+def test_fit_passes_on_signs_of_trouble(client, ratings, caplog):
+    client.fit(ratings.assign(user=ratings["user"].replace("u00", "U01")), QUICK)
+    assert "U01" in caplog.text
 
 
 def test_waiting_and_canceling(client, ratings):

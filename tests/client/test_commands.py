@@ -1,13 +1,14 @@
 import json
 import signal
 import subprocess
+from importlib.metadata import version
 
 import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
 from tests.support.processes import eventually
-from tests.support.samples import CELL, ENDLESS, ratings_csv
+from tests.support.samples import CELL, ENDLESS, OBSERVED, ratings_csv
 from tests.support.tuckerbox import COMMAND
 from tuckerbox_client.cli import app
 
@@ -64,6 +65,28 @@ def test_a_file_of_cells(tuckerbox, model, ratings):
     assert list(scored["expected"]) == pytest.approx(list(ratings["value"]), abs=0.4)
 
 
+def test_the_completed_tensor(tuckerbox, model):
+    expected = model.completed(only_missing=True, where={"user": ["u01", "u02"]})
+    arguments = ["completed", model.name, "user=u01", "user=u02", "--missing"]
+    assert tuckerbox(*arguments, "--json") == expected.to_dict("records")
+    assert tuckerbox(*arguments, "--output", "gaps.parquet") == ""
+    assert pq.read_table("gaps.parquet").to_pylist() == expected.to_dict("records")
+    assert "'nowhere/gaps.csv'" in tuckerbox(*arguments, "--output", "nowhere/gaps.csv", status=1)
+
+
+def test_a_pipe_is_read_like_a_file(server, model):
+    def piped(*arguments):
+        command = [*COMMAND, *arguments, "--url", server.url, "--json"]
+        return json.loads(subprocess.check_output(command, input=ratings_csv()))
+
+    assert piped("fit", "/dev/stdin", "--read", "dry_run=true")["observed"] == len(OBSERVED)
+    assert len(piped("impute", model.name, "--file", "/dev/stdin")) == len(OBSERVED)
+
+
+def test_the_version(tuckerbox):
+    assert tuckerbox("--version").split() == ["tuckerbox", version("tuckerbox")]
+
+
 def test_labels_cannot_steer_the_terminal(tuckerbox, model):
     shown = tuckerbox("impute", model.name, "user=[red]\x1b[2J\nx", *LABELS[1:])
     assert r"[red]\x1b[2J\nx" in shown
@@ -108,9 +131,12 @@ def test_an_interrupt_cancels_the_fit(server, api):
     def hear_interrupts():  # a shell's background job inherits "ignore"
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen([*COMMAND, *arguments], preexec_fn=hear_interrupts) as command:
+    with subprocess.Popen(
+        [*COMMAND, *arguments], preexec_fn=hear_interrupts, stderr=subprocess.PIPE
+    ) as command:
         [job] = eventually(lambda: api.everything("jobs", alias="stopped"))
         api.sweeping(job["id"])
         command.send_signal(signal.SIGINT)
+        assert f"{job['id']} was canceled" in command.communicate()[1].decode()
     assert command.returncode != 0
     api.ended(job["id"], "canceled")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import tensorly
 
-from tests.support.samples import QUICK
+from tests.support.samples import CELL, QUICK
 from tuckerbox import local
 from tuckerbox.errors import InvalidInput
 
@@ -21,6 +21,9 @@ def test_the_same_spec_gives_what_the_service_gives(model, ratings):
     own = local.fit(ratings, QUICK)
     pd.testing.assert_frame_equal(local.impute(own, ratings), model.impute(ratings), rtol=1e-4)
     pd.testing.assert_frame_equal(local.score(own, ratings), model.score(ratings), rtol=1e-3, atol=1e-3)
+    assert local.impute(own, CELL)["mean"].to_pylist() == pytest.approx(
+        [model.impute(CELL)["mean"]], rel=1e-4
+    )
     assert local.to_array(own) == pytest.approx(model.to_array(), rel=1e-4)
 
 

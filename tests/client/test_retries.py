@@ -1,5 +1,6 @@
 """The client behind a relay that loses the real service's answers."""
 
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.samples import CELL, QUICK
-from tuckerbox_client import ApiError, Client, Unreachable
+from tuckerbox_client import ApiError, Client, Unreachable, connection
 
 
 @contextmanager
@@ -53,6 +54,15 @@ def test_a_switch_that_may_have_happened_is_not_sent_again(api, model):
     with unreliable(api, "hang up") as (client, seen), pytest.raises(Unreachable):
         client.set_alias("switched-once", model)
     assert len(seen) == 1
+
+
+def test_a_long_wait_is_announced_once(caplog, monkeypatch):
+    monkeypatch.setattr(connection, "_QUIET_SECONDS", 0)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(Unreachable, match="tuckerbox serve"):
+            list(Client(f"http://127.0.0.1:{deaf.getsockname()[1]}", retry_seconds=1).models())
+    assert caplog.text.count("retrying for up to 1 s") == 1
 
 
 def test_retries_end(api):
