@@ -24,6 +24,7 @@ from tuckerbox_store.settings import MIB
 
 _ONE_PACKET = 1400
 _FEW_VALUES = 50_000
+_ONE_FILE = "send one file, with a file name, in the field `file`; options go in the URL's query"
 
 
 async def read_small_body(request: Request) -> bytes:
@@ -116,10 +117,11 @@ def _file_of_form(body: Path, boundary: bytes | None) -> Upload:
 
     def keep(part: File | Field) -> None:
         if files or part.field_name != b"file" or not isinstance(part, File):
-            raise InvalidInput("multipart: send one file, in the field `file`; options go in the URL's query")
+            raise InvalidInput(f"multipart: {_ONE_FILE}")
         files.append(part)
 
-    config = {"UPLOAD_DIR": str(body.parent), "UPLOAD_DELETE_TMP": False}
+    # A part without a file name is gathered in memory before `keep` can refuse it.
+    config = {"UPLOAD_DIR": str(body.parent), "UPLOAD_DELETE_TMP": False, "MAX_FIELD_SIZE": MIB}
     ended: list[bool] = []
     try:
         parser = FormParser(
@@ -129,7 +131,7 @@ def _file_of_form(body: Path, boundary: bytes | None) -> Upload:
             while piece := source.read(MIB):
                 parser.write(piece)
     except FormParserError as error:
-        raise InvalidInput(f"multipart: the body cannot be parsed: {error}") from error
+        raise InvalidInput(f"multipart: the body cannot be parsed ({error}); {_ONE_FILE}") from error
     if not (files and ended):
         raise InvalidInput("multipart: the body ends before the field `file` does")
     body.unlink()

@@ -14,6 +14,7 @@ from tuckerbox_service.app import create_app
 from tuckerbox_service.context import Context
 from tuckerbox_service.demo import load_demo
 from tuckerbox_service.listening import url_of
+from tuckerbox_service.protocol import Protocol
 from tuckerbox_store.settings import Settings
 from tuckerbox_store.store import Store
 
@@ -24,6 +25,7 @@ class _Server(uvicorn.Server):
     def __init__(self, context: Context) -> None:
         config = uvicorn.Config(
             create_app(context),
+            http=Protocol,
             log_config=None,
             access_log=False,
             server_header=False,

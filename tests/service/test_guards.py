@@ -10,6 +10,7 @@ import pytest
 from tests.support.client import Client, body, problem
 from tests.support.samples import CELL, QUICK, ratings_csv
 from tests.support.tuckerbox import api_alone
+from tuckerbox_service.protocol import MAX_HEAD_BYTES
 
 LIMITS = {
     "max_body_bytes": "2MiB",
@@ -143,3 +144,15 @@ def test_models_take_turns_in_a_cache_that_holds_one(guarded, model, archive):
     other = body(guarded.client.post("/v1/models", content=archive), 201)["id"]
     for name in [model, other] * 2:
         assert guarded.client.ask(name, "impute", cells=[CELL])["model"] == name
+
+
+@pytest.mark.parametrize("start", [b"GET /", b"GET /healthz HTTP/1.1\r\nX-Long: "], ids=["url", "header"])
+def test_a_head_without_end_is_cut_off(guarded, start):
+    with socket.create_connection(("127.0.0.1", guarded.port), timeout=20) as connection:
+        connection.sendall(start.ljust(MAX_HEAD_BYTES + 1, b"a"))
+        assert b"headers are larger" in connection.recv(1000)
+
+
+def test_a_form_field_that_is_no_file_is_not_gathered_in_memory(guarded):
+    sent = guarded.client.post("/v1/datasets", files={"file": (None, bytes(3 * 2**19))})
+    assert re.search("maximum size.*file name", problem(sent, 422))

@@ -40,6 +40,16 @@ def test_its_own_pages_can(api, server):
     assert api.get("/v1/jobs", headers={"host": f"localhost:{server.port}"}).is_success
 
 
+@pytest.mark.parametrize("cells", [1, 20_000])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_request_that_offers_http2_keeps_its_body(api, cells, chunked):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    content = json.dumps({"cells": [{"carrier": "UA", "destination": "SFO", "month": 7}] * cells}).encode()
+    for _ in range(2):  # on one connection
+        answer = api.post("/v1/models/demo/impute", content=[content] if chunked else content, headers=offer)
+        assert len(body(answer)["results"]) == cells
+
+
 def test_metrics_count_requests_and_jobs(api):
     def sample(name, **labels):
         families = text_string_to_metric_families(api.get("/metrics").text)
