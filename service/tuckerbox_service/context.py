@@ -26,14 +26,20 @@ class Context:
         self.metrics = Metrics(store)
         # Each kind of slow work has threads of its own, so none can crowd out another, or the database calls.
         self._ingesting = anyio.CapacityLimiter(2)
+        self._taking_in = anyio.CapacityLimiter(4)
         self._computing = anyio.CapacityLimiter(max(4, os.cpu_count() or 1))
 
     async def ingest(self, file: Path, work: Callable[[], Result]) -> Result:
         """Run work whose memory follows the size of a file. Small ones do not queue behind large ones."""
         large = file.stat().st_size > 4 * MIB
-        return await anyio.to_thread.run_sync(work, limiter=self._ingesting if large else self._computing)
+        return await anyio.to_thread.run_sync(work, limiter=self._ingesting if large else self._taking_in)
+
+    async def take_in(self, work: Callable[[], Result]) -> Result:
+        """Run work that may have to wait for the database or the storage."""
+        return await anyio.to_thread.run_sync(work, limiter=self._taking_in)
 
     async def compute(self, work: Callable[[], Result]) -> Result:
+        """Run a query of a loaded model."""
         return await anyio.to_thread.run_sync(work, limiter=self._computing)
 
 

@@ -69,16 +69,8 @@ class Folder:
 
 class Bucket:
     def __init__(self, url: str) -> None:
-        self._bucket = obstore.store.S3Store.from_url(
-            url,
-            # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL says so.
-            client_options={
-                "allow_http": True,
-                "timeout": timedelta(hours=1),
-                "read_timeout": timedelta(seconds=30),
-            },
-            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
-        )
+        self._bucket = _client(url, timeout=timedelta(hours=1), retries=3)
+        self._probe = _client(url, timeout=timedelta(seconds=3), retries=0)
 
     def put(self, key: str, source: Path) -> None:
         with _reaching_storage(FileNotFoundError):  # here it is the bucket that is missing
@@ -95,7 +87,16 @@ class Bucket:
 
     def check(self) -> None:
         with _reaching_storage():
-            self._bucket.list_with_delimiter("no-such-folder")  # unlike HEAD, fails without the bucket
+            self._probe.list_with_delimiter("no-such-folder")  # unlike HEAD, fails without the bucket
+
+
+def _client(url: str, timeout: timedelta, retries: int) -> obstore.store.S3Store:
+    return obstore.store.S3Store.from_url(
+        url,
+        # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL says so.
+        client_options={"allow_http": True, "timeout": timeout, "read_timeout": timedelta(seconds=30)},
+        retry_config={"max_retries": retries, "retry_timeout": timedelta(seconds=10)},
+    )
 
 
 @contextmanager

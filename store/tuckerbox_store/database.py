@@ -108,12 +108,17 @@ def _is_outage(error: Exception) -> bool:
 def _url(settings: Settings) -> sa.URL:
     if settings.database_url is None:
         return sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "catalog.sqlite"))
-    remedy = "TUCKERBOX_DATABASE_URL: use postgresql://user:password@host/name or sqlite:///file"
+    remedy = (
+        "TUCKERBOX_DATABASE_URL: use postgresql://user:password@host/name, "
+        "with the password percent-encoded, or sqlite:///file"
+    )
     try:
         url = sa.make_url(settings.database_url.get_secret_value())
     except (sa.exc.ArgumentError, ValueError):
         raise Misconfigured(remedy) from None
     if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in f"{url.host}/{url.database}":  # the rest of a password, which an error would quote
+            raise Misconfigured(remedy)
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise Misconfigured(remedy)

@@ -1,9 +1,11 @@
 """Celery carries wake-ups and nothing else, so a message that is lost or doubled costs only time."""
 
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import structlog
 from celery import Celery
@@ -49,6 +51,7 @@ class Wakeups:
     def __init__(self, settings: Settings) -> None:
         self.app = Celery("tuckerbox", set_as_current=False)
         self.app.conf.update(_CELERY)
+        self._sender, self._next_message = ThreadPoolExecutor(1), threading.Lock()
         self._file = None if settings.broker_url else settings.data_dir.resolve() / "broker.sqlite"
         if settings.broker_url:
             self._use_redis(settings.broker_url.get_secret_value())
@@ -56,11 +59,9 @@ class Wakeups:
             self._use_file()
 
     def send(self) -> None:
-        """Call after the commit. A failure is only logged: a sweeper sends another."""
-        try:
-            self.app.send_task(TASK, ignore_result=True)
-        except Exception as error:
-            log.warning("could not wake a worker", cause=str(error))
+        """Call after the commit. It returns at once, and calls that find a message waiting share it."""
+        if self._next_message.acquire(blocking=False):
+            self._sender.submit(self._publish)
 
     def check(self) -> None:
         try:
@@ -75,10 +76,22 @@ class Wakeups:
             with closing(sqlite3.connect(self._file, isolation_level=None)) as connection:
                 connection.execute("DELETE FROM kombu_message WHERE NOT visible")
 
+    def _publish(self) -> None:
+        self._next_message.release()
+        try:
+            self.app.send_task(TASK, ignore_result=True)
+        except Exception as error:  # a sweeper sends another
+            log.warning("could not wake a worker", cause=str(error))
+
     def _use_redis(self, url: str) -> None:
-        if not url.startswith(("redis://", "rediss://")):
-            raise Misconfigured("TUCKERBOX_BROKER_URL: use redis://host:port/0 or rediss://, or leave it out")
-        self._point_at(url, broker_transport_options=_REDIS)
+        if not all(map(_is_redis_url, url.split(";"))):  # kombu takes each part for a server
+            raise Misconfigured(
+                "TUCKERBOX_BROKER_URL: use redis://:password@host:port/0 or rediss://, "
+                "with the password percent-encoded"
+            )
+        # Unless told to, here or by the URL's own options, kombu checks no certificate.
+        tls = {"ssl_cert_reqs": "required"} if url.startswith("rediss") else None
+        self._point_at(url, broker_transport_options=_REDIS, broker_use_ssl=tls)
 
     def _use_file(self) -> None:
         assert self._file
@@ -93,3 +106,14 @@ class Wakeups:
     def _point_at(self, url: str, **options: Any) -> None:
         # These two outrank CELERY_BROKER_URL, which another application's environment may hold.
         self.app.conf.update(broker_read_url=url, broker_write_url=url, **options)
+
+
+def _is_redis_url(text: str) -> bool:
+    """A password that is cut at a '/', '?' or '#' would be logged as the port or the database."""
+    try:
+        url = urlsplit(text)
+        return (
+            url.scheme in ("redis", "rediss") and url.port != 0 and url.netloc.count("@") == text.count("@")
+        )
+    except ValueError:
+        return False

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.client import Client, body, problem
 from tests.support.processes import eventually
-from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, TRUTH, as_cell, lasting
+from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, QUICK, TRUTH, as_cell, lasting
 from tests.support.servers import PASSWORD
 from tests.support.stack import assert_consistent, full_stack
 
@@ -132,11 +132,30 @@ def test_queries_and_fits_go_on_through_a_database_crash(stack, api):
     assert api.ended(job)["attempt"] == 1
 
 
-def test_queries_go_on_while_the_database_is_frozen(stack, api):
-    model = api.fit(alias="thawed")
+@pytest.mark.parametrize(("part", "named"), [("postgres", "database"), ("s3", "storage")])
+def test_queries_go_on_while_submissions_wait_for_a_frozen_server(stack, api, part, named):
+    dataset, server = api.upload(), getattr(stack, part)
+    model = api.fit(dataset, alias="thawed")
     api.ask("thawed", "impute", cells=[CELL])
-    with stack.postgres.frozen(*stack.postgres.descendants()):
-        assert {api.ask("thawed", "impute", cells=[CELL])["model"] for _ in range(200)} == {model}
+    with ThreadPoolExecutor(8) as pool, server.frozen(*server.descendants()):
+        submissions = [
+            pool.submit(api.post, "/v1/jobs", json={"dataset": dataset, "spec": QUICK}) for _ in range(6)
+        ]
+        for cells in [1] * 100 + [2000] * 3:  # the large ones need a thread
+            answer = api.post("/v1/models/thawed/impute", json={"cells": [CELL] * cells}, timeout=20)
+            assert body(answer)["model"] == model
+        if part == "s3":
+            assert named in problem(api.get("/readyz", timeout=20), 503)
+    for response in (submission.result() for submission in submissions):
+        assert api.ended(response.json()["id"]) if response.is_success else named in problem(response, 503)
+
+
+def test_a_result_waits_for_a_frozen_storage(stack, api):
+    job = api.sweeping(api.submit(spec=lasting(1)))
+    with stack.s3.frozen():
+        time.sleep(stack.settings["lease_seconds"] + 1)
+        assert api.job(job)["state"] == "running"
+    assert api.ended(job)["attempt"] == 1
 
 
 def test_a_worker_frozen_past_its_lease_publishes_nothing(stack, api):

@@ -28,11 +28,11 @@ class _Server(Process):
 
 
 class Redis(_Server):
-    def __init__(self, folder):
+    def __init__(self, folder, *further):
         self.port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
         options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--requirepass", PASSWORD]
-        super().__init__([program("redis-server"), *options], folder / "redis.log", cwd=folder)
+        super().__init__([program("redis-server"), *options, *further], folder / "redis.log", cwd=folder)
 
 
 class Postgres(_Server):

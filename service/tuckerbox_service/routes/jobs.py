@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, BackgroundTasks, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import Field
 
@@ -54,7 +54,6 @@ async def submit_job(
     shared: Shared,
     request: Request,
     response: Response,
-    afterwards: BackgroundTasks,
     options: Annotated[SubmitOptions, Query()],
     idempotency_key: IdempotencyKey = None,
 ) -> Job | intake.Estimate:
@@ -62,9 +61,9 @@ async def submit_job(
     asked = await read_json(request, intake.JobRequest)
     if asked.validate_only or options.validate_only:
         response.status_code = 200
-        return await shared.compute(lambda: intake.check_job(shared.store, asked))
-    job = await shared.compute(lambda: intake.submit_job(shared.store, asked, idempotency_key))
-    afterwards.add_task(shared.store.wakeups.send)
+        return await shared.take_in(lambda: intake.check_job(shared.store, asked))
+    job = await shared.take_in(lambda: intake.submit_job(shared.store, asked, idempotency_key))
+    shared.store.wakeups.send()
     response.headers["location"] = f"/v1/jobs/{job.id}"
     return job
 
