@@ -21,7 +21,9 @@ class Catalog(Listing[Row], ABC):
         self.files = files
 
     def add(self, source: Path, request: Idempotency | None = None, key: str = "", **values: Any) -> Row:
-        key, size = key or new_id(self.noun), source.stat().st_size
+        if key:
+            return self._add_once(key, source, values)
+        key, size = new_id(self.noun), source.stat().st_size
         with self.files.storing(key, source), self.database.write() as connection:
             if earlier := self._created_by(connection, request):
                 return earlier
@@ -44,6 +46,15 @@ class Catalog(Listing[Row], ABC):
         with self.database.write() as connection:
             for key in connection.scalars(old.limit(100)).all():
                 self._discard(connection, key)
+
+    def _add_once(self, key: str, source: Path, values: dict[str, Any]) -> Row:
+        """For a small file whose id is fixed. Under the lock, no other process stores or removes the same."""
+        size = source.stat().st_size
+        with self.database.write() as connection:
+            if earlier := self.find(connection, key):
+                return earlier
+            self.files.put_now(connection, key, source)
+            return self.insert(connection, id=key, bytes=size, **values)
 
     def _discard(self, connection: sa.Connection, key: str) -> None:
         self.remove(connection, key)

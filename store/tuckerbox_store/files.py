@@ -28,13 +28,17 @@ class Files:
     def storing(self, key: str, source: Path) -> Iterator[None]:
         """Store a file, and remove it again unless the block commits a transaction that adopts it."""
         with self._database.write() as connection:
-            connection.execute(loose_files.delete().filter_by(key=key))
             connection.execute(loose_files.insert().values(key=key, due_at=NOW + self._orphan_seconds))
         try:
             self.blobs.put(key, source)
             yield
         finally:
             self.remove_if_loose(key)
+
+    def put_now(self, connection: sa.Connection, key: str, source: Path) -> None:
+        """Store a file within the transaction that adds its row."""
+        connection.execute(loose_files.delete().filter_by(key=key))
+        self.blobs.put(key, source)
 
     def adopt(self, connection: sa.Connection, key: str) -> None:
         in_time = loose_files.delete().where(loose_files.c.key == key, loose_files.c.due_at > NOW)

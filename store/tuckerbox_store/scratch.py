@@ -17,10 +17,10 @@ class Scratch:
         self._root = root
         self.own = root / secrets.token_hex(8)
         root.mkdir(exist_ok=True)
+        self.remove_abandoned()  # first, since they may be what fills the disk
         self._lock = _lock_of(self.own)
         self._lock.acquire()
         self.own.mkdir()
-        self.remove_abandoned()
 
     @contextmanager
     def folder(self) -> Iterator[Path]:

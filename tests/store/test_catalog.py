@@ -42,6 +42,12 @@ def test_racing_requests_with_one_key_create_one_thing(store):
     assert store.stored() == created
 
 
+def test_processes_that_add_the_demo_together_leave_its_file(store):
+    with ThreadPoolExecutor(4) as pool:
+        added = pool.map(lambda _: store.datasets.add(store.a_file(), key="demo", summary={}).id, range(8))
+    assert set(added) == store.stored() == {"demo"}
+
+
 def test_what_is_in_use_cannot_be_deleted(store):
     dataset, parent, named = store.a_dataset(), store.a_model(), store.a_model()
     store.aliases.put("live", named)

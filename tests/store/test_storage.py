@@ -1,7 +1,10 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
+from tests.support.processes import small_disk
 from tuckerbox_store.blobs import open_blobs
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.scratch import Scratch
@@ -54,3 +57,12 @@ def test_scratch_folders_without_a_living_owner_are_removed(tmp_path):
     living.close()
     newcomer.close()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_abandoned_files_make_room_for_a_new_one(tmp_path):
+    fill = "mkdir -p data/scratch/dead && touch data/scratch/dead.lock && cd data/scratch/dead && "
+    fill += 'seq 999 | xargs touch; cd - && exec "$@"'
+    start = "import pathlib, tuckerbox_store.scratch as s; s.Scratch(pathlib.Path('data/scratch'))"
+    command = [*small_disk(tmp_path / "data"), "sh", "-c", fill, "sh", sys.executable, "-c", start]
+    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ("No space" in shown.stderr, shown.returncode) == (True, 0), shown.stderr[-500:]

@@ -36,6 +36,16 @@ def program(name, *folders):
     return shutil.which(name, path=search) or unavailable(f"{name} is not installed")
 
 
+def small_disk(folder):
+    """A command prefix that gives its process a folder of 16 MiB and 500 files, which no other sees."""
+    folder.mkdir()
+    mount = 'mount -t tmpfs -o size=16m,nr_inodes=500 tmpfs "$0" && exec "$@"'
+    prefix = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, folder]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this system does not allow private mounts")
+    return prefix
+
+
 class Process:
     def __init__(self, command, log, **options):
         self.command, self.log, self.options = [str(part) for part in command], log, options
