@@ -1,6 +1,8 @@
 """Faults in the processes of `tuckerbox serve`."""
 
 import json
+import re
+import resource
 import signal
 
 import pytest
@@ -63,6 +65,20 @@ def test_a_spare_that_died_while_idle_costs_no_attempt(server):
     spare.kill()
     eventually(lambda: have_ended([spare]))
     assert server.client.ended(server.client.submit())["attempt"] == 1
+
+
+def test_a_worker_that_once_could_not_start_a_fit_process_goes_on(server):
+    dataset, [worker] = server.client.upload(), server.descendants("tuckerbox_client worker")
+    server.client.fit(dataset)
+    kill(server, "fit_main")
+    usual = worker.rlimit(resource.RLIMIT_NOFILE)
+    worker.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
+    try:
+        job = server.client.submit(dataset)
+        eventually(lambda: re.search("fit_process.*Too many open files", server.output()))
+    finally:
+        worker.rlimit(resource.RLIMIT_NOFILE, usual)
+    assert server.client.job(job, wait=60)["state"] == "succeeded"
 
 
 def test_a_killed_worker_takes_its_fit_along_and_is_replaced(server):

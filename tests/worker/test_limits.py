@@ -1,12 +1,11 @@
 """Fits that outgrow their worker."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.client import problem
-from tests.support.processes import eventually, program
+from tests.support.processes import eventually, small_disk
 from tests.support.samples import CELL, ENDLESS, lasting
 from tests.support.stack import assert_consistent
 from tests.support.tuckerbox import COMMAND, IMPATIENT, api_alone, serve, worker_alone
@@ -29,19 +28,8 @@ def test_a_fit_past_the_workers_limit_fails_without_a_retry(idle_api, limit):
     assert (failed["attempt"], next(iter(limit)).upper() in failed["error"]) == (1, True)
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    """A command prefix that gives its process a data folder of 16 MiB, which no other process sees."""
-    (tmp_path / "data").mkdir()
-    mount = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
-    prefix = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, tmp_path / "data"]
-    if subprocess.run([*prefix, "true"]).returncode:
-        pytest.skip("this system does not allow private mounts")
-    return prefix
-
-
-def test_a_full_disk_refuses_new_data_and_loses_none(tmp_path, small_disk):
-    with serve(tmp_path, command=[*small_disk, *COMMAND], **IMPATIENT) as server:
+def test_a_full_disk_refuses_new_data_and_loses_none(tmp_path):
+    with serve(tmp_path, command=[*small_disk(tmp_path / "data"), *COMMAND], **IMPATIENT) as server:
         api = server.client
         server.data_dir = Path(f"/proc/{server.popen.pid}/root{server.data_dir}")
         model = api.fit()
@@ -58,3 +46,10 @@ def test_a_full_disk_refuses_new_data_and_loses_none(tmp_path, small_disk):
         assert ended["state"] == "succeeded" or "No space" in ended["error"]
         assert api.fit()
         assert_consistent(api, server.files)
+
+
+def test_compiling_is_not_taken_from_a_time_limit(idle_api, tmp_path):
+    spec = {"kind": "dynamic", "rank": 2, "time": {"mode": "day"}, "tolerance": 0, "max_sweeps": 4}
+    job = idle_api.client.submit(spec=spec | {"time_limit": 0.5})
+    with worker_alone(idle_api.data_dir.parent, NUMBA_CACHE_DIR=tmp_path):
+        assert idle_api.client.ended(job)["progress"]["sweep"] == 4

@@ -1,6 +1,11 @@
 """The worker's only calls into the engine's fitting."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+
+from numba.core.event import TimingListener, install_listener
 
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
@@ -18,11 +23,19 @@ from tuckerbox_worker.messages import Order, Result
 
 __all__ = ["carry_out", "warm_up"]
 
+_COMPILING_SHARE = 0.05
+
+
+class _TimeLost(Exception):
+    """Compiling has taken more than its share of the time limit."""
+
 
 def carry_out(order: Order, on_progress: OnProgress) -> Result:
     cells, spec, threads = load_observations(order.dataset), parse_spec(order.spec), order.threads
     if order.parent:
-        return _saved(fitting.update(load_model(order.parent), cells, on_progress, threads), order)
+        parent = load_model(order.parent)
+        update = partial(fitting.update, parent, cells, threads=threads)
+        return _saved(_with_its_whole_time(update, parent.report.spec, on_progress), order)
     if order.candidate:
         outcome = fitting.try_candidate(cells, spec, parse_spec(order.candidate), on_progress, threads)
         return Result(outcome=outcome.model_dump(mode="json"))
@@ -30,10 +43,25 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
     if _worth_sharing(order, cells, spec) and (to_try := fitting.next_candidates(cells, spec, known)):
         on_progress(Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing"))
         return Result(to_try=[candidate.model_dump(mode="json") for candidate in to_try])
-    checkpoint = Checkpoint(order.checkpoint, order.checkpoint_seconds, lambda: _hand_over(order))
-    return _saved(
-        fitting.fit(cells, spec, on_progress, threads, candidates=known, checkpoint=checkpoint), order
-    )
+
+    def fit(report: OnProgress) -> Model:
+        checkpoint = Checkpoint(order.checkpoint, order.checkpoint_seconds, lambda: _hand_over(order))
+        return fitting.fit(cells, spec, report, threads, candidates=known, checkpoint=checkpoint)
+
+    return _saved(_with_its_whole_time(fit, spec, on_progress), order)
+
+
+def _with_its_whole_time(fit: Callable[[OnProgress], Model], spec: AnySpec, on_progress: OnProgress) -> Model:
+    """Start again if the time went on kernels that `warm_up` leaves out. They compile once a machine."""
+
+    def report(progress: Progress) -> None:
+        if spec.time_limit and compiling.done and compiling.duration > _COMPILING_SHARE * spec.time_limit:
+            raise _TimeLost
+        on_progress(progress)
+
+    while True:
+        with suppress(_TimeLost), install_listener("numba:compile", compiling := TimingListener()):
+            return fit(report)
 
 
 def _worth_sharing(order: Order, cells: Observations, spec: AnySpec) -> bool:

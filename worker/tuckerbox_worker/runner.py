@@ -37,18 +37,22 @@ class Runner:
                 self._spares.get(timeout=5).kill()
 
     def _run_next(self) -> bool:
-        process = self._ready(self._spares.get())
+        process = self._spares.get()
         try:
+            process = self._ready(process)
             claimed = claim_work(self._store, self._stopping)
             if claimed is None:
                 return False
-            threading.Thread(target=self._pass_on_the_wakeup, daemon=True).start()
+            self._pass_on_the_wakeup()
             attempt, names = claimed
             with structlog.contextvars.bound_contextvars(**names):
                 attempt.run(process)
+            process = self._ready(process)
             return True
         finally:
-            self._spares.put(self._ready(process))
+            self._spares.put(
+                process
+            )  # even a dead one, if no other could start: the next wake-up tries again
 
     def _pass_on_the_wakeup(self) -> None:
         with suppress(Unavailable):
