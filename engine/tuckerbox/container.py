@@ -3,12 +3,14 @@
 The file has one row, and each array is one list in it, so that reading maps the file and copies nothing.
 """
 
+import io
 import json
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ import pyarrow as pa
 from tuckerbox.errors import DamagedArchive
 
 FORMAT_VERSION = 1
+_WORTH_A_THREAD = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,17 +32,35 @@ def write(path: Path, holds: str, contents: Contents) -> None:
     columns = {name: _one_row(array) for name, array in contents.arrays.items()}
     manifest = {"holds": holds, "version": FORMAT_VERSION, "shapes": shapes, "header": contents.header}
     batch = pa.record_batch(columns, metadata={"tuckerbox": json.dumps(manifest, allow_nan=False)})
-    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    checksum = _checksum(pa.memory_map(str(path)).read_buffer())
-    with path.open("ab") as file:
-        file.write(checksum)
+    with path.open("wb") as file, ThreadPoolExecutor(1) as pool:
+        with pa.ipc.new_file(sink := _Summing(file, pool), batch.schema) as writer:
+            writer.write_batch(batch)
+        file.write(_trailer(sink.checksum))
+
+
+class _Summing(io.RawIOBase):
+    """Takes the checksum of what it passes on to a file, while the file is being written."""
+
+    def __init__(self, file: BinaryIO, pool: Executor) -> None:
+        self._file, self._pool, self.checksum = file, pool, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if len(data) < _WORTH_A_THREAD:
+            self.checksum = zlib.crc32(data, self.checksum)
+            return self._file.write(data)
+        checksum = self._pool.submit(zlib.crc32, data, self.checksum)
+        self._file.write(data)
+        self.checksum = checksum.result()
+        return len(data)
 
 
 def read(path: Path, holds: str) -> Contents:
     whole = pa.memory_map(str(path)).read_buffer()
     body = whole[: max(len(whole) - 4, 0)]
-    if _checksum(body) != whole[len(body) :].to_pybytes():
+    if _trailer(zlib.crc32(body)) != whole[len(body) :].to_pybytes():
         raise DamagedArchive(f"the file is not a whole Tuckerbox {holds}: its checksum does not match")
     try:
         batch = pa.ipc.open_file(body).get_batch(0)
@@ -71,5 +92,5 @@ def _one_row(array: Any) -> pa.Array:
     return pa.LargeListArray.from_arrays([0, len(flat)], flat)
 
 
-def _checksum(buffer: pa.Buffer) -> bytes:
-    return zlib.crc32(buffer).to_bytes(4, "little")
+def _trailer(checksum: int) -> bytes:
+    return checksum.to_bytes(4, "little")

@@ -151,6 +151,27 @@ def test_labels_that_would_change_as_numbers_stay_text(kept):
     assert labels(load(dated(*kept))) == kept
 
 
+@pytest.mark.parametrize("odd", ["007", "00", "-0", "0x1F", "0xFFFFF", "seven"])
+def test_one_odd_spelling_far_down_a_column_of_numbers_is_kept(odd):
+    rows = "".join(f"{n % 40 * 2},{'x' * 400},1\n" for n in range(50_000))  # several pieces
+    found = labels(load(f"id,kind,value\n{rows}{odd},x,1\n"))
+    assert sorted(found) == sorted([odd, *map(str, range(0, 80, 2))])
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        (["2024-03-01T10:00:00", "2024-03-01T11:30:00"], "timestamp"),
+        (["2024-03-01 10:00:00+01:00", "2024-03-01T11:30:00Z"], "timestamp"),
+        (["2024-03-01T10:00:00", "2024-03-01 or so"], "text"),
+        (["007", "8"], "text"),
+    ],
+)
+def test_the_summary_knows_times_that_are_kept_as_spelled(texts, kind):
+    mode = load(dated(*texts)).summary.modes[0]
+    assert (mode.type, sorted(mode.sample)) == (kind, sorted(texts))
+
+
 def test_labels_follow_the_decimal_comma():
     assert labels(load("a;b;value\n10,5;x;1,5\n9;x;2\n")) == [9, 10.5]
 

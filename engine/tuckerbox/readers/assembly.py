@@ -10,6 +10,7 @@ import pyarrow as pa
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
+from tuckerbox.labels import label_values
 from tuckerbox.modes import RESERVED_NAMES, Mode
 from tuckerbox.observations import Absent, Duplicates, Observations, first_of_each_cell
 from tuckerbox.ordering import blocks
@@ -97,10 +98,13 @@ def _refuse_huge(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: st
 def _describe_mode(mode: Mode) -> ModeSummary:
     labels = mode.labels_at(np.unique(np.array([0, 1, 2, 3, len(mode) - 1]).clip(0, len(mode) - 1)))
     sample = [label.isoformat() if isinstance(label, date | time) else label for label in labels]
-    return ModeSummary(name=mode.name, size=len(mode), type=_label_type(mode.labels.type), sample=sample)
+    return ModeSummary(name=mode.name, size=len(mode), type=_label_type(mode.labels), sample=sample)
 
 
-def _label_type(kind: pa.DataType) -> Any:
+def _label_type(labels: pa.Array) -> Any:
+    """ISO 8601 times are kept as text, so that they come back as they were spelled, but they are times."""
+    spelled = label_values(labels[:1]).type
+    kind = label_values(labels).type if pa.types.is_temporal(spelled) else labels.type
     return next((name for start, name in _LABEL_TYPES.items() if str(kind).startswith(start)), "text")
 
 

@@ -21,7 +21,7 @@ class LabelCoder:
         self.column, self.limits = column, limits
         self.codes: list[Ints] = []
         self.distinct = pa.array([], pa.int64())
-        self._hashed = False
+        self._hashed = self._spelled = False
         self._waiting: list[pa.Array] = []
 
     def add(self, piece: pa.ChunkedArray) -> None:
@@ -35,6 +35,8 @@ class LabelCoder:
 
     def flush(self) -> None:
         chunks, self._waiting = self._waiting, []
+        if self._spelled and not is_text(self.distinct):
+            self.distinct = self.distinct.cast(pa.string())  # what the text means is decided later
         if not chunks:
             return
         keys = [self._usable(_keys(chunk)) for chunk in chunks]
@@ -48,12 +50,14 @@ class LabelCoder:
         self.limits.check("labels", len(self.distinct), f"labels in column {shown(self.column)}")
 
     def _add_own_codes(self, piece: pa.ChunkedArray) -> bool:
-        if not pa.types.is_signed_integer(piece.type) or piece.null_count:
+        numbers = _plain_numbers(piece) if piece.type == pa.string() else piece
+        if numbers is None or not pa.types.is_signed_integer(numbers.type) or numbers.null_count:
             return False
-        low, high = (bound.as_py() for bound in pc.min_max(piece).values())
+        low, high = (bound.as_py() for bound in pc.min_max(numbers).values())
         if low < 0 or high >= min(_OWN_CODE, 1024 + 4 * (len(piece) + sum(map(len, self.codes)))):
             return False
-        self.codes += [chunk.to_numpy().astype(np.int32) for chunk in piece.chunks]
+        self._spelled |= numbers is not piece
+        self.codes += [chunk.to_numpy().astype(np.int32, copy=False) for chunk in numbers.chunks]
         if high >= len(self.distinct):
             self.distinct = pa.array(np.arange(high + 1))
         return True
@@ -75,6 +79,22 @@ class LabelCoder:
             longest = pc.max(pc.binary_length(labels)).as_py() or 0
             self.limits.check("label_bytes", longest, f"bytes in a label of column {shown(self.column)}")
         return labels
+
+
+def _plain_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The whole numbers that these texts are, if each is spelled the one plain way: not 007, -0 or 0x7."""
+    try:
+        texts[:16].cast(pa.int32())  # settles most columns
+        numbers = texts.cast(pa.int32())
+    except pa.ArrowInvalid:
+        return None
+    for chunk in (chunk for chunk in texts.chunks if len(chunk) and not numbers.null_count):
+        _, offsets, characters = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
+        odd = np.flatnonzero(np.frombuffer(characters, np.uint8).take(starts[:-1]) <= ord("0"))
+        if (starts[odd + 1] - starts[odd] > 1).any():
+            return None
+    return numbers
 
 
 def _keys(chunk: pa.Array) -> pa.Array:

@@ -57,10 +57,10 @@ class _Table:
 
     def entries(self, pieces: Iterator[pa.Table]) -> Entries:
         count = self._scan(pieces)
-        values = np.concatenate(self.value_pieces) if self.roles.values else np.ones((count, 1))
-        self.value_pieces.clear()
+        joining = self.pool.submit(self._values, count)
         index = np.empty((len(self.readers), count), np.int32)
-        kept = self._labelled(list(self.pool.map(ModeReader.write_codes, self.readers, index)), values)
+        lacking = list(self.pool.map(ModeReader.write_codes, self.readers, index))
+        kept = self._labelled(lacking, values := joining.result())
         pa.default_memory_pool().release_unused()
         if kept is not None:
             index, values = index.compress(kept, axis=1), values[kept]
@@ -109,6 +109,10 @@ class _Table:
             found.update(zip(group, self.numbers.read(joined, where).reshape(len(group), -1), strict=True))
         columns = [found[place] for place in places]
         self.value_pieces.append(np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None])
+
+    def _values(self, count: int) -> Floats:
+        pieces, self.value_pieces = self.value_pieces, []
+        return np.concatenate(pieces) if self.roles.values else np.ones((count, 1))
 
     def _labelled(self, lacking: list[Mask | None], values: Floats) -> Mask | None:
         """Which rows have all their labels, or None if every row has."""
