@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -112,12 +113,14 @@ def test_the_sensors(page, server, api, data):
     start(page, server.url, data / "temperatures.csv", SMALL | {"Time mode": "hour", "Alias": "page-rooms"})
     open_tab(page, "Anomalies")
     assert set(column(page, 1)[:3]) == {room for room, _ in make_data.FAULTS}
+    found = api.get("/v1/models/page-rooms/anomalies", params={"fdr": 0.05}).json()["items"]
+    expect(page.locator(".verdict")).to_contain_text(f"The first {len(found)} are anomalies")
     page.locator("tbody tr").nth(1).click()
     settle(page)
     hours, series = plotted(page)
     place = hours.index(column(page, 2)[1])
-    assert series["anomaly"][place] == series["observed"][place] == float(column(page, 3)[1])
-    assert not series["lower"][place] < series["anomaly"][place] < series["upper"][place]
+    assert series["this cell"][place] == series["observed"][place] == float(column(page, 3)[1])
+    assert not series["lower"][place] < series["this cell"][place] < series["upper"][place]
 
     open_tab(page, "Forecast")
     enter(page, {"room": "west-2", "Steps": "5"})
@@ -156,15 +159,19 @@ def test_a_live_curve_and_cancel(page, server, api, data):
     job = page.url.rpartition("/")[2]
     try:
         eventually(lambda: len(plotted(page)[1]["objective"]) > 1)
+        expect(page.locator("#lists h3").first).to_have_text("Under way")
         page.get_by_role("button", name="Cancel").click()
         expect(page.locator(".tile strong").first).to_have_text("canceled")
+        expect(page.locator("h1")).to_have_text("Stopped fitting a model")
+        expect(page.locator("#lists h3").last).to_have_text("Failed or canceled")
     finally:
         api.post(f"/v1/jobs/{job}/cancel")
 
 
 def test_refusals_are_shown_and_store_nothing_twice(page, server, api):
     drop(page, server.url, "refused.csv", "a,b,c\n1,1,4\n1,2,5\n2,1,6\n2,2,8\n")
-    expect(page.get_by_role("alert")).to_contain_text("value")
+    expect(page.get_by_role("alert")).to_contain_text("`value`")
+    expect(page.locator("label", has=page.get_by_label("Value column")).locator("code")).to_have_text("value")
     enter(page, {"Value column": "c", "Kind": "tucker", "Rank": "9,9"})
     for _ in range(2):
         press(page, "Start the fit")
@@ -194,6 +201,28 @@ def test_labels_stay_text_in_every_view(page, server, api):
     assert run_shown_command(page)["unknown"] == []
     enter(page, {"Mode to rank": mode})
     assert sorted(column(page, 1)) == labels
+
+
+def test_vast_values_stay_readable(page, server, api):
+    rows = [{"a": a, "b": b, "value": 2.5 * 10.0 ** (6 + a) * b} for a in range(7) for b in range(1, 5)]
+    model = api.fit(api.upload(json.dumps(rows), format="json"), {"kind": "cp", "rank": 1})
+    page.goto(f"{server.url}/#models/{model}/slice")
+    expect(page.locator(".legend")).to_contain_text("2,500,00010T (logarithmic)")
+
+
+def test_a_model_of_noise_says_so(page, server, api):
+    noise = np.random.default_rng(0).normal(size=(30, 30)).tolist()
+    model = api.fit(api.upload(json.dumps(noise), format="json"), {"kind": "cp", "rank": 8})
+    page.goto(f"{server.url}/#models/{model}")
+    expect(page.locator(".note").first).to_contain_text("no better than the baseline")
+
+
+def test_no_tab_is_wider_than_a_phone(page, server, api):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{server.url}/#models/{api.fit(api.upload(ratings_csv()))}")
+    for title in TABS:
+        open_tab(page, title)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, title
 
 
 def test_the_page_asks_for_the_key(page, api, tmp_path):

@@ -57,7 +57,7 @@ export function curl(address, body) {
   const parts = [
     `curl ${quoted(new URL(address, location).href)}`,
     ...key,
-    `-d ${quoted(JSON.stringify(body))}`,
+    `-d ${quoted(JSON.stringify(body, null, 1).replace(/\n */g, " "))}`,
   ];
   return parts.join(" \\\n  ");
 }

@@ -1,6 +1,6 @@
 // Line charts and labelled points, on Chart.js.
 
-import { h, number } from "./dom.js";
+import { compact, h, number } from "./dom.js";
 
 export const COLOURS = {
   model: "#0f766e",
@@ -23,6 +23,12 @@ Object.assign(Chart.defaults.plugins.legend.labels, {
   boxHeight: 7,
   filter: (item) => item.text,
 });
+
+const tick = Chart.defaults.scales.linear.ticks.callback;
+Chart.defaults.scales.linear.ticks.callback = function (value, place, ticks) {
+  const farApart = ticks.length > 1 && ticks[1].value - ticks[0].value >= Math.max(1e7, Math.abs(value) / 100);
+  return farApart && Math.abs(value) < 1e15 ? compact(value) : tick.call(this, value, place, ticks);
+};
 
 // Chart.js holds on to a chart until it is destroyed.
 const shown = new Set();
@@ -65,10 +71,13 @@ export function lineChart(description, labels, datasets, xTitle, yTitle) {
     options: {
       interaction: { mode: "index", intersect: false },
       scales: { x, y: titled(yTitle) },
-      plugins: { tooltip },
+      plugins: { tooltip, legend: { display: !yTitle } },
     },
   });
 }
+
+export const objectiveChart = (sweeps, objective) =>
+  lineChart("The objective by sweep", sweeps, [line("objective", objective)], "sweep", "objective");
 
 export function line(label, data, colour = 0) {
   const paint = PALETTE[colour % PALETTE.length];

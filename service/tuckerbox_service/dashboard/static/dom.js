@@ -18,15 +18,25 @@ export const link = (...steps) => `#${steps.map(encodeURIComponent).join("/")}`;
 export const whole = (count) => count.toLocaleString("en");
 export const shape = (modes) => modes.map((mode) => `${whole(mode.size)} ${mode.name}`).join(" × ");
 export const errorNote = (error) => h("p.error", { role: "alert" }, error.message);
-export const field = (title, control) => h("label", title, Object.assign(control, { ariaLabel: title }));
+/** `option` is the API's name for it, which is the one that a refusal uses. */
+export const field = (title, control, option) =>
+  h(
+    "label",
+    h("span", title, option && [" ", h("code", option)]),
+    Object.assign(control, { ariaLabel: title }),
+  );
 export const input = (props = {}) => h("input", { autocomplete: "off", spellcheck: false, ...props });
 export const tile = (title, figure, remark) =>
   h("div.tile", h("h3", title), h("strong", figure), h("p.quiet", remark));
 
+export const compact = (value) =>
+  value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 4 });
+
 export function number(value) {
   if (value == null) return "";
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e12)) return value.toExponential(1);
+  if (size !== 0 && (size < 1e-3 || size >= 1e15)) return value.toExponential(1);
+  if (size >= 1e10) return compact(value);
   return value.toLocaleString(
     "en",
     size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 },
@@ -52,7 +62,8 @@ export function form(onSubmit, ...children) {
 
 /** A column is [title, row => label] or, for a figure to round, [title, row => number, number]. */
 export function table(columns, rows, onChoose) {
-  const cell = (tag, format, text) => h(format ? `${tag}.number` : tag, text);
+  const cell = (tag, format, text) =>
+    h(format ? `${tag}.number` : text.length <= 20 ? `${tag}.short` : tag, text);
   const lines = rows.map((row) =>
     h(
       "tr",

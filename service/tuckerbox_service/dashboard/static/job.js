@@ -1,17 +1,19 @@
 // A fit as it runs.
 
 import { json, lines, parse, path } from "./api.js";
-import { line, lineChart } from "./charts.js";
+import { line, objectiveChart } from "./charts.js";
 import { errorNote, fill, h, link, number, panel, tile, whole } from "./dom.js";
 
 const MOST_POINTS = 1000;
 const RECONNECT_MS = 1000;
+const TITLES = { queued: "Waiting to fit", failed: "Could not fit", canceled: "Stopped fitting" };
 
-const hasEnded = (job) => !["queued", "running"].includes(job.state);
+export const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function jobPage(id, signal) {
   const first = await json(path("jobs", id), { signal });
-  const [tiles, notes, bar, curve] = [
+  const [title, tiles, notes, bar, curve] = [
+    h("h1"),
     h("div.tiles"),
     h("div.stack"),
     h("progress", { ariaLabel: "Progress" }),
@@ -19,9 +21,11 @@ export async function jobPage(id, signal) {
   ];
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
   const cancel = h("button", { onclick: () => canceling.refresh() }, "Cancel");
+  const card = h("section.card", bar, curve, h("div.controls", cancel), canceling);
 
   function show(job) {
     const { fraction, sweep, objective, stage } = job.progress;
+    fill(title, `${TITLES[job.state] ?? "Fitting"} ${job.alias ?? "a model"}`);
     fill(
       tiles,
       tile(
@@ -29,13 +33,14 @@ export async function jobPage(id, signal) {
         job.state,
         job.attempt > 1 ? `attempt ${job.attempt}` : job.state === "queued" && "waiting for a worker",
       ),
-      tile("Done", `${Math.floor(100 * fraction)}%`, stage),
+      tile("Done", `${Math.floor(100 * fraction)}%`, job.state === "running" && stage),
       tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
     );
     fill(notes, job.error && errorNote({ message: job.error }));
     bar.value = fraction;
     cancel.hidden = bar.hidden = hasEnded(job);
     curve.add(job.progress);
+    card.hidden = hasEnded(job) && objective === null;
     if (job.state === "succeeded") location.replace(link("models", job.model));
     else if (hasEnded(job)) dispatchEvent(new Event("jobended"));
   }
@@ -43,10 +48,10 @@ export async function jobPage(id, signal) {
   show(first);
   follow(id, signal, show, (error) => fill(notes, errorNote(error)));
   return [
-    h("header", h("h1", first.alias ? `Fitting ${first.alias}` : "Fitting"), h("p.quiet", id)),
+    h("header", title, h("p.quiet", id)),
     tiles,
     notes,
-    h("section.card", bar, curve, h("div.controls", cancel), canceling),
+    card,
   ];
 }
 
@@ -70,7 +75,7 @@ async function follow(id, signal, show, showError) {
 
 /** Each candidate of a search, and each stage, starts the curve anew: their objectives do not compare. */
 function liveCurve() {
-  const area = lineChart("The objective by sweep", [], [line("objective", [])], "sweep", "lower is better");
+  const area = objectiveChart([], []);
   let points = [];
   area.add = (now) => {
     const last = points.at(-1);

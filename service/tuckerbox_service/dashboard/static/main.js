@@ -2,7 +2,7 @@
 
 import { json, path } from "./api.js";
 import { errorNote, fill, h, link, panel } from "./dom.js";
-import { jobPage } from "./job.js";
+import { hasEnded, jobPage } from "./job.js";
 import { modelPage, modelTitle } from "./model.js";
 import { uploadPage } from "./upload.js";
 
@@ -24,6 +24,12 @@ function entry(href, title, remark) {
 const when = (record) =>
   new Date(record.created_at).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
 
+const modelEntry = (model) =>
+  entry(link("models", model.id), modelTitle(model), `${model.spec.kind} · ${when(model)}`);
+const jobEntry = (job) => entry(link("jobs", job.id), job.alias ?? job.id, `${job.state} · ${when(job)}`);
+const group = (title, entries) => entries.length > 0 && [h("h3", title), entries];
+
+/** What is under way and what backends use come first, so that old experiments cannot bury them. */
 async function readLists() {
   const newest = async (kind, limit = LISTED) =>
     (await json(path(kind), { query: [["limit", limit]] })).items;
@@ -33,18 +39,16 @@ async function readLists() {
     newest("aliases", 1000),
   ]);
   const older = aliases.filter((alias) => !models.some((model) => model.id === alias.model));
-  const withoutModel = jobs.filter((job) => job.state !== "succeeded");
+  const named = [
+    ...models.filter((model) => model.aliases.length).map(modelEntry),
+    ...older.map((alias) => entry(link("models", alias.model), alias.name, "alias")),
+  ];
   return [
-    h("h3", "Models"),
-    models.map((model) =>
-      entry(link("models", model.id), modelTitle(model), `${model.spec.kind} · ${when(model)}`),
-    ),
-    older.map((alias) => entry(link("models", alias.model), alias.name, "alias")),
-    models.length === 0 && h("p.quiet", "None yet"),
-    withoutModel.length > 0 && h("h3", "Jobs"),
-    withoutModel.map((job) =>
-      entry(link("jobs", job.id), job.alias ?? job.id, `${job.state} · ${when(job)}`),
-    ),
+    group("Under way", jobs.filter((job) => !hasEnded(job)).map(jobEntry)),
+    group("Models with an alias", named),
+    group("Models", models.filter((model) => !model.aliases.length).map(modelEntry)),
+    models.length === 0 && h("p.quiet", "No models yet"),
+    group("Failed or canceled", jobs.filter((job) => hasEnded(job) && !job.model).map(jobEntry)),
   ];
 }
 

@@ -1,7 +1,7 @@
 // Drop a file, see how it is read, and start a fit.
 
 import { json, path } from "./api.js";
-import { field, form, h, input, number, panel, select, shape, table, tile, whole } from "./dom.js";
+import { errorNote, field, form, h, input, number, panel, select, shape, table, tile, whole } from "./dom.js";
 import { fitCard } from "./fit.js";
 
 const ABSENT = [
@@ -10,6 +10,8 @@ const ABSENT = [
   ["zero", "is zero"],
   ["implicit", "is not seen yet"],
 ];
+
+const ELSEWHERE = "An option that has no box of its own goes under More options, as name=value.";
 
 export function uploadPage(signal) {
   const picker = input({ type: "file", ariaLabel: "File", onchange: () => read() });
@@ -23,7 +25,7 @@ export function uploadPage(signal) {
       return summary(dataset);
     } catch (error) {
       if (!own.aborted) fitting.offer(null);
-      throw error;
+      return [errorNote(error), error.status === 422 && h("p.quiet", ELSEWHERE)];
     }
   });
   const controls = form(read, options.fields, h("button", "Read again"));
@@ -82,17 +84,17 @@ function readingOptions() {
   const named = {
     value: input({ placeholder: "detected" }),
     modes: input({ placeholder: "all the others" }),
-    values: input({ placeholder: "such as 1990..2020" }),
+    values: input({ placeholder: "1990..2020, or *" }),
     absent: select(ABSENT),
   };
   const count = input({ type: "checkbox" });
   const more = input({ className: "wide", placeholder: "such as missing=-200&bucket=time:hour" });
   const fields = [
-    field("Value column", named.value),
-    field("Mode columns", named.modes),
-    field("Wide table's columns", named.values),
-    field("A cell without a row", named.absent),
-    field("Count the rows", count),
+    field("Value column", named.value, "value"),
+    field("Mode columns", named.modes, "modes"),
+    field("Wide table's columns", named.values, "values"),
+    field("A cell without a row", named.absent, "absent"),
+    field("Count the rows", count, "count"),
     field("More options", more),
   ];
   const query = () => {
@@ -108,8 +110,8 @@ function readingOptions() {
 
 function summary(dataset) {
   const { values, modes } = dataset;
-  const detected = Object.entries({ format: dataset.format, ...dataset.read_as }).map((pair) =>
-    pair.join(": "),
+  const detected = Object.entries({ format: dataset.format, ...dataset.read_as }).map(
+    ([name, setting]) => `${name}: ${/^\W$/.test(setting) ? JSON.stringify(setting) : setting}`,
   );
   const notes = [
     ...dataset.notes,

@@ -5,6 +5,7 @@ import { field, form, h, number, panel, select, table } from "../dom.js";
 
 const LISTED = 50;
 const NEIGHBOURS = 120;
+const FDR = 0.05;
 
 export function anomaliesView(tensor) {
   const ranked = select([["", "cells"], ...tensor.modes.map((mode) => [mode, `labels of ${mode}`])]);
@@ -14,13 +15,14 @@ export function anomaliesView(tensor) {
   const list = panel(async (signal) => {
     const query = [["limit", LISTED], ...(ranked.value ? [["mode", ranked.value]] : [])];
     const { items } = await tensor.get("anomalies", query, signal);
+    const found = !ranked.value && (await tensor.get("anomalies", [...query, ["fdr", FDR]], signal));
     const choose = (item) => {
       chosen = ranked.value ? item.cells[0] : item;
       context.refresh();
     };
     const shown = table(ranked.value ? labelColumns(ranked.value) : cellColumns(tensor), items, choose);
     shown.querySelector("tbody tr")?.click();
-    return shown;
+    return [found && h("p.verdict", verdict(found.items.length)), shown];
   });
   ranked.onchange = () => list.refresh();
   along.onchange = () => context.refresh();
@@ -33,6 +35,14 @@ export function anomaliesView(tensor) {
       "A score of 3 means that chance gives a value this far out once in a thousand times. Choose a row to see it in its context.",
     ),
   ];
+}
+
+/** Every model has worst cells, also where nothing is wrong. */
+function verdict(count) {
+  const rate = `at a false discovery rate of ${100 * FDR}%`;
+  if (count === 0) return `No cell is an anomaly ${rate}. These merely fit worst.`;
+  if (count === LISTED) return `All of these are anomalies ${rate}, and there may be more.`;
+  return `The first ${count === 1 ? "is an anomaly" : `${count} are anomalies`} ${rate}.`;
 }
 
 const figure = (title, name) => [title, (item) => item[name], number];
@@ -55,8 +65,8 @@ async function inContext(tensor, { cell, value }, mode, signal) {
     tensor.observedAlong(mode, labels, fixed, signal),
     tensor.post("impute", { cells: labels.map((label) => ({ ...cell, [mode]: label })) }, signal),
   ]);
-  const anomaly = dots(
-    "anomaly",
+  const marked = dots(
+    "this cell",
     labels.map((label) => (label === own ? value : null)),
     COLOURS.alarm,
     6,
@@ -67,7 +77,7 @@ async function inContext(tensor, { cell, value }, mode, signal) {
     lineChart(
       `${title}, along ${mode}`,
       labels,
-      [anomaly, dots("observed", observed), ...band("model", results)],
+      [marked, dots("observed", observed), ...band("model", results)],
       mode,
     ),
   ];

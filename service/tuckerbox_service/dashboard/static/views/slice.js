@@ -11,7 +11,7 @@ const RAMP = [
   [35, 95, 150],
   [35, 40, 100],
 ];
-const SIZE = { width: 540, height: 400, left: 96, bottom: 22 };
+const SIZE = { width: Math.min(540, innerWidth - 70), height: 400, left: 96, bottom: 22 };
 
 export function sliceView(tensor) {
   const [columns, rows] = tensor.axes.slice(0, 2).map((mode) => select(tensor.modes, mode));
@@ -66,8 +66,7 @@ function heatMaps(cells, rows, columns, by) {
   );
   const grid = rows.labels.map(() => []);
   for (const cell of cells) {
-    const [low, high] = ranges.get(by === null ? null : cell[by]);
-    const paint = colour(high > low ? (cell.value - low) / (high - low) : 0.5);
+    const paint = colour(share(cell.value, ranges.get(by === null ? null : cell[by])));
     grid[rowAt.get(String(cell[rows.mode]))][columnAt.get(String(cell[columns.mode]))] = { cell, paint };
   }
   const readout = h("output", "Point at a cell to read it.");
@@ -75,6 +74,7 @@ function heatMaps(cells, rows, columns, by) {
     fill(readout, `${row}, ${column}: ${number(value)} (${observed ? "observed" : "filled in"})`);
   const map = (title, shows) => h("div", h("h3", title), heatMap(title, grid, rows, columns, shows, tell));
   const [low, high] = by === null ? ranges.get(null).map(number) : ["low", `high, within each ${by}`];
+  const remark = by === null ? " (logarithmic)" : " (logarithmic where they span over a thousandfold)";
   const ramp = h("span.ramp");
   ramp.style.background = `linear-gradient(to right, ${RAMP.map((stop) => `rgb(${stop})`)})`;
   const observed = cells.filter((cell) => cell.observed).length;
@@ -84,7 +84,7 @@ function heatMaps(cells, rows, columns, by) {
       map(`Observed: ${whole(observed)} of ${whole(cells.length)} cells`, (cell) => cell.observed),
       map("Completed", () => true),
     ),
-    h("div.legend", low, ramp, high, readout),
+    h("div.legend", low, ramp, high, [...ranges.values()].some(isVast) && remark, readout),
   ];
 }
 
@@ -96,8 +96,16 @@ function range(values) {
   return trimmed[0] < trimmed[1] ? trimmed : [sorted[0], sorted.at(-1)];
 }
 
-function colour(share) {
-  const place = Math.min(Math.max(share, 0), 1) * (RAMP.length - 1);
+/** On a linear scale, all but the largest of such values would have one colour. */
+const isVast = ([low, high]) => low > 0 && high > 1000 * low;
+
+function share(value, [low, high]) {
+  if (isVast([low, high])) return Math.log(Math.max(value, low) / low) / Math.log(high / low);
+  return high > low ? (value - low) / (high - low) : 0.5;
+}
+
+function colour(fraction) {
+  const place = Math.min(Math.max(fraction, 0), 1) * (RAMP.length - 1);
   const step = Math.min(Math.floor(place), RAMP.length - 2);
   return `rgb(${RAMP[step].map((part, n) => Math.round(part + (place - step) * (RAMP[step + 1][n] - part)))})`;
 }

@@ -1,6 +1,6 @@
 // How good the fit is, and how it was chosen.
 
-import { line, lineChart } from "../charts.js";
+import { objectiveChart } from "../charts.js";
 import { h, number, table, whole } from "../dom.js";
 
 const METHODS = {
@@ -13,6 +13,9 @@ const DRAWS = "This model averages random draws, so its objective wanders about 
 export function validationView({ model }) {
   const { validation, convergence, selection, diagnostics, spec } = model;
   const warnings = [
+    validation &&
+      losesToBaseline(validation) &&
+      "This model predicts unseen cells no better than the baseline.",
     convergence.converged === false &&
       `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
     diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
@@ -27,11 +30,16 @@ export function validationView({ model }) {
         "div.stack",
         h("h2", "Convergence"),
         curve(convergence),
-        convergence.converged === null && h("p.quiet", DRAWS),
+        h("p.quiet", convergence.converged === null ? DRAWS : "Lower is better."),
       ),
     ),
     h("details", h("summary", "The resolved spec"), h("pre", JSON.stringify(spec, null, 2))),
   ];
+}
+
+function losesToBaseline(validation) {
+  const slices = Object.values(validation.slices);
+  return (slices.length ? slices : [validation]).every(({ rmse, baseline_rmse }) => rmse >= baseline_rmse);
 }
 
 function errors(validation) {
@@ -68,11 +76,5 @@ function candidates(selection) {
 /** A long trace comes thinned, so its points are spread over the sweeps. */
 function curve({ objective, sweeps }) {
   const labels = objective.map((_, n) => Math.round(((n + 1) * sweeps) / objective.length));
-  return lineChart(
-    "The objective by sweep",
-    labels,
-    [line("objective", objective)],
-    "sweep",
-    "lower is better",
-  );
+  return objectiveChart(labels, objective);
 }
