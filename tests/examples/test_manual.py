@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,8 +23,8 @@ PLANTED = {(room, FIRST_HOUR + pd.Timedelta(hours=hour)) for room, hour in FAULT
 class Reader:
     """Follows a page in an empty folder, with the test's server in place of the default one."""
 
-    def __init__(self, url, folder):
-        self.url, self.folder = url, folder
+    def __init__(self, url):
+        self.url = url
 
     def blocks(self, text, language):
         return re.findall(
@@ -46,22 +47,25 @@ class Reader:
         return names
 
     def example(self, title):
-        """Python's variables, after the page's start and the section `title`."""
+        """Python's variables and the shell's lines, after the page's start and the section `title`."""
         start, *sections = (ROOT / "docs/examples.md").read_text().split("\n## ")
         [text] = [start + section for section in sections if section.startswith(title)]
         shown = self.shell(self.blocks(text, "sh"))
         assert shown.count("succeeded") == text.count("jq -r .state")
-        return self.python(self.blocks(text, "python"))
+        os.chdir("examples")
+        return self.python(self.blocks(text, "python")), shown.splitlines()
 
-    def saved(self, name):
-        return json.loads((self.folder / name).read_text())
+
+def saved(name):
+    return json.loads(Path(name).read_text())
 
 
 @pytest.fixture
 def reader(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    return Reader(server.url, tmp_path)
+    (tmp_path / "examples").mkdir()
+    shutil.copy(ROOT / "examples/make_data.py", tmp_path / "examples")
+    return Reader(server.url)
 
 
 def test_the_readme_session(reader):
@@ -79,16 +83,19 @@ def test_the_client_page(reader):
 
 
 def test_the_recommender(reader):
-    names = reader.example("A recommender")
-    assert {item["label"] for item in reader.saved("picks.json")["items"]} <= SPICY
+    names, lines = reader.example("A recommender")
+    assert lines[-1].rsplit(maxsplit=1)[0] in SPICY
+    assert {item["label"] for item in saved("picks.json")["items"]} <= SPICY
     assert set(names["picks"]["label"]) <= SPICY
     assert names["in_stock"]["label"][0] == "vindaloo"
     assert names["for_zoe"]["label"][0] in SPICY - {"laksa", "chilli"}
 
 
 def test_the_sensors(reader):
-    names = reader.example("Sensor")
-    cells = [item["cell"] for item in reader.saved("faults.json")["items"][:3]]
+    names, lines = reader.example("Sensor")
+    for room, hour in PLANTED:
+        assert [room, hour.isoformat()] in [line.split()[:2] for line in lines]
+    cells = [item["cell"] for item in saved("faults.json")["items"][:3]]
     assert {(cell["room"], pd.Timestamp(cell["hour"])) for cell in cells} == PLANTED
     assert set(names["faults"][["room", "hour"]][:3].itertuples(index=False, name=None)) == PLANTED
     assert pd.read_csv("gaps.csv")["hour"].str.startswith("2025-03-12").sum() == 24
@@ -97,8 +104,9 @@ def test_the_sensors(reader):
 
 
 def test_the_indicators(reader):
-    names = reader.example("Mixed")
-    errors = reader.saved("errors.json")
+    names, lines = reader.example("Mixed")
+    assert {line.split()[2] for line in lines[-4:]} == set(names["indicators"])
+    errors = saved("errors.json")
     assert set(errors) == set(names["indicators"])
     assert all(error["rmse"] < 0.9 * error["baseline_rmse"] for error in errors.values())
     estimates = names["estimates"].set_index("indicator")["mean"]
