@@ -20,7 +20,7 @@ from tuckerbox.predictor import Predictor
 from tuckerbox.priors import Prior
 from tuckerbox.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.priors.trend import TrendPrior
-from tuckerbox.slices import Slice, standardised
+from tuckerbox.slices import Slice, averaged, standardised
 from tuckerbox.temporal.clocks import Clock, TrendClock
 
 LARGEST_VARIANCE = 1e30  # fits float32
@@ -157,14 +157,7 @@ def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
 def _slices(
     members: Sequence[Member], observations: Observations, informed: list[Mask], by: int | None
 ) -> tuple[Slice, ...]:
-    slices = tuple(
-        replace(
-            parts[0],
-            offset=float(np.mean([part.offset for part in parts])),
-            dispersion=float(np.mean([part.dispersion for part in parts])),
-        )
-        for parts in zip(*(member.slices for member in members), strict=True)
-    )
+    slices = averaged([member.slices for member in members])
     if by is None:
         return slices
     # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.

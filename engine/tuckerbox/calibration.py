@@ -4,7 +4,7 @@ A family turns a value into a normal score z, which is standard normal if the mo
 quite are, so z / scale(m) is taken to be Student's t, with both fitted to left-out training cells.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -31,13 +31,13 @@ class Calibration:
     """The root mean square of z / scale."""
 
     @classmethod
-    def fit(cls, z: Floats, m: Floats) -> Self:
+    def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
         """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
         kept = ~_gross(z)
         size, m = np.abs(z[kept]), m[kept]
         if len(size) < 20 or not size.any():
             return cls(freedom=max(len(size), 3.0))
-        bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, MAX_KNOTS))
+        bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
         knots = np.array([np.median(m[cells]) for cells in bins])
         widths = np.array([np.quantile(size[cells], 0.9) for cells in bins])
         widths = np.maximum(
@@ -51,6 +51,15 @@ class Calibration:
         unit = reach / special.stdtrit(freedom, 0.95)
         spread = float(np.sqrt(np.mean(relative**2)) / unit)
         return cls(tuple(knots.tolist()), tuple((widths * unit).tolist()), float(freedom), spread)
+
+    def corrected(self, by: "Calibration") -> Self:
+        """`by` was fitted to new cells' scores, each over the 90% quantile that it had been given."""
+        freedom = min(self.freedom, by.freedom)
+        factor = self.reach(0.9) * by.scales[0] * by.reach(0.9) / _reach(freedom, 0.9)
+        spread = self.spread if freedom < by.freedom else by.spread
+        return replace(
+            self, scales=tuple(factor * own for own in self.scales), freedom=freedom, spread=spread
+        )
 
     def scale(self, m: Floats) -> Numbers:
         return np.interp(m, *self._curve)

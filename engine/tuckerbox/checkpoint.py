@@ -1,4 +1,4 @@
-"""What a long fit leaves for its next attempt: the candidates tried, and the last state of the final run."""
+"""What a long fit leaves for its next attempt: the candidates tried, the restarts done, its last state."""
 
 import time
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tuckerbox import archive, container
+from tuckerbox import container
 from tuckerbox.container import Contents
 from tuckerbox.errors import DamagedArchive
-from tuckerbox.predictor import Predictor
 from tuckerbox.report import Candidate
+from tuckerbox.trained import Trained
 
 
 @dataclass
@@ -23,34 +23,45 @@ class Checkpoint:
     seconds: float = 60.0
     on_saved: Callable[[], None] = lambda: None
     candidates: list[Candidate] = field(default_factory=list, init=False)
-    predictor: Predictor | None = field(default=None, init=False)
-    trace: list[float] = field(default_factory=list, init=False)
+    finished: dict[int, Trained] = field(default_factory=dict, init=False)
+    """By the restart's number."""
+    unfinished: dict[int, Trained] = field(default_factory=dict, init=False)
+    """The restart that was under way, with its state as the only member."""
     _written: float = field(default_factory=time.monotonic, init=False)
 
     def load(self, shape: tuple[int, ...]) -> None:
         with suppress(FileNotFoundError, DamagedArchive):  # then the fit starts again, which is only slower
             contents = container.read(self.path, "checkpoint")
             self.candidates = [Candidate.model_validate(outcome) for outcome in contents.header["candidates"]]
-            if contents.header["trace"]:
-                self.predictor, self.trace = archive.predictor_from(contents, shape), contents.header["trace"]
+            for number, header in contents.header.get("restarts", {}).items():
+                arrays = {name: contents.arrays[f"{number}/{name}"] for name in header["arrays"]}
+                kept = self.finished if header["finished"] else self.unfinished
+                kept[int(number)] = Trained.of(Contents(header, arrays), shape)
 
     def add(self, candidate: Candidate) -> None:
         self.candidates.append(candidate)
         if self.due:
-            self._write(Contents({"trace": []}, {"table": np.empty(0)}))
+            self._write()
 
-    def keep(self, predictor: Predictor, trace: list[float]) -> None:
-        contents = archive.predictor_contents(predictor)
-        self._write(Contents(contents.header | {"trace": trace}, contents.arrays))
+    def keep(self, number: int, state: Trained) -> None:
+        self.unfinished = {number: state}
+        self._write()
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self._written >= self.seconds
 
-    def _write(self, contents: Contents) -> None:
-        candidates = {"candidates": [outcome.model_dump(mode="json") for outcome in self.candidates]}
+    def _write(self) -> None:
+        headers, arrays = {}, {"none": np.empty(0)}  # a file needs an array
+        for number, restart in (self.unfinished | self.finished).items():
+            own = restart.contents()
+            headers[str(number)] = own.header | {"finished": number in self.finished, "arrays": [*own.arrays]}
+            arrays |= {f"{number}/{name}": array for name, array in own.arrays.items()}
+        candidates = [outcome.model_dump(mode="json") for outcome in self.candidates]
         partial = self.path.with_suffix(".partial")
-        container.write(partial, "checkpoint", Contents(contents.header | candidates, contents.arrays))
+        container.write(
+            partial, "checkpoint", Contents({"candidates": candidates, "restarts": headers}, arrays)
+        )
         partial.replace(self.path)
         self.on_saved()
         self._written = time.monotonic()

@@ -1,7 +1,7 @@
-"""Honest noise for fits that have about as many unknowns as cells.
+"""Honest intervals for fits that can pass through nearly every cell.
 
-Point estimates can then pass through every cell, and neither residuals nor leverages say how far off a new
-cell will be. So the spec is fitted once more without some cells, and its errors on those are used.
+Neither residuals nor leverages then say how far off a new cell will be. So the spec is fitted once more
+without some cells, and its errors on those are used.
 """
 
 import math
@@ -12,24 +12,27 @@ import numpy as np
 
 from tuckerbox import diagnostics, left_out
 from tuckerbox.arrays import Floats
+from tuckerbox.calibration import Calibration
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations
 from tuckerbox.planning import unknowns, used_shape
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.holdout import hold_out
-from tuckerbox.training import Trained, train
+from tuckerbox.selection.holdout import Holdout, hold_out
+from tuckerbox.training import Training
 
-CELLS_AN_UNKNOWN = 4  # with more than this, leave-one-out figures from the fit itself hold up
+CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
+MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
+ENOUGH_HIDDEN = 200
 
 
-def is_needed(observations: Observations, trained: Trained) -> bool:
-    ensemble, count = trained.predictor.ensemble, len(observations.values)
+def too_few_cells(observations: Observations, predictor: Predictor, learned_priors: bool) -> bool:
+    ensemble, count = predictor.ensemble, len(observations.values)
     if count <= 2:
         return True
-    if trained.recipe.learned_priors or observations.absent != "missing" or count == observations.size:
-        return False  # without gaps, there is no new cell to be wrong about
+    if learned_priors or not _has_gaps(observations):
+        return False
     return count < CELLS_AN_UNKNOWN * unknowns(
         used_shape(observations), ensemble.ranks, ensemble.cores is not None
     )
@@ -38,13 +41,13 @@ def is_needed(observations: Observations, trained: Trained) -> bool:
 def calibrate(
     observations: Observations, choice: Choice, predictor: Predictor
 ) -> tuple[Predictor, Validation | None]:
+    """For a point estimate with too few cells, whose noise is then wrong too."""
     holdout = hold_out(observations, choice.spec.seed)
     if holdout is None:
         values = observations.values  # too few to say more than that new ones will vary as these do
         centred = values - values.mean() if len(values) > 2 else values
         return _with_noise(predictor, observations, centred, 0 * values), None
-    monitor = Monitor(None, time.monotonic() + (choice.spec.time_limit or math.inf) / 4)
-    hidden, rehearsal = holdout.hidden, train(holdout.kept, choice.spec, choice.families, monitor).predictor
+    hidden, rehearsal = holdout.hidden, _rehearsal(holdout, choice)
     predicted = rehearsal.means(hidden.index)
     doubt = rehearsal.moments(hidden.index)[2].sum(axis=1)
     rehearsal, predictor = (
@@ -56,6 +59,51 @@ def calibrate(
     return replace(predictor, calibrations=calibrations), diagnostics.validation(
         rehearsal, hidden, predicted, "held_out"
     )
+
+
+def follows_its_cells(observations: Observations, predictor: Predictor) -> bool:
+    cells = left_out.sampled(observations, 5000)
+    return (
+        _has_gaps(observations)
+        and left_out.mean_leverage(predictor, cells.index, cells.values) > MOST_LEVERAGE
+    )
+
+
+def correct(
+    observations: Observations, choice: Choice, predictor: Predictor, drawn: bool
+) -> tuple[Predictor, Validation | None]:
+    """For a posterior: widen its leave-one-out calibration by as much as the rehearsal's fell short.
+
+    One correction serves all slices, since each has too few hidden cells for its own.
+    """
+    holdout = hold_out(observations, choice.spec.seed + 1)  # not the cells that the spec was chosen by
+    if holdout is None or len(holdout.hidden.values) < ENOUGH_HIDDEN:
+        return predictor, None
+    hidden, kept, rng = holdout.hidden, left_out.sampled(holdout.kept), np.random.default_rng(0)
+    rehearsal = left_out.calibrate(_rehearsal(holdout, choice), kept.index, kept.values, drawn)[0]
+    scores = [
+        left_out.normal_scores(belief, hidden.values[cells], rng)
+        / (belief.calibration.scale(belief.m) * belief.calibration.reach(0.9))
+        for cells, belief in rehearsal.predict(hidden.index)
+        if belief.slice.name != "bernoulli"
+    ]
+    found = Calibration.fit(z := np.concatenate([np.empty(0), *scores]), 0 * z, most_knots=1)
+    calibrations = tuple(
+        own if part.name == "bernoulli" or len(z) < ENOUGH_HIDDEN else own.corrected(found)
+        for own, part in zip(predictor.calibrations, predictor.slices, strict=True)
+    )
+    validation = diagnostics.validation(rehearsal, hidden, rehearsal.means(hidden.index), "held_out")
+    return replace(predictor, calibrations=calibrations), validation
+
+
+def _has_gaps(observations: Observations) -> bool:
+    """Without gaps, there is no new cell to be wrong about."""
+    return observations.absent == "missing" and len(observations.values) != observations.size
+
+
+def _rehearsal(holdout: Holdout, choice: Choice) -> Predictor:
+    monitor = Monitor(None, time.monotonic() + (choice.spec.time_limit or math.inf) / 4)
+    return Training(holdout.kept, choice.spec, choice.families).whole(monitor).predictor
 
 
 def _with_noise(predictor: Predictor, cells: Observations, errors: Floats, doubt: Floats) -> Predictor:

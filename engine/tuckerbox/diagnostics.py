@@ -11,7 +11,7 @@ from tuckerbox.arrays import Floats
 from tuckerbox.canonical import Canonical, canonical
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.problem import Problem
-from tuckerbox.left_out import sample_of
+from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
@@ -131,8 +131,8 @@ def root_mean_square(errors: Floats) -> float:
 
 
 def _explained_variance(predictor: Predictor, observations: Observations) -> float:
-    chosen = sample_of(len(observations.values), 20_000)
-    index, values = observations.index[:, chosen], observations.values[chosen]
+    cells = sampled(observations, 20_000)
+    index, values = cells.index, cells.values
 
     def shares(selections: Iterator[tuple[int, Selection]]) -> Iterator[float]:
         for _, own in selections:

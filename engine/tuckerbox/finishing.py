@@ -7,30 +7,32 @@ import numpy as np
 
 from tuckerbox import crossfit, diagnostics, left_out
 from tuckerbox.errors import FitDiverged
-from tuckerbox.implicit import fitted_values
+from tuckerbox.inference.inherit import Heritage
 from tuckerbox.model import Model
 from tuckerbox.observations import Observations
-from tuckerbox.report import Convergence, ModeSize, Report
+from tuckerbox.predictor import Predictor
+from tuckerbox.recipe import recipe_for
+from tuckerbox.report import Convergence, ModeSize, Report, Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.training import Trained
+from tuckerbox.trained import Trained
 
 MAX_TRACE = 1000
 
 
-def finish(observations: Observations, choice: Choice, trained: Trained, began: float) -> Model:
-    predictor, sampled = trained.predictor, trained.recipe.rows == "draw"
+def finish(
+    observations: Observations,
+    choice: Choice,
+    trained: Trained,
+    began: float,
+    heritage: Heritage | None = None,
+) -> Model:
+    predictor = trained.predictor
     if not (
         np.isfinite(predictor.ensemble.table).all() and np.isfinite(predictor.ensemble.covariances).all()
     ):
         raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    chosen = left_out.sample_of(len(observations.values))
-    sample = replace(observations, index=observations.index[:, chosen], values=observations.values[chosen])
-    sample = replace(sample, values=fitted_values(sample))
-    if crossfit.is_needed(observations, trained):
-        predictor, validation = crossfit.calibrate(observations, choice, predictor)
-    else:
-        predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, sampled)
-        validation = diagnostics.validation(predictor, sample, expected, "leave_one_out")
+    sample = left_out.sampled(observations)
+    predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
     described = diagnostics.diagnose(predictor, sample, choice.spec, diagnostics.observed_share(observations))
     if observations.absent == "implicit":  # errors on the liked cells alone say nothing about a ranking
         validation, described = None, described.model_copy(update={"explained_variance": None})
@@ -45,6 +47,27 @@ def finish(observations: Observations, choice: Choice, trained: Trained, began: 
         selection=choice.selection,
     )
     return Model(observations, predictor, report)
+
+
+def _calibrated(
+    observations: Observations,
+    sample: Observations,
+    choice: Choice,
+    trained: Trained,
+    heritage: Heritage | None,
+) -> tuple[Predictor, Validation | None]:
+    predictor, recipe = trained.predictor, recipe_for(choice.spec, choice.families)
+    if crossfit.too_few_cells(observations, predictor, recipe.learned_priors):
+        return crossfit.calibrate(observations, choice, predictor)
+    drawn = recipe.rows == "draw"
+    predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
+    validation = diagnostics.validation(predictor, sample, expected, "leave_one_out")
+    if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor)):
+        return predictor, validation
+    if heritage:  # a rehearsal would cost what the update is there to save
+        return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), validation
+    predictor, held_out = crossfit.correct(observations, choice, predictor, drawn)
+    return predictor, held_out or validation
 
 
 def _convergence(trained: Trained, seconds: float) -> Convergence:

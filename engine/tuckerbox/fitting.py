@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import parallel, planning
+from tuckerbox import container, parallel, planning
 from tuckerbox.checkpoint import Checkpoint
+from tuckerbox.errors import DamagedArchive
 from tuckerbox.finishing import finish
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
@@ -18,12 +21,14 @@ from tuckerbox.model import Model
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.progress import OnProgress
+from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.search import Question
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
 from tuckerbox.temporal.timeline import Timeline
-from tuckerbox.training import train
+from tuckerbox.trained import Trained
+from tuckerbox.training import Training
 
 TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
 
@@ -35,9 +40,10 @@ def fit(
     threads: int | None = None,
     *,
     candidates: Sequence[Candidate] = (),
+    restarts: Mapping[int, Path] | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Model:
-    """`candidates` are outcomes of `try_candidate`, which the search then need not work out."""
+    """`candidates` and `restarts` are the work that `try_candidate` and `run_restart` have done already."""
     monitor = _monitor(spec, on_progress)
     with parallel.threads(threads):
         chooser = Chooser(question := _question(observations, spec))
@@ -47,7 +53,8 @@ def fit(
         on_outcome = checkpoint.add if checkpoint else lambda _: None
         choice = chooser.choose(candidates, monitor.part("choosing", 0.0, SEARCH_SHARE), on_outcome)
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
-        trained = train(question.observations, choice.spec, choice.families, final, checkpoint=checkpoint)
+        training = Training(question.observations, choice.spec, choice.families, checkpoint=checkpoint)
+        trained = training.whole(final, _loaded(restarts or {}, observations.shape))
         return finish(question.observations, choice, trained, monitor.began)
 
 
@@ -69,6 +76,33 @@ def try_candidate(
         )
 
 
+def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> int:
+    """How many independent runs the final fit has, once `next_candidates` is empty."""
+    if spec.kind not in ("auto", "bayesian_cp", "bayesian_tucker"):
+        return 1
+    choice = Chooser(_question(observations, spec)).choose(known, Monitor(None))
+    return recipe_for(choice.spec, choice.families).restarts
+
+
+def run_restart(
+    observations: Observations,
+    spec: AnySpec,
+    known: Sequence[Candidate],
+    number: int,
+    path: Path,
+    on_progress: OnProgress | None = None,
+    threads: int | None = None,
+) -> None:
+    """Write one of those runs to a file that `fit` takes."""
+    with parallel.threads(threads):
+        question = _question(observations, spec)
+        choice = Chooser(question).choose(known, Monitor(None))
+        trained = Training(question.observations, choice.spec, choice.families).restart(
+            number, Monitor(on_progress)
+        )
+    container.write(path, "restart", trained.contents())
+
+
 def update(
     parent: Model,
     observations: Observations,
@@ -86,10 +120,9 @@ def update(
         )
         new = novel(cells, merged.positions, parent.observations)
         heritage = Heritage(parent.predictor, merged.positions, new, _time_shift(parent, merged))
-        trained = train(
-            cells, choice.spec, choice.families, monitor.part("updating", 0.0, TRAINING_SHARE), heritage
-        )
-        return finish(cells, choice, trained, monitor.began)
+        training = Training(cells, choice.spec, choice.families, heritage)
+        trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
+        return finish(cells, choice, trained, monitor.began, heritage)
 
 
 def warm_up() -> None:
@@ -100,6 +133,14 @@ def warm_up() -> None:
         observations = Observations.from_cells(modes, rng.integers(size, size=(3, cells)), rng.random(cells))
         fit(observations, BayesianCpSpec(rank=16, max_sweeps=2))
         fit(observations, CpSpec(rank=16, max_sweeps=1))
+
+
+def _loaded(restarts: Mapping[int, Path], shape: tuple[int, ...]) -> dict[int, Trained]:
+    whole = {}
+    for number, path in restarts.items():
+        with suppress(DamagedArchive):  # then it is run again
+            whole[number] = Trained.of(container.read(path, "restart"), shape)
+    return whole
 
 
 def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:

@@ -13,6 +13,8 @@ from scipy import special
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.calibration import Calibration
+from tuckerbox.implicit import fitted_values
+from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictive, Predictor
 from tuckerbox.slices import Selection
 
@@ -22,7 +24,7 @@ CALIBRATION_CELLS = 40_000
 
 
 def cavities(
-    predictor: Predictor, index: Ints, values: Floats, sampled: bool
+    predictor: Predictor, index: Ints, values: Floats, drawn: bool
 ) -> Iterator[tuple[Selection, Predictive]]:
     rows, f, parts = predictor.moments(index)
     ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
@@ -33,17 +35,29 @@ def cavities(
         _, slope, weight = family.expected(
             y, fitted.m, 0.0 if family.additive else np.minimum(v, 4.0), fitted.phi
         )
-        leverage = np.minimum(weight[:, None] * own, MAX_SAMPLED_LEVERAGE if sampled else MAX_LEVERAGE)
+        leverage = np.minimum(weight[:, None] * own, MAX_SAMPLED_LEVERAGE if drawn else MAX_LEVERAGE)
         freed = (leverage / (1 - leverage)) @ ones / np.maximum(weight, 1e-300)
         yield cells, replace(fitted, m=fitted.m - freed * slope, v=np.maximum(freed, v))
 
 
-def calibrate(predictor: Predictor, index: Ints, values: Floats, sampled: bool) -> tuple[Predictor, Floats]:
+def calibrate(predictor: Predictor, index: Ints, values: Floats, drawn: bool) -> tuple[Predictor, Floats]:
     """The predictor calibrated on these training cells, and each one's mean when it is left out."""
-    beliefs, expected = list(cavities(predictor, index, values, sampled)), np.empty(len(values))
+    beliefs, expected = list(cavities(predictor, index, values, drawn)), np.empty(len(values))
     for cells, belief in beliefs:
         expected[cells] = belief.mean()
     return replace(predictor, calibrations=calibrations(predictor, index, values, beliefs)), expected
+
+
+def mean_leverage(predictor: Predictor, index: Ints, values: Floats) -> float:
+    """The share of its own value that a cell's fit follows. Flags are not calibrated: they count 0."""
+    total = 0.0
+    for cells, fitted in predictor.predict(index):
+        if fitted.slice.name != "bernoulli":
+            weight = fitted.slice.family.expected(
+                values[cells] / fitted.slice.scale, fitted.m, 0.0, fitted.phi
+            )[2]
+            total += float(np.minimum(weight * fitted.v, 1.0).sum())
+    return total / max(len(values), 1)
 
 
 def calibrations(
@@ -53,16 +67,21 @@ def calibrations(
     rng, found = np.random.default_rng(0), list(predictor.calibrations)
     for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
-            below, z = belief.normal_scores(values[cells])
-            z = _within(below, z, rng.random(len(z))) if belief.slice.family.discrete else z
-            found[number] = Calibration.fit(z, belief.m)
+            found[number] = Calibration.fit(normal_scores(belief, values[cells], rng), belief.m)
     return tuple(found)
 
 
-def sample_of(count: int, most: int = CALIBRATION_CELLS) -> Selection:
-    if count <= most:
-        return slice(None)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+def normal_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> Floats:
+    below, z = belief.normal_scores(values)
+    return _within(below, z, rng.random(len(z))) if belief.slice.family.discrete else z
+
+
+def sampled(observations: Observations, most: int = CALIBRATION_CELLS) -> Observations:
+    """Some of the cells, with the values that a model predicts."""
+    count, rng = len(observations.values), np.random.default_rng(0)
+    chosen = slice(None) if count <= most else np.sort(rng.choice(count, most, replace=False))
+    sample = replace(observations, index=observations.index[:, chosen], values=observations.values[chosen])
+    return replace(sample, values=fitted_values(sample))
 
 
 def _within(low: Floats, high: Floats, share: Floats) -> Floats:

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tuckerbox import spec as specs
 from tuckerbox.families import Families
 from tuckerbox.inference.update import Treatment
 from tuckerbox.spec import AnySpec
+
+SPARE_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,28 @@ class Recipe:
     """None for CP, whose core is the identity."""
     centred: bool = False
     """Whether an offset is fitted, even to Gaussian data."""
-    shifts_slices: bool = True
-    """Whether each slice's offset is learned, and not just set from its mean."""
+    learned_offsets: Literal["all", "single", "none"] = "all"
+    """Those that are not just set from the mean: "single" is the one offset of data without slices."""
     learned_priors: bool = False
     label_noise: bool = False
+    restarts: int = 1
+    """Independent runs, whose members are pooled."""
     members: int = 1
     max_sweeps: int = 500
     tolerance: float = 1e-6
+
+    def restart(self, number: int, rank: int) -> "Recipe":
+        """Of one restart alone. A chain gets its share of the sweeps and of the draws."""
+        if self.restarts == 1:
+            return self
+        if self.rows != "draw":
+            return replace(self, restarts=1, members=1)
+        sweeps, members = (
+            len(range(number, all_, self.restarts)) for all_ in (self.max_sweeps, self.members)
+        )
+        # With components to spare, each chain would settle on an offset of its own, and a model has one.
+        offsets: Literal["all", "none"] = "none" if rank >= SPARE_RANK else "all"
+        return replace(self, restarts=1, members=members, max_sweeps=sweeps, learned_offsets=offsets)
 
 
 def recipe_for(spec: AnySpec, families: Families) -> Recipe:
@@ -31,6 +49,8 @@ def recipe_for(spec: AnySpec, families: Families) -> Recipe:
         recipe = replace(recipe, max_sweeps=spec.max_sweeps)
     if spec.tolerance is not None and not isinstance(spec, specs.HosvdSpec):
         recipe = replace(recipe, tolerance=spec.tolerance or -math.inf)
+    if recipe.rows == "draw":
+        recipe = replace(recipe, restarts=min(recipe.restarts, recipe.members, recipe.max_sweeps))
     return recipe
 
 
@@ -55,7 +75,7 @@ def _of_kind(spec: AnySpec, families: Families) -> Recipe:
             return Recipe(
                 "moments",
                 centred=True,
-                shifts_slices=False,
+                learned_offsets="single",
                 learned_priors=True,
                 max_sweeps=100,
                 tolerance=1e-5,
@@ -75,6 +95,7 @@ def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec, families: F
         centred=True,
         learned_priors=True,
         label_noise=spec.noise != "shared",
+        restarts=(spec.chains if draws else spec.members) or 1,
         members=spec.members or (64 if draws else 1),
         max_sweeps=400 if draws else 150,
         tolerance=1e-5,

@@ -1,7 +1,7 @@
 """The parts of a tensor that have a likelihood, an offset and a scale of their own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,18 @@ def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:
         return [slice(None)]
     order, starts = group(index[by].copy(), count)
     return [order[starts[s] : starts[s + 1]] for s in range(count)]
+
+
+def averaged(versions: Sequence[Sequence[Slice]]) -> tuple[Slice, ...]:
+    """Each slice with the mean offset and dispersion of its versions, such as the members' own."""
+    return tuple(
+        replace(
+            parts[0],
+            offset=float(np.mean([part.offset for part in parts])),
+            dispersion=float(np.mean([part.dispersion for part in parts])),
+        )
+        for parts in zip(*versions, strict=True)
+    )
 
 
 def standardised(name: FamilyName, values: Floats) -> Slice:

@@ -70,6 +70,8 @@ class _Bayesian(Strict):
     """Whether each label has a noise level of its own."""
     members: int | None = Field(None, ge=1, le=256)
     """How many draws, or variational restarts, the model averages."""
+    chains: int | None = Field(None, ge=1, le=64)
+    """For draws: how many independent chains share the sweeps and the members."""
 
 
 class AutoSpec(_OneRank):

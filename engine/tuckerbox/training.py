@@ -1,8 +1,8 @@
-"""One fit of a spec that has nothing left to choose."""
+"""The fit of a spec that has nothing left to choose: its restarts, one at a time or all together."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,81 +31,130 @@ from tuckerbox.recipe import Recipe, recipe_for
 from tuckerbox.report import StoppedBy
 from tuckerbox.spec import AnySpec
 from tuckerbox.temporal import dynamic
+from tuckerbox.temporal.clocks import Clock
 from tuckerbox.temporal.timeline import Timeline
+from tuckerbox.trained import Trained, joined
 
 SINGULAR = ("svd", "hosvd")
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
-    predictor: Predictor
-    recipe: Recipe
-    trace: list[float]
-    converged: bool | None
-    stopped_by: StoppedBy
-    diagnostics: dict[str, Any] = field(default_factory=dict)
-    """Those that only this kind has."""
+class Training:
+    observations: Observations
+    spec: AnySpec
+    families: Families
+    heritage: Heritage | None = None
+    checkpoint: Checkpoint | None = None
 
+    def whole(self, monitor: Monitor, elsewhere: Mapping[int, Trained] | None = None) -> Trained:
+        """Every restart that has not been run `elsewhere`, and then all of them joined."""
+        finished, count = self.checkpoint.finished if self.checkpoint else {}, self._recipe.restarts
+        finished |= elsewhere or {}
+        for number in range(count):
+            if number not in finished and not (finished and monitor.out_of_time):
+                part = monitor.part(monitor.stage, number / count, (number + 1) / count)
+                if self._recipe.rows == "draw":
+                    part.earlier_sweeps = sum(len(restart.trace) for restart in finished.values())
+                finished[number] = self.restart(number, part)
+        trained = joined([finished[number] for number in sorted(finished)])
+        if count > 1:
+            monitor.report(1.0, len(trained.trace), trained.trace[-1])
+        return trained if len(finished) == count else replace(trained, stopped_by="time_limit")
 
-def train(
-    observations: Observations,
-    spec: AnySpec,
-    families: Families,
-    monitor: Monitor,
-    heritage: Heritage | None = None,
-    checkpoint: Checkpoint | None = None,
-) -> Trained:
-    recipe, ranks = recipe_for(spec, families), ranks_of(spec, len(observations.modes))
-    time = _time_axis(observations, spec, heritage)
-    informed = informed_labels(observations, time)
-    fitted = [
-        mask if _can_drop(spec, families, mode, mask, ranks) else np.ones_like(mask)
-        for mode, mask in enumerate(informed)
-    ]
-    problem = set_up(_with_labels(observations, fitted), spec, families, recipe, ranks)
-    ridge, rng = _ridge(spec, observations, problem, recipe, ranks), _generator(spec, observations, heritage)
-    runner, clock, spectra = Runner(problem, recipe, ranks, ridge, families.by, time, rng), None, None
-    if spec.kind in SINGULAR and problem.whole and not ridge:
-        run, spectra = spectral.decompose(runner, monitor)
-    elif spec.kind == "dynamic":
-        run, clock = dynamic.fit(runner, heritage, monitor)
-    elif heritage:
-        positions = tuple(own[kept] for own, kept in zip(heritage.positions, fitted, strict=True))
-        run = continued(runner, replace(heritage, positions=positions), monitor)
-    elif checkpoint:
-        as_predictor = partial(
-            assemble, observations=observations, informed=informed, by=families.by, time=time, clock=None
+    def restart(self, number: int, monitor: Monitor) -> Trained:
+        """It depends on its number alone, not on the other restarts or on where it runs."""
+        runner, clock, spectra = self._runner(number), None, None
+        heritage = self._resuming(number, runner, monitor) or self.heritage
+        if self.spec.kind in SINGULAR and runner.problem.whole and not runner.ridge:
+            run, spectra = spectral.decompose(runner, monitor)
+        elif self.spec.kind == "dynamic":
+            run, clock = dynamic.fit(runner, heritage, monitor)
+        elif heritage:
+            positions = tuple(own[kept] for own, kept in zip(heritage.positions, self._fitted, strict=True))
+            heritage = replace(heritage, positions=positions)
+            run = (
+                continued(runner, heritage, number, monitor)
+                if self.heritage
+                else resumed(runner, heritage, monitor)
+            )
+        else:
+            run = runner.run(monitor)
+        trained = self._assembled(run, clock)
+        ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
+        return replace(
+            trained,
+            stopped_by="direct" if spectra else "tolerance" if run.converged else ran_out,
+            diagnostics=_own_diagnostics(self.spec, runner.problem, run, trained.predictor, spectra),
         )
-        run = _run_with(checkpoint, runner, fitted, monitor, as_predictor)
-    else:
-        run = runner.run(monitor)
-    predictor = assemble(run, observations, informed, families.by, time, clock)
-    if recipe.centred and observations.absent != "implicit":
-        piles = recipe.learned_priors and lists_every_observation(observations)
-        predictor = with_bounds(predictor, observations, piles)
-    ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
-    stopped_by: StoppedBy = "direct" if spectra else "tolerance" if run.converged else ran_out
-    diagnostics = _own_diagnostics(spec, problem, run, predictor, spectra)
-    return Trained(predictor, recipe, run.trace, run.converged, stopped_by, diagnostics)
 
+    def _resuming(self, number: int, runner: Runner, monitor: Monitor) -> Heritage | None:
+        """Have the monitor keep checkpoints, and give the last one as a parent with nothing new to learn."""
+        if not (checkpoint := self.checkpoint):
+            return None
 
-def _run_with(
-    checkpoint: Checkpoint,
-    runner: Runner,
-    fitted: list[Mask],
-    monitor: Monitor,
-    as_predictor: Callable[[Run], Predictor],
-) -> Run:
-    def keep(state: State) -> None:
-        if checkpoint.due:
-            checkpoint.keep(as_predictor(Run([Member.of(state)], [], None, np.float64)), monitor.trace)
+        def keep(state: State) -> None:
+            if checkpoint.due:
+                run = Run([Member.of(state)], monitor.trace, None, np.float64)
+                parts = dynamic.by_label(runner, run) if self.spec.kind == "dynamic" else (run, None)
+                checkpoint.keep(number, self._assembled(*parts))
 
-    monitor.on_state = keep
-    if checkpoint.predictor is None:
-        return runner.run(monitor)
-    positions = tuple(np.flatnonzero(kept).astype(np.int32) for kept in fitted)
-    heritage = Heritage(checkpoint.predictor, positions, np.zeros(runner.problem.index.shape[1], bool))
-    return resumed(runner, heritage, checkpoint.trace, monitor)
+        monitor.on_state = keep
+        if not (last := checkpoint.unfinished.get(number)):
+            return None
+        # It holds one state, so a chain keeps sweeps to draw its members in.
+        sweeps = runner.recipe.max_sweeps
+        monitor.trace.extend(last.trace[: sweeps * 2 // 3 if runner.recipe.rows == "draw" else sweeps - 1])
+        positions = tuple(np.arange(size, dtype=np.int32) for size in self.observations.shape)
+        return Heritage(last.predictor, positions, np.zeros(runner.problem.index.shape[1], bool))
+
+    def _assembled(self, run: Run, clock: Clock | None) -> Trained:
+        observations, recipe = self.observations, self._recipe
+        predictor = assemble(run, observations, self._informed, self.families.by, self._time, clock)
+        if recipe.centred and observations.absent != "implicit":
+            piles = recipe.learned_priors and lists_every_observation(observations)
+            predictor = with_bounds(predictor, observations, piles)
+        return Trained(predictor, min(member.loss for member in run.members), run.trace, run.converged)
+
+    def _runner(self, number: int) -> Runner:
+        """Each update gets a stream of its own: the same noise again and again would not be a chain."""
+        ranks, problem = self._ranks, self._problem
+        stream = [self.spec.seed, len(self.observations.values) if self.heritage else 0, number]
+        ridge = _ridge(self.spec, self.observations, problem, self._recipe, ranks)
+        recipe, rng = self._recipe.restart(number, min(ranks)), np.random.default_rng(stream)
+        return Runner(problem, recipe, ranks, ridge, self.families.by, self._time, rng)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        recipe = recipe_for(self.spec, self.families)
+        if not self.heritage:
+            return recipe
+        return replace(
+            recipe, restarts=1 if recipe.rows == "draw" else self.heritage.predictor.ensemble.members
+        )
+
+    @cached_property
+    def _ranks(self) -> tuple[int, ...]:
+        return ranks_of(self.spec, len(self.observations.modes))
+
+    @cached_property
+    def _time(self) -> TimeAxis | None:
+        return _time_axis(self.observations, self.spec, self.heritage)
+
+    @cached_property
+    def _informed(self) -> list[Mask]:
+        return informed_labels(self.observations, self._time)
+
+    @cached_property
+    def _fitted(self) -> list[Mask]:
+        return [
+            mask if _can_drop(self.spec, self.families, mode, mask, self._ranks) else np.ones_like(mask)
+            for mode, mask in enumerate(self._informed)
+        ]
+
+    @cached_property
+    def _problem(self) -> Problem:
+        cells = _with_labels(self.observations, self._fitted)
+        return set_up(cells, self.spec, self.families, self._recipe, self._ranks)
 
 
 def _ridge(
@@ -138,11 +187,6 @@ def _time_axis(observations: Observations, spec: AnySpec, heritage: Heritage | N
     clock = heritage.predictor.clock if heritage else None
     line = Timeline.of(observations.modes[mode], clock.step if clock else None)
     return TimeAxis(mode, line.step, line.times, sorted(set(spec.time.seasons or [])))
-
-
-def _generator(spec: AnySpec, observations: Observations, heritage: Heritage | None) -> np.random.Generator:
-    """Each update gets a stream of its own: the same noise again and again would not be a chain."""
-    return np.random.default_rng([spec.seed, len(observations.values)] if heritage else spec.seed)
 
 
 def _can_drop(spec: AnySpec, families: Families, mode: int, informed: Mask, ranks: tuple[int, ...]) -> bool:

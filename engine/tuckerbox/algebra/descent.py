@@ -1,7 +1,7 @@
 """Conjugate gradients for the rows of a CP factor, where one matrix S holds most of every row's system.
 
 Row i solves (S + sum_n w_n a_n a_n') u = sum_n h_n a_n over its listed cells. With S as the preconditioner a
-row of n cells is exact after n + 1 steps, and a step costs R^2 + n R where a Cholesky solve costs R^3 + n R^2.
+row of n cells is exact after n + 1 steps, and a step costs R^2 + n R against Cholesky's R^3 + n R^2.
 """
 
 import numpy as np

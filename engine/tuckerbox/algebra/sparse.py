@@ -139,12 +139,12 @@ class SparseTensor:
     ) -> Callable[[slice, Floats], float]:
         """Improves a span's CP rows in place, with these as the weights. See `descent.descend`."""
         table = self._table(factors, mode)
-        matrices = [stack([own], table.dtype) for own in (shared, np.linalg.inv(shared))]
+        matrix, inverse = (stack([own], table.dtype) for own in (shared, np.linalg.inv(shared)))
 
         def improve(span: slice, rows: Floats) -> float:
             cells, starts, weights = self._piece(mode, span)
             own_targets = targets._piece(mode, span)[2]
-            return descent.descend(table, cells, starts, weights, own_targets, *matrices, rows)
+            return descent.descend(table, cells, starts, weights, own_targets, matrix, inverse, rows)
 
         return improve
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.calibration import Calibration
 from tuckerbox.inference import refresh
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.cellwise import Cellwise
@@ -44,33 +45,46 @@ class Heritage:
         index[mode] = self.positions[mode]
         return self.predictor.rows(index)[:, mode]
 
+    def slice_of(self, number: int) -> int | None:
+        """The parent's slice for one of the child's, if it had that one."""
+        if (by := self.predictor.by) is None:
+            return 0
+        known = number < len(self.positions[by]) and self.predictor.informed[self.rows(by)[number]]
+        return int(self.positions[by][number]) if known else None
 
-def continued(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
-    """Sweep in proportion to the share of cells that are new."""
+    def calibrations(self, fresh: tuple[Calibration, ...]) -> tuple[Calibration, ...]:
+        slices = map(self.slice_of, range(len(fresh)))
+        old = self.predictor.calibrations
+        return tuple(own if at is None else old[at] for own, at in zip(fresh, slices, strict=True))
+
+
+def continued(runner: Runner, heritage: Heritage, restart: int, monitor: Monitor) -> Run:
+    """Sweep in proportion to the share of cells that are new. Draws all move at once, not by restart."""
     runner = replace(runner, problem=replace(runner.problem, response=_response(runner, heritage)))
-    states, recipe = list(_states(runner, heritage)), runner.recipe
-    dtype = heritage.predictor.ensemble.table.dtype.type
+    recipe, ensemble = runner.recipe, heritage.predictor.ensemble
     sweeps = recipe.max_sweeps * min(1.0, 2 * heritage.new.mean() if len(heritage.new) else 1.0)
     if recipe.rows != "draw":
         sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
-        return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, states)
+        (state,) = _states(runner, heritage, slice(restart, restart + 1))
+        return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, state)
+    states, dtype = list(_states(runner, heritage, slice(None))), ensemble.table.dtype.type
     if _can_stay_local(runner, heritage):
         return refresh.locally(runner, states, heritage.new, dtype, monitor)
     rounds = max(math.ceil(sweeps / len(states)), 1 if runner.problem.response.exact else 3)
     return refresh.everywhere(runner, states, rounds, dtype, monitor)
 
 
-def resumed(runner: Runner, heritage: Heritage, trace: list[float], monitor: Monitor) -> Run:
-    """Go on from a checkpoint. It holds one state, so a chain keeps sweeps to draw its members in."""
+def resumed(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
+    """Go on from a checkpoint, whose sweeps the monitor has already counted."""
     response = _response(runner, heritage)
     if isinstance(response, Cellwise):
         response = replace(
-            response, sample=replace(response.sample, drawn=runner.recipe.rows == "draw"), sweeps=len(trace)
+            response,
+            sample=replace(response.sample, drawn=runner.recipe.rows == "draw"),
+            sweeps=len(monitor.trace),
         )
     runner = replace(runner, problem=replace(runner.problem, response=response))
-    most = runner.recipe.max_sweeps * 2 // 3 if runner.recipe.rows == "draw" else runner.recipe.max_sweeps - 1
-    monitor.trace.extend(trace[:most])
-    return runner.run(monitor, list(_states(runner, heritage)))
+    return runner.run(monitor, *_states(runner, heritage, slice(1)))
 
 
 def _can_stay_local(runner: Runner, heritage: Heritage) -> bool:
@@ -82,7 +96,7 @@ def _can_stay_local(runner: Runner, heritage: Heritage) -> bool:
     return bool(plain and known_slices and not runner.time and before == after)
 
 
-def _states(runner: Runner, heritage: Heritage) -> Iterator[State]:
+def _states(runner: Runner, heritage: Heritage, members: slice) -> Iterator[State]:
     ensemble, clock = heritage.predictor.ensemble, heritage.predictor.clock
     factors = [ensemble.table[heritage.rows(mode), :, :rank] for mode, rank in enumerate(runner.ranks)]
     if runner.time and isinstance(clock, TrendClock):
@@ -91,7 +105,7 @@ def _states(runner: Runner, heritage: Heritage) -> Iterator[State]:
     # Least squares takes its unit from the data, so that it has changed a little.
     units = heritage.predictor.slices[0].scale / runner.problem.response.slices[0].scale
     factors[0] = factors[0] * (units if isinstance(runner.problem.response, LeastSquares) else 1.0)
-    for member in range(ensemble.members):
+    for member in range(ensemble.members)[members]:
         core = None if ensemble.cores is None else ensemble.cores[member].astype(np.float64)
         state = runner.state([factor[:, member].astype(np.float64) for factor in factors], core)
         yield replace(
@@ -152,8 +166,8 @@ def with_parents_slices(fresh: Cellwise, heritage: Heritage) -> Cellwise:
     """In the parent's units, with its offsets and dispersions, in each slice that the parent knew."""
     parent, slices, y = heritage.predictor, list(fresh.slices), fresh.sample.y.copy()
     for number, cells in enumerate(fresh.sample.selections):
-        if parent.by is None or parent.informed[heritage.rows(parent.by)[number]]:
-            old = parent.slices[0 if parent.by is None else heritage.positions[parent.by][number]]
+        if (at := heritage.slice_of(number)) is not None:
+            old = parent.slices[at]
             y[cells] *= slices[number].scale / old.scale
             slices[number] = old
     return replace(fresh, slices=tuple(slices), sample=replace(fresh.sample, y=y, drawn=False))

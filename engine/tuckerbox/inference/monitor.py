@@ -22,6 +22,8 @@ class Monitor:
     on_state: Callable[[State], None] = lambda _: None
     """Is shown the state after each sweep, for checkpoints."""
     began: float = field(default_factory=time.monotonic)
+    earlier_sweeps: int = 0
+    """Those of the chains before this one."""
 
     def part(self, stage: str, start: float, stop: float, *, own_deadline: bool = True) -> "Monitor":
         """A monitor for a part of this run, which by default must end by that part's share of the time."""
@@ -46,9 +48,10 @@ class Monitor:
                 "try a lower rank or another likelihood"
             )
         self.trace.append(objective)
+        self.report(self.fraction(max_sweeps), self.earlier_sweeps + len(self.trace), objective)
+
+    def report(self, fraction: float, sweep: int, objective: float) -> None:
         if self.on_progress:
             low, high = self.share
-            fraction = low + self.fraction(max_sweeps) * (high - low)
-            self.on_progress(
-                Progress(fraction=fraction, sweep=len(self.trace), objective=objective, stage=self.stage)
-            )
+            fraction = low + fraction * (high - low)
+            self.on_progress(Progress(fraction=fraction, sweep=sweep, objective=objective, stage=self.stage))

@@ -56,23 +56,15 @@ class Runner:
     time: TimeAxis | None
     rng: np.random.Generator
 
-    def run(self, monitor: Monitor, starts: Sequence[State] = ()) -> Run:
-        """From `starts`, one for each restart, or else from the data's singular vectors."""
-        recipe = self.recipe
-        if recipe.rows == "draw":
-            state = starts[0] if starts else self.start()
-            members, dtype = gibbs.sample(
-                state, self.sweep, self.dtype, recipe.max_sweeps, recipe.members, monitor
-            )
-            return Run(members, monitor.trace, None, dtype)
-        if recipe.members == 1:
-            return self.descend(starts[0] if starts else self.start(), monitor)
-        restarts = []
-        for number in range(recipe.members):
-            part = monitor.part(monitor.stage, number / recipe.members, (number + 1) / recipe.members)
-            restarts.append(self.descend(starts[number] if starts else self.start(), part))
-        best = min(restarts, key=lambda run: run.trace[-1])
-        return replace(best, members=[run.members[0] for run in restarts])
+    def run(self, monitor: Monitor, state: State | None = None) -> Run:
+        """From `state`, or else from the data's singular vectors."""
+        recipe, state = self.recipe, state or self.start()
+        if recipe.rows != "draw":
+            return self.descend(state, monitor)
+        members, dtype = gibbs.sample(
+            state, self.sweep, self.dtype, recipe.max_sweeps, recipe.members, monitor
+        )
+        return Run(members, monitor.trace, None, dtype)
 
     def descend(self, state: State, monitor: Monitor) -> Run:
         limits = (self.dtype, self.recipe.max_sweeps, self.recipe.tolerance, monitor)
@@ -122,7 +114,8 @@ class Runner:
     @property
     def sweep(self) -> Sweep:
         anchor, shape = None, self.problem.layout.shape
-        if isinstance(self.problem.response, Cellwise) and (self.by is None or self.recipe.shifts_slices):
+        shifting = self.recipe.learned_offsets in (("all", "single") if self.by is None else ("all",))
+        if isinstance(self.problem.response, Cellwise) and shifting:
             timeless = [mode for mode in range(len(shape)) if not self.time or mode != self.time.mode]
             mode = min(timeless, key=shape.__getitem__) if self.by is None else self.by
             anchor = Anchor(mode, self.problem.index[mode])

@@ -20,7 +20,7 @@ from tuckerbox.selection import effort, judging
 from tuckerbox.selection.holdout import Holdout, hold_out
 from tuckerbox.selection.search import Question
 from tuckerbox.spec import AnySpec, HosvdSpec
-from tuckerbox.training import train
+from tuckerbox.training import Training
 
 SEARCH_SHARE = 0.5  # of the progress bar, and of a time limit
 EXPECTED_TRIALS = 6
@@ -49,7 +49,10 @@ class Chooser:
         return self._replay(known)[0]
 
     def choose(
-        self, known: Sequence[Candidate], monitor: Monitor, on_outcome: Callable[[Candidate], None]
+        self,
+        known: Sequence[Candidate],
+        monitor: Monitor,
+        on_outcome: Callable[[Candidate], None] = lambda _: None,
     ) -> Choice:
         tried = list(known)
         while (waiting := self.pending(tried)) and not (tried and monitor.out_of_time):
@@ -87,7 +90,7 @@ class Chooser:
         assert holdout
         trial = effort.shortened(spec, len(self._observations.values), self.question.shape)
         try:
-            trained = train(holdout.kept, trial, self._families(spec), monitor)
+            trained = Training(holdout.kept, trial, self._families(spec)).whole(monitor)
         except FitDiverged:
             return Candidate(spec=spec, loss=FAILED, sweeps=0)
         predictor, validation = trained.predictor, None
@@ -150,8 +153,8 @@ class Chooser:
         observations = self._observations
         whole = len(observations.values) == observations.size  # then any rank gives all the singular values
         probe = spec.model_copy(update={"rank": 1}) if whole else spec
-        values = train(
-            observations, probe, self.question.families, monitor.part("choosing", 1, 1, own_deadline=False)
+        values = Training(observations, probe, self.question.families).whole(
+            monitor.part("choosing", 1, 1, own_deadline=False)
         )
         ranks = spectral.truncated_ranks(values.diagnostics["singular_values"], spec.tolerance)
         if math.prod(ranks) > planning.MAX_CORE:

@@ -1,4 +1,4 @@
-"""The search for implicit feedback. Its weighted least squares is no likelihood, so nothing learns the ridge."""
+"""The search for implicit feedback, whose loss is no likelihood: nothing else can learn the ridge."""
 
 from collections.abc import Callable
 from typing import Any

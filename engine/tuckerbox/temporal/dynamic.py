@@ -41,7 +41,7 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
         factors, drifts = _static_start(runner, paths, on_nodes.variances[0])
     else:
         rows, drifts = _inherited(paths, heritage)
-        if _only_later(problem.index[time.mode], heritage):
+        if not monitor.trace and _only_later(problem.index[time.mode], heritage):  # else it resumes
             run, rows = filtered(on_nodes, paths, rows, drifts, heritage.new, monitor)
             return paths.latest(run, rows), paths.clock(rows, drifts)
         factors = [own.mean for own in rows]
@@ -51,11 +51,19 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
         for labels, moments in zip(paths.labels, paths.moments, strict=True)
     ]
     priors = tuple(PathPrior(own, drift, first) for own, drift in zip(nodes, drifts, strict=True))
-    run = on_nodes.run(monitor, [replace(on_nodes.state(factors, None), priors=priors)])
+    return _by_label(paths, on_nodes.run(monitor, replace(on_nodes.state(factors, None), priors=priors)))
+
+
+def by_label(runner: Runner, on_nodes: Run) -> tuple[Run, PathClock]:
+    """A run that is still under way, as `fit` would give it."""
+    assert runner.time
+    return _by_label(Paths.of(runner.problem.index, runner.problem.layout.shape, runner.time), on_nodes)
+
+
+def _by_label(paths: Paths, run: Run) -> tuple[Run, PathClock]:
     rows = list(run.members[0].blocks.rows)
-    return paths.latest(run, rows), paths.clock(
-        rows, [p.drift for p in run.members[0].priors if isinstance(p, PathPrior)]
-    )
+    drifts = [prior.drift for prior in run.members[0].priors if isinstance(prior, PathPrior)]
+    return paths.latest(run, rows), paths.clock(rows, drifts)
 
 
 def _static_start(runner: Runner, paths: Paths, variance: float) -> tuple[list[Floats], list[Floats]]:
