@@ -217,6 +217,15 @@ def test_a_model_of_noise_says_so(page, server, api):
     expect(page.locator(".note").first).to_contain_text("no better than the baseline")
 
 
+def test_the_candidates_for_implicit_feedback_are_told_apart(page, server, api, data):
+    model = api.fit(api.upload((data / "ratings.csv").read_bytes(), absent="implicit"), {})
+    page.goto(f"{server.url}/#models/{model}")
+    settle(page)
+    selection = api.get(f"/v1/models/{model}").json()["selection"]
+    expect(page.locator("main")).to_contain_text(selection["measure"])
+    assert {"Ridge", "Confidence"} <= set(page.locator("th").all_text_contents())
+
+
 def test_no_tab_is_wider_than_a_phone(page, server, api):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{server.url}/#models/{api.fit(api.upload(ratings_csv()))}")

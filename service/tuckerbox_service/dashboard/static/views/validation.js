@@ -20,7 +20,8 @@ export function validationView({ model }) {
       `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
     diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
   ];
-  const figures = validation ? errors(validation) : h("p.quiet", "This model has no validation figures.");
+  const lacking = selection ? "See the loss of what was tried." : "This model has no validation figures.";
+  const figures = validation ? errors(validation) : h("p.quiet", lacking);
   return [
     warnings.map((text) => text && h("p.note", text)),
     h(
@@ -67,10 +68,13 @@ function candidates(selection) {
     ["Rank", ({ spec }) => spec.rank],
     ["Likelihood", ({ spec }) => (spec.likelihood.by ? `by ${spec.likelihood.by}` : spec.likelihood)],
     ["Noise", ({ spec }) => spec.noise ?? ""],
+    ["Ridge", ({ spec }) => spec.ridge ?? ""],
+    ["Confidence", ({ spec }) => spec.confidence ?? ""],
     ["Loss", ({ loss }) => loss, number],
-  ];
+  ].filter(([, of]) => selection.candidates.some((candidate) => of(candidate) !== ""));
   const ranked = selection.candidates.toSorted((a, b) => a.loss - b.loss);
-  return [h("h2", "What was tried"), table(columns, ranked), h("p.quiet", selection.reason)];
+  const remarks = [`Loss: ${selection.measure}. The baseline's is 1.`, `Why: ${selection.reason}.`];
+  return [h("h2", "What was tried"), table(columns, ranked), remarks.map((text) => h("p.quiet", text))];
 }
 
 /** A long trace comes thinned, so its points are spread over the sweeps. */
