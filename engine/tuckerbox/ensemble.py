@@ -111,10 +111,8 @@ class Ensemble:
         covered = np.append(slots >= 0, np.ones(len(extra.means), bool))
         small = replace(
             self,
-            table=np.concatenate([self.table[kept], extra.means], dtype=self.table.dtype),
-            covariances=np.concatenate(
-                [self.covariances[slots[slots >= 0]], extra.covariances], dtype=self.table.dtype
-            ),
+            table=_gathered(self.table, kept, extra.means),
+            covariances=_gathered(self.covariances, slots[slots >= 0], extra.covariances),
             slots=np.where(covered, np.cumsum(covered) - 1, -1).astype(np.int32),
         )
         return small, np.ascontiguousarray(local, np.int32)
@@ -170,6 +168,14 @@ class Ensemble:
     @cached_property
     def _lower(self) -> list[Floats]:
         return [_lower_weights(rank, self.table.dtype) for rank in self.ranks]
+
+
+def _gathered(source: Floats, chosen: Ints, more: Floats) -> Floats:
+    """The chosen rows and then more, each copied once."""
+    rows = np.empty((len(chosen) + len(more), *source.shape[1:]), source.dtype)
+    source.take(chosen, axis=0, out=rows[: len(chosen)], mode="clip")  # "raise" would copy
+    rows[len(chosen) :] = more
+    return rows
 
 
 @cache

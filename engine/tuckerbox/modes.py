@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,8 @@ RESERVED_NAMES = frozenset(
 
 # Text that may have other spellings: fractions, times, truth values, outer spaces, and accents.
 _RESPELLABLE = r"^-?\d+(\.\d|e-)|^\d{4}-\d\d-\d\d|^\d\d:\d\d|^(?i:true|false)$|^ | $|[^ -~]"
+_LONGEST_SPELLING = 64
+_FEW_OF_MANY = 64  # Arrow hashes all of a mode's labels for each search, which a few labels do not repay
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Mode:
             found = self._exact.get(label)
             if found is not None:
                 return found
+            if type(label) is str:
+                return self._remembered(label)
         return self._respelled(label.item() if isinstance(label, np.generic) else label)
 
     def positions(self, labels: pa.Array | pa.ChunkedArray) -> Ints:
@@ -55,10 +59,12 @@ class Mode:
         if pa.types.is_dictionary(labels.type):
             known = np.append(self.positions(labels.dictionary), np.int32(UNKNOWN))
             return np.asarray(known.take(labels.indices.cast(pa.int32()).fill_null(-1).to_numpy()))
-        found = self._exact_positions(labels)
+        few = len(labels) * _FEW_OF_MANY < len(self)
+        found = np.full(len(labels), UNKNOWN, np.int32) if few else self._exact_positions(labels)
         missed = np.flatnonzero(found == UNKNOWN)
         if len(missed) and not pa.types.is_nested(labels.type):
-            found[missed] = self._respelled_positions(plain(labels).take(missed))
+            distinct, codes = coded(plain(labels).take(missed))
+            found[missed] = np.array([self.position(label) for label in distinct], np.int32).take(codes)
         return found
 
     def labels_at(self, positions: Ints) -> list[Label]:
@@ -73,13 +79,14 @@ class Mode:
                 return np.array(found.fill_null(UNKNOWN), np.int32)
         return np.full(len(labels), UNKNOWN, np.int32)
 
-    def _respelled_positions(self, labels: pa.Array) -> Ints:
-        encoded = labels.dictionary_encode(null_encoding="encode")
-        distinct = encoded.dictionary
-        if pa.types.is_temporal(distinct.type):
-            distinct = distinct.cast(pa.string())  # Python's own types hold neither nanoseconds nor year 0
-        found = np.array([self.position(label) for label in distinct.to_pylist()], np.int32)
-        return np.asarray(found.take(encoded.indices.to_numpy()))
+    def _remembered(self, text: str) -> int:
+        """JSON has no dates, so the same few spellings come again and again."""
+        found = self._spellings.get(text)
+        if found is None:
+            found = self._respelled(text)
+            if found != UNKNOWN and len(text) <= _LONGEST_SPELLING and len(self._spellings) < len(self):
+                self._spellings[text] = found
+        return found
 
     def _respelled(self, label: object) -> int:
         if self.date_format and isinstance(label, str):
@@ -90,6 +97,10 @@ class Mode:
         if found is None:
             found = self._exact.get(key)
         return self._meanings.get(key, UNKNOWN) if found is None else found
+
+    @cached_property
+    def _spellings(self) -> dict[str, int]:
+        return {}
 
     @cached_property
     def _exact(self) -> dict[Hashable, int]:
@@ -117,6 +128,15 @@ def _across_zones(key: datetime, label: Label) -> Hashable:
     if key.tzinfo is None:
         return key.replace(tzinfo=UTC)
     return datetime.fromisoformat(str(label).strip()).replace(tzinfo=None)
+
+
+def coded(labels: pa.Array) -> tuple[list[Any], Ints]:
+    """The distinct labels as Python's values, or times as ISO 8601, and which of them each label is."""
+    encoded = labels.dictionary_encode(null_encoding="encode")
+    distinct = plain(encoded.dictionary)
+    if pa.types.is_temporal(distinct.type):
+        distinct = distinct.cast(pa.string())  # Python's own types hold neither nanoseconds nor year 0
+    return distinct.to_pylist(), encoded.indices.to_numpy()
 
 
 def plain(labels: pa.Array) -> pa.Array:

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import orjson
@@ -23,7 +25,7 @@ MEDIA_TYPES: dict[TableFormat, str] = {
 FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 """How text begins if a spreadsheet would run it, or if it would pass for such text made safe."""
 
-_JSON_ROWS = 4096  # rows made into Python objects at a time, which holds the GIL
+_JSON_ROWS = 16_384  # of one column at a time, which holds the GIL
 
 
 def encode(reader: pa.RecordBatchReader, format: TableFormat) -> Iterator[bytes]:
@@ -68,7 +70,8 @@ def _arrow(reader: pa.RecordBatchReader) -> Iterator[bytes]:
 def _parquet(reader: pa.RecordBatchReader) -> Iterator[bytes]:
     from pyarrow.parquet import ParquetWriter
 
-    return _stream(ParquetWriter, reader.schema, reader)
+    repeating = [field.name for field in reader.schema if not pa.types.is_floating(field.type)]
+    return _stream(partial(ParquetWriter, use_dictionary=repeating), reader.schema, reader)
 
 
 def _csv(reader: pa.RecordBatchReader) -> Iterator[bytes]:
@@ -101,19 +104,39 @@ def _inert(texts: pa.Array) -> pa.Array:
     return pc.if_else(is_number, distinct.dictionary, safe).take(distinct.indices)
 
 
-def _records(reader: pa.RecordBatchReader) -> Iterator[list[dict[str, Any]]]:
-    for batch in reader:
-        for start in range(0, len(batch), _JSON_ROWS):
-            yield batch.slice(start, _JSON_ROWS).to_pylist()
-
-
 def _json(reader: pa.RecordBatchReader) -> Iterator[bytes]:
     yield b"["
-    for number, records in enumerate(_records(reader)):
-        yield (b"," if number else b"") + orjson.dumps(records)[1:-1]
+    for number, objects in enumerate(_objects(reader, b",")):
+        yield (b"," if number else b"") + objects[:-1]
     yield b"]"
 
 
 def _jsonl(reader: pa.RecordBatchReader) -> Iterator[bytes]:
-    for records in _records(reader):
-        yield b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records)
+    return _objects(reader, b"\n")
+
+
+def _objects(reader: pa.RecordBatchReader, after_each: bytes) -> Iterator[bytes]:
+    """Put together by columns, since making a Python object of each row takes several times as long."""
+    keys = [(b"," if n else b"{") + orjson.dumps(name) + b":" for n, name in enumerate(reader.schema.names)]
+    for batch in reader:
+        for start in range(0, len(batch), _JSON_ROWS):
+            columns = map(_json_values, batch.slice(start, _JSON_ROWS).columns)
+            parts = chain.from_iterable(zip(keys, columns, strict=True))
+            rows = pc.binary_join_element_wise(*parts, b"}" + after_each, b"")
+            yield pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), b"")[0].as_py()
+
+
+def _json_values(column: pa.Array) -> pa.Array:
+    if column.type in (pa.float64(), pa.int64()) and not column.null_count:
+        numbers = orjson.dumps(column.to_numpy(), option=orjson.OPT_SERIALIZE_NUMPY)
+        return pc.split_pattern(pa.array([numbers[1:-1]]), b",").values
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_text(column) or pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
+        encoded = column.dictionary_encode(null_encoding="encode")
+        return _each_as_json(encoded.dictionary).take(encoded.indices)
+    return _each_as_json(column)
+
+
+def _each_as_json(values: pa.Array) -> pa.Array:
+    return pa.array(map(orjson.dumps, values.to_pylist()), pa.binary())

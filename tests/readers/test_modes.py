@@ -64,7 +64,7 @@ LOOKUPS = [
 def test_a_label_is_found_alone_and_in_any_kind_of_column(kind, label, expected):
     mode = Mode("m", pa.array(MODES[kind]))
     column = pa.array([label, None, label], pa.uint64() if label in (2**64 - 1, 2**64 - 2) else None)
-    assert mode.position(label) == expected
+    assert mode.position(label) == mode.position(label) == expected  # the second may be remembered
     for form in (column, column.dictionary_encode(), pa.chunked_array([column[:1], column[1:]])):
         found = mode.positions(form)
         assert found.dtype == np.int32
@@ -78,6 +78,18 @@ def test_what_cannot_be_a_label_is_unknown(kind):
         assert mode.position(odd) == UNKNOWN
         assert mode.positions(pa.array([odd])).tolist() == [UNKNOWN]
     assert mode.positions(pa.array([], pa.string())).tolist() == []
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.int64(), pa.float64(), pa.string(), pa.date32(), pa.timestamp("us", "Europe/Oslo")], ids=str
+)
+def test_a_few_labels_are_found_among_many(kind):
+    hourly = pa.types.is_timestamp(kind)  # through a whole year, and so through both changes of the clock
+    numbers = pa.array(np.arange(9000) * 3_600_000_000 + 10**15 if hourly else np.arange(9000, dtype="i4"))
+    labels = numbers.cast(kind)
+    mode = Mode("m", labels[1:])
+    found = np.concatenate([mode.positions(labels[start : start + 50]) for start in range(0, 9000, 50)])
+    assert found.tolist() == [UNKNOWN, *range(8999)]
 
 
 def test_narrow_and_fine_types_find_their_labels():

@@ -39,6 +39,21 @@ def test_other_readers_get_the_table_back(table):
     assert len(csv_rows(table)) == len(records) + 1
 
 
+def test_json_of_many_rows_keeps_every_value():
+    random, count = np.random.default_rng(0), 40_000
+    texts = ['a,"b"', "line\nbreak", "\\", "", None]
+    table = pa.table(
+        {
+            'odd, "name"': pa.array(texts).take(random.integers(0, 5, count)),
+            "id": random.integers(-(2**63), 2**63, count),
+            "number": random.normal(size=count) * 10.0 ** random.integers(-300, 300, count),
+            "flag": random.random(count) < 0.5,
+        }
+    )[3:]
+    assert json.loads(b"".join(encode(table.to_reader(), "json"))) == table.to_pylist()
+    assert json.loads(written(pa.table({"x": [np.nan, np.inf]}), "json")) == [{"x": None}] * 2
+
+
 def csv_rows(table):
     return list(csv.reader(io.StringIO(written(table, "csv").decode(), newline="")))
 

@@ -106,6 +106,26 @@ def test_a_table_of_cells_gets_the_answers_that_json_gets(api, model, format, qu
     assert list(column(rows, "item")) == list(column(cells, "item"))
 
 
+def test_a_table_of_several_batches_keeps_its_order_and_is_checked_before_any_is_sent(api, model):
+    cells = [as_cell(cell) for cell in HIDDEN] + [CELL | {"user": "stranger"}]
+    chosen = np.append(np.random.default_rng(0).integers(len(HIDDEN), size=300_000), len(HIDDEN))
+    content = b"".join(encode(pa.Table.from_pylist(cells).take(chosen).to_reader(), "arrow"))
+    url, headers = f"/v1/models/{model}/impute", {"content-type": MEDIA_TYPES["arrow"]}
+    answer = api.post(f"{url}?with_cells=true", content=content, headers=headers)
+    found, expected = pa.ipc.open_stream(answer.content).read_all(), api.ask(model, "impute", cells=cells)
+    np.testing.assert_allclose(found["sd"], column(expected["results"], "sd")[chosen])
+    np.testing.assert_array_equal(found["user"], column(cells, "user")[chosen])
+    assert found["unknown"][-2:].to_pylist() == ["", "user"]
+    refused = api.post(f"{url}?unknown=error", content=content, headers=headers)
+    assert "cells[300000].user" in problem(refused, 422)
+
+
+def test_a_table_whose_times_are_lists_is_refused(api):
+    table = pa.table({"carrier": ["UA"], "destination": ["SFO"], "month": [[13]]})
+    content, headers = b"".join(encode(table.to_reader(), "arrow")), {"content-type": MEDIA_TYPES["arrow"]}
+    assert "month" in problem(api.post("/v1/models/demo/impute", content=content, headers=headers), 422)
+
+
 def test_the_answers_format_is_apart_from_the_requests(api, model):
     url = f"/v1/models/{model}/impute"
     answer = body(api.post(f"{url}?format=json", files={"file": ("x.csv", b"day,item,user\n1,i00,u00\n")}))

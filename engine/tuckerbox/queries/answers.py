@@ -45,7 +45,9 @@ class Answers:
             records.append(dict(zip(self.fields, row, strict=True), unknown=[*compress(self.modes, flags)]))
         if self.cells is None:
             return records
-        return [{"cell": cell} | record for cell, record in zip(self.cells.to_pylist(), records, strict=True)]
+        names, columns = self.cells.column_names, map(_python_values, self.cells.columns)
+        cells = (dict(zip(names, labels, strict=True)) for labels in zip(*columns, strict=True))
+        return [{"cell": cell} | record for cell, record in zip(cells, records, strict=True)]
 
     def table(self) -> pa.Table:
         """`unknown` is the modes' names joined by commas, so that every format can hold it."""
@@ -75,6 +77,12 @@ class Answers:
 
         parallel.each(fill, parallel.spans(count, 250))
         return numbers
+
+
+def _python_values(labels: pa.ChunkedArray) -> list[Any]:
+    """Each distinct one is made once: a date takes a microsecond."""
+    encoded = labels.combine_chunks().dictionary_encode()
+    return list(map(encoded.dictionary.to_pylist().__getitem__, encoded.indices.to_pylist()))
 
 
 def _joined_names(modes: Sequence[str], flags: Mask) -> pa.Array:

@@ -1,7 +1,7 @@
 """The cells of a query, from labels to positions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, Mode, mode_number
+from tuckerbox.modes import UNKNOWN, Mode, coded, mode_number, plain
 
 JsonLabel = str | int | float | bool
 
@@ -23,10 +23,25 @@ class Cells:
     index: Ints
     """(order, n), with UNKNOWN for labels that the model does not have."""
     values: Floats
-    labels: Callable[[int, Ints], list[Any]]
-    """The labels, as sent, of one mode at some of the cells."""
+    sent: Sequence[Mapping[str, Any]] | pa.Table
+    modes: Sequence[Mode]
     refuse_unknown: bool = False
     field: str = "cells"
+
+    def labels(self, mode: int, chosen: Ints) -> list[Any]:
+        """The labels, as sent, of one mode at some of the cells."""
+        distinct, codes = self.distinct_labels(mode, chosen)
+        return [distinct[code] for code in codes.tolist()]
+
+    def distinct_labels(self, mode: int, chosen: Ints) -> tuple[list[Any], Ints]:
+        """`labels` without repeats, and which of them each cell has."""
+        name = self.modes[mode].name
+        if isinstance(self.sent, pa.Table):
+            return coded(plain(self.sent[name].combine_chunks()).take(chosen))
+        seen: dict[tuple[type, Any], int] = {}
+        labels = (self.sent[number][name] for number in chosen.tolist())
+        codes = [seen.setdefault((type(label), label), len(seen)) for label in labels]
+        return [label for _, label in seen], np.array(codes, np.intp)
 
 
 def from_records(
@@ -43,14 +58,10 @@ def from_records(
         _explain(modes, records, with_values, field)
     if sum(map(len, records)) != len(records) * (len(modes) + with_values):
         _explain(modes, records, with_values, field)
-
-    def labels(mode: int, chosen: Ints) -> list[Any]:
-        return [records[number][modes[mode].name] for number in chosen.tolist()]
-
     values = NO_VALUES
     if with_values:
         values = np.array([_value(record.get("value"), field, n) for n, record in enumerate(records)])
-    return Cells(np.array(positions, np.int32), values, labels, refuse_unknown, field)
+    return Cells(np.array(positions, np.int32), values, records, modes, refuse_unknown, field)
 
 
 def _positions(mode: Mode, records: Sequence[Mapping[str, Any]], field: str) -> list[int]:
@@ -74,6 +85,8 @@ def from_table(
             raise InvalidInput(
                 f"the table needs one column {name!r}, and has the columns {table.column_names}"
             )
+        if pa.types.is_nested(table[name].type):
+            raise InvalidInput(f"the column {name!r} holds lists or objects")
         if table[name].null_count:
             row = int(np.argmax(table[name].is_null()))
             raise InvalidInput(f"cells[{row}].{name} is empty; fill it in or leave the row out")
@@ -86,9 +99,7 @@ def from_table(
         if not (finite := np.isfinite(values)).all():
             _value(values[finite.argmin()], "cells", int(finite.argmin()))
     index = np.array([mode.positions(table[mode.name]) for mode in modes], np.int32)
-    return Cells(
-        index, values, lambda mode, chosen: table[modes[mode].name].take(chosen).to_pylist(), refuse_unknown
-    )
+    return Cells(index, values, table, modes, refuse_unknown)
 
 
 def chosen_positions(modes: Sequence[Mode], filters: Mapping[str, Sequence[Any]]) -> dict[int, Ints]:

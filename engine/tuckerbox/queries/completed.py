@@ -55,15 +55,19 @@ def _batches(
         yield pa.record_batch([*labels, values, observed], schema)
 
 
-def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Mask, Ints]:
+def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Ints | slice, Ints]:
     """Which cells pass the filters, and their places in the output, which canonical order keeps sorted."""
-    inside, flat = np.ones(index.shape[1], bool), np.zeros(index.shape[1], np.int64)
-    for positions, axis, size in zip(index, axes, shape, strict=True):
-        places = np.full(size, -1)
-        places[axis] = np.arange(len(axis))
-        inside &= (place := places[positions]) >= 0
-        flat = flat * len(axis) + place
-    return inside, flat[inside]
+    inside: Ints | slice = slice(None)
+    places = [np.full(size, -1) for size in shape]
+    for positions, axis, own in zip(index, axes, places, strict=True):
+        own[axis] = np.arange(len(axis))
+        if len(axis) < len(own):
+            passing = np.flatnonzero((own >= 0)[positions[inside]])
+            inside = passing if isinstance(inside, slice) else inside[passing]
+    flat = np.zeros(len(index[0, inside]), np.int64)
+    for positions, axis, own in zip(index, axes, places, strict=True):
+        flat = flat * len(axis) + own[positions[inside]]
+    return inside, flat
 
 
 def _observed(listed: Ints, values: Floats, start: int, count: int) -> tuple[Floats, Mask]:

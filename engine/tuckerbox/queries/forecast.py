@@ -49,15 +49,8 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
     )
     index = np.array([mode.positions(axes[m])[places[m]] for m, mode in enumerate(model.modes)], np.int32)
     index[time_mode] = UNKNOWN
-    as_sent = [axes[m].to_pylist() for m in range(len(axes))]
-    cells = Cells(
-        index,
-        NO_VALUES,
-        lambda m, chosen: [as_sent[m][p] for p in places[m][chosen].tolist()],
-        query.unknown == "error",
-        "results",
-    )
     table = pa.table({mode.name: axes[m].take(places[m]) for m, mode in enumerate(model.modes)})
+    cells = Cells(index, NO_VALUES, table, model.modes, query.unknown == "error", "results")
     return replace(impute(model, cells, query.level), cells=table)
 
 

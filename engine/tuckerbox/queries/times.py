@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
 
 import numpy as np
 
@@ -40,6 +39,6 @@ def times_of(model: Model, cells: Cells) -> Floats | None:
     clock = model.predictor.clock
     if clock is None or not len(new := np.flatnonzero(cells.index[clock.mode] == UNKNOWN)):
         return None
-    times, timed = np.full(cells.index.shape[1], np.nan), cache(partial(time_of, model))
-    times[new] = [timed(label) for label in cells.labels(clock.mode, new)]
+    times, (labels, codes) = np.full(cells.index.shape[1], np.nan), cells.distinct_labels(clock.mode, new)
+    times[new] = np.array([time_of(model, label) for label in labels]).take(codes)
     return times

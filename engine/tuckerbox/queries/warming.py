@@ -1,6 +1,7 @@
 """Runs each query kernel once, on a model of two labels by two."""
 
 import numpy as np
+import pyarrow as pa
 
 from tuckerbox.algebra.sparse import group, table_width
 from tuckerbox.calibration import Calibration
@@ -13,6 +14,7 @@ from tuckerbox.slices import Slice
 
 
 def compile_kernels() -> None:
+    pa.array([0])  # the first imports pandas, where that is installed
     ranks, rows = (1, 1), 2 * (2 + SPECIAL_ROWS)
     for dtype in np.float32, np.float64:
         table, covariances = (
