@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,7 +26,7 @@ MEDIA_TYPES: dict[TableFormat, str] = {
 FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 """How text begins if a spreadsheet would run it, or if it would pass for such text made safe."""
 
-_JSON_ROWS = 16_384  # of one column at a time, which holds the GIL
+_JSON_ROWS = 8192  # orjson holds the GIL for a column of this many
 
 
 def encode(reader: pa.RecordBatchReader, format: TableFormat) -> Iterator[bytes]:
@@ -117,25 +118,38 @@ def _jsonl(reader: pa.RecordBatchReader) -> Iterator[bytes]:
 
 def _objects(reader: pa.RecordBatchReader, after_each: bytes) -> Iterator[bytes]:
     """Put together by columns, since making a Python object of each row takes several times as long."""
-    keys = [(b"," if n else b"{") + orjson.dumps(name) + b":" for n, name in enumerate(reader.schema.names)]
     for batch in reader:
         for start in range(0, len(batch), _JSON_ROWS):
-            columns = map(_json_values, batch.slice(start, _JSON_ROWS).columns)
-            parts = chain.from_iterable(zip(keys, columns, strict=True))
-            rows = pc.binary_join_element_wise(*parts, b"}" + after_each, b"")
-            yield pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), b"")[0].as_py()
+            rows = _json_values(batch.slice(start, _JSON_ROWS).to_struct_array())
+            yield _joined(rows, [0, len(rows)], after_each)[0].as_py() + after_each
 
 
 def _json_values(column: pa.Array) -> pa.Array:
-    if column.type in (pa.float64(), pa.int64()) and not column.null_count:
-        numbers = orjson.dumps(column.to_numpy(), option=orjson.OPT_SERIALIZE_NUMPY)
-        return pc.split_pattern(pa.array([numbers[1:-1]]), b",").values
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if is_text(column) or pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _json_values(column.dictionary_decode())
+    if is_text(column) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
         encoded = column.dictionary_encode(null_encoding="encode")
         return _each_as_json(encoded.dictionary).take(encoded.indices)
+    if column.null_count or not len(column):
+        return _each_as_json(column)
+    if kind in (pa.float64(), pa.int64()):
+        numbers = orjson.dumps(column.to_numpy(), option=orjson.OPT_SERIALIZE_NUMPY)
+        return pc.split_pattern(pa.array([numbers[1:-1]]), b",").values
+    if pa.types.is_struct(kind):
+        keys = ((b"," if n else b"{") + orjson.dumps(field.name) + b":" for n, field in enumerate(kind))
+        pairs = zip(keys, map(_json_values, column.flatten()), strict=True)
+        return pc.binary_join_element_wise(*chain.from_iterable(pairs), b"}", b"")
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        offsets = np.append(0, np.cumsum(pc.list_value_length(column)))
+        return pc.binary_join_element_wise(
+            b"[", _joined(_json_values(column.flatten()), offsets, b","), b"]", b""
+        )
     return _each_as_json(column)
+
+
+def _joined(texts: pa.Array, offsets: Any, between: bytes) -> pa.Array:
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, texts), between)
 
 
 def _each_as_json(values: pa.Array) -> pa.Array:

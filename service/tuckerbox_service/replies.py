@@ -43,11 +43,17 @@ def json_reply(model_id: str, document: dict[str, Any]) -> Response:
 
 
 def table_reply(
-    model_id: str, rows: pa.Table | pa.RecordBatchReader, format: TableFormat, field: str = "items"
+    model_id: str,
+    rows: pa.Table | pa.RecordBatchReader,
+    format: TableFormat,
+    field: str = "items",
+    head: dict[str, Any] | None = None,
 ) -> Response:
+    """As JSON, the rows are the `field` of an object that begins with `head`."""
     pieces = encode(rows.to_reader(_BATCH_ROWS) if isinstance(rows, pa.Table) else rows, format)
     if format == "json":
-        pieces = chain([f'{{"model":"{model_id}","{field}":'.encode()], pieces, [b"}"])
+        opening = orjson.dumps({"model": model_id, **(head or {}), field: None}).removesuffix(b"null}")
+        pieces = chain([opening], pieces, [b"}"])
     return StreamingResponse(
         _in_threads(pieces), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format]
     )

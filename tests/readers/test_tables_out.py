@@ -48,6 +48,8 @@ def test_json_of_many_rows_keeps_every_value():
             "id": random.integers(-(2**63), 2**63, count),
             "number": random.normal(size=count) * 10.0 ** random.integers(-300, 300, count),
             "flag": random.random(count) < 0.5,
+            "cell": [{"n": n, "in": [[], ["a"], ["a", "b"]][n % 3]} for n in range(count)],
+            "pair": pa.FixedSizeListArray.from_arrays(random.normal(size=2 * count), 2),
         }
     )[3:]
     assert json.loads(b"".join(encode(table.to_reader(), "json"))) == table.to_pylist()

@@ -87,6 +87,7 @@ def test_a_forecast_needs_a_model_with_time_and_agrees_with_impute(api, model):
     results = api.ask("demo", "forecast", **query)["results"]
     assert [result["cell"]["month"] for result in results] == [13, 14]
     imputed = api.ask("demo", "impute", cells=[result["cell"] for result in results])["results"]
+    assert [result["unknown"] for result in results] == [[], []]
     assert column(results, "upper") == pytest.approx(column(imputed, "upper"))
     rows = READERS["csv"](api.post("/v1/models/demo/forecast?format=csv", json=query).content)
     assert column(rows, "mean") == pytest.approx(column(results, "mean"))
@@ -147,6 +148,13 @@ def test_views_come_in_every_format(api, model, format):
     assert list(column(rows("factors/item"), "item")) == ITEMS
     assert rows("anomalies", limit=1)[0]["user"] == OUTLIER[0]
     assert len(rows("core")) == 3
+
+
+def test_factors_as_json_are_those_of_the_table(api, model):
+    url = f"/v1/models/{model}/factors/item"
+    found, rows = body(api.get(url)), READERS["arrow"](api.get(f"{url}?format=arrow").content)
+    assert (found["model"], found["mode"], len(found["weights"])) == (model, "item", 3)
+    assert [[item["label"], *item["values"]] for item in found["items"]] == [[*row.values()] for row in rows]
 
 
 def test_an_empty_table_of_anomalies_has_the_usual_columns(api, model):

@@ -1,6 +1,6 @@
 """One answer per cell, in the order asked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any, TypeAlias
@@ -45,27 +45,31 @@ class Answers:
             records.append(dict(zip(self.fields, row, strict=True), unknown=[*compress(self.modes, flags)]))
         if self.cells is None:
             return records
-        names, columns = self.cells.column_names, map(_python_values, self.cells.columns)
-        cells = (dict(zip(names, labels, strict=True)) for labels in zip(*columns, strict=True))
-        return [{"cell": cell} | record for cell, record in zip(cells, records, strict=True)]
+        return [{"cell": cell} | record for cell, record in zip(self.cells.to_pylist(), records, strict=True)]
 
     def table(self) -> pa.Table:
         """`unknown` is the modes' names joined by commas, so that every format can hold it."""
-        return self._table(0, len(self.unknown))
+        return self._table(0, len(self.unknown), nested=False)
 
-    def batches(self) -> pa.RecordBatchReader:
-        """The table a batch at a time, so that one can be on its way while the next is worked out."""
-        parts = (self._table(start, _BATCH) for start in range(0, len(self.unknown), _BATCH))
+    def batches(self, *, nested: bool = False) -> pa.RecordBatchReader:
+        """The table a batch at a time, so that one can be on its way while the next is worked out.
+
+        `nested` gives its rows the shape of `records`.
+        """
+        parts = (self._table(start, _BATCH, nested) for start in range(0, len(self.unknown), _BATCH))
         return pa.RecordBatchReader.from_batches(
-            self._table(0, 0).schema, chain.from_iterable(part.to_batches() for part in parts)
+            self._table(0, 0, nested).schema, chain.from_iterable(part.to_batches() for part in parts)
         )
 
-    def _table(self, start: int, most: int) -> pa.Table:
+    def _table(self, start: int, most: int, nested: bool) -> pa.Table:
         flags = self.unknown[start : start + most]
         numbers = dict(zip(self.fields, self._numbers(start, len(flags)), strict=True))
-        cells = {} if self.cells is None else {name: self.cells[name] for name in self.cells.column_names}
-        labels = {name: column.slice(start, len(flags)) for name, column in cells.items()}
-        return pa.table(labels | numbers | {"unknown": _joined_names(self.modes, flags)})
+        found = pa.table(numbers | {"unknown": _names(self.modes, flags, list if nested else ",".join)})
+        if self.cells is None:
+            return found
+        cells = self.cells.slice(start, len(flags))
+        cells = pa.table({"cell": cells.to_struct_array()}) if nested else cells
+        return pa.table([*cells.columns, *found.columns], schema=pa.schema([*cells.schema, *found.schema]))
 
     def _numbers(self, start: int, count: int) -> Floats:
         if 0 < count < _FEW_CELLS:
@@ -79,15 +83,9 @@ class Answers:
         return numbers
 
 
-def _python_values(labels: pa.ChunkedArray) -> list[Any]:
-    """Each distinct one is made once: a date takes a microsecond."""
-    encoded = labels.combine_chunks().dictionary_encode()
-    return list(map(encoded.dictionary.to_pylist().__getitem__, encoded.indices.to_pylist()))
-
-
-def _joined_names(modes: Sequence[str], flags: Mask) -> pa.Array:
+def _names(modes: Sequence[str], flags: Mask, gather: Callable[[Iterable[str]], object]) -> pa.Array:
     bits = 1 << np.arange(len(modes))
-    names = pa.array([",".join(compress(modes, code & bits)) for code in range(2 ** len(bits))])
+    names = pa.array([gather(compress(modes, code & bits)) for code in range(2 ** len(bits))])
     return names.take(flags @ bits.astype(np.min_scalar_type(bits.sum())))
 
 

@@ -23,9 +23,12 @@ class FactorView:
     origin: dict[str, Any]
 
     def document(self) -> dict[str, Any]:
-        pairs = zip(self.mode.labels.to_pylist(), self.matrix.tolist(), strict=True)
-        items = [{"label": label, "values": values} for label, values in pairs]
-        return {"mode": self.mode.name, **self.origin, "weights": self.weights.tolist(), "items": items}
+        """All of the JSON but `items`, which may be millions."""
+        return {"mode": self.mode.name, **self.origin, "weights": self.weights.tolist()}
+
+    def items(self) -> pa.Table:
+        rows = pa.FixedSizeListArray.from_arrays(self.matrix.ravel(), self.matrix.shape[1])
+        return pa.table({"label": self.mode.labels, "values": rows})
 
     def table(self) -> pa.Table:
         names = [self.mode.name, *(f"component_{r + 1}" for r in range(self.matrix.shape[1]))]

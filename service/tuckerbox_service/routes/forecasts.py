@@ -8,7 +8,7 @@ from tuckerbox_service.bodies import read_small_body
 from tuckerbox_service.context import context_of
 from tuckerbox_service.parsing import parse_fields, parse_json
 from tuckerbox_service.querying import check_limit
-from tuckerbox_service.replies import accepted_format, json_reply, table_reply
+from tuckerbox_service.replies import accepted_format, table_reply
 from tuckerbox_service.routes import answers
 from tuckerbox_service.routes.parameters import Formatted, ModelName
 
@@ -31,9 +31,9 @@ async def forecast_cells(model: ModelName, request: Request) -> Response:
 
     def answer() -> Response:  # never inline: the body's size says nothing of the answer's
         query = parse_json(ForecastQuery, body, shared.settings.max_json_values)
-        if format != "json":
-            return table_reply(served.entry.id, forecast(served.model, query).batches(), format)
-        check_limit("cells", cell_count(served.model, query), shared.settings, "max_answer_rows")
-        return json_reply(served.entry.id, {"results": forecast(served.model, query).records()})
+        if format == "json":
+            check_limit("cells", cell_count(served.model, query), shared.settings, "max_answer_rows")
+        rows = forecast(served.model, query).batches(nested=format == "json")
+        return table_reply(served.entry.id, rows, format, "results")
 
     return await shared.compute(answer)

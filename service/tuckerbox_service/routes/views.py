@@ -111,9 +111,11 @@ async def _show(
 
     def answer() -> Response:
         view = view_of(served.model)
-        if format == "json":
-            return json_reply(served.entry.id, view.document())
-        return table_reply(served.entry.id, view.table(), format)
+        if format != "json":
+            return table_reply(served.entry.id, view.table(), format)
+        if isinstance(view, factors.FactorView):
+            return table_reply(served.entry.id, view.items(), format, head=view.document())
+        return json_reply(served.entry.id, view.document())
 
     return await shared.compute(answer)
 
