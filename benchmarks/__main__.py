@@ -17,6 +17,7 @@ MODULES = {
     "speed": ["sweeps", "races", "scale", "serving"],
     "time": ["fresh_data"],
     "wide": ["wide"],
+    "interfaces": ["interfaces"],
 }
 
 

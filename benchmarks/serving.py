@@ -1,5 +1,6 @@
 """The service under load, and what HTTP adds to the engine's own time."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -134,6 +135,7 @@ def upload(format: str, options: Options) -> Iterator[Line]:
     server, (write, read) = service.tuckerbox(), FILES[format]
     with tempfile.NamedTemporaryFile() as file:
         write(_shuffled(options.scale), file.name)
+        os.fsync(file)  # or writing it back would fall into the timings
         alone = median_seconds(partial(read, file.name), options.repeats)
 
         def send() -> None:
