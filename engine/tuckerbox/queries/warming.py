@@ -1,7 +1,8 @@
-"""Runs each query kernel once, on a model of two labels by two."""
+"""Readies a process that serves queries, by running each kernel on a model of two labels by two."""
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from tuckerbox.algebra.sparse import group, table_width
 from tuckerbox.calibration import Calibration
@@ -14,6 +15,7 @@ from tuckerbox.slices import Slice
 
 
 def compile_kernels() -> None:
+    threadpool_limits(1, "blas")  # queries bring their own threads, and BLAS's would spin against them
     pa.array([0])  # the first imports pandas, where that is installed
     ranks, rows = (1, 1), 2 * (2 + SPECIAL_ROWS)
     for dtype in np.float32, np.float64:
