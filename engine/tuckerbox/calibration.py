@@ -17,6 +17,7 @@ from tuckerbox.likelihoods.family import Numbers
 FREEDOMS = np.geomspace(2.5, 300, 60)
 CELLS_PER_KNOT = 500
 MAX_KNOTS = 16
+LEAST_SCORES = 20
 ENOUGH_FOR_TAILS = 500
 CAUTIOUS_FREEDOM = 8.0
 SMALLEST_P = 1e-300
@@ -35,7 +36,7 @@ class Calibration:
         """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
         kept = ~_gross(z)
         size, m = np.abs(z[kept]), m[kept]
-        if len(size) < 20 or not size.any():
+        if len(size) < LEAST_SCORES or not size.any():
             return cls(freedom=max(len(size), 3.0))
         bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
         knots = np.array([np.median(m[cells]) for cells in bins])

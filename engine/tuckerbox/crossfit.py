@@ -12,19 +12,19 @@ import numpy as np
 
 from tuckerbox import diagnostics, left_out
 from tuckerbox.arrays import Floats
-from tuckerbox.calibration import Calibration
+from tuckerbox.calibration import LEAST_SCORES, Calibration
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations
 from tuckerbox.planning import unknowns, used_shape
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.holdout import Holdout, hold_out
+from tuckerbox.selection.holdout import Holdout, hold_out, pooled
 from tuckerbox.training import Training
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
 MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
-ENOUGH_HIDDEN = 200
+ENOUGH_HIDDEN = 300
 
 
 def too_few_cells(observations: Observations, predictor: Predictor, learned_priors: bool) -> bool:
@@ -42,7 +42,7 @@ def calibrate(
     observations: Observations, choice: Choice, predictor: Predictor
 ) -> tuple[Predictor, Validation | None]:
     """For a point estimate with too few cells, whose noise is then wrong too."""
-    holdout = hold_out(observations, choice.spec.seed)
+    holdout = next(hold_out(observations, choice.spec.seed), None)
     if holdout is None:
         values = observations.values  # too few to say more than that new ones will vary as these do
         centred = values - values.mean() if len(values) > 2 else values
@@ -76,24 +76,29 @@ def correct(
 
     One correction serves all slices, since each has too few hidden cells for its own.
     """
-    holdout = hold_out(observations, choice.spec.seed + 1)  # not the cells that the spec was chosen by
-    if holdout is None or len(holdout.hidden.values) < ENOUGH_HIDDEN:
+    folds, scores, predicted = [], [], []
+    # Another seed, so that these are not the cells that the spec was chosen by.
+    for fold in hold_out(observations, choice.spec.seed + 1, least=LEAST_SCORES):
+        kept, hidden, rng = left_out.sampled(fold.kept), fold.hidden, np.random.default_rng(0)
+        rehearsal = left_out.calibrate(_rehearsal(fold, choice), kept.index, kept.values, drawn)[0]
+        scores += [
+            left_out.normal_scores(belief, hidden.values[cells], rng)
+            / (belief.calibration.scale(belief.m) * belief.calibration.reach(0.9))
+            for cells, belief in rehearsal.predict(hidden.index)
+            if belief.slice.name != "bernoulli"
+        ]
+        folds.append(fold)
+        predicted.append(rehearsal.means(hidden.index))
+        if sum(map(len, predicted)) >= ENOUGH_HIDDEN:
+            break
+    if not folds:
         return predictor, None
-    hidden, kept, rng = holdout.hidden, left_out.sampled(holdout.kept), np.random.default_rng(0)
-    rehearsal = left_out.calibrate(_rehearsal(holdout, choice), kept.index, kept.values, drawn)[0]
-    scores = [
-        left_out.normal_scores(belief, hidden.values[cells], rng)
-        / (belief.calibration.scale(belief.m) * belief.calibration.reach(0.9))
-        for cells, belief in rehearsal.predict(hidden.index)
-        if belief.slice.name != "bernoulli"
-    ]
-    found = Calibration.fit(z := np.concatenate([np.empty(0), *scores]), 0 * z, most_knots=1)
-    calibrations = tuple(
-        own if part.name == "bernoulli" or len(z) < ENOUGH_HIDDEN else own.corrected(found)
-        for own, part in zip(predictor.calibrations, predictor.slices, strict=True)
-    )
-    validation = diagnostics.validation(rehearsal, hidden, rehearsal.means(hidden.index), "held_out")
-    return replace(predictor, calibrations=calibrations), validation
+    if len(z := np.concatenate([np.empty(0), *scores])) >= LEAST_SCORES:
+        found = Calibration.fit(z, 0 * z, most_knots=1)
+        pairs = zip(predictor.calibrations, predictor.slices, strict=True)
+        calibrations = tuple(own if part.name == "bernoulli" else own.corrected(found) for own, part in pairs)
+        predictor = replace(predictor, calibrations=calibrations)
+    return predictor, diagnostics.validation(predictor, pooled(folds), np.concatenate(predicted), "held_out")
 
 
 def _has_gaps(observations: Observations) -> bool:

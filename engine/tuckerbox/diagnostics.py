@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from tuckerbox.algebra.network import Network
+from tuckerbox.algebra.network import Network, others
 from tuckerbox.arrays import Floats
 from tuckerbox.canonical import Canonical, canonical
 from tuckerbox.inference.blocks import Blocks
@@ -42,12 +42,7 @@ def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, sh
 def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[int]:
     """By mode, the components that stand above the strongest that pure noise would give."""
     sizes, ranks = predictor.ensemble.sizes, predictor.ensemble.ranks
-    noise = (
-        np.mean(
-            [_noise_of_predictor(part) for part in predictor.slices[: -1 if predictor.by is not None else 1]]
-        )
-        / share
-    )
+    noise = _noise(predictor) / share
     edges = (
         np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
         if form.core is not None
@@ -57,6 +52,22 @@ def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[
         max(1.3 * edge * noise**0.5, 1e-6 * own[0]) for edge, own in zip(edges, form.weights, strict=True)
     ]
     return [int((own > bar).sum()) for own, bar in zip(form.weights, bars, strict=True)]
+
+
+def mode_ranks(form: Canonical, predictor: Predictor, share: float) -> list[int]:
+    """For CP, the directions of each mode that stand above the noise: the ranks that a Tucker model needs."""
+    grams = [factor.T @ factor for factor in form.factors]
+    weights, ranks = np.outer(form.weights[0], form.weights[0]), []
+    for mode, size in enumerate(predictor.ensemble.sizes):
+        rest = weights * np.prod([grams[other] for other in others(mode, len(grams))], axis=0)
+        bar = (1.3 * (size**0.5 + len(weights) ** 0.5)) ** 2 * _noise(predictor) / share
+        ranks.append(int((np.linalg.eigvals(grams[mode] @ rest).real > bar).sum()))
+    return ranks
+
+
+def _noise(predictor: Predictor) -> float:
+    slices = predictor.slices if predictor.by is None else predictor.slices[:-1]
+    return float(np.mean([_noise_of_predictor(part) for part in slices]))
 
 
 def _noise_of_predictor(part: Slice) -> float:

@@ -42,6 +42,7 @@ def finish(
         observed=len(observations.values),
         members=predictor.ensemble.members,
         validation=choice.validation or validation,
+        ranking=choice.ranking,
         diagnostics=described.model_copy(update=trained.diagnostics),
         convergence=_convergence(trained, time.monotonic() - began),
         selection=choice.selection,
@@ -65,9 +66,8 @@ def _calibrated(
     if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor)):
         return predictor, validation
     if heritage:  # a rehearsal would cost what the update is there to save
-        return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), validation
-    predictor, held_out = crossfit.correct(observations, choice, predictor, drawn)
-    return predictor, held_out or validation
+        return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None
+    return crossfit.correct(observations, choice, predictor, drawn)
 
 
 def _convergence(trained: Trained, seconds: float) -> Convergence:

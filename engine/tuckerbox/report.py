@@ -35,6 +35,14 @@ class Validation(Figures):
     slices: dict[str, Figures] = {}
 
 
+class Ranking(_Record):
+    """NDCG of held-out cells among the first `depth` labels. The baseline lists the most popular."""
+
+    depth: int
+    ndcg: float
+    baseline_ndcg: float
+
+
 class Convergence(_Record):
     sweeps: int
     converged: bool | None
@@ -79,7 +87,9 @@ class Candidate(_Record):
     loss: float
     sweeps: int
     validation: Validation | None = None
+    ranking: Ranking | None = None
     active_ranks: list[int] | None = None
+    mode_ranks: list[int] | None = None
 
 
 class Selection(_Record):
@@ -99,6 +109,8 @@ class Report(_Record):
     observed: int
     members: int
     validation: Validation | None
+    ranking: Ranking | None = None
+    """In place of `validation` after a search on implicit feedback."""
     convergence: Convergence
     diagnostics: Diagnostics
     selection: Selection | None = None

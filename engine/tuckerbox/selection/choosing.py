@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +14,11 @@ from tuckerbox.canonical import canonical
 from tuckerbox.errors import FitDiverged, InvalidInput
 from tuckerbox.families import Families, named
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
-from tuckerbox.report import Candidate, Selection, Validation
+from tuckerbox.report import Candidate, Ranking, Selection, Validation
 from tuckerbox.selection import effort, judging
-from tuckerbox.selection.holdout import Holdout, hold_out
+from tuckerbox.selection.holdout import Holdout, hold_out, pooled
 from tuckerbox.selection.search import Question
 from tuckerbox.spec import AnySpec, HosvdSpec
 from tuckerbox.training import Training
@@ -38,6 +39,7 @@ class Choice:
     families: Families
     selection: Selection | None = None
     validation: Validation | None = None
+    ranking: Ranking | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,51 +73,52 @@ class Chooser:
                 min(tried, key=lambda outcome: outcome.loss),
                 ["the time limit ended the search"],
             )
-        assert self._holdout
-        fibres = self._holdout.fibres_of
+        fibres = self._folds[0].fibres_of
         selection = Selection(
             measure=judging.RANKING if self._observations.absent == "implicit" else judging.ERRORS,
-            held_out=len(self._holdout.hidden.values),
+            held_out=sum(len(fold.hidden.values) for fold in self._folds),
             hidden_along=None if fibres is None else self._observations.modes[fibres].name,
             candidates=[
-                outcome.model_copy(update={"validation": None, "active_ranks": None}) for outcome in tried
+                outcome.model_copy(
+                    update=dict.fromkeys(("validation", "ranking", "active_ranks", "mode_ranks"))
+                )
+                for outcome in tried
             ],
             reason="; ".join(reasons) or "it was the only candidate",
         )
         spec = self._truncated(winner.spec, monitor) if self._by_tolerance else winner.spec
-        return self._choice(spec, selection, winner.validation)
+        return replace(
+            self._choice(spec), selection=selection, validation=winner.validation, ranking=winner.ranking
+        )
 
     def try_out(self, spec: AnySpec, monitor: Monitor) -> Candidate:
-        holdout = self._holdout
-        assert holdout
-        trial = effort.shortened(spec, len(self._observations.values), self.question.shape)
-        try:
-            trained = Training(holdout.kept, trial, self._families(spec)).whole(monitor)
-        except FitDiverged:
-            return Candidate(spec=spec, loss=FAILED, sweeps=0)
-        predictor, validation = trained.predictor, None
-        if holdout.kept.absent == "implicit":
-            loss = judging.relative_ranking(holdout, predictor)
-        elif not np.isfinite(predicted := predictor.means(holdout.hidden.index)).all():
-            loss = FAILED
-        else:
-            validation = diagnostics.validation(predictor, holdout.hidden, predicted, "held_out")
-            if lists_every_observation(self._observations):
-                loss = judging.relative_error(holdout, predicted, self.question.families.by)
-            else:
-                loss = judging.relative_error_with_zeros(holdout, predictor, predicted)
-        active = self._active_ranks(predictor, spec)
-        return Candidate(
+        trial, verdicts = effort.shortened(spec, len(self._observations.values), self.question.shape), []
+        for number, fold in enumerate(self._folds):
+            shares = number / len(self._folds), (number + 1) / len(self._folds)
+            training = Training(
+                fold.kept, trial.model_copy(update={"seed": spec.seed + number}), self._families(spec)
+            )
+            try:
+                trained = training.whole(monitor.part(monitor.stage, *shares, own_deadline=False))
+            except FitDiverged:
+                return Candidate(spec=spec, loss=FAILED, sweeps=0)
+            verdicts.append(judging.verdict(fold, trained.predictor, self.question.spec.kind == "auto"))
+        outcome = Candidate(
             spec=spec,
-            loss=min(loss, FAILED),
+            loss=min(float(np.nan_to_num(np.mean([own.loss for own in verdicts]), nan=FAILED)), FAILED),
             sweeps=len(trained.trace),
-            validation=validation,
-            active_ranks=active,
+            ranking=verdicts[0].ranking,
+            **self._ranks_in_use(trained.predictor, spec),
         )
+        if outcome.loss == FAILED or self._observations.absent == "implicit":
+            return outcome
+        predicted = np.concatenate([own.predicted for own in verdicts])
+        validation = diagnostics.validation(trained.predictor, pooled(self._folds), predicted, "held_out")
+        return outcome.model_copy(update={"validation": validation})
 
     def _replay(self, known: Sequence[Candidate]) -> tuple[list[AnySpec], Candidate | None, list[str]]:
         whole = self._by_tolerance and len(self._observations.values) >= self._observations.size
-        if not self._open or whole or self.question.hurried or self._holdout is None:
+        if not self._open or whole or self.question.hurried or not self._folds:
             return [], None, []
         outcomes, search = (
             {outcome.spec.model_dump_json(): outcome for outcome in known},
@@ -130,11 +133,9 @@ class Chooser:
             return [], winner, reasons
         return waiting, None, []
 
-    def _choice(
-        self, spec: AnySpec, selection: Selection | None = None, validation: Validation | None = None
-    ) -> Choice:
+    def _choice(self, spec: AnySpec) -> Choice:
         spec = effort.with_effort(spec, len(self._observations.values), self.question.shape)
-        return Choice(spec, self._families(spec), selection, validation)
+        return Choice(spec, self._families(spec))
 
     def _given(self, monitor: Monitor) -> AnySpec:
         spec, observations = self.question.spec, self._observations
@@ -164,12 +165,15 @@ class Chooser:
             )
         return spec.model_copy(update={"rank": ranks})
 
-    def _active_ranks(self, predictor: Predictor, spec: AnySpec) -> list[int]:
-        form, share = (
-            canonical(predictor.ensemble.network(0), spec),
-            diagnostics.observed_share(self._observations),
-        )
-        return [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)]
+    def _ranks_in_use(self, predictor: Predictor, spec: AnySpec) -> dict[str, Any]:
+        form = canonical(predictor.ensemble.network(0), spec)
+        share = diagnostics.observed_share(self._observations)
+        return {
+            "active_ranks": [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)],
+            "mode_ranks": diagnostics.mode_ranks(form, predictor, share)
+            if spec.kind == "bayesian_cp"
+            else None,
+        }
 
     def _families(self, spec: AnySpec) -> Families:
         assert spec.likelihood != "auto"
@@ -188,6 +192,12 @@ class Chooser:
         return self._open and self.question.spec.kind == "hosvd" and self.question.spec.tolerance is not None
 
     @cached_property
-    def _holdout(self) -> Holdout | None:
-        spec = self.question.spec
-        return hold_out(self._observations, spec.seed, spec.time if spec.kind == "auto" else None)
+    def _folds(self) -> list[Holdout]:
+        """Several where one would hide too few cells, or too few fibres, to tell candidates apart."""
+        spec, cells = self.question.spec, self._observations
+        folds = hold_out(cells, spec.seed, spec.time if spec.kind == "auto" else None)
+        first = list(islice(folds, 1))
+        if not first or spec.kind != "auto" or cells.absent == "implicit":
+            return first
+        few = len(cells.values) < effort.FEW_CELLS
+        return first + list(islice(folds, 2 if few else int(first[0].fibres_of is not None)))

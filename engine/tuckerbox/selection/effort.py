@@ -18,6 +18,7 @@ LONG_CHAIN = 500  # flags say so little each that their factors take long to gro
 MOST_CHAINS = 8
 LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
+FEW_CELLS = 20_000
 TRIAL_SWEEPS = 60
 TRIAL_MEMBERS = 24
 RANKING_SWEEPS = 6
@@ -57,14 +58,11 @@ def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
     assert isinstance(full, BayesianCpSpec | BayesianTuckerSpec)
     assert full.max_sweeps
     assert full.members
-    sweeps = min(full.max_sweeps, TRIAL_SWEEPS * (3 if cells < 20_000 else 1))
-    return full.model_copy(
-        update={
-            "max_sweeps": sweeps,
-            "members": min(full.members, max(TRIAL_MEMBERS, sweeps // 3)),
-            "chains": 1,
-        }
-    )
+    # On few cells one short chain can go far astray, which the final fit's several would not.
+    chains = min(full.chains or 1, 2 if cells < FEW_CELLS else 1)
+    sweeps = min(full.max_sweeps, TRIAL_SWEEPS * (2 if cells < FEW_CELLS else 1))
+    members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
+    return full.model_copy(update={"max_sweeps": sweeps, "members": members, "chains": chains})
 
 
 def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:

@@ -1,5 +1,6 @@
 """Cells set aside to judge candidates by, hidden in the shape that the real gaps have."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tuckerbox.spec import Time
 
 SHARE = 0.1
 SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
+FEW_CELLS = 5000
 MOST_CELLS = 50_000
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
@@ -26,29 +28,43 @@ class Holdout:
     """The mode along which whole fibres are hidden, if any."""
 
 
-def hold_out(observations: Observations, seed: int, time: Time | None = None) -> Holdout | None:
-    """None if there are too few cells. With `time`, the last steps are hidden too, as a forecast."""
+def hold_out(
+    observations: Observations, seed: int, time: Time | None = None, least: int = LEAST_CELLS
+) -> Iterator[Holdout]:
+    """Folds that hide different cells: none if there are too few. With `time`, each hides the last steps."""
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
-    if count < LEAST_CELLS:
-        return None
-    share, mode = (
-        min(SMALL_SHARE if count < 5000 or observations.absent == "implicit" else SHARE, MOST_CELLS / count),
-        _gap_direction(observations),
-    )
+    if count < least:
+        return
+    noisy, mode = count < FEW_CELLS or observations.absent == "implicit", _gap_direction(observations)
+    share = min(SMALL_SHARE if noisy else SHARE, MOST_CELLS / count)
     groups = np.arange(count) if mode is None else _fibres(observations, mode)
     if observations.absent != "missing":
         groups = np.cumsum(first_of_each_cell(observations.index)) - 1
-    hidden = (rng.random(groups.max() + 1) < share)[groups]
-    if time and observations.absent != "implicit":
-        steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
-        horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
-        hidden |= steps > steps.max() - horizon
-    if not 0 < hidden.sum() < count:
-        return None
-    kept, away = _only(observations, ~hidden), _only(observations, hidden)
-    if observations.absent == "zero":  # or they would count as zeros
-        kept = replace(kept, gaps=np.hstack([kept.gaps, away.index[:, first_of_each_cell(away.index)]]))
-    return Holdout(kept, away, mode)
+    draws, last = rng.random(groups.max() + 1) / share, _last_steps(observations, time)
+    for fold in range(int(1 / share)):
+        hidden = ((fold <= draws) & (draws < fold + 1))[groups] | last
+        if 0 < hidden.sum() < count:
+            kept, away = _only(observations, ~hidden), _only(observations, hidden)
+            if observations.absent == "zero":  # or they would count as zeros
+                kept = replace(
+                    kept, gaps=np.hstack([kept.gaps, away.index[:, first_of_each_cell(away.index)]])
+                )
+            yield Holdout(kept, away, mode)
+
+
+def pooled(holdouts: Sequence[Holdout]) -> Observations:
+    """Their hidden cells, one fold after another."""
+    parts = [holdout.hidden for holdout in holdouts]
+    index, values = np.hstack([part.index for part in parts]), np.hstack([part.values for part in parts])
+    return replace(parts[0], index=index, values=values)
+
+
+def _last_steps(observations: Observations, time: Time | None) -> Mask:
+    if not time or observations.absent == "implicit":
+        return np.zeros(1, bool)
+    steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
+    horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
+    return np.asarray(steps > steps.max() - horizon)
 
 
 def _only(observations: Observations, chosen: Mask) -> Observations:

@@ -1,21 +1,53 @@
 """How well a candidate predicts the hidden cells: a loss, which is 1 for a plain baseline."""
 
-import numpy as np
+from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
+from scipy import special
+
+from tuckerbox import left_out
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.diagnostics import log_loss, root_mean_square
 from tuckerbox.families import infer
-from tuckerbox.predictor import Predictor
+from tuckerbox.inference.problem import lists_every_observation
+from tuckerbox.predictor import Predictive, Predictor
+from tuckerbox.report import Ranking
 from tuckerbox.selection.holdout import Holdout
 from tuckerbox.slices import split
 
-ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
+ERRORS = (
+    "error on held-out cells over that of the mean (RMSE, MAE and log score combined; log loss for flags)"
+)
 RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
 MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
+LOG_SCORE_SHARE = 0.25
+LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
 
 
-def relative_error(holdout: Holdout, predicted: Floats, by: int | None) -> float:
+class Verdict(NamedTuple):
+    loss: float
+    predicted: Floats
+    ranking: Ranking | None = None
+
+
+def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verdict:
+    """`distributions` also judges the whole predictive, which intervals and anomalies rest on."""
+    kept, hidden = holdout.kept, holdout.hidden
+    if kept.absent == "implicit":
+        found = ranking(holdout, predictor)
+        return Verdict((found.baseline_ndcg + 1e-3) / (found.ndcg + 1e-3), np.empty(0), found)
+    predicted = predictor.means(hidden.index)
+    if not np.isfinite(predicted).all():
+        return Verdict(np.inf, predicted)
+    if not lists_every_observation(kept):
+        return Verdict(relative_error_with_zeros(holdout, predictor, predicted), predicted)
+    densities = _densities(holdout, predictor) if distributions else None
+    return Verdict(relative_error(holdout, predicted, densities, predictor.by), predicted)
+
+
+def relative_error(holdout: Holdout, predicted: Floats, densities: Floats | None, by: int | None) -> float:
     """Averaged over the slices along `by`, so that none outweighs the others by its units."""
     count = 1 if by is None else holdout.kept.shape[by]
     ratios = []
@@ -26,8 +58,46 @@ def relative_error(holdout: Holdout, predicted: Floats, by: int | None) -> float
         if len(known) and len(values):
             flags = holdout.kept.absent == "missing" and infer(np.r_[known, values]) == "bernoulli"
             baseline = _error(values, np.full(len(values), known.mean()), flags)
-            ratios.append(_error(values, predicted[own], flags) / baseline if baseline else 1.0)
+            ratio = _error(values, predicted[own], flags) / baseline if baseline else 1.0
+            if densities is not None and baseline and not flags:
+                vagueness = _vagueness(densities[own], values - known.mean())
+                ratio = ratio ** (1 - LOG_SCORE_SHARE) * vagueness**LOG_SCORE_SHARE
+            ratios.append(ratio)
     return float(np.mean(ratios)) if ratios else 1.0
+
+
+def _vagueness(densities: Floats, baseline_errors: Floats) -> float:
+    """The geometric mean density under a Gaussian around the baseline, over that under the model."""
+    usual = 1 / (np.sqrt(2 * np.pi * np.e) * root_mean_square(baseline_errors))
+    return float(np.exp(-np.log(densities / usual + LEAST_CHANCE).mean()))
+
+
+def _densities(holdout: Holdout, predictor: Predictor) -> Floats:
+    """Of each hidden value, once calibrated. For whole numbers it is the chance of that number."""
+    index, values = holdout.hidden.index, holdout.hidden.values
+    beliefs, densities = list(predictor.predict(index)), np.empty(len(values))
+    calibrations = left_out.calibrations(predictor, index, values, beliefs)
+    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
+        densities[cells] = _density(replace(belief, calibration=calibrations[number]), values[cells])
+    return densities
+
+
+def _density(belief: Predictive, values: Floats) -> Floats:
+    whole = (values == np.rint(values)).all() and np.abs(values).max() < 1e9
+    width = (
+        1.0
+        if whole
+        else 1e-3 * np.sqrt(belief.slice.family.variance(belief.m, belief.v, belief.phi)) * belief.slice.scale
+    )
+    if belief.slice.family.discrete:
+        (low, high), width = belief.normal_scores(values), 1.0
+    else:
+        start = values - (0.5 if whole else 0.0)
+        low, high = (belief.normal_scores(end)[0] for end in (start, start + width))
+        low = np.where(whole & (values == belief.slice.low), -np.inf, low)
+    scale = belief.calibration.scale(belief.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
+    below, above = special.stdtr(belief.calibration.freedom, [low / scale, high / scale])
+    return np.asarray(np.nan_to_num(np.abs(above - below) / width))
 
 
 def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted: Floats) -> float:
@@ -41,7 +111,7 @@ def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted:
     return float(error / (root_mean_square(values) or 1.0))
 
 
-def relative_ranking(holdout: Holdout, predictor: Predictor) -> float:
+def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
     """Ranks the labels of the largest mode, in the contexts of the hidden cells."""
     kept, hidden = holdout.kept, holdout.hidden
     target = int(np.argmax(kept.shape))
@@ -50,7 +120,7 @@ def relative_ranking(holdout: Holdout, predictor: Predictor) -> float:
     step = len(contexts) * size // MOST_SCORES + 1
     contexts, firsts = contexts[::step], np.flatnonzero(hidden.values > 0)[firsts[::step]]
     if not len(contexts):
-        return 1.0
+        return Ranking(depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
     ensemble = predictor.ensemble
     designs = ensemble.designs(predictor.rows(hidden.index[:, firsts]), target)[
         :, :, : ensemble.ranks[target]
@@ -61,9 +131,8 @@ def relative_ranking(holdout: Holdout, predictor: Predictor) -> float:
         for own, cells in ((mine, kept), (theirs, hidden))
     )
     popularity = np.bincount(kept.index[target], kept.values > 0, size)
-    return (_ndcg(np.where(seen, -np.inf, popularity), wanted) + 1e-3) / (
-        _ndcg(np.where(seen, -np.inf, scores), wanted) + 1e-3
-    )
+    ndcg, baseline = (_ndcg(np.where(seen, -np.inf, own), wanted) for own in (scores, popularity))
+    return Ranking(depth=DEPTH, ndcg=ndcg, baseline_ndcg=baseline)
 
 
 def _error(values: Floats, predicted: Floats, flags: bool) -> float:

@@ -7,12 +7,13 @@ from typing import Any
 
 from tuckerbox import planning
 from tuckerbox.families import Families
+from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection import effort, feedback, options
 from tuckerbox.selection.rounds import Search
-from tuckerbox.spec import AnySpec
+from tuckerbox.spec import AnySpec, BayesianTuckerSpec
 
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
@@ -76,7 +77,7 @@ class Question:
         return planning.used_shape(self.observations)
 
     def _everything(self) -> Search:
-        """The likelihood first; then one change of noise or time; then the rank."""
+        """The likelihood first; then one change of noise or time; then the rank; then a core."""
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
         first = _first_of_best(outcomes, MARGIN)
@@ -89,17 +90,32 @@ class Question:
         if self.spec.rank != "auto":
             return changed, reasons
         best, why = yield from self._resized(changed)
-        if (
-            best is changed
-            and rival
-            and rival.loss < CLOSE * best.loss
-            and (wider := self._scaled(rival.spec, 2))
-        ):
-            # A log link does more with few components, so the rival may only have been short of rank.
+        reasons += why
+        wider = rival and best is changed and rival.loss < CLOSE * best.loss and self._scaled(rival.spec, 2)
+        if wider:  # a log link does more with few components, so the rival may only have been short of rank
             (outcome,) = yield [wider]
             if outcome.loss < best.loss * (1 - MARGIN):
-                return outcome, [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
-        return best, reasons + why
+                best = outcome
+                reasons = [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
+        if with_core := self._with_core(best):
+            (outcome,) = yield [with_core]
+            if outcome.loss < best.loss * (1 - RANK_MARGIN):
+                return outcome, [*reasons, f"a Tucker core of the ranks {with_core.rank} did better than CP"]
+        return best, reasons
+
+    def _with_core(self, best: Candidate) -> AnySpec | None:
+        """The Tucker model that could hold the best CP fit, if it is leaner and not much slower."""
+        if len(self.shape) < 3 or not best.mode_ranks or not lists_every_observation(self.observations):
+            return None
+        ranks = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, self.shape, strict=True)]
+        spec = BayesianTuckerSpec(**best.spec.model_dump(exclude={"kind", "rank"}), rank=ranks)
+        leaner = planning.unknowns(self.shape, tuple(ranks), True) < planning.unknowns(
+            self.shape, planning.ranks_of(best.spec, len(ranks)), False
+        )
+        quick = math.prod(ranks) <= LARGEST_CORE / 2 and self._seconds(spec, 1) < 3 * self._seconds(
+            best.spec, 1
+        )
+        return spec if leaner and quick else None
 
     def _for_ranking(self) -> Search:
         best, reasons = yield from feedback.search(self.spec, self.first_guess())
@@ -133,7 +149,7 @@ class Question:
         ):
             (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
             if lean.loss <= best.loss * (1 + MARGIN):
-                return lean, [f"only {best.active_ranks[0]} components of {start} stood above the noise"]
+                return lean, [f"of {start} components, only {best.active_ranks[0]} stood above the noise"]
         for factor in (2,) if self._ranking else (2, 0.5):
             while spec := self._scaled(best.spec, factor):
                 (outcome,) = yield [spec]
