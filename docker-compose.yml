@@ -34,6 +34,10 @@ services:
   worker:
     <<: *tuckerbox
     command: [worker]
+    healthcheck:
+      test: [CMD-SHELL, 'find "$$TUCKERBOX_DATA_DIR/worker-alive" -mmin -1 | grep -q .']
+      interval: 10s
+      start_period: 60s
 
   postgres:
     image: postgres:17

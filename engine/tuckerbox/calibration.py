@@ -17,6 +17,7 @@ from tuckerbox.likelihoods.family import Numbers
 FREEDOMS = np.geomspace(2.5, 300, 60)
 CELLS_PER_KNOT = 500
 MAX_KNOTS = 16
+ENOUGH_FOR_OUTLIERS = 150
 LEAST_SCORES = 20
 ENOUGH_FOR_TAILS = 500
 CAUTIOUS_FREEDOM = 8.0
@@ -45,7 +46,8 @@ class Calibration:
             widths, 1e-3 * size.max() if not widths.any() else 0.05 * np.quantile(size, 0.9) + 1e-12
         )
         relative = size / np.interp(m, knots, widths)
-        freedom, reach = CAUTIOUS_FREEDOM, np.quantile(relative, 0.9) or 1.0
+        # Weibull's rule counts the next cell among the sample, which matters when that is small.
+        freedom, reach = CAUTIOUS_FREEDOM, np.quantile(relative, 0.9, method="weibull") or 1.0
         if len(size) >= ENOUGH_FOR_TAILS:
             ratios = special.stdtrit(FREEDOMS, 0.995) / special.stdtrit(FREEDOMS, 0.95)
             freedom = FREEDOMS[np.abs(ratios - np.quantile(relative, 0.99) / reach).argmin()]
@@ -89,7 +91,7 @@ def _gross(z: Floats) -> Floats:
     """Scores that even a heavy tail cannot explain. Left in, they would make outliers look usual."""
     size = np.abs(z)
     scale = np.quantile(size, 0.75) / special.stdtrit(4, 0.875) if len(z) else 0.0
-    if not scale:
+    if not scale or len(z) < ENOUGH_FOR_OUTLIERS:
         return np.zeros(len(z), bool)
     largest = np.sort(size)[::-1][: len(z) // 8]
     discovered = 2 * special.stdtr(4, -largest / scale) <= 0.2 * np.arange(1, len(largest) + 1) / len(z)

@@ -76,31 +76,28 @@ def try_candidate(
         )
 
 
-def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> int:
-    """How many independent runs the final fit has, once `next_candidates` is empty."""
+def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
+    """Once `next_candidates` is empty: the resolved spec for each restart. Empty if the fit is one run."""
     if spec.kind not in ("auto", "bayesian_cp", "bayesian_tucker"):
-        return 1
+        return []
     choice = Chooser(_question(observations, spec)).choose(known, Monitor(None))
-    return recipe_for(choice.spec, choice.families).restarts
+    count = recipe_for(choice.spec, choice.families).restarts
+    return [choice.spec] * count if count > 1 else []
 
 
 def run_restart(
     observations: Observations,
-    spec: AnySpec,
-    known: Sequence[Candidate],
+    resolved: AnySpec,
     number: int,
     path: Path,
     on_progress: OnProgress | None = None,
     threads: int | None = None,
 ) -> None:
-    """Write one of those runs to a file that `fit` takes."""
+    """Write one of the planned restarts to a file that `fit` takes."""
     with parallel.threads(threads):
-        question = _question(observations, spec)
-        choice = Chooser(question).choose(known, Monitor(None))
-        trained = Training(question.observations, choice.spec, choice.families).restart(
-            number, Monitor(on_progress)
-        )
-    container.write(path, "restart", trained.contents())
+        question = _question(observations, resolved)
+        training = Training(question.observations, resolved, question.families)
+        container.write(path, "restart", training.restart(number, Monitor(on_progress)).contents())
 
 
 def update(

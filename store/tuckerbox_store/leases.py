@@ -70,13 +70,16 @@ class Leases:
         with self._database.read() as connection:  # one statement needs no lock
             return bool(connection.execute(jobs.update().where(held(job)).values(renewed)).rowcount)
 
-    def split(self, job: Job, progress: Progress, specs: list[dict[str, Any]]) -> None:
+    def split(
+        self, job: Job, progress: Progress, specs: list[dict[str, Any]], restarts: bool = False
+    ) -> None:
         """Let go of the job until these trials are over. No worker waits for them."""
         waiting = {"due_at": None, "progress": progress.model_dump()}
         with self._database.write() as connection:
             if connection.execute(jobs.update().where(held(job)).values(waiting)).rowcount:
-                for spec in specs:
-                    connection.execute(trials.insert().values(job=job.id, spec=spec, created_at=NOW))
+                for number, spec in enumerate(specs):
+                    row = {"job": job.id, "spec": spec, "restart": number if restarts else None}
+                    connection.execute(trials.insert().values(created_at=NOW, **row))
 
     def succeed(self, job: Job, progress: Progress, model: str, size: int, outline: dict[str, Any]) -> bool:
         """Publish a stored file as the job's model, move the alias and end the job: all, or nothing."""

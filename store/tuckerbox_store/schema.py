@@ -101,6 +101,8 @@ trials = _listed(
     Column("due_at", Double, nullable=False, default=0),
     Column("settled", Boolean, nullable=False, default=False),
     Column("outcome", JSON),
+    Column("restart", Integer),
+    Column("file", Text),
 )
 
 checkpoints = Table(

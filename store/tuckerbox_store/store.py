@@ -29,7 +29,7 @@ class Store:
         self.aliases = Aliases(self.database, self.models)
         self.jobs = Jobs(self.database, self.datasets, self.aliases, settings.max_queued_jobs)
         self.leases = Leases(self.jobs, self.models, self.aliases, settings)
-        self.trials = Trials(self.database, settings.lease_seconds)
+        self.trials = Trials(self.database, self.files, settings.lease_seconds)
         self.checkpoints = Checkpoints(self.database, self.files)
         self.webhooks = Webhooks(self.jobs, settings)
         self.roster = Roster(self.database)

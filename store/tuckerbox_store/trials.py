@@ -1,15 +1,18 @@
-"""Child rows of a job: the candidate specs of its search, which any worker may try.
+"""Child rows of a job, which any worker may run: the candidates of its search, and the restarts of its fit.
 
 An outcome only saves the job work. One that never comes is worked out by the job itself, so a trial needs
 no error, no retry policy and no sweeper: it is simply free again when its lease is over.
 """
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from tuckerbox_store.database import NOW, Database
-from tuckerbox_store.records import UNFINISHED, Record
+from tuckerbox_store.files import Files
+from tuckerbox_store.records import UNFINISHED, Record, new_id
 from tuckerbox_store.schema import jobs, trials
 
 MAX_CLAIMS = 3
@@ -22,10 +25,16 @@ class Trial(Record):
     claims: int
     job: str
     spec: dict[str, Any]
+    restart: int | None
+    """Its number, or None for a candidate."""
 
 
 def _wanted() -> sa.ColumnElement[bool]:
     return sa.exists().where(jobs.c.id == trials.c.job, jobs.c.state.in_(UNFINISHED))
+
+
+def _held(trial: Trial) -> sa.Update:
+    return trials.update().filter_by(seq=trial.seq, claims=trial.claims, settled=False).where(_wanted())
 
 
 def _next_to_run() -> sa.Select[Any]:
@@ -35,8 +44,9 @@ def _next_to_run() -> sa.Select[Any]:
 
 
 class Trials:
-    def __init__(self, database: Database, lease_seconds: float) -> None:
+    def __init__(self, database: Database, files: Files, lease_seconds: float) -> None:
         self._database = database
+        self._files = files
         self._lease_seconds = lease_seconds
 
     def any_ready(self) -> bool:
@@ -63,17 +73,36 @@ class Trials:
         """The last trial of a job to settle makes the job ready again."""
         self._write(trial, settled=True, outcome=outcome)
 
-    def outcomes(self, job: str) -> list[dict[str, Any] | None]:
-        """In the order of the search, with None for each trial that gave nothing."""
+    def settle_with(self, trial: Trial, source: Path) -> None:
+        """The same for a restart, whose outcome is a file."""
+        key = new_id("checkpoint")
+        with self._files.storing(key, source), self._database.write() as connection:
+            if connection.execute(_held(trial).values(settled=True, file=key)).rowcount:
+                self._files.adopt(connection, key)
+
+    def restarts(self, job: str, folder: Path) -> dict[int, Path | None]:
+        """Fetch their files. None stands for each restart that gave nothing."""
         with self._database.read() as connection:
-            query = sa.select(trials.c.outcome).filter_by(job=job).order_by(trials.c.seq)
+            query = sa.select(trials.c.restart, trials.c.file).filter_by(job=job)
+            rows = connection.execute(query.where(trials.c.restart.is_not(None))).all()
+        found: dict[int, Path | None] = {number: None for number, _ in rows}
+        for number, key in rows:
+            with suppress(FileNotFoundError):
+                found[number] = key and self._files.blobs.fetch(key, folder)
+        return found
+
+    def outcomes(self, job: str) -> list[dict[str, Any] | None]:
+        """In the order of the search, with None for each candidate that gave nothing."""
+        with self._database.read() as connection:
+            query = sa.select(trials.c.outcome).filter_by(job=job, restart=None).order_by(trials.c.seq)
             return list(connection.scalars(query))
 
     def remove_unwanted(self) -> None:
         with self._database.write() as connection:
-            connection.execute(trials.delete().where(~_wanted()))
+            keys = connection.scalars(trials.delete().where(~_wanted()).returning(trials.c.file)).all()
+            for key in filter(None, keys):
+                self._files.disown(connection, key)
 
     def _write(self, trial: Trial, **values: Any) -> bool:
-        held = trials.update().filter_by(seq=trial.seq, claims=trial.claims, settled=False).where(_wanted())
         with self._database.read() as connection:  # one statement needs no lock
-            return bool(connection.execute(held.values(values)).rowcount)
+            return bool(connection.execute(_held(trial).values(values)).rowcount)

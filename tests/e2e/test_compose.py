@@ -56,3 +56,9 @@ def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, 
         assert server.client.ask(model, "impute", cells=[CELL])["model"] == model
         assert body(server.client.get("/readyz"))["status"] == "ok"
         assert model in s3.keys("s3://tuckerbox")
+        check = services["worker"]["healthcheck"]["test"][1].replace("$$", "$")
+        for role, status in ("worker", 0), ("api", 1):
+            variables = os.environ | {
+                "TUCKERBOX_DATA_DIR": str(next((tmp_path / role).rglob("scratch")).parent)
+            }
+            assert subprocess.run(check, shell=True, env=variables).returncode == status

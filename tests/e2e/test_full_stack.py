@@ -66,15 +66,19 @@ def test_two_workers_run_side_by_side_and_give_the_same_model(stack, api):
     assert answers[0] == answers[1]
 
 
-def test_a_search_shared_among_workers_gives_the_model_of_a_lone_one(stack, api):
+@pytest.mark.parametrize(
+    "spec", [{}, {"kind": "bayesian_cp", "rank": 16, "chains": 3}], ids=["search", "chains"]
+)
+def test_work_shared_among_workers_gives_the_model_of_a_lone_one(stack, api, spec):
     dataset = api.upload()
-    shared = api.ended(api.submit(dataset, {}))
-    alone = api.ended(api.submit(dataset, {"time_limit": 3600}))  # which keeps a job on one worker
+    shared = api.ended(api.submit(dataset, spec))
+    alone = api.ended(api.submit(dataset, spec | {"time_limit": 3600}))  # which keeps a job on one worker
     trials = [line for worker in stack.workers for line in worker.output().splitlines() if '"trial"' in line]
     assert [any(job["id"] in line for line in trials) for job in (shared, alone)] == [True, False]
     assert (shared["attempt"], api.everything("jobs", dataset=dataset)) == (1, [alone, shared])
     answers = [api.ask(job["model"], "impute", cells=[CELL])["results"] for job in (shared, alone)]
     assert answers[0] == answers[1]
+    assert shared["progress"]["sweep"] == alone["progress"]["sweep"]
 
 
 def test_an_alias_switched_under_load_fails_no_request_and_holds_at_once_everywhere(stack, api):

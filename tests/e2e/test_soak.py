@@ -15,6 +15,7 @@ from tests.support.processes import eventually
 from tests.support.samples import CELL, lasting
 from tests.support.stack import assert_consistent, full_stack
 
+CHAINS = {"kind": "bayesian_cp", "rank": 4, "chains": 3, "max_sweeps": 300}
 JOBS = 200
 LONGEST_SECONDS = 900
 
@@ -33,7 +34,7 @@ def submit_insistently(stack, job, key):
 def submit_all(stack, dataset):
     accepted = []
     for number in range(JOBS):
-        spec = {} if number % 8 == 0 else lasting(0.8)  # a search, which fans out, or a fit with checkpoints
+        spec = {0: {}, 4: CHAINS}.get(number % 8, lasting(0.8))  # two that fan out, or one with checkpoints
         job = {"dataset": dataset, "spec": spec, "alias": "live" if number % 10 == 0 else None}
         accepted.append(eventually(lambda job=job, key=str(number): submit_insistently(stack, job, key)))
         time.sleep(0.2)

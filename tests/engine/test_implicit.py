@@ -53,4 +53,5 @@ def test_gradient_steps_end_where_exact_solves_do(shape, monkeypatch):
 
 def test_auto_eases_the_ridge_where_many_weak_components_are_real():
     tried = fit(clicks((600, 300), 100, 0.9, 0.01)).report
+    assert tried.ranking.ndcg > 5 * tried.ranking.baseline_ndcg
     assert tried.spec.ridge < tried.selection.candidates[0].spec.ridge

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from tests.engine.planted import STATIC, dense, everywhere, fit, plant, shape_for
+from tests.engine.planted import STATIC, dense, everywhere, fit, imputed, plant, shape_for
 from tuckerbox import fitting
 from tuckerbox.report import Candidate
 from tuckerbox.selection.holdout import hold_out
@@ -43,6 +43,22 @@ def test_auto_picks_the_family_and_its_resolved_spec_gives_the_same_fit(family):
     np.testing.assert_array_equal(everywhere(again), everywhere(model))
 
 
+def test_auto_takes_a_core_where_the_data_have_one():
+    rng = np.random.default_rng(0)
+    parts = (rng.standard_normal(shape) for shape in [(4, 4, 4), (40, 4), (30, 4), (20, 4)])
+    mean = np.einsum("qrs,iq,jr,ks", *parts)
+    noisy = mean + 0.5 * mean.std() * rng.standard_normal(mean.shape)
+    spec = fit(dense(noisy, rng.random(mean.shape) < 0.2), max_sweeps=200).report.spec
+    assert spec.kind == "bayesian_tucker"
+    assert min(spec.rank) >= 4
+
+
+def test_counts_under_a_gaussian_are_not_predicted_below_zero():
+    counts = np.random.default_rng(0).poisson(np.geomspace(4, 400, 30)[:, None], (30, 20))
+    model = fit(dense(counts + 1), kind="bayesian_cp", rank=2, likelihood="gaussian", noise="shared")
+    assert imputed(model, [[0], [0]])["lower"] == 0
+
+
 def test_auto_turns_robust_when_there_are_outliers():
     planted, rng = plant(), np.random.default_rng(0)
     planted.values += 20 * rng.standard_normal(planted.mean.shape) * (rng.random(planted.mean.shape) < 0.05)
@@ -64,10 +80,11 @@ def test_candidates_tried_elsewhere_give_the_same_model():
 def test_validation_hides_whole_fibres_when_the_gaps_are_whole_fibres():
     planted = plant()
     days = np.broadcast_to(planted.train[:, :, :1], planted.train.shape)
-    holdout = hold_out(dense(planted.values, days), seed=0)
+    holdout, second, *_ = hold_out(dense(planted.values, days), seed=0)
     assert holdout.fibres_of == 2
     assert set(np.unique(holdout.hidden.index[:2], axis=1, return_counts=True)[1]) == {12}
-    assert hold_out(planted.observations, seed=0).fibres_of is None
+    assert not set(map(tuple, holdout.hidden.index.T)) & set(map(tuple, second.hidden.index.T))
+    assert next(hold_out(planted.observations, seed=0)).fibres_of is None
 
 
 def test_a_time_limit_gives_the_best_model_so_far():

@@ -150,6 +150,7 @@ def test_an_update_that_cannot_work_is_refused():
         {"kind": "auto"},
         {"kind": "cp", "rank": 2, "tolerance": 0},
         {"kind": "betf", "rank": 2, "tolerance": 0},
+        {"kind": "dynamic", "rank": 2, "tolerance": 0, "time": {"mode": "c"}},
     ],
 )
 def test_a_fit_resumes_from_its_checkpoint(spec, tmp_path):

@@ -2,10 +2,10 @@ from tests.support.processes import eventually
 from tuckerbox.progress import Progress
 
 
-def split(store, count):
+def split(store, count, restarts=False):
     store.a_job(alias="live")
     job = store.leases.claim()
-    store.leases.split(job, Progress(), [{"rank": rank} for rank in range(count)])
+    store.leases.split(job, Progress(), [{"rank": rank} for rank in range(count)], restarts)
     return job
 
 
@@ -42,6 +42,22 @@ def test_a_cancel_reaches_the_trials(store):
     assert store.trials.renew(running)
     store.jobs.cancel(job.id)
     assert (store.trials.renew(running), store.trials.claim()) == (False, None)
+
+
+def test_a_restarts_file_lives_as_long_as_its_job(store, tmp_path):
+    job = split(store, 3, restarts=True)
+    first, second, late = (store.trials.claim() for _ in range(3))
+    (source := store.a_file()).write_bytes(b"draws")
+    store.trials.settle_with(second, source)
+    store.trials.settle(first, None)
+    fetched = store.trials.restarts(job.id, tmp_path)
+    assert (fetched[0], fetched[1].read_bytes(), store.trials.outcomes(job.id)) == (None, b"draws", [])
+
+    store.jobs.cancel(job.id)
+    store.trials.settle_with(late, store.a_file())
+    store.trials.remove_unwanted()
+    store.files.remove_overdue()
+    assert store.stored() == {job.dataset}
 
 
 def test_a_job_keeps_its_latest_checkpoint_until_it_ends(store, tmp_path):

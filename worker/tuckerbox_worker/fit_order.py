@@ -39,14 +39,18 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
     if order.candidate:
         outcome = fitting.try_candidate(cells, spec, parse_spec(order.candidate), on_progress, threads)
         return Result(outcome=outcome.model_dump(mode="json"))
+    if order.restart is not None:
+        fitting.run_restart(cells, spec, order.restart, order.output, on_progress, threads)
+        return Result()
     known = [Candidate.model_validate(outcome) for outcome in order.outcomes]
-    if _worth_sharing(order, cells, spec) and (to_try := fitting.next_candidates(cells, spec, known)):
-        on_progress(Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing"))
-        return Result(to_try=[candidate.model_dump(mode="json") for candidate in to_try])
+    if _worth_sharing(order, cells, spec) and (shared := _to_share(cells, spec, known, on_progress)):
+        return shared
 
     def fit(report: OnProgress) -> Model:
         checkpoint = Checkpoint(order.checkpoint, order.checkpoint_seconds, lambda: _hand_over(order))
-        return fitting.fit(cells, spec, report, threads, candidates=known, checkpoint=checkpoint)
+        return fitting.fit(
+            cells, spec, report, threads, candidates=known, restarts=order.restarts, checkpoint=checkpoint
+        )
 
     return _saved(_with_its_whole_time(fit, spec, on_progress), order)
 
@@ -62,6 +66,21 @@ def _with_its_whole_time(fit: Callable[[OnProgress], Model], spec: AnySpec, on_p
     while True:
         with suppress(_TimeLost), install_listener("numba:compile", compiling := TimingListener()):
             return fit(report)
+
+
+def _to_share(
+    cells: Observations, spec: AnySpec, known: list[Candidate], on_progress: OnProgress
+) -> Result | None:
+    if specs := fitting.next_candidates(cells, spec, known):
+        progress = Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing")
+    elif specs := fitting.planned_restarts(cells, spec, known):
+        progress = Progress(fraction=SEARCH_SHARE if known else 0.0, stage="fitting")
+    else:
+        return None
+    on_progress(progress)
+    return Result(
+        to_try=[own.model_dump(mode="json") for own in specs], are_restarts=progress.stage == "fitting"
+    )
 
 
 def _worth_sharing(order: Order, cells: Observations, spec: AnySpec) -> bool:

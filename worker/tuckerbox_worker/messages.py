@@ -25,10 +25,14 @@ class Order(BaseModel):
     """Update this model, instead of fitting from nothing."""
     candidate: dict[str, Any] | None = None
     """Only try this spec on held-out cells."""
+    restart: int | None = None
+    """Only run this restart of `spec`, which is resolved."""
+    restarts: dict[int, Path] = {}
+    """Those that have been run."""
     outcomes: list[dict[str, Any]] = []
     """Of the candidates that have been tried."""
     share_from_cells: int | None = None
-    """On a dataset this large, hand back the candidates to try instead of trying them."""
+    """On a dataset this large, hand back the candidates or restarts instead of running them."""
     checkpoint_seconds: float = 0
 
     @property
@@ -47,10 +51,11 @@ class Order(BaseModel):
 
 
 class Result(BaseModel):
-    """One of three: the model in `Order.output`, candidates to try first, or how a candidate did."""
+    """A model's outline, trials to run first, or how a candidate did. Any file is in `Order.output`."""
 
     outline: dict[str, Any] | None = None
     to_try: list[dict[str, Any]] = []
+    are_restarts: bool = False
     outcome: dict[str, Any] | None = None
 
 

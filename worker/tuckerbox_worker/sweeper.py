@@ -57,6 +57,7 @@ class Sweeper:
             # No one can renew a lease in an outage, so their holders get time to when it is over.
             self._lenient_until = time.monotonic() + settings.sweep_seconds + settings.lease_seconds
             raise
+        (settings.data_dir / "worker-alive").touch()  # for a container's health check
 
     def _recover(self) -> None:
         if time.monotonic() > self._lenient_until:

@@ -1,4 +1,4 @@
-"""The two kinds of work that a worker claims: a job, or one trial of a job's search."""
+"""The two kinds of work that a worker claims: a job, or one of a job's trials."""
 
 import threading
 from pathlib import Path
@@ -52,10 +52,12 @@ class JobAttempt(Attempt):
             return order
         outcomes = store.trials.outcomes(job.id)
         order.outcomes = [outcome for outcome in outcomes if outcome]
+        restarts = store.trials.restarts(job.id, folder)
+        order.restarts = {number: path for number, path in restarts.items() if path}
         order.checkpoint_seconds = store.settings.checkpoint_seconds
         store.checkpoints.restore(job, order.checkpoint)
         others_can_help = store.roster.count() > 1 or store.settings.concurrent_fits > 1
-        if others_can_help and None not in outcomes and not order.checkpoint.exists():
+        if others_can_help and None not in outcomes and not restarts and not order.checkpoint.exists():
             order.share_from_cells = store.settings.fan_out_cells
         return order
 
@@ -74,8 +76,8 @@ class JobAttempt(Attempt):
         if result.outline:
             self._publish(order.output, result.outline)
         else:
-            self.store.leases.split(self._job, self.progress, result.to_try)
-            log.info("search shared out", trials=len(result.to_try))
+            self.store.leases.split(self._job, self.progress, result.to_try, result.are_restarts)
+            log.info("work shared out", trials=len(result.to_try), restarts=result.are_restarts)
 
     def release(self, delay: float) -> None:
         self.store.leases.release(self._job, delay)
@@ -101,17 +103,23 @@ class TrialAttempt(Attempt):
 
     def order(self, folder: Path) -> Order:
         order = _plain_order(self.store, self.store.jobs.get(self._trial.job), folder)
-        order.candidate = self._trial.spec
+        if self._trial.restart is None:
+            order.candidate = self._trial.spec
+        else:
+            order.spec, order.restart = self._trial.spec, self._trial.restart
         return order
 
     def renew(self) -> bool:
         return self.store.trials.renew(self._trial)
 
     def tend(self, order: Order) -> None:
-        """A trial is short, and keeps no checkpoint."""
+        """A trial is a small part of its job, and keeps no checkpoint."""
 
     def deliver(self, order: Order, result: Result) -> None:
-        self.store.trials.settle(self._trial, result.outcome)
+        if order.restart is None:
+            self.store.trials.settle(self._trial, result.outcome)
+        else:
+            self.store.trials.settle_with(self._trial, order.output)
 
     def release(self, delay: float) -> None:
         self.store.trials.release(self._trial, delay)

@@ -20,12 +20,13 @@ def sample(
     """Draws spread evenly over the chain after its burn-in, however the sweeps or the time run out."""
     due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
     kept: list[Member] = []
+    first = len(monitor.trace)  # above 0 after a checkpoint
     equations, plain = None, all(part.name == "gaussian" for part in state.response.slices)
     while due:
         done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
         stride = 1 if done < 2 * SETTLING else NOISE_STRIDE if plain else 1 if burning else 2
-        renewing = done % stride == 0
+        renewing = done % stride == 0 or done == first
         equations = equations or state.response.equations(state.blocks, dtype, sweep.rng)
         # Offsets stop moving after the burn-in, so that all draws share them.
         state, misfit = (sweep if burning and renewing else replace(sweep, anchor=None)).on(
