@@ -13,10 +13,15 @@ from tuckerbox.ordering import sort_cells
 def settled(
     modes: tuple[Mode, ...], index: Ints, values: Floats, absent: Absent, rule: Duplicates
 ) -> Observations:
-    """Cells in the order given, with NaN for missing, as observations whose repeats follow the rule."""
+    """Cells in the order given, with NaN for missing, as observations whose repeats follow the rule.
+
+    `index` is used up.
+    """
     if rule == "last":
         index, values = _last_of_each(index, values, modes)
-    observations = replace(Observations.from_cells(modes, index, values, absent), duplicates=rule)
+    observations = replace(
+        Observations.from_cells(modes, index, values, absent, reuse_index=True), duplicates=rule
+    )
     return _added(observations) if rule in ("sum", "mean") else observations
 
 

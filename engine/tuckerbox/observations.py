@@ -34,15 +34,22 @@ class Observations:
 
     @classmethod
     def from_cells(
-        cls, modes: tuple[Mode, ...], index: Ints, values: Floats, absent: Absent = "missing"
+        cls,
+        modes: tuple[Mode, ...],
+        index: Ints,
+        values: Floats,
+        absent: Absent = "missing",
+        *,
+        reuse_index: bool = False,
     ) -> Self:
         """Put cells in canonical order. A NaN value marks a missing cell.
 
-        Arrays that are in order already are shared, not copied.
+        Arrays that are in order already are shared, not copied. `reuse_index` lets `index` be overwritten.
         """
         index = np.ascontiguousarray(index, np.int32)
         values = np.ascontiguousarray(values, np.float64)
-        index, values = sort_cells(index, values, [len(mode) for mode in modes], by_value=True)
+        shape = [len(mode) for mode in modes]
+        index, values = sort_cells(index, values, shape, by_value=True, reuse_index=reuse_index)
         missing = np.isnan(values)
         gaps = np.empty((len(modes), 0), np.int32)
         if missing.any():

@@ -15,16 +15,21 @@ from tuckerbox.arrays import Floats, Ints, Mask
 _BLOCK = 1 << 17  # cells whose temporaries stay in the cache
 
 
-def sort_cells(index: Ints, values: Floats, shape: Sequence[int], *, by_value: bool) -> tuple[Ints, Floats]:
-    """Cells by index. Repeats are ordered by value with NaN last, or else stay as they came."""
+def sort_cells(
+    index: Ints, values: Floats, shape: Sequence[int], *, by_value: bool, reuse_index: bool = False
+) -> tuple[Ints, Floats]:
+    """Cells by index. Repeats are ordered by value with NaN last, or else stay as they came.
+
+    `reuse_index` lets the result overwrite `index`: fresh memory can cost as much as the sorting does.
+    """
     if _ascending(index):
         return index, values
     widths = [(size - 1).bit_length() for size in shape]
     leading = _word_groups(widths, len(values))[0]
     words = _sorted_words(index, widths, leading)
-    sorted_index, sorted_values = _unpack(words, index, values, widths, leading)
     as_previous = _as_previous(words)
-    del words
+    sorted_index = index if reuse_index and len(leading) == len(index) else np.empty(index.shape, np.int32)
+    sorted_values = _unpack(words, index, values, widths, leading, sorted_index)
 
     def break_ties(span: slice) -> None:
         tied = span.start + np.flatnonzero(as_previous[span] | as_previous[1:][span])
@@ -98,21 +103,22 @@ def _low_bits(words: Ints, width: int) -> Ints:
     return (words & ((1 << width) - 1)).view(np.int64)
 
 
-def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: range) -> tuple[Ints, Floats]:
-    sorted_index, sorted_values = np.empty(index.shape, np.int32), np.empty(len(values))
+def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: range, out: Ints) -> Floats:
+    """Write the sorted index to `out`. The sorted values take the place of the words."""
+    sorted_values = words.view(np.float64)
 
     def unpack(block: slice) -> None:
         numbers = _low_bits(words[block], len(words).bit_length())
+        word = words[block] >> len(words).bit_length()
         values.take(numbers, out=sorted_values[block], mode="clip")  # "raise" would copy
         for mode in range(group.stop, len(index)):
-            sorted_index[mode, block] = index[mode].take(numbers)
-        word = words[block] >> len(words).bit_length()
+            out[mode, block] = index[mode].take(numbers)
         for mode in reversed(group):
-            sorted_index[mode, block] = _low_bits(word, widths[mode])
+            out[mode, block] = _low_bits(word, widths[mode])
             word >>= widths[mode]
 
     _each(unpack, blocks(len(words)))
-    return sorted_index, sorted_values
+    return sorted_values
 
 
 def _as_previous(words: Ints) -> Mask:
