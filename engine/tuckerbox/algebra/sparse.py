@@ -34,6 +34,7 @@ class SparseLayout:
         self.shape = shape
         self.index = index
         self._grouped: dict[int, _ByRow] = {}
+        self._spans: dict[tuple[int, float, float], list[slice]] = {}
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
         return SparseTensor(
@@ -58,6 +59,11 @@ class SparseLayout:
         return out
 
     def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
+        if (key := (mode, cell_cost, row_cost)) not in self._spans:
+            self._spans[key] = self._cut(*key)
+        return self._spans[key]
+
+    def _cut(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
         starts = self.by_row(mode).starts
         work = starts * float(cell_cost) + np.arange(len(starts)) * float(row_cost)
         # Rows are solved LANES at a time, so a span must be long enough to hide its last, part-filled vector.

@@ -6,7 +6,7 @@ Draws are exact for the additive families. For the others, m and v are running m
 draws: the likelihood is replaced by Gaussian sites, and the factors are then sampled without a mean field.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -39,7 +39,7 @@ class Sample:
     drawn: bool
     by: int | None = None
 
-    @property
+    @cached_property
     def pieces(self) -> list[tuple[int, Selection]]:
         """Each slice's cells in runs whose temporaries stay in the cache."""
         return [
@@ -88,7 +88,8 @@ class Cellwise:
     @property
     def sharpness(self) -> float:
         _, weights, targets = self._expected
-        return float(np.mean(targets[::7] ** 2 / (weights[::7] + 1.0)))
+        step = len(weights) // 50_000 * 2 + 7
+        return float(np.mean(targets[::step] ** 2 / (weights[::step] + 1.0)))
 
     @property
     def exact(self) -> bool:
@@ -98,18 +99,18 @@ class Cellwise:
         _, weights, targets = self._expected
         if rng and self.f is not None and any(part.name == "student_t" for part in self.slices):
             weights, targets = self._with_drawn_trust(weights.copy(), targets.copy(), rng)
-        if blocks.shifts.any():
-            targets = targets - weights * self._by_cell(list(blocks.shifts))
+        if (moved := blocks.shifts - self.shifts).any():
+            targets = targets - weights * self._by_cell(list(moved))
         return Equations(
             self.sample.layout, Sites(targets, weights, by_label=self._precision_by_label()), dtype
         )
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
-        f = self.sample.layout.expand(blocks.means, dtype).astype(np.float64, copy=False)
+        f = self.sample.layout.expand(blocks.means, dtype)
         v = (
             None
             if blocks.certain()
-            else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - f * f, 0)
+            else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - np.square(f, dtype=float), 0)
         )
         if self.sample.drawn and not self.exact:
             f, v = self._running(f, blocks.shifts)
@@ -128,24 +129,32 @@ class Cellwise:
         if not any(part.family.dispersed for part in self.slices):
             return self
         slices, excess = list(self.slices), np.full(len(self.sample.y), np.nan)
-        for number, (part, cells, y, m, v, phi) in enumerate(self._parts()):
-            family = part.family
-            if len(y) and isinstance(family, Gaussian):
+        for piece in self.sample.pieces:
+            if isinstance(family := slices[piece[0]].family, Gaussian):
+                _, cells, y, m, v, phi = self._part(*piece)
                 squared = (y - m) ** 2 + v
-                ratio = squared * (family.trust(squared, phi, rng) / phi)
-                slices[number] = replace(part, dispersion=dispersion.variance(part.dispersion, ratio, rng))
-                excess[cells] = ratio * (part.dispersion / slices[number].dispersion)
-            elif len(y) and family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
-                slices[number] = replace(part, dispersion=dispersion.climb(family, y, m, v, part.dispersion))
+                excess[cells] = squared * (family.trust(squared, phi, rng) / phi)
+        for number, (part, cells) in enumerate(zip(self.slices, self.sample.selections, strict=True)):
+            if not len(own := excess[cells]):
+                continue
+            if part.family.additive:
+                slices[number] = replace(part, dispersion=dispersion.variance(part.dispersion, own, rng))
+                excess[cells] *= part.dispersion / slices[number].dispersion
+            elif part.family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
+                _, _, y, m, v, _ = self._part(number, cells)
+                slices[number] = replace(
+                    part, dispersion=dispersion.climb(part.family, y, m, v, part.dispersion)
+                )
         return replace(self, slices=tuple(slices), labels=self.labels and self.labels.learned(excess, rng))
 
     @cached_property
     def _expected(self) -> tuple[float, Floats, Floats]:
-        """The loss, and each cell's weight and target. The targets still hold the shifts."""
+        """The loss, and each cell's weight and target."""
         weights, targets = np.empty_like(self.sample.y), np.empty_like(self.sample.y)
 
         def fill(piece: tuple[int, Selection]) -> float:
             part, cells, y, m, v, phi = self._part(*piece)
+            offset = part.offset + self.shifts[piece[0]]
             if self.f is None:
                 m, weight = part.family.start(y, part.offset)
                 log_density, slope = np.array(-np.inf), np.zeros(1)
@@ -153,7 +162,7 @@ class Cellwise:
             else:
                 log_density, slope, weight = part.family.expected(y, m, v, phi)
                 weight = part.family.steadied(slope, weight)
-            weights[cells], targets[cells] = weight, weight * (m - part.offset) + slope
+            weights[cells], targets[cells] = weight, weight * (m - offset) + slope
             return -float(log_density.sum())
 
         return sum(parallel.each(fill, self.sample.pieces)), weights, targets
@@ -169,9 +178,10 @@ class Cellwise:
 
     def _running(self, drawn: Floats, shifts: Floats) -> tuple[Floats, Floats]:
         weight = max(FORGETTING, 1 / (1.5 + self.sweeps / 6))  # the first draws are far from the posterior
-        f, variance = drawn.copy(), np.zeros(len(drawn))
-        for (part, cells, y, m, v, _), shift in zip(self._parts(), shifts, strict=True):
-            if len(y) and not part.family.additive:
+        f, variance = drawn.astype(np.float64), np.zeros(len(drawn))
+        for number, (part, shift) in enumerate(zip(self.slices, shifts, strict=True)):
+            if not part.family.additive and len(self.sample.y[cells := self.sample.selections[number]]):
+                _, _, y, m, v, _ = self._part(number, cells)
                 offset = part.offset + shift
                 change = drawn[cells] + (offset - m)
                 moved = (
@@ -186,10 +196,11 @@ class Cellwise:
     def _with_drawn_trust(
         self, weights: Floats, targets: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        for part, cells, y, m, _, phi in self._parts():
-            if isinstance(part.family, Gaussian):
-                weights[cells] = weight = part.family.trust((y - m) ** 2, phi, rng) / phi
-                targets[cells] = weight * (y - part.offset)
+        for piece in self.sample.pieces:
+            if isinstance(family := self.slices[piece[0]].family, Gaussian):
+                part, cells, y, m, _, phi = self._part(*piece)
+                weights[cells] = weight = family.trust((y - m) ** 2, phi, rng) / phi
+                targets[cells] = weight * (y - (part.offset + self.shifts[piece[0]]))
         return weights, targets
 
     def _by_cell(self, by_slice: list[float]) -> Numbers:
@@ -200,14 +211,11 @@ class Cellwise:
             values[cells] = value
         return values
 
-    def _parts(self) -> Iterator[_Part]:
-        return (self._part(number, cells) for number, cells in enumerate(self.sample.selections))
-
     def _part(self, number: int, cells: Selection) -> _Part:
         part, y = self.slices[number], self.sample.y[cells]
-        m = y if self.f is None else self.f[cells] + (part.offset + self.shifts[number])
+        m = y if self.f is None else np.add(self.f[cells], part.offset + self.shifts[number], dtype=float)
         phi = (
-            part.dispersion * self.labels.by_cell[cells]
+            part.dispersion * self.labels.at(cells)
             if self.labels and part.family.additive
             else part.dispersion
         )

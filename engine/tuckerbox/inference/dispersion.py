@@ -10,6 +10,7 @@ from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference.response import LEAST_NOISE
 from tuckerbox.likelihoods.family import Family, Numbers
+from tuckerbox.slices import Selection
 
 LABEL_SHAPE = 10.0  # a label's noise is mostly its own once it has twice this many cells
 CLIMB_CELLS = 5_000
@@ -44,15 +45,18 @@ class LabelNoise:
 
     index: Ints
     variances: tuple[Floats, ...]
-    by_cell: Floats
 
     @classmethod
     def even(cls, index: Ints, shape: tuple[int, ...]) -> Self:
-        return cls(index, tuple(np.ones(size) for size in shape), np.ones(index.shape[1]))
+        return cls(index, tuple(np.ones(size) for size in shape))
 
-    def given(self, variances: tuple[Floats, ...]) -> Self:
-        by_cell = np.prod([own[labels] for own, labels in zip(variances, self.index, strict=True)], axis=0)
-        return replace(self, variances=variances, by_cell=by_cell)
+    def at(self, cells: Selection) -> Floats:
+        """The product of each cell's factors."""
+        index = self.index[:, cells] if isinstance(cells, slice) else self.index.take(cells, axis=1)
+        product = np.ones(index.shape[1])
+        for labels, own in zip(index, self.variances, strict=True):
+            _multiply(labels, own, product)
+        return product
 
     @cached_property
     def penalty(self) -> float:
@@ -63,28 +67,32 @@ class LabelNoise:
 
         It is overwritten.
         """
-        by_cell, variances = self.by_cell.copy(), []
+        variances = []
         for labels, old in zip(self.index, self.variances, strict=True):
             counts, sums = _totals(labels, excess, len(old))
             shape = LABEL_SHAPE + counts / 2
-            new = (LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape)
-            _rescale(labels, new / old, by_cell, excess)
-            variances.append(new)
-        return replace(self, variances=tuple(variances), by_cell=by_cell)
+            variances.append((LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape))
+            if len(variances) < len(self.variances):
+                _multiply(labels, old / variances[-1], excess)
+        return replace(self, variances=tuple(variances))
 
 
 @kernel
 def _totals(labels: Ints, excess: Floats, size: int) -> tuple[Floats, Floats]:
+    """A run of one label is summed in registers: adding to the same address would wait on each store."""
     counts, sums = np.zeros(size), np.zeros(size)
+    count, total = 0.0, 0.0
     for n in range(len(labels)):
         if not np.isnan(excess[n]):
-            counts[labels[n]] += 1
-            sums[labels[n]] += excess[n]
+            count, total = count + 1, total + excess[n]
+        if n + 1 == len(labels) or labels[n + 1] != labels[n]:
+            counts[labels[n]] += count
+            sums[labels[n]] += total
+            count, total = 0.0, 0.0
     return counts, sums
 
 
 @kernel
-def _rescale(labels: Ints, change: Floats, variances: Floats, excess: Floats) -> None:
+def _multiply(labels: Ints, factors: Floats, out: Floats) -> None:
     for n in range(len(labels)):
-        variances[n] *= change[labels[n]]
-        excess[n] /= change[labels[n]]
+        out[n] *= factors[np.uint32(labels[n])]

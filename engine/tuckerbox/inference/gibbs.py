@@ -41,6 +41,6 @@ def sample(
         monitor.on_state(state)
         fraction = monitor.fraction(max_sweeps)
         if fraction >= due[-1]:
-            kept.append(Member.of(state))
+            kept.append(Member.of(state, dtype))
             due = [later for later in due if later > fraction]
     return kept, dtype

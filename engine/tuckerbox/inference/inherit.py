@@ -154,7 +154,7 @@ def _response(runner: Runner, heritage: Heritage) -> Response:
     response = with_parents_slices(fresh, heritage)
     if response.labels:
         variances = tuple(parent.noise[heritage.rows(mode)] for mode in range(len(runner.ranks)))
-        response = replace(response, labels=response.labels.given(variances))
+        response = replace(response, labels=replace(response.labels, variances=variances))
     return (
         response
         if all(part.name == "gaussian" for part in response.slices)

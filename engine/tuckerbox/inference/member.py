@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Rows
 from tuckerbox.inference.sweep import State
@@ -19,9 +22,12 @@ class Member:
     loss: float
 
     @classmethod
-    def of(cls, state: State) -> Self:
+    def of(cls, state: State, dtype: DTypeLike = np.float64) -> Self:
         blocks, response = state.blocks, state.response
         shifted = zip(response.slices, blocks.shifts.tolist(), strict=True)
         slices = tuple(replace(part, offset=part.offset + shift) for part, shift in shifted)
-        bare = replace(blocks, rows=tuple(Rows(rows.mean, rows.covariance) for rows in blocks.rows))
+        bare = replace(
+            blocks,
+            rows=tuple(Rows(rows.mean.astype(dtype, copy=False), rows.covariance) for rows in blocks.rows),
+        )
         return cls(bare, state.priors, slices, response.label_noise, response.loss)
