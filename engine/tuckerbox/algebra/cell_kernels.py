@@ -118,6 +118,7 @@ def tucker_chain(table: Floats, cells: Ints, ranks: Ints, starts: Ints, values: 
     width, rest = table.shape[1], out.shape[2]
     lead = np.empty((BLOCK, width), table.dtype)
     kronecker = np.zeros((BLOCK, padded(rest) + width), table.dtype)
+    shorter = np.zeros(kronecker.shape[1], table.dtype)
     sums = np.empty((padded(ranks[0]), kronecker.shape[1]), table.dtype)
     for i in range(len(out)):
         for first in range(starts[i], starts[i + 1], BLOCK):
@@ -133,9 +134,12 @@ def tucker_chain(table: Floats, cells: Ints, ranks: Ints, starts: Ints, values: 
                         for r in range(0, ranks[m], LANES):
                             store(kronecker, at + r, value * load(table, row * width + r))
                     else:
-                        for r in range(ranks[m] - 1, -1, -1):
-                            for q in range(size):
-                                kronecker[n, r * size + q] = table[row, r] * kronecker[n, q]
+                        for q in range(0, size, LANES):
+                            store(shorter, q, load(kronecker, at + q))
+                        for r in range(ranks[m]):  # each block's spill is overwritten by the next block
+                            value = splat(table, table[row, r])
+                            for q in range(0, size, LANES):
+                                store(kronecker, at + r * size + q, value * load(shorter, q))
                     size *= ranks[m]
             for s in range(0, rest, LANES):
                 for r in range(0, ranks[0], TILE):

@@ -18,8 +18,8 @@ def rank_of(packed: Floats) -> int:
 
 
 def pack(matrices: Floats) -> Floats:
-    rows, columns = _triangle(matrices.shape[-1])
-    return np.ascontiguousarray(matrices[..., rows, columns])
+    *leading, rank, _ = matrices.shape
+    return matrices.reshape(*leading, rank * rank).take(_lower_entries(rank), axis=-1)
 
 
 def unpack(packed: Floats) -> Floats:
@@ -54,14 +54,14 @@ def unfold_core(contraction: Floats, ranks: tuple[int, ...]) -> Floats:
 
 
 @cache
-def _triangle(rank: int) -> tuple[Ints, ...]:
-    return np.tril_indices(rank)
+def _lower_entries(rank: int) -> Ints:
+    return np.flatnonzero(np.tri(rank))
 
 
 @cache
 def _positions(rank: int) -> Ints:
     positions = np.empty((rank, rank), np.intp)
-    rows, columns = _triangle(rank)
+    rows, columns = np.tril_indices(rank)
     positions[rows, columns] = positions[columns, rows] = np.arange(len(rows))
     return positions
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from tuckerbox import parallel
 from tuckerbox.algebra import chain, packed
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference.blocks import Rows
@@ -48,20 +49,25 @@ class PathPrior:
 
     def update(self, systems: RowSystems, update: Update, old: Floats) -> tuple[Self, Rows, float]:
         own, right = systems.whole()
-        grams, rights = (
-            update.gain * packed.unpack(own.astype(np.float64)),
-            update.gain * right.astype(np.float64),
-        )
-        links = self.nodes.links
-        grams[links == 0] += self.first.precision
-        rights[links == 0] += self.first.precision @ self.first.mean
-        moments = update.treatment == "moments"
-        path = chain.smooth(
-            grams, rights, links, np.ones(len(links)), np.diag(self.drift), covariances=moments
-        )
-        entropy = (path.log_determinant + path.mean.size) / 2
-        covariance = packed.pack(path.covariance).astype(own.dtype) if moments else None
-        return self, PathRows(path.mean, covariance, entropy, path.innovations.diagonal()), np.nan
+        moments, mean = update.treatment == "moments", np.empty(old.shape)
+
+        def smooth(span: slice) -> tuple[float, Floats]:
+            grams = packed.unpack(np.multiply(own[span], update.gain, dtype=float))
+            rights, links = np.multiply(right[span], update.gain, dtype=float), self.nodes.links[span]
+            grams[links == 0] += self.first.precision
+            rights[links == 0] += self.first.precision @ self.first.mean
+            path = chain.smooth(
+                grams, rights, links, np.ones(len(links)), np.diag(self.drift), covariances=moments
+            )
+            mean[span] = path.mean
+            if moments:
+                own[span] = packed.pack(path.covariance)  # in place of the site, to save a copy
+            return path.log_determinant, path.innovations.diagonal()
+
+        spans = chain.whole_chains(self.nodes.links, len(self.drift))
+        log_determinants, steps = zip(*parallel.each(smooth, spans), strict=True)
+        entropy = (sum(log_determinants) + mean.size) / 2
+        return self, PathRows(mean, own if moments else None, entropy, np.sum(steps, axis=0)), np.nan
 
     def penalty(self, rows: Rows) -> float:
         steps = self._squared_steps(rows) / self.drift + np.count_nonzero(self.nodes.links) * np.log(
