@@ -19,12 +19,13 @@ from tuckerbox.planning import unknowns, used_shape
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.holdout import Holdout, hold_out, pooled
+from tuckerbox.selection.holdout import SMALL_SHARE, Holdout, hold_out, pooled
 from tuckerbox.training import Training
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
 MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
 ENOUGH_HIDDEN = 300
+TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
 def too_few_cells(observations: Observations, predictor: Predictor, learned_priors: bool) -> bool:
@@ -107,7 +108,10 @@ def _has_gaps(observations: Observations) -> bool:
 
 
 def _rehearsal(holdout: Holdout, choice: Choice) -> Predictor:
-    monitor = Monitor(None, time.monotonic() + (choice.spec.time_limit or math.inf) / 4)
+    share = TIME_SHARE * min(
+        max(len(holdout.hidden.values) / ENOUGH_HIDDEN, SMALL_SHARE), 1
+    )  # of several folds
+    monitor = Monitor(None, time.monotonic() + share * (choice.spec.time_limit or math.inf))
     return Training(holdout.kept, choice.spec, choice.families).whole(monitor).predictor
 
 

@@ -6,16 +6,14 @@ import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
-from tuckerbox.planning import ranks_of
+from tuckerbox.planning import ranks_of, unknowns
 from tuckerbox.recipe import SPARE_RANK
 from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec, PerSlice
 
 WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
 SWEEPS = (200, 1200)
 MEMBERS = (48, 128)
-CHAIN = 200  # sweeps
-LONG_CHAIN = 500  # flags say so little each that their factors take long to grow
-MOST_CHAINS = 8
+MOST_CHAINS = 12
 LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
 FEW_CELLS = 20_000
@@ -32,19 +30,26 @@ def with_effort(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
     sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
     members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
     members = max(min(members, TABLE_BYTES // (4 * sum(shape) * table_width(ranks))), LEAST_MEMBERS)
-    chains = spec.chains or _chains(spec, sweeps, sweep_cost(spec, cells, shape))
+    chains = spec.chains or _chains(spec, sweeps, cells, shape)
     return spec.model_copy(
         update={"max_sweeps": sweeps, "members": spec.members or int(members), "chains": chains}
     )
 
 
-def _chains(spec: BayesianCpSpec | BayesianTuckerSpec, sweeps: int, cost: float) -> int:
+def _chains(
+    spec: BayesianCpSpec | BayesianTuckerSpec, sweeps: int, cells: int, shape: tuple[int, ...]
+) -> int:
     """One chain stays near one of CP's many good solutions, so several short ones average better."""
-    if isinstance(spec, BayesianTuckerSpec) or ranks_of(spec, 1)[0] < SPARE_RANK:
+    ranks = ranks_of(spec, len(shape))
+    if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK:
         return 1
     names = spec.likelihood.families.values() if isinstance(spec.likelihood, PerSlice) else [spec.likelihood]
-    in_time = min(sweeps, (spec.time_limit or math.inf) * 1e9 / cost / 2)
-    return int(np.clip(in_time // (LONG_CHAIN if set(names) == {"bernoulli"} else CHAIN), 1, MOST_CHAINS))
+    if len(shape) == 2 or set(names) == {"bernoulli"}:
+        length = 500  # a matrix's solutions are all alike, and flags say so little that factors grow slowly
+    else:
+        length = 100 if unknowns(shape, ranks, False) > cells else 200
+    in_time = min(sweeps, (spec.time_limit or math.inf) * 1e9 / sweep_cost(spec, cells, shape))
+    return int(np.clip(in_time // length, 1, MOST_CHAINS))
 
 
 def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:

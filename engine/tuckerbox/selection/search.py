@@ -54,7 +54,9 @@ class Question:
             spec = options.starting_specs(self.observations, spec, self.families)[0]
         if spec.rank != "auto" or not spec.time_limit or spec.kind != "bayesian_cp":
             return self._generous(spec)
-        supported = max(USUAL_RANK, len(self.observations.values) / (2 * sum(self.shape)))
+        supported = max(
+            planning.generous_rank(self.observations), len(self.observations.values) / (2 * sum(self.shape))
+        )
         largest = min(supported, planning.useful_rank(self.observations))
         specs = [spec.model_copy(update={"rank": rank}) for rank in HURRIED_RANKS if rank <= largest]
         in_time = (own for own in reversed(specs) if self._seconds(own, HURRIED_SWEEPS) <= spec.time_limit)
@@ -65,7 +67,8 @@ class Question:
         """Whether the time limit is better spent on one fit than on a search."""
         if not self.spec.time_limit or self.spec.kind not in ("auto", "bayesian_cp"):
             return False
-        return self._seconds(self.first_guess(), 10 * effort.TRIAL_SWEEPS) > self.spec.time_limit
+        trials = 50 if len(self.observations.values) < effort.FEW_CELLS else 10  # with their folds and chains
+        return self._seconds(self.first_guess(), trials * effort.TRIAL_SWEEPS) > self.spec.time_limit
 
     @property
     def _ranking(self) -> bool:
