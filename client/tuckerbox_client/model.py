@@ -192,6 +192,8 @@ class Model:
         import pyarrow as pa
 
         columns_of = {name: [row[name] for row in rows] for name in columns}
+        if any(type(label) is str for label in columns_of["label"]):  # a column has one type
+            columns_of["label"] = [str(label) for label in columns_of["label"]]
         unsigned = any(type(label) is int and label >= 2**63 for label in columns_of["label"])
         labels = pa.array(columns_of["label"], pa.uint64() if unsigned else None)
         return self._frame(pa.table(columns_of | {"label": labels}))

@@ -25,6 +25,7 @@ def to_contents(observations: Observations) -> Contents:
     }
     header["duplicates"] = observations.duplicates
     header["date_formats"] = [mode.date_format for mode in observations.modes]
+    header["mixed"] = [mode.name for mode in observations.modes if mode.mixed]
     labels = {f"labels/{m}": mode.labels for m, mode in enumerate(observations.modes)}
     cells = {"index": observations.index, "values": observations.values, "gaps": observations.gaps}
     return Contents(header, labels | cells)
@@ -33,7 +34,10 @@ def to_contents(observations: Observations) -> Contents:
 def from_contents(contents: Contents) -> Observations:
     header, arrays = contents.header, contents.arrays
     spelled = enumerate(zip(header["modes"], header["date_formats"], strict=True))
-    modes = tuple(Mode(name, arrays[f"labels/{m}"], date_format) for m, (name, date_format) in spelled)
+    modes = tuple(
+        Mode(name, arrays[f"labels/{m}"], date_format, name in header.get("mixed", ()))
+        for m, (name, date_format) in spelled
+    )
     return Observations(
         modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"], header["duplicates"]
     )

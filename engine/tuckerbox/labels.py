@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +15,9 @@ import pyarrow.compute as pc
 WHOLE = r"0|-?[1-9][0-9]{0,39}"
 DECIMAL = r"-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?|-?[1-9](\.[0-9]+)?e-[0-9]{1,3}"
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+
+MIXED = {b"tuckerbox": b"mixed"}
+"""On an Arrow field: of these texts, those that spell numbers are numbers, where a format can say so."""
 
 _WHOLE = re.compile(rf"({WHOLE})(\.0+)?")
 _DECIMAL = re.compile(DECIMAL)
@@ -27,6 +31,11 @@ def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
 
 def matches(texts: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def python_labels(labels: pa.Array, field: pa.Field | None) -> list[Any]:
+    values: list[Any] = labels.to_pylist()
+    return list(map(number_or_text, values)) if field and field.metadata == MIXED else values
 
 
 def all_match(texts: pa.Array, pattern: str) -> bool:
@@ -56,6 +65,13 @@ def sort_order(labels: pa.Array) -> pa.Array:
     values = label_values(pc.utf8_trim_whitespace(labels)) if is_text(labels) else labels
     keys = pa.table({"value": values, "label": labels})
     return pc.sort_indices(keys, [("value", "ascending"), ("label", "ascending")])
+
+
+def number_or_text(text: str) -> int | float | str:
+    """The number that this text is the very spelling of, or else the text."""
+    number = _meaning_of_text(text)
+    fits = isinstance(number, float) or (isinstance(number, int) and -(2**63) <= number < 2**64)
+    return cast(float, number) if fits and str(number) == text else text
 
 
 def meaning(label: object) -> Hashable:

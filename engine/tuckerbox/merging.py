@@ -8,7 +8,7 @@ import pyarrow as pa
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import sort_order
+from tuckerbox.labels import is_text, sort_order
 from tuckerbox.modes import UNKNOWN, Mode
 from tuckerbox.observations import Observations
 
@@ -87,8 +87,10 @@ def _joined(old: Mode, new: Mode) -> tuple[Mode, Ints, Ints]:
     order = sort_order(labels).to_numpy()
     places = np.argsort(order).astype(np.int32)
     found[unknown] = len(old) + np.arange(unknown.sum())
+    were_numbers = pa.types.is_integer(old.labels.type) or pa.types.is_floating(old.labels.type)
+    mixed = old.mixed or (were_numbers and is_text(labels))
     return (
-        Mode(old.name, labels.take(order), old.date_format or new.date_format),
+        Mode(old.name, labels.take(order), old.date_format or new.date_format, mixed),
         places[: len(old)],
         places[found],
     )

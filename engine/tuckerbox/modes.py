@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import WHOLE, all_match, is_text, meaning
+from tuckerbox.labels import MIXED, WHOLE, all_match, is_text, meaning, python_labels
 
 Label: TypeAlias = str | int | float | bool | date | time
 
@@ -38,6 +38,8 @@ class Mode:
     labels: pa.Array
     date_format: str | None = None
     """How the file wrote these dates, if not as ISO 8601, so that its spelling finds them too."""
+    mixed: bool = False
+    """The labels were numbers until an update brought text. All are now held as text."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -68,7 +70,12 @@ class Mode:
         return found
 
     def labels_at(self, positions: Ints) -> list[Label]:
-        return list(self.labels.take(positions).to_pylist())
+        return python_labels(self.labels.take(positions), self.field)
+
+    @cached_property
+    def field(self) -> pa.Field:
+        """For a table's column of these labels."""
+        return pa.field(self.name, self.labels.type, metadata=MIXED if self.mixed else None)
 
     def _exact_positions(self, labels: pa.Array) -> Ints:
         both_text = is_text(labels) and is_text(self.labels)

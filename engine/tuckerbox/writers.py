@@ -11,7 +11,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuckerbox.labels import is_text
+from tuckerbox.labels import is_text, python_labels
 
 TableFormat: TypeAlias = Literal["csv", "parquet", "arrow", "json", "jsonl"]
 
@@ -124,21 +124,21 @@ def _objects(reader: pa.RecordBatchReader, after_each: bytes) -> Iterator[bytes]
             yield _joined(rows, [0, len(rows)], after_each)[0].as_py() + after_each
 
 
-def _json_values(column: pa.Array) -> pa.Array:
+def _json_values(column: pa.Array, field: pa.Field | None = None) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _json_values(column.dictionary_decode())
     if is_text(column) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
         encoded = column.dictionary_encode(null_encoding="encode")
-        return _each_as_json(encoded.dictionary).take(encoded.indices)
+        return _each_as_json(encoded.dictionary, field).take(encoded.indices)
     if column.null_count or not len(column):
         return _each_as_json(column)
     if kind in (pa.float64(), pa.int64()):
         numbers = orjson.dumps(column.to_numpy(), option=orjson.OPT_SERIALIZE_NUMPY)
         return pc.split_pattern(pa.array([numbers[1:-1]]), b",").values
     if pa.types.is_struct(kind):
-        keys = ((b"," if n else b"{") + orjson.dumps(field.name) + b":" for n, field in enumerate(kind))
-        pairs = zip(keys, map(_json_values, column.flatten()), strict=True)
+        keys = ((b"," if n else b"{") + orjson.dumps(part.name) + b":" for n, part in enumerate(kind))
+        pairs = zip(keys, map(_json_values, column.flatten(), kind), strict=True)
         return pc.binary_join_element_wise(*chain.from_iterable(pairs), b"}", b"")
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         offsets = np.append(0, np.cumsum(pc.list_value_length(column)))
@@ -152,5 +152,5 @@ def _joined(texts: pa.Array, offsets: Any, between: bytes) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(offsets, texts), between)
 
 
-def _each_as_json(values: pa.Array) -> pa.Array:
-    return pa.array(map(orjson.dumps, values.to_pylist()), pa.binary())
+def _each_as_json(values: pa.Array, field: pa.Field | None = None) -> pa.Array:
+    return pa.array(map(orjson.dumps, python_labels(values, field)), pa.binary())

@@ -176,6 +176,27 @@ def test_labels_come_back_as_they_were_sent(api):
     assert '"\'=1+1"' in api.get(f"/v1/models/{model}/factors/a%2Fb?format=csv").text
 
 
+def test_numbers_stay_numbers_when_an_update_brings_text(api):
+    def upload(ids):
+        cells = [{"id": i, "day": day, "value": 0.5 + day * len(str(i))} for i in ids for day in range(9)]
+        return api.upload(json.dumps(cells).encode(), format="json")
+
+    model = api.fit(upload([1, 20, 300]), {"kind": "bayesian_cp", "rank": 2, "time": {"mode": "day"}})
+    for ids in ["guest", "007"], [4000]:
+        model = api.fit(upload(ids), None, update=model)
+    url, sent = f"/v1/models/{model}", {1, 20, 300, 4000, "guest", "007"}
+    ranked = api.ask(model, "recommend", given={"day": 1}, mode="id", exclude_seen=False)["items"]
+    assert {item["label"] for item in ranked} == sent
+    for view in "factors/id", "anomalies?mode=id":
+        assert {item["label"] for item in body(api.get(f"{url}/{view}"))["items"]} == sent
+    assert {result["cell"]["id"] for result in api.ask(model, "forecast", steps=1)["results"]} == sent
+    for view in "completed", "factors/id", "anomalies":
+        lines, table = (READERS[f](api.get(f"{url}/{view}?format={f}").content) for f in ("jsonl", "parquet"))
+        assert {row["id"] for row in lines} == sent
+        assert {row["id"] for row in table} == set(map(str, sent))
+    assert api.ask(model, "impute", cells=[{"id": i, "day": 1} for i in [*sent, 20.0]], unknown="error")
+
+
 @pytest.mark.parametrize(
     ("query", "content", "cause"),
     [

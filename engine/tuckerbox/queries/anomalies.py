@@ -10,6 +10,7 @@ from scipy import special
 from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.implicit import fitted_values
+from tuckerbox.labels import MIXED
 from tuckerbox.left_out import cavities
 from tuckerbox.model import Model
 from tuckerbox.modes import mode_number
@@ -62,13 +63,20 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
 
 def as_table(model: Model, items: list[dict[str, Any]], mode: str | None = None) -> pa.Table:
     """Of `anomalous_cells`, or with `mode` of `anomalous_labels`. Labels keep their modes' types."""
-    types = {own.name: own.labels.type for own in model.modes}
+    labels = {own.name: own.field for own in model.modes}
     if mode is None:
-        fields = types | dict.fromkeys(("value", "expected", "p_value", "score"), pa.float64())
+        fields = [*labels.values(), *map(_number, ("value", "expected", "p_value", "score"))]
     else:
-        fields = {"label": types[mode], "score": pa.float64(), "reason": pa.string()}
-        fields |= dict.fromkeys(("distance", "misfit"), pa.float64())
-    return pa.Table.from_pylist([item | item.get("cell", {}) for item in items], pa.schema(fields))
+        fields = [labels[mode].with_name("label"), _number("score"), pa.field("reason", pa.string())]
+        fields += map(_number, ("distance", "misfit"))
+    rows = [item | item.get("cell", {}) for item in items]
+    for name in (field.name for field in fields if field.metadata == MIXED):
+        rows = [row | {name: str(row[name])} for row in rows]
+    return pa.Table.from_pylist(rows, pa.schema(fields))
+
+
+def _number(name: str) -> pa.Field:
+    return pa.field(name, pa.float64())
 
 
 class _Verdicts(NamedTuple):

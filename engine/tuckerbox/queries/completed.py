@@ -26,7 +26,7 @@ def completed(
     axes = _axes(model, filters)
     if (count := math.prod(map(len, axes))) > MAX_CELLS:
         raise TooLarge(f"the tensor has {count:,} cells; filter by label, or impute the cells that you need")
-    columns = [pa.field(mode.name, mode.labels.type) for mode in model.modes]
+    columns = [mode.field for mode in model.modes]
     schema = pa.schema([*columns, pa.field("value", pa.float64()), pa.field("observed", pa.bool_())])
     return pa.RecordBatchReader.from_batches(schema, _batches(model, axes, only_missing, schema))
 

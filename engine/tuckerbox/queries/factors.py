@@ -28,11 +28,12 @@ class FactorView:
 
     def items(self) -> pa.Table:
         rows = pa.FixedSizeListArray.from_arrays(self.matrix.ravel(), self.matrix.shape[1])
-        return pa.table({"label": self.mode.labels, "values": rows})
+        return pa.table({"values": rows}).add_column(0, self.mode.field.with_name("label"), self.mode.labels)
 
     def table(self) -> pa.Table:
-        names = [self.mode.name, *(f"component_{r + 1}" for r in range(self.matrix.shape[1]))]
-        return pa.table([self.mode.labels, *np.ascontiguousarray(self.matrix.T)], names)
+        names = [f"component_{r + 1}" for r in range(self.matrix.shape[1])]
+        components = pa.table([*np.ascontiguousarray(self.matrix.T)], names)
+        return components.add_column(0, self.mode.field, self.mode.labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,11 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
     )
     index = np.array([mode.positions(axes[m])[places[m]] for m, mode in enumerate(model.modes)], np.int32)
     index[time_mode] = UNKNOWN
-    table = pa.table({mode.name: axes[m].take(places[m]) for m, mode in enumerate(model.modes)})
+    fields = [
+        mode.field if axes[m].type == mode.labels.type else pa.field(mode.name, axes[m].type)
+        for m, mode in enumerate(model.modes)
+    ]
+    table = pa.table([axes[m].take(places[m]) for m in range(len(fields))], schema=pa.schema(fields))
     cells = Cells(index, NO_VALUES, table, model.modes, query.unknown == "error", "results")
     return replace(impute(model, cells, query.level), cells=table)
 
