@@ -3,9 +3,9 @@
 from functools import cache, reduce
 from operator import or_
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, OnErrorOmit, TypeAdapter, ValidationError, create_model
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox_service.problems import describe_faults
@@ -13,6 +13,7 @@ from tuckerbox_service.problems import describe_faults
 Body = TypeVar("Body", bound=BaseModel)
 
 _MOST_FAULTS = 1000
+_MANY_KEYS = 100_000
 
 
 def parse_json(shape: type[Body], body: bytes, max_values: int) -> Body:
@@ -21,6 +22,8 @@ def parse_json(shape: type[Body], body: bytes, max_values: int) -> Body:
     if len(body) > max_values and sum(map(body.count, b",[{")) > max_values:
         raise TooLarge(f"the body has more than {max_values:,} values; send fewer at a time")
     try:
+        if len(body) > _MANY_KEYS and body.count(b":") > _MANY_KEYS:
+            _known_fields(shape).validate_json(body)
         parsed: Body = _failing_fast(shape).model_validate_json(body)
     except ValidationError as error:
         raise _refusal(error) from None
@@ -38,6 +41,13 @@ def _refusal(error: ValidationError) -> InvalidInput:
     if error.error_count() > _MOST_FAULTS:
         return InvalidInput(f"body: {error.error_count():,} fields are unknown or wrong; see /docs")
     return InvalidInput(describe_faults(error.errors(include_input=False)))
+
+
+@cache
+def _known_fields(shape: type[BaseModel]) -> TypeAdapter[Any]:
+    """Stops at the first unknown field and builds no value. A model would gather a fault for each."""
+    names: Any = Literal[*shape.model_fields]
+    return TypeAdapter(Annotated[dict[names, OnErrorOmit[None]], Field(fail_fast=True)])
 
 
 @cache

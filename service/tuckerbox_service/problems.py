@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 MEDIA_TYPE = "application/problem+json"
 _LONGEST_DETAIL = 4000
-_UNION_BRANCHES = ("dict[", "list[")  # pydantic puts these in a path, though they are not fields
+_NOT_FIELDS = ("dict[", "list[", "[key]")  # pydantic puts these in a path too
 
 _STATUS: dict[type[TuckerboxError], int] = {
     NotFound: 404,
@@ -61,7 +61,7 @@ def describe_faults(faults: Iterable[Mapping[str, Any]]) -> str:
 
 def _describe_fault(fault: Mapping[str, Any]) -> str:
     steps = (str(step) for step in fault["loc"])
-    field = ".".join(step for step in steps if not step.startswith(_UNION_BRANCHES)) or "body"
+    field = ".".join(step for step in steps if not step.startswith(_NOT_FIELDS)) or "body"
     if fault["type"] == "extra_forbidden":
         return f"{field}: there is no such field; check the spelling against /docs"
     return f"{field}: {fault['msg']}"

@@ -159,6 +159,11 @@ def test_bombs_are_refused_by_their_expansion():
     assert "(expansion)" in refusal(file.getvalue(), TooLarge)
 
 
+def test_a_bomb_is_not_unpacked_further_for_being_larger():
+    bomb = gzip.compress(bytes(16 << 20)) * 180
+    assert "(expansion)" in refusal(bomb, TooLarge, limits={"decompressed_bytes": 300 << 20})
+
+
 def test_a_long_text_stored_once_is_not_copied_for_every_row():
     rows, file = np.zeros(200_000, np.int32), io.BytesIO()
     text = pa.DictionaryArray.from_arrays(rows, ["x" * 1_000_000])

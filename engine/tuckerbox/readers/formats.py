@@ -94,16 +94,17 @@ def _unpacked(path: Path, limits: ReadLimits) -> Iterator[Path]:
         return
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         content = Path(folder, "content")
-        with content.open("wb") as file:
-            for block in _blocks(path, compression):
-                limits.check_unpacked(file.tell() + len(block), path.stat().st_size)
+        with pa.OSFile(str(path)) as packed, content.open("wb") as file:
+            for block in _blocks(packed, compression):
+                # Against what has been read so far, so that a larger bomb takes no longer to refuse.
+                limits.check_unpacked(file.tell() + len(block), packed.tell())
                 file.write(block)
         yield content
 
 
-def _blocks(path: Path, compression: str) -> Iterator[bytes]:
+def _blocks(packed: pa.NativeFile, compression: str) -> Iterator[bytes]:
     try:
-        with pa.input_stream(str(path), compression) as stream:
+        with pa.CompressedInputStream(packed, compression) as stream:
             yield from iter(lambda: stream.read(4 << 20), b"")
     except OSError as error:
         raise InvalidInput(f"the {compression} file is cut short or damaged: {error}") from error

@@ -163,8 +163,8 @@ async def _answer_table(model: str, request: Request, query: _CellQuery) -> Resp
     shared, options = context_of(request), parse_fields(query.options, dict(request.query_params))
     served = await shared.models.get(model)
     async with receive_file(request) as upload:
-        found = await shared.ingest(
-            upload.path, lambda: _answer_file(served.model, query, upload, options, shared.settings)
+        found = await shared.compute(
+            lambda: _answer_file(served.model, query, upload, options, shared.settings)
         )
     sent = format_of(upload.content_type, upload.filename)
     format = options.format or accepted_format(request, sent if sent in MEDIA_TYPES else "csv")
