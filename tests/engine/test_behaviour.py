@@ -116,7 +116,7 @@ def test_every_query_answers(fitted):
         similar(model, SimilarQuery(mode="a", label=0, k=3)),
         anomalies.anomalous_cells(model, limit=3, filters={}),
         anomalies.anomalous_labels(model, "b", limit=3),
-        factors.factors(model, "a").document(),
+        factors.factors(model, "a").items().to_pylist(),
         factors.core(model).document(),
     ]
     assert all(documents)

@@ -45,7 +45,10 @@ class Poisson(LogLink):
     def tails(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
         size, failure = self._negative_binomial(m, v, phi)
         count = np.maximum(y, 0) + 1
-        below, above = special.betaincc(count, size, failure), special.betainc(count, size, failure)
+        above = special.betainc(count, size, failure)
+        below = 1 - above
+        far = below < 1e-5  # only there does the difference lose digits, and betaincc is ten times slower
+        below[far] = special.betaincc(count[far], size[far], failure[far])
         return np.where(y < 0, 0.0, below), np.where(y < 0, 1.0, above)
 
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:

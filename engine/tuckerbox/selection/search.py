@@ -84,7 +84,7 @@ class Question:
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
         first = _first_of_best(outcomes, MARGIN)
-        rival = next((outcome for outcome in outcomes if outcome is not first), None)
+        rival = min((own for own in outcomes if own is not first), key=lambda own: own.loss, default=None)
         changed, reasons = yield from self._changed(first)
         if rival:
             reasons.insert(
@@ -94,17 +94,27 @@ class Question:
             return changed, reasons
         best, why = yield from self._resized(changed)
         reasons += why
-        wider = rival and best is changed and rival.loss < CLOSE * best.loss and self._scaled(rival.spec, 2)
-        if wider:  # a log link does more with few components, so the rival may only have been short of rank
-            (outcome,) = yield [wider]
+        if rival and rival.loss < CLOSE * first.loss and (again := self._rematch(rival, best, changed)):
+            (outcome,) = yield [again]
             if outcome.loss < best.loss * (1 - MARGIN):
-                best = outcome
-                reasons = [f"{options.name_of(wider.likelihood)} did best, given rank {wider.rank}"]
+                best, reasons = (
+                    outcome,
+                    [f"{options.name_of(again.likelihood)} did best, given rank {again.rank}"],
+                )
         if with_core := self._with_core(best):
             (outcome,) = yield [with_core]
             if outcome.loss < best.loss * (1 - RANK_MARGIN):
                 return outcome, [*reasons, f"a Tucker core of the ranks {with_core.rank} did better than CP"]
         return best, reasons
+
+    def _rematch(self, rival: Candidate, best: Candidate, before_resizing: Candidate) -> AnySpec | None:
+        """The second likelihood at a higher rank: some do more with few components than others can."""
+        if best is before_resizing:
+            return self._scaled(rival.spec, 2)
+        assert isinstance(best.spec.rank, int)
+        assert isinstance(rival.spec.rank, int)
+        higher = best.spec.rank > rival.spec.rank
+        return rival.spec.model_copy(update={"rank": best.spec.rank}) if higher else None
 
     def _with_core(self, best: Candidate) -> AnySpec | None:
         """The Tucker model that could hold the best CP fit, if it is leaner and not much slower."""
