@@ -60,10 +60,8 @@ def _arrays(record: Any) -> dict[str, Any]:
 
 
 def _model(contents: Contents) -> Model:
-    observations, report = (
-        dataset_archive.from_contents(contents),
-        Report.model_validate(contents.header["report"]),
-    )
+    observations = dataset_archive.from_contents(contents)
+    report = Report.model_validate(contents.header["report"])
     return Model(observations, predictor_from(contents, observations.shape), report)
 
 
@@ -99,12 +97,8 @@ def _clock(contents: Contents) -> Clock:
 def _consistent(model: Model) -> bool:
     """Kernels check no bounds, so a file from elsewhere must be shown to keep within its own arrays."""
     predictor, ensemble, index = model.predictor, model.predictor.ensemble, model.observations.index
-    ranks, sizes, members, count = (
-        ensemble.ranks,
-        ensemble.sizes,
-        ensemble.members,
-        len(model.observations.values),
-    )
+    ranks, sizes, members = ensemble.ranks, ensemble.sizes, ensemble.members
+    count = len(model.observations.values)
     rows, floats = sum(sizes) + SPECIAL_ROWS * len(sizes), ensemble.table.dtype
     shapes = [
         (ensemble.table, (rows, members, table_width(ranks)), floats),
@@ -118,10 +112,9 @@ def _consistent(model: Model) -> bool:
         (model.observations.values, (count,), np.float64),
     ]
     slices = 1 if predictor.by is None else sizes[predictor.by] + 1
+    present = [(array, shape, dtype) for array, shape, dtype in shapes if array is not None]
     return (
-        all(
-            array is None or (array.shape == shape and array.dtype == dtype) for array, shape, dtype in shapes
-        )
+        all(array.shape == shape and array.dtype == dtype for array, shape, dtype in present)
         and floats in (np.float32, np.float64)
         and len(ranks) == len(sizes) >= 2
         and min(*ranks, members) >= 1

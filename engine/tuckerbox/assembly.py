@@ -9,7 +9,7 @@ from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros, table_width
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
-from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
+from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.run import Run, TimeAxis
@@ -75,10 +75,8 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, 
         row = slot = 0
         for rows, prior, mask in zip(member.blocks.rows, member.priors, informed, strict=True):
             means, spreads = table[row:, number, : rows.mean.shape[1]], covariances[slot:, number]
-            row, slot = (
-                row + SPECIAL_ROWS + len(mask),
-                slot + _fill(means, spreads, rows, prior, mask, implicit),
-            )
+            slot += _fill(means, spreads, rows, prior, mask, implicit)
+            row += SPECIAL_ROWS + len(mask)
     cores = [member.blocks.core for member in members if member.blocks.core]
     folded = [packed.fold_core(core.covariance, ranks) for core in cores if core.covariance is not None]
     return Ensemble(
@@ -86,7 +84,7 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, 
         sizes,
         table,
         covariances,
-        np.where(covered, np.cumsum(covered) - 1, -1).astype(np.int32),
+        slots_for(covered),
         np.array([core.mean for core in cores], dtype) if cores else None,
         np.array(folded, dtype) if folded else None,
     )
@@ -101,9 +99,8 @@ def _fill(
     centre = means[0] = known.mean(axis=0, dtype=np.float64)
     if isinstance(prior, LearnedPrior):
         centre, spread = prior.mean, np.linalg.inv(prior.precision)
-    elif implicit and isinstance(
-        prior, NormalPrior
-    ):  # a folded-in row must be shrunk as the fitted ones were
+    elif implicit and isinstance(prior, NormalPrior):
+        # A folded-in row must be shrunk as the fitted ones were.
         spread = np.linalg.inv(prior.precision)
     else:
         spread = (known - centre).T @ (known - centre) / max(len(known) - 1, 1)
@@ -113,12 +110,8 @@ def _fill(
     covariances[0, :width] = packed.pack(spread)
     if rows.covariance is None:
         return 1
-    np.clip(
-        rows.covariance[sources],
-        -LARGEST_VARIANCE,
-        LARGEST_VARIANCE,
-        out=covariances[1 : 1 + len(informed), :width],
-    )
+    own = covariances[1 : 1 + len(informed), :width]
+    np.clip(rows.covariance[sources], -LARGEST_VARIANCE, LARGEST_VARIANCE, out=own)
     return 1 + len(informed)
 
 

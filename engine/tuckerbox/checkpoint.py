@@ -59,9 +59,8 @@ class Checkpoint:
             arrays |= {f"{number}/{name}": array for name, array in own.arrays.items()}
         candidates = [outcome.model_dump(mode="json") for outcome in self.candidates]
         partial = self.path.with_suffix(".partial")
-        container.write(
-            partial, "checkpoint", Contents({"candidates": candidates, "restarts": headers}, arrays)
-        )
+        header = {"candidates": candidates, "restarts": headers}
+        container.write(partial, "checkpoint", Contents(header, arrays))
         partial.replace(self.path)
         self.on_saved()
         self._written = time.monotonic()

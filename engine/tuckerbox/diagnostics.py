@@ -1,6 +1,5 @@
 """Figures that tell whether a fit can be trusted."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -15,7 +14,7 @@ from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
-from tuckerbox.slices import Selection, Slice
+from tuckerbox.slices import Slice
 from tuckerbox.spec import AnySpec
 
 MAX_CONSISTENCY_CORE = 20_000
@@ -43,11 +42,10 @@ def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[
     """By mode, the components that stand above the strongest that pure noise would give."""
     sizes, ranks = predictor.ensemble.sizes, predictor.ensemble.ranks
     noise = _noise(predictor) / share
-    edges = (
-        np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
-        if form.core is not None
-        else [np.sqrt(sizes).sum()] * len(sizes)
-    )
+    if form.core is None:
+        edges = np.full(len(sizes), np.sqrt(sizes).sum())
+    else:
+        edges = np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
     bars = [
         max(1.3 * edge * noise**0.5, 1e-6 * own[0]) for edge, own in zip(edges, form.weights, strict=True)
     ]
@@ -67,15 +65,14 @@ def mode_ranks(form: Canonical, predictor: Predictor, share: float) -> list[int]
 
 def _noise(predictor: Predictor) -> float:
     slices = predictor.slices if predictor.by is None else predictor.slices[:-1]
-    return float(np.mean([_noise_of_predictor(part) for part in slices]))
+    return float(np.mean([_cell_variance(part) for part in slices]))
 
 
-def _noise_of_predictor(part: Slice) -> float:
+def _cell_variance(part: Slice) -> float:
     """How well one typical cell pins down its linear predictor, as a variance."""
     m = np.array([part.offset])
-    return 1 / float(
-        part.family.expected(part.family.mean(m, 0.0), m, 0.0, part.dispersion).curvature[0] + 1e-300
-    )
+    expected = part.family.expected(part.family.mean(m, 0.0), m, 0.0, part.dispersion)
+    return 1 / float(expected.curvature[0] + 1e-300)
 
 
 def observed_share(observations: Observations) -> float:
@@ -114,10 +111,10 @@ def validation(
         flags = predictor.slices[number].name == "bernoulli"
         by_slice[str(labels[number])] = _figures(cells.values[own], expected[own], baseline[own], flags)
     if predictor.by is None:
-        return Validation(method=method, **by_slice["None"].model_dump())
-    return Validation(
-        method=method, slices=by_slice, **_figures(cells.values, expected, baseline, False).model_dump()
-    )
+        [figures] = by_slice.values()
+        return Validation(method=method, **figures.model_dump())
+    pooled = _figures(cells.values, expected, baseline, flags=False)
+    return Validation(method=method, slices=by_slice, **pooled.model_dump())
 
 
 def log_loss(flags: Floats, probabilities: Floats) -> float:
@@ -143,15 +140,16 @@ def root_mean_square(errors: Floats) -> float:
 
 def _explained_variance(predictor: Predictor, observations: Observations) -> float:
     cells = sampled(observations, 20_000)
-    index, values = cells.index, cells.values
+    if not len(cells.values):
+        return 1.0
+    fitted = predictor.means(cells.index)
+    shares = [_explained(cells.values[own], fitted[own]) for _, own in predictor.slices_of(cells.index)]
+    return float(np.mean(shares))
 
-    def shares(selections: Iterator[tuple[int, Selection]]) -> Iterator[float]:
-        for _, own in selections:
-            spread = root_mean_square(values[own] - values[own].mean())
-            yield 1 - min(root_mean_square(values[own] - fitted[own]) / spread, 1e6) ** 2 if spread else 1.0
 
-    fitted = predictor.means(index)
-    return float(np.mean(list(shares(predictor.slices_of(index))))) if len(values) else 1.0
+def _explained(values: Floats, fitted: Floats) -> float:
+    spread = root_mean_square(values - values.mean())
+    return 1 - min(root_mean_square(values - fitted) / spread, 1e6) ** 2 if spread else 1.0
 
 
 def _degenerate(form: Canonical) -> bool:

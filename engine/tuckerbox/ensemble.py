@@ -11,10 +11,11 @@ from tuckerbox.algebra import packed, query_kernels
 from tuckerbox.algebra.network import Network, others
 from tuckerbox.algebra.simd import LANES
 from tuckerbox.algebra.sparse import SparseLayout, TuckerDesign, stack
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.modes import UNKNOWN
 
 AVERAGE = query_kernels.AVERAGE
-SPECIAL_ROWS = 2
+SPECIAL_ROWS = 2  # before each mode's labels: those of the positions AVERAGE and UNKNOWN
 FIRST_EXTRA = -3  # position FIRST_EXTRA - k is row k of a request's ExtraRows
 
 
@@ -47,20 +48,29 @@ class Ensemble:
     cores: Floats | None
     core_covariances: Floats | None
 
+    def __post_init__(self) -> None:
+        # Read-only, as when mapped from a file, so that one compiled kernel serves both.
+        for array in self.table, self.covariances, self.slots:
+            array.flags.writeable = False
+
     @property
     def members(self) -> int:
         return int(self.table.shape[1])
 
     @cached_property
     def firsts(self) -> Ints:
-        """The table row of each mode's first label."""
-        blocks = np.add(self.sizes, SPECIAL_ROWS)
-        return np.asarray(np.cumsum(blocks) - self.sizes, np.int32)
+        return first_rows(self.sizes)
 
     def factor(self, mode: int) -> Floats:
         """(I, members, R)."""
         first = self.firsts[mode]
         return self.table[first : first + self.sizes[mode], :, : self.ranks[mode]]
+
+    def prior(self, mode: int, member: int | slice = slice(None)) -> tuple[Floats, Floats]:
+        """The mean (..., R) and the covariance (..., R, R) of a label that the mode has not seen."""
+        row, rank = self.firsts[mode] + UNKNOWN, self.ranks[mode]
+        covariance = self.covariances[self.slots[row], member, : packed.width(rank)]
+        return self.table[row, member, :rank], packed.unpack(covariance)
 
     def network(self, member: int) -> Network:
         factors = tuple(self.factor(mode)[:, member].astype(np.float64) for mode in range(len(self.sizes)))
@@ -78,9 +88,8 @@ class Ensemble:
             fill(cells, mean, parts)
         else:
             cost = 4 * order * self.table[0].size + 200 * order
-            parallel.each(
-                lambda span: fill(cells[span], mean[span], parts[span]), parallel.spans(count, cost)
-            )
+            spans = parallel.spans(count, cost)
+            parallel.each(lambda span: fill(cells[span], mean[span], parts[span]), spans)
         return mean, parts
 
     def designs(self, cells: Ints, mode: int) -> Floats:
@@ -97,10 +106,8 @@ class Ensemble:
         extra = ExtraRows(
             *(np.zeros((len(means), *own.shape[1:]), own.dtype) for own in (self.table, self.covariances))
         )
-        extra.means[..., : means.shape[2]], extra.covariances[..., : covariances.shape[2]] = (
-            means,
-            covariances,
-        )
+        extra.means[..., : means.shape[2]] = means
+        extra.covariances[..., : covariances.shape[2]] = covariances
         return extra
 
     def with_extra(self, cells: Ints, index: Ints, extra: ExtraRows) -> tuple["Ensemble", Ints]:
@@ -113,15 +120,9 @@ class Ensemble:
             self,
             table=_gathered(self.table, kept, extra.means),
             covariances=_gathered(self.covariances, slots[slots >= 0], extra.covariances),
-            slots=np.where(covered, np.cumsum(covered) - 1, -1).astype(np.int32),
+            slots=slots_for(covered),
         )
         return small, np.ascontiguousarray(local, np.int32)
-
-    def __post_init__(self) -> None:
-        for array in self.table, self.covariances, self.slots:
-            array.flags.writeable = (
-                False  # as when mapped from a file, so that one compiled kernel serves both
-            )
 
     def _cp(self, cells: Ints, mean: Floats, parts: Floats) -> None:
         query_kernels.cp_moments(self.table, self.covariances, self.slots, self._lower[0], cells, mean, parts)
@@ -133,9 +134,8 @@ class Ensemble:
                 continue
             designs, variance = self.designs(cells, mode), np.zeros(len(cells))
             if mode == 0:
-                values = np.einsum(
-                    "nsr,nsr->ns", designs, self.table[cells[:, 0], :, : designs.shape[2]], dtype=float
-                )
+                rows = self.table[cells[:, 0], :, : designs.shape[2]]
+                values = np.einsum("nsr,nsr->ns", designs, rows, dtype=float)
                 mean[:], parts[:, -1] = values.mean(axis=1), values.var(axis=1, ddof=self.members > 1)
             for s in range(self.members):
                 own = np.ascontiguousarray(designs[:, s])
@@ -147,10 +147,8 @@ class Ensemble:
     def _core_variance(self, cells: Ints, folded: Floats) -> Floats:
         """z' Sigma z for z the Kronecker product of a cell's rows: an expansion of their packed squares."""
         distinct, index = zip(*(np.unique(rows, return_inverse=True) for rows in cells.T), strict=True)
-        layout, variance = (
-            SparseLayout(tuple(map(len, distinct)), np.array(index, np.int32)),
-            np.zeros(len(cells)),
-        )
+        layout = SparseLayout(tuple(map(len, distinct)), np.array(index, np.int32))
+        variance = np.zeros(len(cells))
         for s, core in enumerate(folded):
             rows = (self.table[kept, s, :rank] for kept, rank in zip(distinct, self.ranks, strict=True))
             squares = tuple(packed.pack(row[:, :, None] * row[:, None, :]) for row in rows)
@@ -181,6 +179,16 @@ def _gathered(source: Floats, chosen: Ints, more: Floats) -> Floats:
 @cache
 def _lower_weights(rank: int, dtype: np.dtype) -> Floats:
     return stack([2 * np.tri(rank) - np.eye(rank)], dtype)
+
+
+def first_rows(sizes: tuple[int, ...]) -> Ints:
+    """The table row of each mode's first label."""
+    return np.asarray(np.cumsum(np.add(sizes, SPECIAL_ROWS)) - sizes, np.int32)
+
+
+def slots_for(covered: Mask) -> Ints:
+    """Numbers the rows that have a covariance, and gives the others -1."""
+    return np.where(covered, np.cumsum(covered) - 1, -1).astype(np.int32)
 
 
 def covariance_width(ranks: tuple[int, ...]) -> int:

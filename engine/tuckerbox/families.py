@@ -1,6 +1,6 @@
 """Which likelihood each slice gets, and whether its values fit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,15 +30,17 @@ class Families:
     @property
     def plain(self) -> bool:
         """One Gaussian: least squares."""
-        return self.by is None and self.names == ("gaussian",)
+        return self == ONE_GAUSSIAN
 
     def as_spec(self, observations: Observations) -> FamilyName | PerSlice:
         if self.by is None:
             return self.names[0]
         mode = observations.modes[self.by]
-        return PerSlice(
-            by=mode.name, families=dict(zip(map(str, mode.labels.to_pylist()), self.names, strict=True))
-        )
+        labels = map(str, mode.labels.to_pylist())
+        return PerSlice(by=mode.name, families=dict(zip(labels, self.names, strict=True)))
+
+
+ONE_GAUSSIAN = Families(None, ("gaussian",))
 
 
 def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Families:
@@ -77,13 +79,7 @@ def mixed_mode(observations: Observations, time_mode: str | None = None) -> int 
     if observations.absent != "missing":
         return None
     step = max(1, len(observations.values) // 300_000) | 1
-    sampled = Observations(
-        observations.modes,
-        observations.index[:, ::step],
-        observations.values[::step],
-        "missing",
-        observations.gaps,
-    )
+    sampled = replace(observations, index=observations.index[:, ::step], values=observations.values[::step])
     sizes = observations.shape
     candidates = sorted(
         (m for m in range(len(sizes)) if 1 < sizes[m] <= 200 and observations.modes[m].name != time_mode),

@@ -71,9 +71,8 @@ def try_candidate(
     threads: int | None = None,
 ) -> Candidate:
     with parallel.threads(threads):
-        return Chooser(_question(observations, spec)).try_out(
-            candidate, Monitor(on_progress, stage="choosing")
-        )
+        chooser = Chooser(_question(observations, spec))
+        return chooser.try_out(candidate, Monitor(on_progress, stage="choosing"))
 
 
 def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -111,10 +110,8 @@ def update(
     with parallel.threads(threads):
         merged = merge(parent.observations, observations)
         question = _question(merged.observations, parent.report.spec)
-        cells, choice = (
-            question.observations,
-            Choice(question.spec, question.families, parent.report.selection),
-        )
+        cells = question.observations
+        choice = Choice(question.spec, question.families, parent.report.selection)
         new = novel(cells, merged.positions, parent.observations)
         heritage = Heritage(parent.predictor, merged.positions, new, _time_shift(parent, merged))
         training = Training(cells, choice.spec, choice.families, heritage)

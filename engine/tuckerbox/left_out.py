@@ -32,9 +32,8 @@ def cavities(
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):
         y, own = values[cells] / fitted.slice.scale, parts[cells]
         family, v = fitted.slice.family, own @ ones
-        _, slope, weight = family.expected(
-            y, fitted.m, 0.0 if family.additive else np.minimum(v, 4.0), fitted.phi
-        )
+        doubt = 0.0 if family.additive else np.minimum(v, 4.0)
+        _, slope, weight = family.expected(y, fitted.m, doubt, fitted.phi)
         leverage = np.minimum(weight[:, None] * own, MAX_SAMPLED_LEVERAGE if drawn else MAX_LEVERAGE)
         freed = (leverage / (1 - leverage)) @ ones / np.maximum(weight, 1e-300)
         yield cells, replace(fitted, m=fitted.m - freed * slope, v=np.maximum(freed, v))
@@ -53,9 +52,8 @@ def mean_leverage(predictor: Predictor, index: Ints, values: Floats) -> float:
     total = 0.0
     for cells, fitted in predictor.predict(index):
         if fitted.slice.name != "bernoulli":
-            weight = fitted.slice.family.expected(
-                values[cells] / fitted.slice.scale, fitted.m, 0.0, fitted.phi
-            )[2]
+            y = values[cells] / fitted.slice.scale
+            weight = fitted.slice.family.expected(y, fitted.m, 0.0, fitted.phi).curvature
             total += float(np.minimum(weight * fitted.v, 1.0).sum())
     return total / max(len(values), 1)
 

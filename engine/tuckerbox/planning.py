@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuckerbox import families as likelihoods
 from tuckerbox import spec as specs
 from tuckerbox.algebra import packed
 from tuckerbox.arrays import Mask
 from tuckerbox.errors import InvalidInput
-from tuckerbox.families import Families
+from tuckerbox.families import ONE_GAUSSIAN, Families, check_support, infer, mixed_mode, named
 from tuckerbox.merging import merge
 from tuckerbox.model import Model
 from tuckerbox.modes import mode_number
@@ -39,7 +38,7 @@ def plan(observations: Observations, spec: AnySpec) -> Plan:
         raise InvalidInput("the dataset has no observed value to fit")
     families = _families(observations, spec)
     _check_likelihood(observations, spec, families)
-    likelihoods.check_support(observations, families)
+    check_support(observations, families)
     spec = _with_time(observations, spec, families)
     if isinstance(spec, specs.AutoSpec):
         likely = specs.BayesianCpSpec(rank=spec.rank)
@@ -57,10 +56,6 @@ def check_update(parent: Model, observations: Observations) -> Plan:
 def ranks_of(spec: AnySpec, order: int) -> tuple[int, ...]:
     assert spec.rank != "auto"
     return tuple(spec.rank) if isinstance(spec.rank, list) else (spec.rank,) * order
-
-
-def core_limit(recipe: Recipe) -> int:
-    return MAX_CORE if recipe.core == "mode" else MAX_POSTERIOR_CORE
 
 
 def writes_out_zeros(observations: Observations, families: Families) -> bool:
@@ -89,13 +84,9 @@ def unknowns(shape: tuple[int, ...], ranks: tuple[int, ...], with_core: bool) ->
 def generous_rank(observations: Observations) -> int:
     """A CP rank to start from, which the priors can afford: less with few cells for each label."""
     cells_a_label = len(observations.values) / sum(used_shape(observations))
-    rank = (
-        64
-        if observations.absent == "implicit"
-        else 32
-        if cells_a_label > 50 or len(observations.shape) > 3
-        else 16
-    )
+    rank = 32 if cells_a_label > 50 or len(observations.shape) > 3 else 16
+    if observations.absent == "implicit":
+        rank = 64
     return min(rank, useful_rank(observations))
 
 
@@ -109,27 +100,24 @@ def with_seasons(observations: Observations, time: specs.Time) -> specs.Time:
     if time.seasons is not None:
         return time
     mode = mode_number(observations.modes, time.mode, "spec.time.mode")
-    return specs.Time(
-        mode=time.mode, seasons=find_seasons(observations, mode, Timeline.of(observations.modes[mode]).times)
-    )
+    times = Timeline.of(observations.modes[mode]).times
+    return specs.Time(mode=time.mode, seasons=find_seasons(observations, mode, times))
 
 
 def _families(observations: Observations, spec: AnySpec) -> Families:
     if spec.likelihood != "auto":
-        return likelihoods.named(observations, spec.likelihood)
-    gaussian = Families(None, ("gaussian",))
+        return named(observations, spec.likelihood)
     least_squares = spec.kind in GAUSSIAN_ONLY or getattr(spec, "nonnegative", False)
     if least_squares or observations.absent == "implicit":
-        return gaussian
-    if observations.absent == "zero" and (spec.kind == "cp" or not writes_out_zeros(observations, gaussian)):
-        return gaussian
-    if (
-        spec.kind != "cp"
-        and (by := likelihoods.mixed_mode(observations, spec.time.mode if spec.time else None)) is not None
-    ):
-        return likelihoods.named(observations, specs.PerSlice(by=observations.modes[by].name))
-    name = likelihoods.infer(observations.values, observations.absent == "zero")
-    return gaussian if spec.kind == "cp" and name != "bernoulli" else Families(None, (name,))
+        return ONE_GAUSSIAN
+    with_zeros = observations.absent == "zero"
+    if with_zeros and (spec.kind == "cp" or not writes_out_zeros(observations, ONE_GAUSSIAN)):
+        return ONE_GAUSSIAN
+    time_mode = spec.time.mode if spec.time else None
+    if spec.kind != "cp" and (by := mixed_mode(observations, time_mode)) is not None:
+        return named(observations, specs.PerSlice(by=observations.modes[by].name))
+    name = infer(observations.values, with_zeros)
+    return ONE_GAUSSIAN if spec.kind == "cp" and name != "bernoulli" else Families(None, (name,))
 
 
 def _check_likelihood(observations: Observations, spec: AnySpec, families: Families) -> None:
@@ -149,9 +137,8 @@ def _check_likelihood(observations: Observations, spec: AnySpec, families: Famil
         raise InvalidInput(
             "spec.likelihood: absent=implicit is fitted by weighted least squares; use gaussian"
         )
-    if observations.absent == "zero" and observations.size > max(
-        MAX_WRITTEN_OUT, 10 * len(observations.values)
-    ):
+    most_cells = max(MAX_WRITTEN_OUT, 10 * len(observations.values))
+    if observations.absent == "zero" and observations.size > most_cells:
         raise InvalidInput(
             f"spec.likelihood: this likelihood must visit all {observations.size:,} cells, zeros too, "
             f"and the limit is {MAX_WRITTEN_OUT:,}; use gaussian, which costs only the listed cells"
@@ -173,7 +160,7 @@ def _with_time(observations: Observations, spec: AnySpec, families: Families) ->
         raise InvalidInput(
             f"spec.time.mode: {spec.time.mode!r} is also spec.likelihood.by; it can be only one of them"
         )
-    Timeline.of(observations.modes[mode])
+    Timeline.of(observations.modes[mode])  # refuses labels that are no times
     return spec
 
 
@@ -182,7 +169,7 @@ def _dynamic(observations: Observations, spec: AnySpec) -> AnySpec:
         raise InvalidInput(
             "spec.kind: dynamic needs a time mode and two more; for a matrix use 'bayesian_cp' with `time`"
         )
-    if observations.absent != "missing" and not writes_out_zeros(observations, Families(None, ("gaussian",))):
+    if observations.absent != "missing" and not writes_out_zeros(observations, ONE_GAUSSIAN):
         raise InvalidInput(
             f"spec.kind: dynamic would visit all {observations.size:,} cells, the absent ones "
             "too; use 'bayesian_cp' with `time`"
@@ -197,9 +184,8 @@ def _dynamic(observations: Observations, spec: AnySpec) -> AnySpec:
         raise InvalidInput(
             f'spec.time: dynamic needs to know which of {names} is time; add "time": {{"mode": NAME}}'
         )
-    return spec.model_copy(
-        update={"time": specs.Time(mode=spec.time.mode if spec.time else dated[0], seasons=[])}
-    )
+    time = specs.Time(mode=spec.time.mode if spec.time else dated[0], seasons=[])
+    return spec.model_copy(update={"time": time})
 
 
 def _check_rank(observations: Observations, spec: AnySpec, recipe: Recipe) -> None:
@@ -220,10 +206,11 @@ def _check_rank(observations: Observations, spec: AnySpec, recipe: Recipe) -> No
                 f"spec.rank: rank {rank} is above the size of the mode {mode.name!r}; "
                 f"give it at most {len(mode)}"
             )
-    if recipe.core and math.prod(ranks) > core_limit(recipe):
+    limit = MAX_CORE if recipe.core == "mode" else MAX_POSTERIOR_CORE
+    if recipe.core and math.prod(ranks) > limit:
         raise InvalidInput(
             f"spec.rank: the core would have {math.prod(ranks):,} entries and this kind takes at most "
-            f"{core_limit(recipe):,}; lower the ranks, or use 'bayesian_cp', which has no core"
+            f"{limit:,}; lower the ranks, or use 'bayesian_cp', which has no core"
             + ("" if recipe.core == "mode" else ", or 'etf', which keeps no posterior on it")
         )
 
@@ -236,11 +223,8 @@ def memory(observations: Observations, spec: AnySpec, families: Families) -> int
         ranks = tuple(min(size, round(MAX_POSTERIOR_CORE ** (1 / order)), 32) for size in observations.shape)
     cells = observations.size if writes_out_zeros(observations, families) else len(observations.values)
     per_cell = 4 * order * (order + 4) + (110 if recipe.centred else 30)
-    kept = (
-        min(recipe.members, 8 + 2e8 / (4 * sum(observations.shape) * max(ranks))) * 12
-        if recipe.rows == "draw"
-        else 0
-    )
+    draws = min(recipe.members, 8 + 2e8 / (4 * sum(observations.shape) * max(ranks)))
+    kept = 12 * draws if recipe.rows == "draw" else 0
     moments = {"draw": 0, "moments": 24 * recipe.members}.get(recipe.rows, 12)
     rows = sum(
         size * (rank * (64 + kept) + packed.width(rank) * moments)

@@ -9,7 +9,7 @@ from tuckerbox.families import Families
 from tuckerbox.inference.update import Treatment
 from tuckerbox.spec import AnySpec
 
-SPARE_RANK = 16
+SPARE_RANK = 16  # from this rank on, a fit is taken to have more components than it needs
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,8 @@ class Recipe:
             return self
         if self.rows != "draw":
             return replace(self, restarts=1, members=1)
-        sweeps, members = (
-            len(range(number, all_, self.restarts)) for all_ in (self.max_sweeps, self.members)
-        )
+        sweeps = len(range(number, self.max_sweeps, self.restarts))
+        members = len(range(number, self.members, self.restarts))
         # With components to spare, each chain would settle on an offset of its own, and a model has one.
         offsets: Literal["all", "none"] = "none" if rank >= SPARE_RANK else "all"
         return replace(self, restarts=1, members=members, max_sweeps=sweeps, learned_offsets=offsets)

@@ -44,6 +44,11 @@ def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:
     return [order[starts[s] : starts[s + 1]] for s in range(count)]
 
 
+def all_gaussian(slices: Sequence[Slice]) -> bool:
+    """Then no site depends on the factors."""
+    return all(part.name == "gaussian" for part in slices)
+
+
 def averaged(versions: Sequence[Sequence[Slice]]) -> tuple[Slice, ...]:
     """Each slice with the mean offset and dispersion of its versions, such as the members' own."""
     return tuple(

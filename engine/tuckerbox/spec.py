@@ -178,7 +178,7 @@ def _faults(fields: dict[str, Any], error: ValidationError) -> list[str]:
     """One message a field. For a union, pydantic gives one for each of its branches."""
     faults = {}
     for fault in error.errors():
-        kind, name, *inner = (*map(str, fault["loc"]), "", "")[: max(len(fault["loc"]), 2)]
+        kind, name, *inner = map(str, fault["loc"] if len(fault["loc"]) > 1 else ("", ""))
         if not name:
             faults["kind"] = f"spec.kind: {fields.get('kind')!r:.60} is not one of {list(_KINDS)}"
         elif name in _FORMS:

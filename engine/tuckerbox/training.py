@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuckerbox import spectral
-from tuckerbox.arrays import Floats, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.assembly import assemble, informed_labels
 from tuckerbox.bounds import with_bounds
 from tuckerbox.canonical import canonical
@@ -72,11 +72,10 @@ class Training:
         elif heritage:
             positions = tuple(own[kept] for own, kept in zip(heritage.positions, self._fitted, strict=True))
             heritage = replace(heritage, positions=positions)
-            run = (
-                continued(runner, heritage, number, monitor)
-                if self.heritage
-                else resumed(runner, heritage, monitor)
-            )
+            if self.heritage:
+                run = continued(runner, heritage, number, monitor)
+            else:
+                run = resumed(runner, heritage, monitor)
         else:
             run = runner.run(monitor)
         trained = self._assembled(run, clock)
@@ -128,9 +127,8 @@ class Training:
         recipe = recipe_for(self.spec, self.families)
         if not self.heritage:
             return recipe
-        return replace(
-            recipe, restarts=1 if recipe.rows == "draw" else self.heritage.predictor.ensemble.members
-        )
+        members = self.heritage.predictor.ensemble.members
+        return replace(recipe, restarts=1 if recipe.rows == "draw" else members)
 
     @cached_property
     def _ranks(self) -> tuple[int, ...]:
@@ -202,11 +200,10 @@ def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
         Mode(mode.name, mode.labels.filter(mask)) for mode, mask in zip(observations.modes, kept, strict=True)
     )
     places = [np.cumsum(mask, dtype=np.int32) - 1 for mask in kept]
-    gaps = observations.gaps[
-        :, np.all([mask[own] for mask, own in zip(kept, observations.gaps, strict=True)], axis=0)
-    ]
-    index, gaps = (
-        np.array([p[own] for p, own in zip(places, cells, strict=True)])
-        for cells in (observations.index, gaps)
-    )
+
+    def renumbered(index: Ints) -> Ints:
+        return np.array([own[labels] for own, labels in zip(places, index, strict=True)])
+
+    inside = np.all([mask[labels] for mask, labels in zip(kept, observations.gaps, strict=True)], axis=0)
+    index, gaps = renumbered(observations.index), renumbered(observations.gaps[:, inside])
     return replace(observations, modes=modes, index=index, gaps=gaps)

@@ -44,9 +44,8 @@ class DenseLayout:
         absent = np.full(math.prod(self.shape), self._flat is not None)
         if self._flat is not None:
             absent[self._flat] = False
-        return SparseLayout(
-            self.shape, np.array(np.unravel_index(np.flatnonzero(absent), self.shape), np.int32)
-        )
+        index = np.unravel_index(np.flatnonzero(absent), self.shape)
+        return SparseLayout(self.shape, np.array(index, np.int32))
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "DenseTensor":
         if self._flat is None:
@@ -89,9 +88,8 @@ class DenseTensor:
         cast = [factor.astype(self.array.dtype, copy=False) for factor in factors]
         if not self._reusable(factors, mode):
             matrix = self.array.reshape(math.prod(shape[:split]), -1)
-            product = parallel.matmul(
-                matrix if mode < split else matrix.T, khatri_rao([cast[m] for m in far])
-            )
+            unfolded = matrix if mode < split else matrix.T
+            product = parallel.matmul(unfolded, khatri_rao([cast[m] for m in far]))
             self._absorbed, self._partial = {m: factors[m] for m in far}, product
         partial, rank = self._partial, cast[0].shape[1]
         if after := [cast[m] for m in near if m > mode]:

@@ -15,9 +15,7 @@ from tuckerbox.algebra.network import Network, Rowwise, others
 from tuckerbox.algebra.simd import LANES, kernel
 from tuckerbox.arrays import Floats, Ints
 
-MOST_KEPT = (
-    20_000_000  # cells up to which their values are kept in each mode's order, trading memory for time
-)
+MOST_KEPT = 20_000_000  # up to this many cells, values are kept in each mode's order: memory buys time
 
 
 @dataclass(frozen=True)
@@ -37,12 +35,9 @@ class SparseLayout:
         self._spans: dict[tuple[int, float, float], list[slice]] = {}
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
-        return SparseTensor(
-            self,
-            values.astype(dtype)
-            if values.strides[0]
-            else np.broadcast_to(values[:1].astype(dtype), len(values)),
-        )
+        if values.strides[0] == 0:  # one value for all cells, which stays one number
+            return SparseTensor(self, np.broadcast_to(values[:1].astype(dtype), len(values)))
+        return SparseTensor(self, values.astype(dtype))
 
     def expand(self, network: Network, dtype: DTypeLike) -> Floats:
         table, cells = stack(network.factors, dtype), self._cells
@@ -75,9 +70,8 @@ class SparseLayout:
     def by_row(self, mode: int) -> _ByRow:
         if mode not in self._grouped:
             order, starts = group(self.index[mode].copy(), self.shape[mode])
-            self._grouped[mode] = _ByRow(
-                order, starts, self._table_rows(others(mode, len(self.shape)), order)
-            )
+            cells = self._table_rows(others(mode, len(self.shape)), order)
+            self._grouped[mode] = _ByRow(order, starts, cells)
         return self._grouped[mode]
 
     @cached_property
@@ -133,9 +127,8 @@ class SparseTensor:
                 source, cells = design(table, cells), np.arange(len(cells), dtype=np.int32)[:, None]
             grams = np.empty((len(starts) - 1, packed.width(rank)), table.dtype)
             rights = np.empty((len(grams), rank), table.dtype)
-            cell_kernels.cp_systems(
-                source, cells, starts, weights, targets._piece(mode, span)[2], grams, rights
-            )
+            own_targets = targets._piece(mode, span)[2]
+            cell_kernels.cp_systems(source, cells, starts, weights, own_targets, grams, rights)
             return grams, rights
 
         return rows

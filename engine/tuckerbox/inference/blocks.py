@@ -25,12 +25,8 @@ class Block:
             return replace(other, mean=mean)
         covariance = self.covariance + step * (other.covariance - self.covariance)
         # Entropy is concave, so this is a lower bound and the objective stays a bound.
-        return replace(
-            other,
-            mean=mean,
-            covariance=covariance,
-            entropy=self.entropy + step * (other.entropy - self.entropy),
-        )
+        entropy = self.entropy + step * (other.entropy - self.entropy)
+        return replace(other, mean=mean, covariance=covariance, entropy=entropy)
 
 
 @dataclass(frozen=True, eq=False)

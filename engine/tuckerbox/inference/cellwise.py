@@ -24,9 +24,9 @@ from tuckerbox.inference.contract import Equations, Sites
 from tuckerbox.inference.dispersion import LabelNoise
 from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
-from tuckerbox.slices import Selection, Slice
+from tuckerbox.slices import Selection, Slice, all_gaussian
 
-RUN = 16_000
+PIECE = 16_000  # cells whose temporaries stay in the cache
 FORGETTING = 0.15  # the weight of the newest draw in the running moments
 
 
@@ -41,12 +41,13 @@ class Sample:
 
     @cached_property
     def pieces(self) -> list[tuple[int, Selection]]:
-        """Each slice's cells in runs whose temporaries stay in the cache."""
-        return [
-            (number, slice(start, start + RUN) if isinstance(cells, slice) else cells[start : start + RUN])
-            for number, cells in enumerate(self.selections)
-            for start in range(0, len(self.y if isinstance(cells, slice) else cells), RUN)
-        ]
+        """Each slice's number, with its cells a piece at a time."""
+        pieces: list[tuple[int, Selection]] = []
+        for number, cells in enumerate(self.selections):
+            for start in range(0, len(self.y if isinstance(cells, slice) else cells), PIECE):
+                span = slice(start, start + PIECE)
+                pieces.append((number, span if isinstance(cells, slice) else cells[span]))
+        return pieces
 
 
 class _Part(NamedTuple):
@@ -101,17 +102,14 @@ class Cellwise:
             weights, targets = self._with_drawn_trust(weights.copy(), targets.copy(), rng)
         if (moved := blocks.shifts - self.shifts).any():
             targets = targets - weights * self._by_cell(list(moved))
-        return Equations(
-            self.sample.layout, Sites(targets, weights, by_label=self._precision_by_label()), dtype
-        )
+        sites = Sites(targets, weights, by_label=self._precision_by_label())
+        return Equations(self.sample.layout, sites, dtype)
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
-        f = self.sample.layout.expand(blocks.means, dtype)
-        v = (
-            None
-            if blocks.certain()
-            else np.maximum(self.sample.layout.expand(blocks.squares, dtype) - np.square(f, dtype=float), 0)
-        )
+        layout = self.sample.layout
+        f, v = layout.expand(blocks.means, dtype), None
+        if not blocks.certain():
+            v = np.maximum(layout.expand(blocks.squares, dtype) - np.square(f, dtype=float), 0)
         if self.sample.drawn and not self.exact:
             f, v = self._running(f, blocks.shifts)
         return replace(self, f=f, v=v, shifts=blocks.shifts, sweeps=self.sweeps + 1)
@@ -142,9 +140,8 @@ class Cellwise:
                 excess[cells] *= part.dispersion / slices[number].dispersion
             elif part.family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
                 _, _, y, m, v, _ = self._part(number, cells)
-                slices[number] = replace(
-                    part, dispersion=dispersion.climb(part.family, y, m, v, part.dispersion)
-                )
+                climbed = dispersion.climb(part.family, y, m, v, part.dispersion)
+                slices[number] = replace(part, dispersion=climbed)
         return replace(self, slices=tuple(slices), labels=self.labels and self.labels.learned(excess, rng))
 
     @cached_property
@@ -168,9 +165,7 @@ class Cellwise:
         return sum(parallel.each(fill, self.sample.pieces)), weights, targets
 
     def _precision_by_label(self) -> tuple[Floats, ...]:
-        if not isinstance(self.sample.layout, DenseLayout) or any(
-            part.name != "gaussian" for part in self.slices
-        ):
+        if not isinstance(self.sample.layout, DenseLayout) or not all_gaussian(self.slices):
             return ()
         factors = [1 / own for own in self.label_noise or map(np.ones, self.sample.layout.shape)]
         factors[self.sample.by or 0] /= [part.dispersion for part in self.slices]
@@ -184,12 +179,11 @@ class Cellwise:
                 _, _, y, m, v, _ = self._part(number, cells)
                 offset = part.offset + shift
                 change = drawn[cells] + (offset - m)
-                moved = (
-                    (m + change, 0 * y)
-                    if self.f is None
-                    else (m + weight * change, (1 - weight) * (v + weight * change**2))
-                )
-                m, variance[cells] = part.family.tamed(y, *moved)
+                if self.f is None:
+                    m, v = m + change, 0 * y
+                else:
+                    m, v = m + weight * change, (1 - weight) * (v + weight * change**2)
+                m, variance[cells] = part.family.tamed(y, m, v)
                 f[cells] = m - offset
         return f, variance
 
@@ -214,9 +208,7 @@ class Cellwise:
     def _part(self, number: int, cells: Selection) -> _Part:
         part, y = self.slices[number], self.sample.y[cells]
         m = y if self.f is None else np.add(self.f[cells], part.offset + self.shifts[number], dtype=float)
-        phi = (
-            part.dispersion * self.labels.at(cells)
-            if self.labels and part.family.additive
-            else part.dispersion
-        )
+        phi: Numbers = part.dispersion
+        if self.labels and part.family.additive:
+            phi = phi * self.labels.at(cells)
         return _Part(part, cells, y, m, 0.0 if self.v is None else self.v[cells], phi)

@@ -91,9 +91,8 @@ class Equations:
             nothing = np.empty((0, width), self.dtype)
             spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means) + 20 * width)
             return RowSystems(spans, shared, lambda span: (nothing, right(span)))
-        squares = Network(
-            tuple(rows.second for rows in blocks.rows), blocks.core.second if blocks.core else None
-        )
+        seconds = tuple(rows.second for rows in blocks.rows)
+        squares = Network(seconds, blocks.core.second if blocks.core else None)
         own = _packed_gradient(self.weights, squares, mode)
         spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
         return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(own(span)), right(span)))
@@ -116,9 +115,8 @@ class Equations:
 
         def of(span: slice) -> tuple[Floats, Floats]:
             own = missing(span)[0]
-            return np.subtract(
-                np.outer(by_label[mode][span].astype(own.dtype), whole.astype(own.dtype)), own, out=own
-            ), right(span)
+            complete = np.outer(by_label[mode][span].astype(own.dtype), whole.astype(own.dtype))
+            return np.subtract(complete, own, out=own), right(span)
 
         return RowSystems(layout.spans(mode, 2 * len(whole), _solving_cost(rank)), np.zeros(len(whole)), of)
 
@@ -191,9 +189,8 @@ def _gram(blocks: Blocks, mode: int) -> Floats:
     if blocks.core.covariance is None:
         return packed.pack(unfold(mode_products(core, grams), mode) @ unfold(core, mode).T)
     columns = {m: packed.pack(gram)[:, None] for m, gram in grams.items()}
-    return np.asarray(
-        mode_products(blocks.core.second, columns).ravel() / packed.multiplicity(core.shape[mode])
-    )
+    folded = mode_products(blocks.core.second, columns).ravel()
+    return np.asarray(folded / packed.multiplicity(core.shape[mode]))
 
 
 def _solving_cost(rank: int) -> float:

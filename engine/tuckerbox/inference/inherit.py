@@ -22,6 +22,7 @@ from tuckerbox.predictor import Predictor
 from tuckerbox.priors import Prior
 from tuckerbox.priors.normal import LearnedPrior
 from tuckerbox.priors.trend import TrendPrior
+from tuckerbox.slices import all_gaussian
 from tuckerbox.temporal.clocks import TrendClock
 
 LEAST_SWEEPS = 8
@@ -78,11 +79,8 @@ def resumed(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
     """Go on from a checkpoint, whose sweeps the monitor has already counted."""
     response = _response(runner, heritage)
     if isinstance(response, Cellwise):
-        response = replace(
-            response,
-            sample=replace(response.sample, drawn=runner.recipe.rows == "draw"),
-            sweeps=len(monitor.trace),
-        )
+        sample = replace(response.sample, drawn=runner.recipe.rows == "draw")
+        response = replace(response, sample=sample, sweeps=len(monitor.trace))
     runner = replace(runner, problem=replace(runner.problem, response=response))
     return runner.run(monitor, *_states(runner, heritage, slice(1)))
 
@@ -90,7 +88,7 @@ def resumed(runner: Runner, heritage: Heritage, monitor: Monitor) -> Run:
 def _can_stay_local(runner: Runner, heritage: Heritage) -> bool:
     """Priors and noise hardly move with a few cells, so they are relearned at each step of growth."""
     response, new = runner.problem.response, heritage.new
-    plain = isinstance(response, Cellwise) and all(part.name == "gaussian" for part in response.slices)
+    plain = isinstance(response, Cellwise) and all_gaussian(response.slices)
     known_slices = runner.by is None or (heritage.positions[runner.by] != UNKNOWN).all()
     before, after = np.log([(~new).sum() + 1, len(new) + 1]) // RELEARNING_STEP
     return bool(plain and known_slices and not runner.time and before == after)
@@ -108,22 +106,18 @@ def _states(runner: Runner, heritage: Heritage, members: slice) -> Iterator[Stat
     for member in range(ensemble.members)[members]:
         core = None if ensemble.cores is None else ensemble.cores[member].astype(np.float64)
         state = runner.state([factor[:, member].astype(np.float64) for factor in factors], core)
-        yield replace(
-            state, priors=tuple(_prior(p, heritage, mode, member) for mode, p in enumerate(state.priors))
-        )
+        priors = tuple(_prior(fresh, heritage, mode, member) for mode, fresh in enumerate(state.priors))
+        yield replace(state, priors=priors)
 
 
 def _prior(fresh: Prior, heritage: Heritage, mode: int, member: int) -> Prior:
     ensemble, clock = heritage.predictor.ensemble, heritage.predictor.clock
-    rank, row = ensemble.ranks[mode], ensemble.firsts[mode] + UNKNOWN
     if isinstance(fresh, LearnedPrior):
-        covariance = packed.unpack(ensemble.covariances[ensemble.slots[row], member, : packed.width(rank)])
-        return fresh.matching(ensemble.table[row, member, :rank], covariance)
+        return fresh.matching(*ensemble.prior(mode, member))
     if not (isinstance(fresh, TrendPrior) and isinstance(clock, TrendClock)):
         return fresh
-    nearest = np.minimum(
-        np.searchsorted(clock.times, fresh.times + heritage.time_shift), len(clock.times) - 1
-    )
+    later = np.searchsorted(clock.times, fresh.times + heritage.time_shift)
+    nearest = np.minimum(later, len(clock.times) - 1)
     seasons, first = [], 0
     for season in fresh.seasons:
         phases = (np.arange(season.period) + round(heritage.time_shift)) % season.period
@@ -134,7 +128,7 @@ def _prior(fresh: Prior, heritage: Heritage, mode: int, member: int) -> Prior:
         fresh,
         level=Rows(clock.level[nearest, member].astype(np.float64)),
         decay=float(clock.decay[member]),
-        drift=fresh.drift.matching(np.zeros(rank), packed.unpack(clock.drift[member])),
+        drift=fresh.drift.matching(np.zeros(ensemble.ranks[mode]), packed.unpack(clock.drift[member])),
         seasons=tuple(seasons),
         rest=fresh.rest.matching(clock.centre[member], packed.unpack(clock.rest[member])),
     )
@@ -143,23 +137,16 @@ def _prior(fresh: Prior, heritage: Heritage, mode: int, member: int) -> Prior:
 def _response(runner: Runner, heritage: Heritage) -> Response:
     fresh, parent = runner.problem.response, heritage.predictor
     if isinstance(fresh, LeastSquares):
-        return (
-            fresh.learned(None)
-            if fresh.fixed
-            else replace(
-                fresh, variance=parent.slices[0].dispersion * (parent.slices[0].scale / fresh.scale) ** 2
-            )
-        )
+        if fresh.fixed:
+            return fresh.learned(None)
+        [old] = parent.slices
+        return replace(fresh, variance=old.dispersion * (old.scale / fresh.scale) ** 2)
     assert isinstance(fresh, Cellwise)
     response = with_parents_slices(fresh, heritage)
     if response.labels:
         variances = tuple(parent.noise[heritage.rows(mode)] for mode in range(len(runner.ranks)))
         response = replace(response, labels=replace(response.labels, variances=variances))
-    return (
-        response
-        if all(part.name == "gaussian" for part in response.slices)
-        else _at_parent(response, heritage)
-    )
+    return response if all_gaussian(response.slices) else _at_parent(response, heritage)
 
 
 def with_parents_slices(fresh: Cellwise, heritage: Heritage) -> Cellwise:
@@ -183,6 +170,5 @@ def _at_parent(response: Cellwise, heritage: Heritage) -> Cellwise:
     guesses: Floats = np.empty(len(f))
     for part, cells in zip(response.slices, sample.selections, strict=True):
         guesses[cells] = part.family.start(sample.y[cells], part.offset)[0] - part.offset
-    return replace(
-        response, f=np.where(heritage.new, guesses, f), v=np.where(heritage.new, 0.0, parts.sum(axis=1))
-    )
+    f, v = np.where(heritage.new, guesses, f), np.where(heritage.new, 0.0, parts.sum(axis=1))
+    return replace(response, f=f, v=v)

@@ -26,8 +26,5 @@ class Member:
         blocks, response = state.blocks, state.response
         shifted = zip(response.slices, blocks.shifts.tolist(), strict=True)
         slices = tuple(replace(part, offset=part.offset + shift) for part, shift in shifted)
-        bare = replace(
-            blocks,
-            rows=tuple(Rows(rows.mean.astype(dtype, copy=False), rows.covariance) for rows in blocks.rows),
-        )
-        return cls(bare, state.priors, slices, response.label_noise, response.loss)
+        bare = tuple(Rows(rows.mean.astype(dtype, copy=False), rows.covariance) for rows in blocks.rows)
+        return cls(replace(blocks, rows=bare), state.priors, slices, response.label_noise, response.loss)

@@ -20,7 +20,7 @@ from tuckerbox.inference.response import LEAST_NOISE, Response
 from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.planning import MAX_POSTERIOR_CORE
 from tuckerbox.recipe import Recipe
-from tuckerbox.slices import split, standardised
+from tuckerbox.slices import all_gaussian, split, standardised
 from tuckerbox.spec import AnySpec
 
 FIRST_NOISE = 0.05  # low, so that the first sweeps follow the data and not the prior
@@ -51,26 +51,19 @@ def set_up(
         first = FIRST_NOISE if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = values[cells] / part.scale
-    layout = _layout(
-        observations.shape, index, recipe, ranks, weighted=True, separable=set(families.names) == {"gaussian"}
-    )
+    layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=all_gaussian(slices))
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
-    response = Cellwise(
-        Sample(layout, index, y, selections, recipe.rows == "draw", families.by),
-        tuple(slices),
-        labels,
-        np.zeros(len(slices)),
-    )
+    sample = Sample(layout, index, y, selections, recipe.rows == "draw", families.by)
+    response = Cellwise(sample, tuple(slices), labels, np.zeros(len(slices)))
     return Problem(layout, index, response, whole=False)
 
 
 def lists_every_observation(observations: Observations) -> bool:
     """False where unlisted cells count as observed too."""
     if observations.absent == "zero":
-        return bool(
-            first_of_each_cell(observations.index).sum() + observations.gaps.shape[1] == observations.size
-        )
+        distinct = first_of_each_cell(observations.index).sum()
+        return bool(distinct + observations.gaps.shape[1] == observations.size)
     return observations.absent == "missing"
 
 
@@ -100,21 +93,15 @@ def _least_squares(
     index, sites, count = _weighted(observations, targets, weights)
     size = math.sqrt(total / count) or 1.0
     np.divide(sites.targets, size, out=sites.targets)
-    layout = _layout(
-        observations.shape,
-        index,
-        recipe,
-        ranks,
-        weighted=sites.weights is not None,
-        separable=bool(sites.by_label),
-    )
+    weighted = sites.weights is not None
+    layout = _layout(observations.shape, index, recipe, ranks, weighted, separable=bool(sites.by_label))
     # A large mean is no noise: measured against it, the prior would shrink all the variation away.
     first_noise = max(FIRST_NOISE * (1 - float(sites.targets.sum() / count) ** 2), LEAST_NOISE)
     response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, first_noise)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         response = replace(response, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
-    return Problem(layout, index, response, whole=sites.weights is None)
+    return Problem(layout, index, response, whole=not weighted)
 
 
 def _weighted(observations: Observations, targets: Floats, weights: Floats) -> tuple[Ints, Sites, float]:
@@ -151,10 +138,8 @@ def _layout(
         moments = weighted and recipe.rows == "moments"
         by_cell = order * (order + 1) * 0.04 * width + 10 if moments else order * (4 + 0.015 * width)
         dense_cost = size * (2 + 0.04 * width) + 3 * partial
-        dense = (
-            partial <= max(MAX_PARTIAL, 2 * listed)
-            and dense_cost * (1.5 if moments else 1) < listed * by_cell
-        )
+        fits = partial <= max(MAX_PARTIAL, 2 * listed)
+        dense = fits and dense_cost * (1.5 if moments else 1) < listed * by_cell
         if separable and not moments and size / 2 <= listed <= size and first_of_each_cell(index).all():
             dense = dense or size * (2 + 0.05 * max(ranks)) + (size - listed) * by_cell < listed * by_cell
     return DenseLayout(shape, index) if dense and size <= MAX_DENSE_CELLS else SparseLayout(shape, index)

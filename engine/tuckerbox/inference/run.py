@@ -79,17 +79,14 @@ class Runner:
         blocks, gain = state.blocks, state.response.gain
         equations, update = state.response.equations(blocks, dtype, None), Update("moments", gain, self.rng)
 
-        ranking = (
-            isinstance(state.response, LeastSquares) and state.response.fixed
-        )  # its scores have no intervals to speak of
+        # Scores for implicit feedback have no intervals to speak of.
+        implicit = isinstance(state.response, LeastSquares) and state.response.fixed
 
         def with_covariance(mode: int, rows: Rows) -> Rows:
-            if rows.covariance is not None or ranking:
+            if rows.covariance is not None or implicit:
                 return rows
-            return Rows(
-                rows.mean,
-                state.priors[mode].update(equations.rows(blocks, mode), update, rows.mean)[1].covariance,
-            )
+            _, posterior, _ = state.priors[mode].update(equations.rows(blocks, mode), update, rows.mean)
+            return Rows(rows.mean, posterior.covariance)
 
         core_variance = 0.0
         if blocks.core and blocks.core.covariance is None:
@@ -99,13 +96,8 @@ class Runner:
             free = max(blocks.core.mean.size - sum(rank**2 for rank in self.ranks), 0)
             core_variance = min(float(free / (gain * weight + 1e-300)), 1.0)
         rows = tuple(with_covariance(mode, rows) for mode, rows in enumerate(blocks.rows))
-        return Run(
-            [Member.of(replace(state, blocks=replace(blocks, rows=rows)))],
-            trace,
-            converged,
-            dtype,
-            core_variance,
-        )
+        member = Member.of(replace(state, blocks=replace(blocks, rows=rows)))
+        return Run([member], trace, converged, dtype, core_variance)
 
     @property
     def dtype(self) -> DTypeLike:
@@ -126,13 +118,8 @@ class Runner:
         # Zeros in the gaps of data with a large mean would drown its variation, so the mean gets a column.
         level = isinstance(problem.response, LeastSquares) and not problem.response.sites.background
         level = level and targets.mean() ** 2 > 0.5
-        factors = start.leading_vectors(
-            problem.layout,
-            problem.index,
-            targets - targets.mean() if level else targets,
-            self.ranks,
-            self.rng,
-        )
+        varying = targets - targets.mean() if level else targets
+        factors = start.leading_vectors(problem.layout, problem.index, varying, self.ranks, self.rng)
         if level:
             factors = [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
         if self.recipe.rows == "nonnegative":
@@ -150,12 +137,10 @@ class Runner:
 
     def state(self, factors: Sequence[Floats], core: Floats | None) -> State:
         response = self.problem.response
-        blocks = Blocks(
-            tuple(map(Rows, factors)), None if core is None else Core(core), np.zeros(len(response.slices))
-        )
-        return State(
-            blocks, tuple(map(self._prior, range(len(factors)))), max(self.ridge, LEAST_RIDGE), response
-        )
+        rows, shifts = tuple(map(Rows, factors)), np.zeros(len(response.slices))
+        blocks = Blocks(rows, None if core is None else Core(core), shifts)
+        priors = tuple(map(self._prior, range(len(factors))))
+        return State(blocks, priors, max(self.ridge, LEAST_RIDGE), response)
 
     @property
     def variances(self) -> list[float]:

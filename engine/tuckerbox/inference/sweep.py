@@ -57,21 +57,16 @@ class Sweep:
     rng: np.random.Generator
 
     def __call__(self, state: State, blocks: Blocks, dtype: DTypeLike) -> State:
-        """Update every block once, starting from `blocks`, on the sites of `state`."""
-        state, misfit = self.on(state.response.equations(blocks, dtype, self.drawing), state, blocks)
+        """Update every block once, starting from `blocks`, on the expected sites of `state`."""
+        state, misfit = self.on(state.response.equations(blocks, dtype, None), state, blocks)
         return state.moved(state.blocks, misfit, dtype)
-
-    @property
-    def drawing(self) -> np.random.Generator | None:
-        return self.rng if self.rows == "draw" else None
 
     def on(self, equations: Equations, state: State, blocks: Blocks) -> tuple[State, float]:
         """The new blocks and their misfit, in a state whose response has not yet seen them."""
         gain, order = state.response.gain, len(blocks.rows)
         if blocks.core:
-            core = Update(self.core, gain, self.rng).core(
-                equations, blocks, blocks.core.mean, state.core_precision
-            )
+            update = Update(self.core, gain, self.rng)
+            core = update.core(equations, blocks, blocks.core.mean, state.core_precision)
             blocks = replace(blocks, core=core)
         last = self.anchor.mode if self.anchor else order - 1
         priors = list(state.priors)

@@ -96,9 +96,8 @@ class Update:
         half = linalg.solve_triangular(root, right, lower=True, check_finite=False)
         if self.treatment == "draw":
             half += self.rng.standard_normal(len(half))
-        mean = linalg.solve_triangular(root, half, lower=True, trans="T", check_finite=False).reshape(
-            old.shape
-        )
+        flat = linalg.solve_triangular(root, half, lower=True, trans="T", check_finite=False)
+        mean = flat.reshape(old.shape)
         if self.treatment != "moments":
             return Core(mean)
         lower = np.tril(linalg.lapack.dpotri(root, lower=True)[0])
@@ -111,9 +110,8 @@ class Update:
         values, vectors = zip(*(np.linalg.eigh(rows.gram) for rows in blocks.rows), strict=True)
         sites, cells = equations.sites, np.prod(equations.layout.shape, dtype=float)
         density = sites.background + (0.0 if sites.weights is None else sites.weights.sum() / cells)
-        spectrum = (
-            np.abs(np.prod(np.broadcast_arrays(*np.ix_(*values)), axis=0)) * self.gain * density + ridge
-        )
+        products = np.prod(np.broadcast_arrays(*np.ix_(*values)), axis=0)
+        spectrum = np.abs(products) * self.gain * density + ridge
         spectrum += 1e-12 * spectrum.max() + 1e-100
 
         def multiply(core: Floats) -> Floats:

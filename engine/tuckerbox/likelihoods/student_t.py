@@ -32,10 +32,8 @@ class StudentT(Gaussian):
         return Expected(log_density, weight * (y - m), weight)
 
     def trust(self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None) -> Numbers:
-        shape = (NU + 1) / 2
-        return (rng.standard_gamma(shape, len(squared_residual)) if rng else shape) / (
-            (NU + squared_residual / phi) / 2
-        )
+        shape, rate = (NU + 1) / 2, (NU + squared_residual / phi) / 2
+        return (rng.standard_gamma(shape, len(squared_residual)) if rng else shape) / rate
 
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return v + phi * NU / (NU - 2)

@@ -49,13 +49,8 @@ class LearnedPrior(NormalPrior):
     @classmethod
     def around(cls, rank: int, variance: float, free_mean: bool = True) -> Self:
         """The prior whose entries start with this variance."""
-        return cls(
-            np.zeros(rank),
-            np.eye(rank) / variance,
-            np.full(rank, rank * variance),
-            rank * variance,
-            free_mean,
-        )
+        scale = rank * variance
+        return cls(np.zeros(rank), np.eye(rank) / variance, np.full(rank, scale), scale, free_mean)
 
     def matching(self, mean: Floats, covariance: Floats) -> Self:
         """This hyperprior, having learned that mean and covariance."""
@@ -84,9 +79,8 @@ class LearnedPrior(NormalPrior):
         half = linalg.lapack.dtrtrs(root, bartlett, lower=True, trans=True)[0]
         precision = half @ half.T
         scales = shapes / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)
-        return replace(
-            self, mean=mean, precision=precision, scales=np.maximum(scales, 1e-10 * self.usual_scale)
-        )
+        scales = np.maximum(scales, 1e-10 * self.usual_scale)
+        return replace(self, mean=mean, precision=precision, scales=scales)
 
     @property
     def _scale_shape(self) -> float:

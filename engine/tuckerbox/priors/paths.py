@@ -70,9 +70,8 @@ class PathPrior:
         return self, PathRows(mean, own if moments else None, entropy, np.sum(steps, axis=0)), np.nan
 
     def penalty(self, rows: Rows) -> float:
-        steps = self._squared_steps(rows) / self.drift + np.count_nonzero(self.nodes.links) * np.log(
-            self.drift
-        )
+        count = np.count_nonzero(self.nodes.links)
+        steps = self._squared_steps(rows) / self.drift + count * np.log(self.drift)
         return float(self.first.penalty(self._firsts(rows)) + steps.sum() / 2 - rows.entropy)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:

@@ -23,7 +23,7 @@ from tuckerbox.temporal.walk import carried, spread
 
 DECAYS = np.append(1 - np.geomspace(0.6, 1e-4, 40), 1.0)
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
-EARLY = 8
+EARLY = 8  # a chain's first updates, none of which skips the pattern
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +63,8 @@ class TrendPrior:
         steps, prior = np.rint(times).astype(np.int64), LearnedPrior.around(rank, variance, free_mean=False)
         seasons = tuple(Season(_indicators(steps, p), Rows(np.zeros((p, rank))), prior) for p in periods)
         drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False)
-        level = Rows(np.zeros((len(times), rank)))
-        return cls(
-            times, level, np.zeros((rank, rank)), 1.0, drift, seasons, LearnedPrior.around(rank, variance)
-        )
+        level, rest = Rows(np.zeros((len(times), rank))), LearnedPrior.around(rank, variance)
+        return cls(times, level, np.zeros((rank, rank)), 1.0, drift, seasons, rest)
 
     @cached_property
     def pattern(self) -> Floats:
@@ -81,9 +79,8 @@ class TrendPrior:
             own, right = systems.whole()
             systems = systems.given(own, right)
             prior = prior._with_pattern(systems, update, old)
-        return prior, *update.rows(
-            systems, NormalPrior(prior.rest.mean + prior.pattern, self.rest.precision), old
-        )
+        around_pattern = NormalPrior(prior.rest.mean + prior.pattern, self.rest.precision)
+        return prior, *update.rows(systems, around_pattern, old)
 
     def penalty(self, rows: Rows) -> float:
         parts = self.rest.penalty(replace(rows, mean=rows.mean - self.pattern))
@@ -101,10 +98,8 @@ class TrendPrior:
         prior = replace(self, seasons=seasons, rest=rest, decay=self._likely_decay(rng))
         steps = prior._steps @ self.level.mean
         doubt = packed.pack(self.level_scatter) / len(steps)
-        return replace(
-            prior,
-            drift=self.drift.learned(Rows(steps, np.broadcast_to(doubt, (len(steps), len(doubt)))), rng),
-        )
+        innovations = Rows(steps, np.broadcast_to(doubt, (len(steps), len(doubt))))
+        return replace(prior, drift=self.drift.learned(innovations, rng))
 
     @cached_property
     def _gaps(self) -> Floats:
@@ -120,10 +115,8 @@ class TrendPrior:
 
     def _with_pattern(self, systems: RowSystems, update: Update, old: Floats) -> Self:
         """The seasons and the level, with the rows integrated out so that they are free to move."""
-        precision, alone = (
-            self.rest.precision,
-            replace(update, treatment="moments").rows(systems, self.rest, old)[0],
-        )
+        precision = self.rest.precision
+        alone, _ = replace(update, treatment="moments").rows(systems, self.rest, old)
         assert alone.covariance is not None
         # Through e_t, row t's data are a site on the pattern: G = P - P S P, b = P (mean alone - centre).
         grams = precision - chain.congruent(precision, packed.unpack(alone.covariance.astype(np.float64)))
@@ -136,10 +129,8 @@ class TrendPrior:
     def _with_season(self, number: int, grams: Floats, rights: Floats, update: Update) -> Self:
         season = self.seasons[number]
         left = rights - np.einsum("trs,ts->tr", grams, self.pattern - season.values)
-        own, right = (
-            packed.pack((season.phases.T @ grams.reshape(len(left), -1)).reshape(-1, *grams.shape[1:])),
-            season.phases.T @ left,
-        )
+        by_phase = (season.phases.T @ grams.reshape(len(left), -1)).reshape(-1, *grams.shape[1:])
+        own, right = packed.pack(by_phase), season.phases.T @ left
         systems = RowSystems([slice(0, season.period)], np.zeros(own.shape[1]), lambda _: (own, right))
         season = replace(season, rows=update.rows(systems, season.prior, right)[0])
         return replace(self, seasons=(*self.seasons[:number], season, *self.seasons[number + 1 :]))
@@ -171,10 +162,8 @@ class TrendPrior:
             if long.period % short.period == 0:
                 within = _indicators(np.arange(long.period), short.period)
                 part = _phase_means(within, long.rows.mean)
-                seasons[a], seasons[b] = (
-                    short.at(short.rows.mean + part),
-                    long.at(long.rows.mean - within @ part),
-                )
+                seasons[a] = short.at(short.rows.mean + part)
+                seasons[b] = long.at(long.rows.mean - within @ part)
         centre = level.mean(axis=0)
         rest = replace(self.rest, mean=self.rest.mean + centre)
         return replace(

@@ -13,7 +13,7 @@ from tuckerbox.implicit import fitted_values
 from tuckerbox.labels import MIXED
 from tuckerbox.left_out import cavities
 from tuckerbox.model import Model
-from tuckerbox.modes import mode_number
+from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.derived import derived, embedding, training_cells
 from tuckerbox.queries.ranking import best
@@ -42,20 +42,17 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
     number = mode_number(model.modes, mode, "mode")
     distance, misfit = _standing_out(_isolation(model, number)), _standing_out(_misfit(model, number))
     evidence = -special.log_ndtr(-distance) - special.log_ndtr(-misfit)
-    scores = (evidence - np.log1p(evidence)) / np.log(
-        10
-    )  # Fisher's combination of the two tail probabilities
+    # Fisher's combination of the two tail probabilities.
+    scores, distant = (evidence - np.log1p(evidence)) / np.log(10), distance > misfit
     top = best(scores, limit)
     return [
         {
             "label": label,
             "score": float(scores[position]),
-            "reason": "distance" if distance[position] > misfit[position] else "misfit",
+            "reason": "distance" if distant[position] else "misfit",
             "distance": float(distance[position]),
             "misfit": float(misfit[position]),
-            "cells": _described(
-                model, _telling(model, number, position, distance[position] > misfit[position])
-            ),
+            "cells": _described(model, _telling(model, number, position, distant[position])),
         }
         for position, label in zip(top.tolist(), model.modes[number].labels_at(top), strict=True)
     ]
@@ -90,10 +87,11 @@ class _Verdicts(NamedTuple):
 @derived
 def _verdicts(model: Model) -> _Verdicts:
     index, values = model.observations.index, fitted_values(model.observations)
-    sampled, verdicts = model.report.convergence.converged is None, _Verdicts(*np.empty((3, len(values))))
+    drawn = model.report.convergence.converged is None
+    verdicts = _Verdicts(*np.empty((3, len(values))))
 
     def fill(span: slice) -> None:
-        for cells, belief in cavities(model.predictor, index[:, span], values[span], sampled):
+        for cells, belief in cavities(model.predictor, index[:, span], values[span], drawn):
             verdicts.expected[span][cells] = belief.mean()
             verdicts.residual[span][cells] = residual = belief.residual(values[span][cells])
             verdicts.score[span][cells] = belief.calibration.surprise(residual)[1]
@@ -109,20 +107,16 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
         for mode, positions in zip(model.modes, observations.index[:, cells], strict=True)
     ]
     names = [mode.name for mode in model.modes]
-    numbers = np.array(
-        [observations.values[cells], _verdicts(model).expected[cells], 10.0 ** -scores.clip(max=300), scores]
-    )
+    numbers = {
+        "value": observations.values[cells],
+        "expected": _verdicts(model).expected[cells],
+        "p_value": 10.0 ** -scores.clip(max=300),
+        "score": scores,
+    }
+    rows = np.array([*numbers.values()]).T.tolist()
     return [
-        {
-            "cell": dict(zip(names, cell, strict=True)),
-            "value": value,
-            "expected": expected,
-            "p_value": p,
-            "score": score,
-        }
-        for cell, (value, expected, p, score) in zip(
-            zip(*labels, strict=True), numbers.T.tolist(), strict=True
-        )
+        {"cell": dict(zip(names, cell, strict=True)), **dict(zip(numbers, row, strict=True))}
+        for *cell, row in zip(*labels, rows, strict=True)
     ]
 
 
@@ -133,7 +127,7 @@ def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
         return own[best(_verdicts(model).score[own], CELLS_SHOWN)]
     index, values, gaps = model.observations.index[:, own], model.observations.values[own], np.empty(len(own))
     if mode != model.predictor.by:
-        index[mode] = -1
+        index[mode] = UNKNOWN
     for cells, predictive in model.predictor.predict(index):
         gaps[cells] = np.abs(predictive.residual(values[cells]))
     return own[best(gaps, CELLS_SHOWN)]
@@ -142,11 +136,8 @@ def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
 @derived
 def _misfit(model: Model, mode: int) -> Floats:
     """Each label's mean squared residual, had it not been granted a noise level of its own."""
-    labels, size, first = (
-        model.observations.index[mode],
-        len(model.modes[mode]),
-        model.predictor.ensemble.firsts[mode],
-    )
+    labels, size = model.observations.index[mode], len(model.modes[mode])
+    first = model.predictor.ensemble.firsts[mode]
     squared = np.minimum(np.abs(_verdicts(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
     ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0
     return np.asarray(
@@ -167,9 +158,8 @@ def _isolation(model: Model, mode: int) -> Floats:
     def neighbours(rows: Floats) -> tuple[Ints, Floats]:
         squared = lengths - 2 * rows @ reference.T + (rows**2).sum(axis=1, keepdims=True)
         nearest = np.argpartition(squared, nth, axis=1)[:, : nth + 1]
-        return nearest, np.maximum(
-            squared[np.arange(len(rows)), nearest[:, nth]], 0
-        ) + 1e-9 * lengths.mean() + 1e-300
+        reach = np.maximum(squared[np.arange(len(rows)), nearest[:, nth]], 0)
+        return nearest, reach + 1e-9 * lengths.mean() + 1e-300
 
     reaches = neighbours(reference)[1]
 

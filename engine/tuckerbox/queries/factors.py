@@ -57,11 +57,10 @@ class CoreView:
     def table(self) -> pa.Table:
         """A row per entry, or per diagonal entry for CP. Components count from 1, as factors' columns do."""
         if self.core is None:
-            return pa.table(
-                [*[np.arange(len(self.weights)) + 1] * len(self.modes), self.weights], [*self.modes, "value"]
-            )
-        components = np.indices(self.core.shape).reshape(len(self.modes), -1) + 1
-        return pa.table([*components, self.core.ravel()], [*self.modes, "value"])
+            components, values = np.tile(np.arange(len(self.weights)), (len(self.modes), 1)), self.weights
+        else:
+            components, values = np.indices(self.core.shape).reshape(len(self.modes), -1), self.core.ravel()
+        return pa.table([*(components + 1), values], [*self.modes, "value"])
 
     def _head(self, shape: tuple[int, ...]) -> dict[str, Any]:
         return {"modes": self.modes, **self.origin, "shape": list(shape)}

@@ -18,6 +18,7 @@ from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.times import times_of
 from tuckerbox.queries.walks import Walk
+from tuckerbox.slices import all_gaussian
 from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
@@ -47,13 +48,13 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
     index, times, rows = cells.index.copy(), times_of(model, cells), list[ExtraRows]()
     for n in range(len(numbers)):
         own = askers == n
-        at, which = moments_asked(model, index[:, own], None if times is None else times[own])
+        at, which = times_asked(model, index[:, own], None if times is None else times[own])
         index[mode, own] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
         rows.append(row(model, mode, past, at, owner == n))
     return index, ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
 
 
-def moments_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
+def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
     """The times at which these cells need a label's row, and which each needs. One serves if rows stay."""
     if isinstance(clock := model.predictor.clock, PathClock):
         return np.unique(clock.cell_times(index, times), return_inverse=True)
@@ -71,7 +72,7 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     doubt = np.zeros(len(values))
     if ensemble.slots[cells[:, others(mode, len(index))]].max() >= 0:
         doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
-    exact = all(part.name == "gaussian" for part in predictor.slices)
+    exact = all_gaussian(predictor.slices)
     f, clock = None, predictor.clock
     walk = Walk(clock, mode, clock.cell_times(index, times), at) if isinstance(clock, PathClock) else None
     solve = walk.solve if walk else solve_members
@@ -100,34 +101,19 @@ def solve_members(
     sites.reshape(2, members, count)[:] = np.array([weights, targets])[:, None]
     cell_kernels.cp_systems(table, cells, np.arange(members + 1) * count, w, h, grams, rights)
     means, covariances = np.empty(pull.shape), np.empty(precision.shape)
-    cholesky.solve(
-        np.zeros(precision.shape[1]),
-        1.0,
-        grams + precision,
-        rights + pull,
-        cholesky.NOTHING,
-        means,
-        covariances,
-    )
+    shared = np.zeros(precision.shape[1])
+    cholesky.solve(shared, 1.0, grams + precision, rights + pull, cholesky.NOTHING, means, covariances)
     return means, covariances
 
 
 def _sites(
     model: Model, index: Ints, rows: Ints, values: Floats, f: Floats | None, doubt: Floats
 ) -> tuple[Floats, Floats]:
+    if _has_background(model):
+        return _sites_over_background(model, values)
     weights, targets = np.empty(len(values)), np.empty(len(values))
     for cells, belief in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
         part, m = belief.slice, belief.m
-        if _has_background(model):
-            implicit = model.observations.absent == "implicit"
-            weight = (
-                confidence(values, model.report.spec, model.observations)
-                if implicit
-                else np.ones(len(values))
-            )
-            return (weight - 1) / part.dispersion, weight * (
-                values > 0 if implicit else values
-            ) / part.scale / part.dispersion
         y = values[cells] / part.scale
         if f is None and part.name != "gaussian":
             (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
@@ -137,6 +123,14 @@ def _sites(
         kept = 1 / (1 + weight * belief.v)
         weights[cells], targets[cells] = kept * weight, kept * (weight * (m - part.offset) + slope)
     return weights, targets
+
+
+def _sites_over_background(model: Model, values: Floats) -> tuple[Floats, Floats]:
+    """The prior counts every cell as a zero of weight 1, so a listed cell brings only the difference."""
+    [part], weight = model.predictor.slices, np.ones(len(values))
+    if model.observations.absent == "implicit":
+        weight, values = confidence(values, model.report.spec, model.observations), values > 0
+    return (weight - 1) / part.dispersion, weight * values / part.scale / part.dispersion
 
 
 def _has_background(model: Model) -> bool:
@@ -149,12 +143,9 @@ def _has_background(model: Model) -> bool:
 @derived
 def _prior(model: Model, mode: int) -> tuple[Floats, Floats]:
     """Each member's packed precision and precision times mean, the absent zeros included."""
-    ensemble = model.predictor.ensemble
-    rank, prior = ensemble.ranks[mode], ensemble.firsts[mode] + UNKNOWN
-    precision = cholesky.inverse(
-        packed.unpack(ensemble.covariances[ensemble.slots[prior], :, : packed.width(rank)])
-    )
-    pull = np.einsum("srq,sq->sr", precision, ensemble.table[prior, :, :rank])
+    mean, covariance = model.predictor.ensemble.prior(mode)
+    precision = cholesky.inverse(covariance)
+    pull = np.einsum("srq,sq->sr", precision, mean)
     if _has_background(model):
         precision += slice_metrics(model, mode) / model.predictor.slices[0].dispersion
     return packed.pack(precision), pull
@@ -185,11 +176,8 @@ def _subject(model: Model, past: Cells, cells: Cells) -> int:
         return new, shared / len(theirs), len(model.modes[mode]) > 10
 
     clock = model.predictor.clock
-    free = [
-        mode
-        for mode in range(len(model.modes))
-        if mode != model.predictor.by and not (clock and clock.mode == mode)
-    ]
+    taken = model.predictor.by, clock.mode if clock else None
+    free = [mode for mode in range(len(model.modes)) if mode not in taken]
     if not free:
         raise InvalidInput(
             "history: this model has only a time mode and a mode of measurements; send an update"

@@ -44,9 +44,8 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
         )
     time_mode = model.modes.index(line.mode)
     axes = {time_mode: line.labels_after(query.steps)} | axes
-    places = dict(
-        zip(axes, np.indices([len(labels) for labels in axes.values()]).reshape(len(axes), -1), strict=True)
-    )
+    grid = np.indices([len(labels) for labels in axes.values()]).reshape(len(axes), -1)
+    places = dict(zip(axes, grid, strict=True))
     index = np.array([mode.positions(axes[m])[places[m]] for m, mode in enumerate(model.modes)], np.int32)
     index[time_mode] = UNKNOWN
     fields = [

@@ -105,12 +105,8 @@ def _ranked(
 def _context(
     model: Model, given: dict[str, JsonLabel], target: int, history: list[dict[str, Any]]
 ) -> _Context:
-    positions, clock, times, subjects = (
-        np.full(len(model.modes), AVERAGE, np.int32),
-        model.predictor.clock,
-        None,
-        [],
-    )
+    positions, clock = np.full(len(model.modes), AVERAGE, np.int32), model.predictor.clock
+    times, subjects = None, []
     for name, label in given.items():
         if (mode := mode_number(model.modes, name, "given")) == target:
             raise InvalidInput(f"given: {name!r} is the mode being ranked; use `include` to limit its labels")
@@ -146,7 +142,7 @@ def _with_history(
     for number, cell in enumerate(history):
         if cell.get(name, given[name]) != given[name] and meaning(cell[name]) != meaning(given[name]):
             raise InvalidInput(f"history[{number}].{name}: {cell[name]!r} is not the given {given[name]!r}")
-    at, _ = fold_in.moments_asked(model, context.positions[:, None], context.times)
+    at, _ = fold_in.times_asked(model, context.positions[:, None], context.times)
     extra, positions = fold_in.row(model, context.subject, past, at), context.positions.copy()
     positions[context.subject] = FIRST_EXTRA
     return replace(context, positions=positions, extra=extra), past
@@ -195,9 +191,8 @@ def _expected(
         return means, predictors
     # An additive family's mean needs no variance, which costs far more than the mean does.
     rows = ensemble.table[ensemble.firsts[context.target] + candidates, :, : designs.shape[1]]
-    predictors = (rows.reshape(-1, designs.size) @ designs.ravel()).astype(
-        np.float64
-    ) / ensemble.members + part.offset
+    sums = rows.reshape(-1, designs.size) @ designs.ravel()
+    predictors = sums.astype(np.float64) / ensemble.members + part.offset
     return part.in_units(predictors), predictors
 
 

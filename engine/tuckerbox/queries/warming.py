@@ -14,15 +14,14 @@ from tuckerbox.queries.shortlist import scan
 from tuckerbox.slices import Slice
 
 
-def compile_kernels() -> None:
+def warm_up() -> None:
+    """Compile, or load from the cache, the kernels of small queries, so that no request waits for it."""
     threadpool_limits(1, "blas")  # queries bring their own threads, and BLAS's would spin against them
     pa.array([0])  # the first imports pandas, where that is installed
     ranks, rows = (1, 1), 2 * (2 + SPECIAL_ROWS)
     for dtype in np.float32, np.float64:
-        table, covariances = (
-            np.zeros((rows, 1, table_width(ranks)), dtype),
-            np.zeros((1, 1, covariance_width(ranks)), dtype),
-        )
+        table = np.zeros((rows, 1, table_width(ranks)), dtype)
+        covariances = np.zeros((1, 1, covariance_width(ranks)), dtype)
         for cores in None, np.zeros((1, *ranks), dtype):
             ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
             _predictor(ensemble).means(np.zeros((2, 1), np.int32))

@@ -55,9 +55,8 @@ class TrendClock:
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
         for period, first in zip(self.periods, np.cumsum(self.periods) - self.periods, strict=True):
             means += self.seasons[first + np.rint(times).astype(np.int64) % period]
-        return means, self.rest + weights.variance * self.drift + (
-            weights.before + weights.after
-        ) ** 2 * self.doubt
+        doubt = (weights.before + weights.after) ** 2 * self.doubt
+        return means, self.rest + weights.variance * self.drift + doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +79,13 @@ class PathClock:
         self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
     ) -> tuple[Ints, ExtraRows | None]:
         """Point each label at its row for the cell's time."""
-        distinct, moments = np.unique(self.cell_times(index, times), return_inverse=True)
+        distinct, ticks = np.unique(self.cell_times(index, times), return_inverse=True)
         index = index.copy()
         for mode in others(self.mode, len(index)):
             rows = ensemble.firsts[mode].astype(np.int64) + np.maximum(index[mode], -1)
             first_nodes = np.searchsorted(self.keys, rows * len(self.times)) % len(self.keys)
             walking = np.flatnonzero(self.keys[first_nodes] // len(self.times) == rows)
-            pairs, which = np.unique(rows[walking] * len(distinct) + moments[walking], return_inverse=True)
+            pairs, which = np.unique(rows[walking] * len(distinct) + ticks[walking], return_inverse=True)
             index[mode, walking] = FIRST_EXTRA - which - (len(extra.means) if extra else 0)
             means, covariances = self.rows_at(mode, pairs // len(distinct), distinct[pairs % len(distinct)])
             more = ensemble.extra_rows(means[:, None], covariances[:, None])

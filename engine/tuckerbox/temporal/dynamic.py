@@ -34,9 +34,8 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
     layout = SparseLayout(tuple(map(len, paths.labels)), paths.index)
     response = with_parents_slices(response, heritage) if heritage else response
     response = replace(response, sample=replace(response.sample, layout=layout, index=paths.index))
-    on_nodes = replace(
-        runner, problem=Problem(layout, paths.index, response, False), ranks=runner.ranks[1:], time=None
-    )
+    nodes_problem = Problem(layout, paths.index, response, whole=False)
+    on_nodes = replace(runner, problem=nodes_problem, ranks=runner.ranks[1:], time=None)
     if heritage is None:
         factors, drifts = _static_start(runner, paths, on_nodes.variances[0])
     else:
@@ -47,8 +46,7 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
         factors = [own.mean for own in rows]
     first = LearnedPrior.around(runner.ranks[0], on_nodes.variances[0])
     nodes = [
-        Nodes(labels, time.times[moments])
-        for labels, moments in zip(paths.labels, paths.moments, strict=True)
+        Nodes(labels, time.times[ticks]) for labels, ticks in zip(paths.labels, paths.ticks, strict=True)
     ]
     priors = tuple(PathPrior(own, drift, first) for own, drift in zip(nodes, drifts, strict=True))
     return _by_label(paths, on_nodes.run(monitor, replace(on_nodes.state(factors, None), priors=priors)))
@@ -85,20 +83,17 @@ def _inherited(paths: Paths, heritage: Heritage) -> tuple[list[Rows], list[Float
     ensemble, clock, rows = heritage.predictor.ensemble, heritage.predictor.clock, []
     assert isinstance(clock, PathClock)
     rank = ensemble.ranks[0]
-    for mode, labels, moments in zip(paths.modes, paths.labels, paths.moments, strict=True):
+    for mode, labels, ticks in zip(paths.modes, paths.labels, paths.ticks, strict=True):
         table_rows = heritage.rows(mode)[labels].astype(np.int64)
         means = ensemble.table[table_rows, 0, :rank].astype(np.float64)
-        covariances = ensemble.covariances[ensemble.slots[table_rows], 0, : packed.width(rank)].astype(
-            np.float64
-        )
-        known, times = (
-            heritage.predictor.informed[table_rows],
-            paths.time.times[moments] + heritage.time_shift,
-        )
+        slots = ensemble.slots[table_rows]
+        covariances = ensemble.covariances[slots, 0, : packed.width(rank)].astype(np.float64)
+        known = heritage.predictor.informed[table_rows]
+        times = paths.time.times[ticks] + heritage.time_shift
         means[known], covariances[known] = clock.rows_at(mode, table_rows[known], times[known])
         rows.append(Rows(means, covariances))
     return rows, [clock.drifts[mode] for mode in paths.modes]
 
 
-def _only_later(moments: Ints, heritage: Heritage) -> bool:
-    return bool(moments[heritage.new].min(initial=2**31 - 1) > moments[~heritage.new].max())
+def _only_later(ticks: Ints, heritage: Heritage) -> bool:
+    return bool(ticks[heritage.new].min(initial=2**31 - 1) > ticks[~heritage.new].max())

@@ -36,17 +36,14 @@ class _Predicted:
 
     def update(self, systems: RowSystems, update: Update, old: Floats) -> tuple[Self, Rows, float]:
         own, right = systems.whole()
-        own, right = (
-            own + packed.pack(self.precision),
-            right + np.einsum("irs,is->ir", self.precision, self.mean),
-        )
+        own = own + packed.pack(self.precision)
+        right = right + np.einsum("irs,is->ir", self.precision, self.mean)
         flat = NormalPrior(np.zeros(old.shape[1]), np.zeros(self.precision.shape[1:]))
         return self, *update.rows(systems.given(own, right), flat, old)
 
     def penalty(self, rows: Rows) -> float:
-        return float(
-            np.einsum("ir,irs,is->", rows.mean - self.mean, self.precision, rows.mean - self.mean) / 2
-        )
+        deviations = rows.mean - self.mean
+        return float(np.einsum("ir,irs,is->", deviations, self.precision, deviations) / 2)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         return self
@@ -62,9 +59,9 @@ def filtered(
     for number, own in enumerate(response.sample.selections):
         slice_of[own] = number
     cells = np.flatnonzero(new)
-    moments, which = np.unique(paths.moments[0][paths.index[0, cells]], return_inverse=True)
-    order, starts = group(which.astype(np.int32), len(moments))
-    for number in range(len(moments)):
+    ticks, which = np.unique(paths.ticks[0][paths.index[0, cells]], return_inverse=True)
+    order, starts = group(which.astype(np.int32), len(ticks))
+    for number in range(len(ticks)):
         step = cells[order[starts[number] : starts[number + 1]]]
         nodes, index = zip(
             *(np.unique(own, return_inverse=True) for own in paths.index[:, step]), strict=True
@@ -72,14 +69,13 @@ def filtered(
         priors = tuple(_predicted(paths, m, own, rows[m], drifts[m]) for m, own in enumerate(nodes))
         local = np.array(index, np.int32)
         selections = split(slice_of[None, step], 0, len(response.slices))
-        sample = Sample(
-            SparseLayout(tuple(map(len, nodes)), local), local, response.sample.y[step], selections, False
-        )
+        layout = SparseLayout(tuple(map(len, nodes)), local)
+        sample = Sample(layout, local, response.sample.y[step], selections, drawn=False)
         state = _corrected(runner, priors, replace(response, sample=sample))
         for own, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
             assert before.covariance is not None
             before.mean[own], before.covariance[own] = after.mean, after.covariance
-        monitor.record(state.response.loss, len(moments))
+        monitor.record(state.response.loss, len(ticks))
     member = Member(Blocks(tuple(rows), None, response.shifts), (), response.slices, (), 0.0)
     return Run([member], monitor.trace, True, np.float64), rows
 
@@ -89,25 +85,19 @@ def _predicted(paths: Paths, mode: int, nodes: Ints, rows: Rows, drift: Floats) 
     assert rows.covariance is not None
     labels, times = paths.labels[mode], paths.time.times
     earlier = nodes - ((nodes > 0) & (labels[nodes - 1] == labels[nodes]))
-    gaps = times[paths.moments[mode][nodes]] - times[paths.moments[mode][earlier]]
-    return _Predicted(
-        rows.mean[earlier],
-        cholesky.inverse(packed.unpack(rows.covariance[earlier]) + gaps[:, None, None] * np.diag(drift)),
-    )
+    gaps = times[paths.ticks[mode][nodes]] - times[paths.ticks[mode][earlier]]
+    covariance = packed.unpack(rows.covariance[earlier]) + gaps[:, None, None] * np.diag(drift)
+    return _Predicted(rows.mean[earlier], cholesky.inverse(covariance))
 
 
 def _corrected(runner: Runner, priors: tuple[_Predicted, ...], response: Cellwise) -> State:
     rows = tuple(Rows(prior.mean, packed.pack(np.linalg.inv(prior.precision))) for prior in priors)
-    state, sweep = (
-        State(Blocks(rows, None, response.shifts), priors, 1.0, response),
-        replace(runner.sweep, anchor=None),
-    )
-    for _ in range(LAPLACE_STEPS):
+    state = State(Blocks(rows, None, response.shifts), priors, 1.0, response)
+    sweep = replace(runner.sweep, anchor=None)
+    for step in range(LAPLACE_STEPS):
         trial = sweep(state, state.blocks, np.float64)
-        first = state.response is response
-        state = (
-            trial
-            if first or response.exact
-            else state.moved(state.blocks.towards(trial.blocks, 0.5), np.nan, np.float64)
-        )
+        if step == 0 or response.exact:
+            state = trial
+        else:
+            state = state.moved(state.blocks.towards(trial.blocks, 0.5), np.nan, np.float64)
     return state

@@ -6,7 +6,7 @@ import numpy as np
 
 from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import SPECIAL_ROWS
+from tuckerbox.ensemble import first_rows
 from tuckerbox.inference.blocks import Blocks, Rows
 from tuckerbox.inference.run import Run, TimeAxis
 from tuckerbox.priors.normal import NormalPrior
@@ -21,7 +21,7 @@ class Paths:
     shape: tuple[int, ...]
     modes: list[int]
     labels: list[Ints]
-    moments: list[Ints]
+    ticks: list[Ints]
     """Each node's position in the time mode."""
     index: Ints
     """(walking modes, n): each cell's nodes."""
@@ -31,19 +31,13 @@ class Paths:
         modes, count = others(time.mode, len(shape)), shape[time.mode]
         pairs = (index[mode].astype(np.int64) * count + index[time.mode] for mode in modes)
         keys, nodes = zip(*(np.unique(pair, return_inverse=True) for pair in pairs), strict=True)
-        return cls(
-            time,
-            shape,
-            modes,
-            [k // count for k in keys],
-            [k % count for k in keys],
-            np.array(nodes, np.int32),
-        )
+        labels, ticks = [key // count for key in keys], [key % count for key in keys]
+        return cls(time, shape, modes, labels, ticks, np.array(nodes, np.int32))
 
     def clock(self, rows: list[Rows], drifts: list[Floats]) -> PathClock:
-        firsts = np.cumsum(np.add(self.shape, SPECIAL_ROWS)) - self.shape
-        nodes = zip(self.modes, self.labels, self.moments, strict=True)
-        keys = [(firsts[mode] + labels) * len(self.time.times) + moments for mode, labels, moments in nodes]
+        firsts = first_rows(self.shape)
+        nodes = zip(self.modes, self.labels, self.ticks, strict=True)
+        keys = [(firsts[mode] + labels) * len(self.time.times) + ticks for mode, labels, ticks in nodes]
         return PathClock(
             self.time.mode,
             self.time.step,
@@ -64,11 +58,5 @@ class Paths:
         last.insert(self.time.mode, Rows(np.ones((self.shape[self.time.mode], rank))))
         member = run.members[0]
         blocks = Blocks(tuple(last), None, member.blocks.shifts)
-        return replace(
-            run,
-            members=[
-                replace(
-                    member, blocks=blocks, priors=(NormalPrior(np.zeros(rank), np.eye(rank)),) * len(last)
-                )
-            ],
-        )
+        priors = (NormalPrior(np.zeros(rank), np.eye(rank)),) * len(last)
+        return replace(run, members=[replace(member, blocks=blocks, priors=priors)])

@@ -31,12 +31,8 @@ def bridge(decay: Numbers, since: Floats, until: Floats) -> Bridge:
     """The walk `since` steps after one known value and `until` before the next. Infinite if there is none."""
     no_earlier, no_later = np.isinf(since), np.isinf(until)
     since, until = np.where(no_earlier, 0.0, since), np.where(no_later, 0.0, until)
-    kept, onward, gained, further = (
-        carried(decay, since),
-        carried(decay, until),
-        spread(decay, since),
-        spread(decay, until),
-    )
+    kept, gained = carried(decay, since), spread(decay, since)
+    onward, further = carried(decay, until), spread(decay, until)
     gain = np.where(no_later, 0.0, gained * onward / (gained * onward**2 + further + 1e-300))
     return Bridge(
         np.where(no_earlier, 0.0, kept * (1 - gain * onward)),
