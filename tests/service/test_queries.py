@@ -37,6 +37,13 @@ def test_impute_finds_the_hidden_values_in_request_order(api, model):
     assert np.sqrt(np.mean(errors**2)) < NOISE
 
 
+@pytest.mark.parametrize(("query", "asked"), [("recommend", {}), ("similar", {"label": "i00"})])
+def test_k_may_reach_the_documented_limit(api, model, query, asked):
+    asked = asked | {"mode": "item"}
+    assert api.ask(model, query, **asked, k=100_000) == api.ask(model, query, **asked, k=len(ITEMS))
+    assert "MAX_K" in problem(api.post(f"/v1/models/{model}/{query}", json=asked | {"k": 10**30}), 422)
+
+
 def test_the_level_sets_the_interval_from_the_body_or_the_url(api, model):
     [wide] = api.ask(model, "impute", cells=[CELL])["results"]
     [narrow] = api.ask(model, "impute", cells=[CELL], level=0.5)["results"]

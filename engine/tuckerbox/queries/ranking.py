@@ -4,8 +4,6 @@ import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 
-MAX_K = 10_000
-
 
 def best(scores: Floats, k: int) -> Ints:
     """The positions of the k highest scores above -inf, highest first, and the earlier first among equals."""

@@ -15,7 +15,7 @@ from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries import fold_in
 from tuckerbox.queries.cells import Cells, JsonLabel
 from tuckerbox.queries.derived import derived, training_cells
-from tuckerbox.queries.ranking import MAX_K, best
+from tuckerbox.queries.ranking import best
 from tuckerbox.queries.shortlist import rough_scores
 from tuckerbox.queries.times import time_of
 from tuckerbox.spec import Strict
@@ -30,7 +30,7 @@ class RecommendQuery(Strict):
     """The context, a label by mode; modes left out are averaged over. A list gives `results`."""
     mode: str
     """The mode whose labels are ranked."""
-    k: int = Field(10, ge=1, le=MAX_K)
+    k: int = Field(10, ge=1)
     exclude_seen: bool = True
     """Leave out the labels that the subject, such as the user in `given`, has a cell with."""
     include: list[JsonLabel] | None = None

@@ -11,14 +11,14 @@ from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries.cells import JsonLabel
 from tuckerbox.queries.derived import derived, embedding
-from tuckerbox.queries.ranking import MAX_K, best
+from tuckerbox.queries.ranking import best
 from tuckerbox.spec import Strict
 
 
 class SimilarQuery(Strict):
     mode: str
     label: JsonLabel
-    k: int = Field(10, ge=1, le=MAX_K)
+    k: int = Field(10, ge=1)
 
 
 def similar(model: Model, query: SimilarQuery) -> dict[str, Any]:
