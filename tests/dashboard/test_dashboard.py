@@ -217,13 +217,29 @@ def test_a_model_of_noise_says_so(page, server, api):
     expect(page.locator(".note").first).to_contain_text("no better than the baseline")
 
 
-def test_the_candidates_for_implicit_feedback_are_told_apart(page, server, api, data):
+def test_implicit_feedback_shows_its_ranking_and_tells_its_candidates_apart(page, server, api, data):
     model = api.fit(api.upload((data / "ratings.csv").read_bytes(), absent="implicit"), {})
     page.goto(f"{server.url}/#models/{model}")
     settle(page)
-    selection = api.get(f"/v1/models/{model}").json()["selection"]
-    expect(page.locator("main")).to_contain_text(selection["measure"])
+    described = api.get(f"/v1/models/{model}").json()
+    ranking = described["ranking"]
+    [ndcg], [baseline] = column(page, 1), column(page, 2)
+    assert float(ndcg) == pytest.approx(ranking["ndcg"], rel=1e-3)
+    assert float(baseline) == pytest.approx(ranking["baseline_ndcg"], rel=1e-3)
+    expect(page.locator(".tiles")).to_contain_text(
+        f"{ndcg}NDCG@{ranking['depth']}; the baseline's is {baseline}"
+    )
+    expect(page.get_by_text("no better than the baseline")).to_have_count(0)
+    expect(page.locator("main")).to_contain_text(described["selection"]["measure"])
     assert {"Ridge", "Confidence"} <= set(page.locator("th").all_text_contents())
+
+
+def test_a_ranking_that_popularity_matches_says_so(page, server, api):
+    liked = np.random.default_rng(0).random((80, 60)) < np.linspace(0.6, 0.01, 60)
+    rows = [{"user": user, "item": item, "value": 1} for user, item in np.argwhere(liked).tolist()]
+    dataset = api.upload(json.dumps(rows), format="json", absent="implicit")
+    page.goto(f"{server.url}/#models/{api.fit(dataset, {'kind': 'cp', 'ridge': 0.01})}")
+    expect(page.locator(".note").first).to_contain_text("ranks unseen cells no better than the baseline")
 
 
 def test_no_tab_is_wider_than_a_phone(page, server, api):

@@ -47,11 +47,12 @@ export async function modelPage(name, tab, signal) {
   ];
 }
 
-function headlines({ spec, validation, convergence, diagnostics, observed }) {
+function headlines({ spec, validation, ranking, convergence, diagnostics, observed }) {
   const families = [...new Set(diagnostics.slices.map((slice) => slice.likelihood))];
   return [
     tile("Model", spec.kind, `rank ${[spec.rank].flat().join(" × ")}, ${families.join(", ")}`),
     validation && errorTile(validation),
+    ranking && rankingTile(ranking),
     diagnostics.explained_variance === null
       ? null
       : tile(
@@ -61,6 +62,11 @@ function headlines({ spec, validation, convergence, diagnostics, observed }) {
         ),
     tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
   ];
+}
+
+function rankingTile({ depth, ndcg, baseline_ndcg }) {
+  const remark = `NDCG@${depth}; the baseline's is ${number(baseline_ndcg)}`;
+  return tile("Ranking of unseen cells", number(ndcg), remark);
 }
 
 /** Slices have units of their own, so an error pooled over them would say little. */

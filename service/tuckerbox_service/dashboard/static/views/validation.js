@@ -11,17 +11,20 @@ const METHODS = {
 const DRAWS = "This model averages random draws, so its objective wanders about a level instead of settling.";
 
 export function validationView({ model }) {
-  const { validation, convergence, selection, diagnostics, spec } = model;
+  const { validation, ranking, convergence, selection, diagnostics, spec } = model;
   const warnings = [
     validation &&
       losesToBaseline(validation) &&
       "This model predicts unseen cells no better than the baseline.",
+    ranking &&
+      ranking.ndcg <= ranking.baseline_ndcg &&
+      "This model ranks unseen cells no better than the baseline.",
     convergence.converged === false &&
       `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
     diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
   ];
   const lacking = selection ? "See the loss of what was tried." : "This model has no validation figures.";
-  const figures = validation ? errors(validation) : h("p.quiet", lacking);
+  const figures = validation ? errors(validation) : ranking ? rankingFigures(ranking) : h("p.quiet", lacking);
   return [
     warnings.map((text) => text && h("p.note", text)),
     h(
@@ -60,6 +63,15 @@ function errors(validation) {
     table(columns, rows),
     h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`),
   ];
+}
+
+function rankingFigures(ranking) {
+  const columns = [
+    [`NDCG@${ranking.depth}`, ({ ndcg }) => ndcg, number],
+    ["Baseline", ({ baseline_ndcg }) => baseline_ndcg, number],
+  ];
+  const remark = "How high held-out cells are ranked; 1 is best. The baseline lists the most popular labels.";
+  return [table(columns, [ranking]), h("p.quiet", remark)];
 }
 
 function candidates(selection) {
