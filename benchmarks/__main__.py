@@ -15,6 +15,7 @@ MODULES = {
     "more_data": ["more_data"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
+    "kernels": ["kernels"],
     "time": ["fresh_data"],
     "wide": ["wide"],
     "interfaces": ["interfaces"],
