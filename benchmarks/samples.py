@@ -1,4 +1,4 @@
-"""The inputs of the survey of interfaces, and each of them as a file of every format."""
+"""The inputs of `interfaces`, and each of them as a file of every format."""
 
 import zipfile
 from collections.abc import Callable
@@ -50,13 +50,13 @@ def sample(count: int, skewed: bool = False) -> Sample:
     return Sample(index, (signal + 0.3 * rng.standard_normal(count)).round(3))
 
 
-def write_table(format: TableFormat, cells: Sample, path: Path) -> None:
+def _write_table(format: TableFormat, cells: Sample, path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(encode(cells.table().to_reader(), format))
 
 
 def _write_workbook(cells: Sample, path: Path) -> None:
-    """The least that a workbook needs. A library would take longer to write it than the survey runs."""
+    """The least that a workbook needs. A library would take longer to write it than the benchmark runs."""
     table, schemas = cells.table()[:SHEET_ROWS], "http://schemas.openxmlformats.org"
     related = f"{schemas}/officeDocument/2006/relationships"
 
@@ -84,7 +84,7 @@ def _write_frostt(cells: Sample, path: Path) -> None:
 
 
 WRITERS: dict[str, Callable[[Sample, Path], object]] = {
-    **{format: partial(write_table, format) for format in ("csv", "parquet", "arrow", "json", "jsonl")},
+    **{format: partial(_write_table, format) for format in ("csv", "parquet", "arrow", "json", "jsonl")},
     "xlsx": _write_workbook,
     "npy": lambda cells, path: np.save(path, cells.array()),
     "npz": lambda cells, path: sparse.save_npz(path, cells.matrix()),

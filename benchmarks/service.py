@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.planted import Planted, table_of
 from benchmarks.suite import Spec
+from tuckerbox.local import as_arrow_stream
 from tuckerbox.writers import MEDIA_TYPES
 
 START_SECONDS = 180
@@ -108,10 +109,7 @@ def started(arguments: list[str], settings: dict[str, str]) -> Iterator[Service]
 
 
 def arrow(rows: pd.DataFrame | pa.Table) -> bytes:
-    table, sink = _table(rows), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as stream:
-        stream.write_table(table)
-    return bytes(sink.getvalue())
+    return bytes(as_arrow_stream(_table(rows)))
 
 
 def parquet(rows: pd.DataFrame | pa.Table) -> bytes:

@@ -41,15 +41,8 @@ def load(server: Service, path: str, bodies: list[Any], options: Options, connec
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         script.write(SCRIPT.replace("BODIES", ", ".join(f"[==[{json.dumps(body)}]==]" for body in bodies)))
         script.flush()
-        command = [
-            "wrk",
-            "-t1",
-            f"-c{connections}",
-            "-d1s",
-            "-s",
-            script.name,
-            str(server.base_url.join(path)),
-        ]
+        url = str(server.base_url.join(path))
+        command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-s", script.name, url]
         return Load(*np.median([_run(command) for _ in range(options.repeats)], axis=0))
 
 

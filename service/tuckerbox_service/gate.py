@@ -100,8 +100,6 @@ def _route(scope: Scope, exchange: _Exchange) -> str:
     if exchange.query:
         return f"POST /v1/models/{{model}}/{exchange.query}"
     route = scope.get("route")
-    return (
-        f"{scope['method']} {route.path}"
-        if scope["method"] in getattr(route, "methods", ()) and route
-        else "other"
-    )
+    if route and scope["method"] in getattr(route, "methods", ()):
+        return f"{scope['method']} {route.path}"
+    return "other"

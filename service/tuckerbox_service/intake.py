@@ -10,13 +10,11 @@ from pydantic import ByteSize, Field, field_validator
 from tuckerbox.archive import load_model
 from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.observations import Observations
 from tuckerbox.planning import Plan, check_update, plan
 from tuckerbox.readers import Reading, read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
-from tuckerbox_service.model_cache import load_stored_model
 from tuckerbox_store.outline import outline_of
 from tuckerbox_store.records import DatasetEntry, Idempotency, Job, JobOrder, ModelEntry, Name, Record
 from tuckerbox_store.store import Store
@@ -124,16 +122,9 @@ def check_job(store: Store, asked: JobRequest) -> Estimate:
 
 
 def _plan(store: Store, asked: JobRequest) -> Plan:
-    observations = _observations(store, asked.dataset)
-    if asked.update:
-        return check_update(load_stored_model(store, store.aliases.model_id(asked.update)), observations)
-    return plan(observations, asked.spec or AutoSpec())
-
-
-def _observations(store: Store, dataset: str) -> Observations:
     with store.scratch.folder() as folder:
-        try:
-            return load_observations(store.files.fetch(dataset, folder))
-        except DamagedArchive as error:
-            store.datasets.get(dataset)  # it may just have been deleted
-            raise DamagedArchive(f"{dataset} is damaged ({error}); upload it again") from error
+        observations = store.datasets.load(asked.dataset, load_observations, folder)
+        if asked.update:
+            parent = store.models.load(store.aliases.model_id(asked.update), load_model, folder)
+            return check_update(parent, observations)
+    return plan(observations, asked.spec or AutoSpec())

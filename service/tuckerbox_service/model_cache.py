@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from starlette.concurrency import run_in_threadpool
 
 from tuckerbox.archive import load_model
-from tuckerbox.errors import DamagedArchive
 from tuckerbox.model import Model
 from tuckerbox_service.names import Names
 from tuckerbox_store.records import ModelEntry
@@ -27,17 +26,6 @@ class Served:
     @property
     def weight(self) -> int:
         return MIB + self.entry.bytes + _BYTES_PER_LABEL * sum(map(len, self.model.modes))
-
-
-def load_stored_model(store: Store, model_id: str) -> Model:
-    with store.scratch.folder() as folder:  # the mapping outlives a download's name
-        try:
-            return load_model(store.files.fetch(model_id, folder))
-        except DamagedArchive as error:
-            store.models.get(model_id)  # it may just have been deleted
-            raise DamagedArchive(
-                f"{model_id} is damaged ({error}); restore its file, or fit again"
-            ) from error
 
 
 class ModelCache:
@@ -70,4 +58,6 @@ class ModelCache:
         return served
 
     def _read(self, model_id: str) -> Served:
-        return Served(self._store.models.get(model_id), load_stored_model(self._store, model_id))
+        models = self._store.models
+        with self._store.scratch.folder() as folder:
+            return Served(models.get(model_id), models.load(model_id, load_model, folder))

@@ -1,4 +1,4 @@
-"""The OpenAPI document. Routes that read their own bodies describe them with these helpers."""
+"""The OpenAPI document. Routes that read their own bodies describe them with these functions."""
 
 from typing import Any
 

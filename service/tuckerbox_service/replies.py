@@ -37,9 +37,8 @@ class _JsonReply(Response):
 
 
 def json_reply(model_id: str, document: dict[str, Any]) -> Response:
-    return _JsonReply(
-        model_id, orjson.dumps({"model": model_id} | document, None, orjson.OPT_SERIALIZE_NUMPY)
-    )
+    body = orjson.dumps({"model": model_id} | document, None, orjson.OPT_SERIALIZE_NUMPY)
+    return _JsonReply(model_id, body)
 
 
 def table_reply(

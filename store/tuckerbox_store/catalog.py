@@ -1,11 +1,13 @@
 """Datasets and models: each is a row and a file of the same id, and never changes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
 
+from tuckerbox.errors import DamagedArchive
 from tuckerbox_store import schema
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict
@@ -14,8 +16,13 @@ from tuckerbox_store.listing import Listing, Row
 from tuckerbox_store.records import UNFINISHED, DatasetEntry, Idempotency, ModelEntry, new_id
 from tuckerbox_store.schema import aliases, jobs
 
+Loaded = TypeVar("Loaded")
+
 
 class Catalog(Listing[Row], ABC):
+    if_damaged: ClassVar[str]
+    """The remedy."""
+
     def __init__(self, database: Database, files: Files) -> None:
         super().__init__(database)
         self.files = files
@@ -29,6 +36,14 @@ class Catalog(Listing[Row], ABC):
                 return earlier
             self.files.adopt(connection, key)
             return self.insert(connection, request, id=key, bytes=size, **values)
+
+    def load(self, key: str, reader: Callable[[Path], Loaded], folder: Path) -> Loaded:
+        """Read the file, by way of `folder` if it must be downloaded. A mapping outlives the download."""
+        try:
+            return reader(self.files.fetch(key, folder))
+        except DamagedArchive as error:
+            self.get(key)  # it may just have been deleted
+            raise DamagedArchive(f"{key} is damaged ({error}); {self.if_damaged}") from error
 
     def delete(self, key: str) -> None:
         with self.database.write() as connection:
@@ -72,6 +87,7 @@ def _unfinished_jobs(which: sa.ColumnElement[bool]) -> tuple[sa.Select[Any], str
 
 class Datasets(Catalog[DatasetEntry]):
     table, noun, record = schema.datasets, "dataset", DatasetEntry
+    if_damaged = "upload it again"
 
     def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
         return [_unfinished_jobs(jobs.c.dataset == key)]
@@ -79,6 +95,7 @@ class Datasets(Catalog[DatasetEntry]):
 
 class Models(Catalog[ModelEntry]):
     table, noun, record = schema.models, "model", ModelEntry
+    if_damaged = "restore its file, or fit again"
 
     def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
         named = sa.select(aliases.c.name).where(aliases.c.model == key)

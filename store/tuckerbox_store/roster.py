@@ -1,4 +1,4 @@
-"""Which workers are alive, for /readyz, /metrics and the choice to share a search. It may lag."""
+"""Which workers are alive, for /readyz, /metrics and the choice to share a job. It may lag."""
 
 import sqlalchemy as sa
 

@@ -101,8 +101,8 @@ trials = _listed(
     Column("due_at", Double, nullable=False, default=0),
     Column("settled", Boolean, nullable=False, default=False),
     Column("outcome", JSON),
-    Column("restart", Integer),
-    Column("file", Text),
+    Column("restart", Integer),  # its number, or null for a candidate
+    Column("file", Text),  # a restart's outcome
 )
 
 checkpoints = Table(

@@ -38,9 +38,8 @@ def _held(trial: Trial) -> sa.Update:
 
 
 def _next_to_run() -> sa.Select[Any]:
-    return (
-        trials.select().where(OUTSTANDING, trials.c.due_at <= NOW, _wanted()).order_by(trials.c.seq).limit(1)
-    )
+    free = trials.select().where(OUTSTANDING, trials.c.due_at <= NOW, _wanted())
+    return free.order_by(trials.c.seq).limit(1)
 
 
 class Trials:

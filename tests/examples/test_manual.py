@@ -68,11 +68,11 @@ def reader(server, tmp_path, monkeypatch):
     return Reader(server.url)
 
 
-def test_the_readme_session(reader):
+def test_the_readme_commands(reader):
     blocks = reader.blocks((ROOT / "README.md").read_text(), "sh")
-    session = [block for block in blocks if "curl " in block and reader.url in block]
-    assert session
-    assert '"mean"' in reader.shell(session)
+    calls = [block for block in blocks if "curl " in block and reader.url in block]
+    assert calls
+    assert '"mean"' in reader.shell(calls)
 
 
 def test_the_client_page(reader):

@@ -71,16 +71,15 @@ def _with_its_whole_time(fit: Callable[[OnProgress], Model], spec: AnySpec, on_p
 def _to_share(
     cells: Observations, spec: AnySpec, known: list[Candidate], on_progress: OnProgress
 ) -> Result | None:
-    if specs := fitting.next_candidates(cells, spec, known):
-        progress = Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing")
-    elif specs := fitting.planned_restarts(cells, spec, known):
-        progress = Progress(fraction=SEARCH_SHARE if known else 0.0, stage="fitting")
-    else:
+    candidates = fitting.next_candidates(cells, spec, known)
+    specs = candidates or fitting.planned_restarts(cells, spec, known)
+    if not specs:
         return None
-    on_progress(progress)
-    return Result(
-        to_try=[own.model_dump(mode="json") for own in specs], are_restarts=progress.stage == "fitting"
-    )
+    if candidates:
+        on_progress(Progress(fraction=SEARCH_SHARE * searched(len(known)), stage="choosing"))
+    else:
+        on_progress(Progress(fraction=SEARCH_SHARE if known else 0.0, stage="fitting"))
+    return Result(to_try=[own.model_dump(mode="json") for own in specs], are_restarts=not candidates)
 
 
 def _worth_sharing(order: Order, cells: Observations, spec: AnySpec) -> bool:

@@ -50,9 +50,8 @@ class Runner:
             process = self._ready(process)
             return True
         finally:
-            self._spares.put(
-                process
-            )  # even a dead one, if no other could start: the next wake-up tries again
+            # Even a dead one, if no other could start: the next wake-up tries again.
+            self._spares.put(process)
 
     def _pass_on_the_wakeup(self) -> None:
         with suppress(Unavailable):

@@ -32,9 +32,8 @@ async def put_alias(
     target = await read_json(request, Target)
     served = await shared.models.get(target.model)  # never switch to a model that does not load
     expected = None if if_match is None else [tag.strip(' "') for tag in if_match.split(",")]
-    return _tagged(
-        response, await run_in_threadpool(shared.store.aliases.put, name, served.entry.id, expected)
-    )
+    alias = await run_in_threadpool(shared.store.aliases.put, name, served.entry.id, expected)
+    return _tagged(response, alias)
 
 
 @router.get("")

@@ -1,10 +1,10 @@
 """The shapes of query answers, for the OpenAPI document. The engine builds the answers themselves."""
 
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
+from tuckerbox.queries.cells import JsonLabel
 from tuckerbox_store.records import Record
 
-JsonLabel: TypeAlias = str | int | float | bool
 Each = TypeVar("Each")
 
 

@@ -51,9 +51,8 @@ async def completed_tensor(
     served, filters = await shared.models.get(model), _filters(request, CompletedOptions.model_fields)
 
     def answer() -> Response:
-        check_limit(
-            "cells", completed.cell_count(served.model, filters), shared.settings, "max_completed_cells"
-        )
+        count = completed.cell_count(served.model, filters)
+        check_limit("cells", count, shared.settings, "max_completed_cells")
         rows = completed.completed(served.model, only_missing=options.only == "missing", filters=filters)
         return table_reply(served.entry.id, rows, options.format or accepted_format(request, "csv"))
 
