@@ -80,11 +80,11 @@ def _of_kind(spec: AnySpec, families: Families) -> Recipe:
                 tolerance=1e-5,
             )
         case specs.BayesianCpSpec() | specs.BayesianTuckerSpec():
-            return _bayesian(spec, families)
+            return _bayesian(spec)
     raise AssertionError(f"{spec.kind} is chosen before it is fitted")
 
 
-def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec, families: Families) -> Recipe:
+def _bayesian(spec: specs.BayesianCpSpec | specs.BayesianTuckerSpec) -> Recipe:
     draws = spec.inference == "draws"
     treatment: Treatment = "draw" if draws else "moments"
     tucker = isinstance(spec, specs.BayesianTuckerSpec)

@@ -9,7 +9,7 @@ import numpy as np
 from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
 from tuckerbox.arrays import Floats, Ints
 
-FEW_CELLS = 8
+FEW_CELLS = 8  # a row with no more takes one step, and the others two
 
 
 @kernel

@@ -67,9 +67,8 @@ def _compressed(model: Model, mode: int) -> tuple[Floats, Floats]:
     for _ in range(3):
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
     basis = basis.reshape(members, rank, -1)
-    into, out_of = (
-        ((vectors * scale) @ basis).reshape(members * rank, -1) for scale in (lengths, 1 / lengths)
-    )
+    into = ((vectors * lengths) @ basis).reshape(members * rank, -1)
+    out_of = ((vectors * (1 / lengths)) @ basis).reshape(members * rank, -1)
     blocks = [
         factor[start : start + 4096].reshape(-1, members * rank) @ into for start in range(0, size, 4096)
     ]

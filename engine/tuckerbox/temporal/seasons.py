@@ -47,9 +47,8 @@ def _series(observations: Observations, mode: int) -> Floats:
     values = values - (np.bincount(fibres, values) / counts)[fibres]
     values /= np.sqrt(np.bincount(fibres, values**2) / counts)[fibres] + 1e-12
     places = index[mode].astype(np.int64) * BUCKETS + fibres % BUCKETS
-    sums, listed = (
-        np.bincount(places, weights, size * BUCKETS).reshape(size, -1) for weights in (values, None)
-    )
+    sums = np.bincount(places, values, size * BUCKETS).reshape(size, -1)
+    listed = np.bincount(places, minlength=size * BUCKETS).reshape(size, -1)
     left, singular, _ = np.linalg.svd(sums / np.maximum(listed, 1), full_matrices=False)
     return np.asarray(left[:, :SERIES] * singular[:SERIES])
 

@@ -6,7 +6,7 @@ let askingForKey = null;
 export const path = (...steps) => `v1/${steps.map(encodeURIComponent).join("/")}`;
 
 /** `query` is a list of [name, value] pairs, and `body` a FormData or anything that JSON holds. */
-export async function send(address, { query = [], body, method = body ? "POST" : "GET", signal } = {}) {
+async function send(address, { query = [], body, method = body ? "POST" : "GET", signal } = {}) {
   const search = String(new URLSearchParams(query));
   const isJson = body && !(body instanceof FormData);
   for (;;) {

@@ -12,13 +12,9 @@ export const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function jobPage(id, signal) {
   const first = await json(path("jobs", id), { signal });
-  const [title, tiles, notes, bar, curve] = [
-    h("h1"),
-    h("div.tiles"),
-    h("div.stack"),
-    h("progress", { ariaLabel: "Progress" }),
-    liveCurve(),
-  ];
+  const [title, tiles, notes] = [h("h1"), h("div.tiles"), h("div.stack")];
+  const bar = h("progress", { ariaLabel: "Progress" });
+  const curve = liveCurve();
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
   const cancel = h("button", { onclick: () => canceling.refresh() }, "Cancel");
   const card = h("section.card", bar, curve, h("div.controls", cancel), canceling);
@@ -47,12 +43,7 @@ export async function jobPage(id, signal) {
 
   show(first);
   follow(id, signal, show, (error) => fill(notes, errorNote(error)));
-  return [
-    h("header", title, h("p.quiet", id)),
-    tiles,
-    notes,
-    card,
-  ];
+  return [h("header", title, h("p.quiet", id)), tiles, notes, card];
 }
 
 /** A job outlives a restart of the service, so a stream that breaks is opened again. */
@@ -83,15 +74,9 @@ function liveCurve() {
     if (last && (last.stage !== now.stage || last.sweep > now.sweep)) points = [];
     if (points.length >= MOST_POINTS) points = points.filter((_, n) => n % 2);
     points.push(now);
-    const data = {
-      labels: points.map((point) => String(point.sweep)),
-      datasets: [
-        line(
-          "objective",
-          points.map((point) => point.objective),
-        ),
-      ],
-    };
+    const objectives = points.map((point) => point.objective);
+    const labels = points.map((point) => String(point.sweep));
+    const data = { labels, datasets: [line("objective", objectives)] };
     Object.assign(area.chart, { data }).update();
   };
   return area;

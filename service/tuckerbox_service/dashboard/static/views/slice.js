@@ -143,11 +143,10 @@ function writeAxes(pen, rows, columns, across, down) {
     textBaseline: "middle",
     textAlign: "right",
   });
-  rows.forEach(
-    (label, n) =>
-      n % Math.ceil(13 / down) ||
-      pen.fillText(clipped(label, 16), left - 6, Math.max((n + 0.5) * down, 6), left - 8),
-  );
+  const every = Math.ceil(13 / down);
+  rows.forEach((label, n) => {
+    if (n % every === 0) pen.fillText(clipped(label, 16), left - 6, Math.max((n + 0.5) * down, 6), left - 8);
+  });
   pen.textAlign = "left";
   let free = 0;
   columns.forEach((label, n) => {

@@ -23,13 +23,11 @@ export function validationView({ model }) {
       `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
     diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
   ];
-  const lacking = selection ? "See the loss of what was tried." : "This model has no validation figures.";
-  const figures = validation ? errors(validation) : ranking ? rankingFigures(ranking) : h("p.quiet", lacking);
   return [
     warnings.map((text) => text && h("p.note", text)),
     h(
       "div.pair",
-      h("div.stack", h("h2", "Against the baseline"), figures, selection && candidates(selection)),
+      h("div.stack", h("h2", "Against the baseline"), figures(model), selection && candidates(selection)),
       h(
         "div.stack",
         h("h2", "Convergence"),
@@ -46,10 +44,16 @@ function losesToBaseline(validation) {
   return (slices.length ? slices : [validation]).every(({ rmse, baseline_rmse }) => rmse >= baseline_rmse);
 }
 
+function figures({ validation, ranking, selection }) {
+  if (validation) return errors(validation);
+  if (ranking) return rankingFigures(ranking);
+  return h("p.quiet", selection ? "See the loss of what was tried." : "This model has no validation figures.");
+}
+
 function errors(validation) {
   const slices = Object.entries(validation.slices);
   const rows = slices.length ? slices : [["all", validation]];
-  const figure = (title, name) => [title, ([, figures]) => figures[name], number];
+  const figure = (title, name) => [title, ([, own]) => own[name], number];
   const columns = [
     ["Slice", ([label]) => label],
     ["Cells", ([, { cells }]) => cells, whole],
