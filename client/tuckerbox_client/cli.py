@@ -1,5 +1,6 @@
 """The `tuckerbox` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -35,4 +36,6 @@ def _options(
 
 
 def main() -> None:
+    # httpx would load a command of its own, with click, rich and pygments, but does without if it cannot.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     app(prog_name="tuckerbox")

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self, cast, get_args
 
-from tuckerbox_client.connection import Connection, Document, log, segment
+from tuckerbox.arguments import as_options, check_fit_arguments, library_of
+from tuckerbox_client import DEFAULT_URL
+from tuckerbox_client.connection import Connection, log, segment
+from tuckerbox_client.documents import Document
 from tuckerbox_client.errors import ApiError, ClientError
 from tuckerbox_client.job import Job
 from tuckerbox_client.model import Frames, Model
-
-DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 class Client:
@@ -56,8 +57,6 @@ class Client:
         **options: Any,
     ) -> Model:
         """Upload, submit and wait. `options` say how to read the data. Ctrl-C cancels the job."""
-        from tuckerbox.local import check_fit_arguments, library_of
-
         check_fit_arguments(spec, options)
         dataset = self.upload(data, **options)
         for note in dataset["notes"]:
@@ -65,18 +64,13 @@ class Client:
         with self.discarded_if_refused(dataset, options):
             job = self.submit(dataset, spec, alias=alias, update=update)
         model = job.wait(progress=progress, cancel_on_interrupt=True)
-        own = (
-            cast(Frames, library)
-            if (library := library_of(data)) in ("pandas", "polars", "pyarrow")
-            else None
-        )
+        library = library_of(data)
+        own = cast(Frames, library) if library in get_args(Frames) else None
         return Model(self._connection, model.name, self._frames or own)
 
     def upload(self, data: Any, *, idempotency_key: str | None = None, **options: Any) -> Document:
         """Store a frame, an array or the file at a path. Returns its `id` and how it was read."""
-        from tuckerbox.local import as_file, as_options
-
-        with as_file(data) as path:
+        with _as_file(data) as path:
             return self._connection.upload("datasets", path, idempotency_key, params=as_options(options))
 
     def submit(
@@ -155,6 +149,14 @@ class Client:
 
     def _delete(self, kind: str, name: str) -> None:
         self._connection.send("DELETE", f"{kind}/{segment(name)}", repeatable=False)
+
+
+def _as_file(data: Any) -> AbstractContextManager[Path]:
+    if isinstance(data, str | os.PathLike):  # needs neither NumPy nor Arrow
+        return nullcontext(Path(data))
+    from tuckerbox.local import as_file
+
+    return as_file(data)
 
 
 def _name(model: str | Model) -> str:

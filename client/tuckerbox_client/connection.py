@@ -3,21 +3,21 @@
 import logging
 import secrets
 import shutil
+import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
 import orjson
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
+from tuckerbox_client.documents import Document, encode_json, without_none
 from tuckerbox_client.errors import ApiError, ClientError, Unreachable
-
-Document: TypeAlias = dict[str, Any]
 
 log = logging.getLogger("tuckerbox_client")
 
@@ -34,8 +34,12 @@ class Connection:
             raise ClientError("the API key has a line break or a character outside ASCII; copy it again")
         headers = {"authorization": f"Bearer {key}"} if key else {}
         timeouts = httpx.Timeout(timeout, connect=min(timeout, 10))
+        # Loading the certificates is slow, and plain HTTP has no use for them. This context trusts nobody.
+        verify = url.startswith("https://") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
-            self.http = httpx.Client(base_url=f"{url.rstrip('/')}/v1", headers=headers, timeout=timeouts)
+            self.http = httpx.Client(
+                base_url=f"{url.rstrip('/')}/v1", headers=headers, timeout=timeouts, verify=verify
+            )
         except httpx.InvalidURL as error:
             raise ClientError(f"the service's URL cannot be used: {error}") from None
         self._address = self.http.base_url.netloc.decode()
@@ -109,22 +113,6 @@ def file_part(path: Path) -> Iterator[Document]:
             shutil.copyfileobj(pipe, content)
             content.flush()
         yield {"file": (path.name, content, "application/octet-stream")}
-
-
-def encode_json(value: Any) -> bytes:
-    return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if hasattr(value, "dtype") and not hasattr(value, "__len__"):  # a NumPy scalar
-        return str(value) if value.dtype.kind == "M" else value.item()
-    return list(value) if hasattr(value, "__iter__") else str(value)
-
-
-def without_none(fields: Mapping[str, Any]) -> Document:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _save(response: httpx.Response, path: Path) -> None:

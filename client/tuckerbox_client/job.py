@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tuckerbox_client.connection import Connection, Document, log, segment
+from tuckerbox_client.connection import Connection, log, segment
+from tuckerbox_client.documents import Document
 from tuckerbox_client.errors import ClientError, JobFailed
 from tuckerbox_client.model import Frames, Model
 

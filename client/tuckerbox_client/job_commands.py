@@ -8,7 +8,7 @@ import orjson
 import typer
 from typer import Option
 
-from tuckerbox_client.connection import Document, without_none
+from tuckerbox_client.documents import Document, without_none
 from tuckerbox_client.terminal import AsJson, Url, connected, one_by_name, print_json, print_rows, tell
 
 commands = typer.Typer()

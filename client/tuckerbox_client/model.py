@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import orjson
 
-from tuckerbox_client.connection import Connection, Document, encode_json, file_part, segment
+from tuckerbox.arguments import is_many
+from tuckerbox_client.connection import Connection, file_part, segment
+from tuckerbox_client.documents import Document, encode_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,9 +48,11 @@ class Model:
         """`cells` with `mean`, `sd`, `lower`, `upper` and `unknown` added, in the form that they came in."""
         return self._answer("impute", cells, history, {"level": level, "unknown": unknown})
 
-    def score(self, cells: Any, *, history: Any = None, unknown: Unknown = "prior") -> Any:
-        """`cells`, each with a `value`, with `expected`, `p_value`, `score` and `unknown` added."""
-        return self._answer("score", cells, history, {"unknown": unknown})
+    def score(
+        self, cells: Any, *, value: str = "value", history: Any = None, unknown: Unknown = "prior"
+    ) -> Any:
+        """`cells` with `expected`, `p_value`, `score` and `unknown` added. `value` names their values."""
+        return self._answer("score", cells, history, {"unknown": unknown}, value)
 
     def recommend(
         self,
@@ -140,38 +144,39 @@ class Model:
         self._connection.send(method, f"{self._path}/{query}", save_to=Path(output), **request)
         return None
 
-    def _answer(self, query: str, cells: Any, history: Any, options: Document) -> Any:
-        if isinstance(cells, Mapping) and not any(map(_is_many, cells.values())):
-            return self._answer(query, [cells], history, options)[0]
+    def _answer(self, query: str, cells: Any, history: Any, options: Document, value: str = "value") -> Any:
+        if isinstance(cells, Mapping) and not any(map(is_many, cells.values())):
+            return self._answer(query, [cells], history, options, value)[0]
         if not isinstance(cells, list):
-            return self._answer_frame(query, cells, history, options)
-        body = options | {"cells": cells, "history": _records(history)}
+            return self._answer_frame(query, cells, history, options, value)
+        body = options | _cells_and_history(cells, history, value)
         results = self._connection.document("POST", f"{self._path}/{query}", json=body)["results"]
         return [{**cell, **result} for cell, result in zip(cells, results, strict=True)]
 
-    def _answer_frame(self, query: str, cells: Any, history: Any, options: Document) -> Frame:
+    def _answer_frame(self, query: str, cells: Any, history: Any, options: Document, value: str) -> Frame:
         import numpy as np
 
         from tuckerbox import local
 
         if isinstance(cells, np.ndarray):
-            cells = dict(zip(self._columns(query), np.atleast_2d(cells).T, strict=True))
+            cells = dict(zip(self._columns(query, value), np.atleast_2d(cells).T, strict=True))
         if isinstance(cells, Mapping):
             cells = self._frame(local.as_table(cells))
         table = local.as_table(cells)
         if history is None:
             body = local.as_arrow_stream(table).to_pybytes()
+            params = options if value == "value" else options | {"value": value}
             answers = self._table(
-                "POST", query, content=body, params=options, headers={"content-type": _ARROW}
+                "POST", query, content=body, params=params, headers={"content-type": _ARROW}
             )
         else:  # only JSON carries a history
-            rows = table.select([name for name in self._columns(query) if name in table.column_names])
-            fields = options | {"cells": rows.to_pylist(), "history": _records(history)}
+            rows = table.select([name for name in self._columns(query, value) if name in table.column_names])
+            fields = options | _cells_and_history(rows.to_pylist(), history, value)
             answers = self._table("POST", query, json=fields)
         return local.beside(cells, answers)
 
-    def _columns(self, query: str) -> list[str]:
-        return [mode["name"] for mode in self.describe()["modes"]] + ["value"] * (query == "score")
+    def _columns(self, query: str, value: str) -> list[str]:
+        return [mode["name"] for mode in self.describe()["modes"]] + [value] * (query == "score")
 
     def _table(self, method: str, query: str, **request: Any) -> "pa.Table":
         import pyarrow as pa
@@ -211,13 +216,27 @@ def _records(rows: Any) -> Any:
     return as_table(rows).to_pylist()
 
 
-def _is_many(labels: Any) -> bool:
-    return isinstance(labels, Iterable) and not isinstance(labels, str)
+def _cells_and_history(cells: list[Any], history: Any, value: str) -> Document:
+    """In JSON, a cell's value is always called "value"."""
+    fields = {"cells": cells, "history": _records(history)}
+    if value == "value":
+        return fields
+    if lacking := [number for number, cell in enumerate(cells) if value not in cell]:
+        raise ValueError(f"cells[{lacking[0]}] has no field {value!r}")
+    return {name: rows and [_renamed(row, value) for row in rows] for name, rows in fields.items()}
+
+
+def _renamed(cell: Cell, value: str) -> Cell:
+    return (
+        {name: cell[name] for name in cell if name != value} | {"value": cell[value]}
+        if value in cell
+        else cell
+    )
 
 
 def _filters(where: Cell | None) -> Document:
     """Labels are spelt as JSON would spell them."""
-    listed = {mode: labels if _is_many(labels) else [labels] for mode, labels in (where or {}).items()}
+    listed = {mode: labels if is_many(labels) else [labels] for mode, labels in (where or {}).items()}
     filters = {f"where.{mode}": orjson.loads(encode_json(labels)) for mode, labels in listed.items()}
     if empty := [name for name, labels in filters.items() if not labels]:
         raise ValueError(f"{empty[0]} lists no label; leave the mode out to get all of its labels")

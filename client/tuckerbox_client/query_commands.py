@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from tuckerbox_client.connection import Document
+from tuckerbox_client.documents import Document
 from tuckerbox_client.terminal import (
     AsJson,
     Labels,
@@ -49,12 +49,15 @@ def score(
     model: ModelName,
     cell: Labels = None,
     file: CellFile = None,
+    value: Annotated[str | None, Option(help="The file's value column. [default: value]")] = None,
     output: Output = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Judge new values: one, given as value=NUMBER, or a file's."""
-    _answer("score", model, cell, file, output, url, as_json)
+    if value and not file:
+        raise typer.BadParameter("--value names a column of --file; give one cell's value as value=NUMBER")
+    _answer("score", model, cell, file, output, url, as_json, value=value)
 
 
 @commands.command()

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tuckerbox_client.client import DEFAULT_URL, Client
-from tuckerbox_client.connection import Document, encode_json
+import tuckerbox_client
+from tuckerbox_client import DEFAULT_URL
+from tuckerbox_client.documents import Document, encode_json
 from tuckerbox_client.errors import ApiError, ClientError
 
 Url = Annotated[
@@ -26,10 +27,10 @@ _ESTIMATES |= {"rmse", "baseline_rmse", "log_loss", "baseline_log_loss"}
 
 
 @contextmanager
-def connected(url: str | None, retry_seconds: float = 3) -> Iterator[Client]:
+def connected(url: str | None, retry_seconds: float = 3) -> Iterator["tuckerbox_client.Client"]:
     """A refusal becomes one line on standard error, and the exit status 1."""
     try:
-        with Client(url, frames="records", retry_seconds=retry_seconds) as client:
+        with tuckerbox_client.Client(url, frames="records", retry_seconds=retry_seconds) as client:
             yield client
     except BrokenPipeError:  # typer ends quietly, as `| head` needs
         raise

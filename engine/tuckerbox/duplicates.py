@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.modes import Mode
-from tuckerbox.observations import Absent, Duplicates, Observations, first_of_each_cell
+from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.ordering import sort_cells
 
 

@@ -3,8 +3,8 @@
 The engine loads at the first call that needs it, so the client shares the conversions at little cost.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox.arguments import as_options, check_fit_arguments, is_many, library_of
 from tuckerbox.arrays import Floats
 from tuckerbox.errors import InvalidInput
 
@@ -47,15 +48,34 @@ def impute(model: "Model", cells: Any, level: float = 0.9) -> Any:
     from tuckerbox.queries.cells import from_table
     from tuckerbox.queries.impute import impute
 
-    return beside(cells, impute(model, from_table(model.modes, as_table(cells)), level).table())
+    with _engine_threads():
+        return beside(cells, impute(model, from_table(model.modes, as_table(cells)), level).table())
 
 
-def score(model: "Model", cells: Any) -> Any:
-    """The frame of cells and their `value`, with `expected`, `p_value`, `score` and `unknown` added."""
+def score(model: "Model", cells: Any, *, value: str = "value") -> Any:
+    """The frame of cells and their values, with `expected`, `p_value`, `score` and `unknown` added."""
     from tuckerbox.queries.cells import from_table
     from tuckerbox.queries.score import score
 
-    return beside(cells, score(model, from_table(model.modes, as_table(cells), with_values=True)).table())
+    asked = from_table(model.modes, _with_value(as_table(cells), value), with_values=True)
+    with _engine_threads():
+        return beside(cells, score(model, asked).table())
+
+
+def anomalies(
+    model: "Model", limit: int = 100, *, mode: str | None = None, fdr: float | None = None
+) -> list[dict[str, Any]]:
+    """The observed cells that fit worst, or with `mode` that mode's oddest labels, as the API's `items`."""
+    from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels
+
+    if limit < 1 or (fdr is not None and (mode is not None or not 0 < fdr < 1)):
+        raise InvalidInput(
+            "`limit` is at least 1, and `fdr` lies between 0 and 1 and does not go with `mode`"
+        )
+    with _engine_threads():
+        if mode is None:
+            return anomalous_cells(model, limit=limit, filters={}, fdr=fdr)
+        return anomalous_labels(model, mode, limit=limit)
 
 
 def to_array(model: "Model") -> Floats:
@@ -63,7 +83,8 @@ def to_array(model: "Model") -> Floats:
     from tuckerbox.queries.completed import completed
 
     filled = np.empty(model.observations.shape)
-    values = [batch["value"].to_numpy() for batch in completed(model, only_missing=False, filters={})]
+    with _engine_threads():
+        values = [batch["value"].to_numpy() for batch in completed(model, only_missing=False, filters={})]
     np.concatenate(values, out=filled.reshape(-1))
     return filled
 
@@ -85,9 +106,8 @@ def to_tensorly(model: "Model", member: int | None = None) -> tuple[Floats, list
     if (by := model.predictor.by) is None:
         constant[0] *= view.origin["offset"]
     else:
-        constant[by] *= [
-            part.offset for part in model.predictor.slices[:-1]
-        ]  # the last is for unknown labels
+        known = model.predictor.slices[:-1]  # the last is for unknown labels
+        constant[by] *= [part.offset for part in known]
     if not all(column.any() for column in constant):
         return middle, matrices
     middle = np.pad(middle, (0, 1))
@@ -95,10 +115,21 @@ def to_tensorly(model: "Model", member: int | None = None) -> tuple[Floats, list
     return middle, [np.column_stack(pair) for pair in zip(matrices, constant, strict=True)]
 
 
-def library_of(data: Any) -> str:
-    """The library that the data comes from, found without importing any."""
-    names = (kind.__module__.partition(".")[0] for kind in type(data).__mro__)
-    return next((name for name in names if name in ("pandas", "polars", "pyarrow", "scipy")), "")
+def _engine_threads() -> AbstractContextManager[None]:
+    """As in a fit. The service sets this once, but a caller's process keeps its own BLAS threads."""
+    from tuckerbox import parallel
+
+    return parallel.threads(None)
+
+
+def _with_value(table: pa.Table, name: str) -> pa.Table:
+    """The table with the column `name` as its column "value"."""
+    if name == "value":
+        return table
+    if table.column_names.count(name) != 1:
+        raise InvalidInput(f"value: the table needs one column {name!r}, and has {table.column_names}")
+    others = [place for place, other in enumerate(table.column_names) if other not in (name, "value")]
+    return table.select(others).append_column("value", table[name])
 
 
 def as_table(frame: Any) -> pa.Table:
@@ -126,10 +157,6 @@ def _columns(frame: Any) -> Any:
         "a table is a pandas, polars or Arrow frame, a dict of columns or a list of dicts, "
         f"not {type(frame).__name__}"
     )
-
-
-def is_many(labels: Any) -> bool:
-    return isinstance(labels, Iterable) and not isinstance(labels, str)
 
 
 def _from_pandas(column: Any) -> pa.Array:
@@ -162,23 +189,6 @@ def beside(cells: Any, answers: pa.Table) -> Any:
         zip(table.column_names + answers.column_names, table.columns + answers.columns, strict=True)
     )
     return as_frame(pa.table(columns), "records" if isinstance(cells, list) else library_of(cells))
-
-
-def check_fit_arguments(spec: Any, options: Mapping[str, Any]) -> None:
-    """Other libraries take these as keywords, and here the keywords say how to read the data."""
-    misplaced = options.keys() & {"kind", "rank", "likelihood", "time", "seed"}
-    if misplaced or not isinstance(spec, Mapping | None):
-        example = {name: options[name] for name in sorted(misplaced)} or {"kind": "cp"}
-        raise TypeError(f"the spec is one dict, after the data: fit(data, {example})")
-
-
-def as_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A list or a pandas Index has one name an item, so a comma in a name must not split it."""
-    return {
-        name: ['"' + str(item).replace('"', '""') + '"' for item in given] if is_many(given) else str(given)
-        for name, given in options.items()
-        if given is not None
-    }
 
 
 @contextmanager

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.modes import Label, Mode
 from tuckerbox.ordering import sort_cells
-
-Absent: TypeAlias = Literal["missing", "zero", "implicit"]
-Duplicates: TypeAlias = Literal["keep", "sum", "mean", "last"]
 
 
 @dataclass(frozen=True, eq=False)

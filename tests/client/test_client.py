@@ -217,3 +217,30 @@ assert not {"numpy", "pyarrow", "pandas", "numba", "pydantic", "tuckerbox"} & se
 import tuckerbox.local
 assert not {"numba", "scipy"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("with_history", [False, True])
+def test_score_takes_a_value_column_of_any_name(model, ratings, with_history):
+    plain, stars = ratings[:5], ratings[:5].rename(columns={"value": "stars"})
+    expected = list(model.score(plain, history=plain if with_history else None)["score"])
+    options = {"value": "stars", "history": stars if with_history else None}
+    scored = model.score(stars.assign(value=-99), **options)
+    assert list(scored["stars"]) == list(plain["value"])
+    assert list(scored["score"]) == pytest.approx(expected)
+    rows = model.score(stars.to_dict("records"), **options)
+    assert [row["score"] for row in rows] == pytest.approx(expected)
+
+
+def test_a_nan_cannot_be_scored(model, ratings):
+    with pytest.raises(ApiError, match=r"cells\[1\].value is empty; fill it in"):
+        model.score(ratings[:2].assign(value=[1, np.nan]))
+
+
+def test_json_cells_have_no_value_column_to_name(model):
+    with pytest.raises(ApiError, match="value: this is for a body of CSV"):
+        model._connection.send(
+            "POST",
+            f"models/{model.name}/score",
+            params={"value": "stars"},
+            json={"cells": [CELL | {"stars": 1}]},
+        )

@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import sys
 from importlib.metadata import version
 
 import pyarrow.parquet as pq
@@ -140,3 +141,24 @@ def test_an_interrupt_cancels_the_fit(server, api):
         assert f"{job['id']} was canceled" in command.communicate()[1].decode()
     assert command.returncode != 0
     api.ended(job["id"], "canceled")
+
+
+def test_score_names_a_files_value_column(tuckerbox, model, ratings):
+    ratings.rename(columns={"value": "stars"}).to_csv("stars.csv", index=False)
+    arguments = ["score", model.name, "--file", "stars.csv"]
+    assert "set `value` to one of" in tuckerbox(*arguments, status=1)
+    assert "both a mode and the value" in tuckerbox(*arguments, "--value", "user", status=1)
+    assert "--file" in tuckerbox("score", model.name, *LABELS, "--value", "3", status=2)
+    expected = tuckerbox("score", model.name, "--file", "ratings.csv", "--json")
+    scores = [row["score"] for row in tuckerbox(*arguments, "--value", "stars", "--json")]
+    assert scores == pytest.approx([row["score"] for row in expected], abs=1e-3)
+
+
+def test_a_file_is_sent_without_loading_heavy_libraries(server, tmp_path):
+    (file := tmp_path / "ratings.csv").write_bytes(ratings_csv())
+    script = """import atexit, sys
+atexit.register(lambda: print({"numpy", "pyarrow", "pygments"} & set(sys.modules)))
+from tuckerbox_client.cli import main
+main()"""
+    command = [sys.executable, "-c", script, "fit", file, "--read", "dry_run=true", "--url", server.url]
+    assert subprocess.check_output(command).splitlines()[-1] == b"set()"

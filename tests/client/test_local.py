@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorly
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.support.samples import CELL, QUICK
-from tuckerbox import local
+from tuckerbox import local, parallel
 from tuckerbox.errors import InvalidInput
 
 RANDOM = np.random.default_rng(0)
@@ -59,3 +60,26 @@ def test_slices_keep_their_offsets_on_the_link_scale():
 def test_a_misspelt_name_is_refused(spec, options):
     with pytest.raises(InvalidInput, match="misspelt"):
         local.fit(TENSOR, spec, **options)
+
+
+def test_a_value_column_of_another_name(ratings):
+    model, stars = local.fit(ratings, QUICK), ratings.rename(columns={"value": "stars"})
+    assert list(local.score(model, stars, value="stars")["score"]) == list(
+        local.score(model, ratings)["score"]
+    )
+    with pytest.raises(InvalidInput, match="'rating'"):
+        local.score(model, stars, value="rating")
+
+
+def test_anomalies_pin_blas_and_give_its_threads_back(monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    spoiled = TENSOR.copy()
+    spoiled[1, 2, 3] += 30
+    model, seen, each = local.fit(spoiled, {"kind": "cp", "rank": 2}), set(), parallel.each
+    monkeypatch.setattr(parallel, "each", lambda *work: seen.update(blas_threads()) or each(*work))
+    with threadpool_limits(2, "blas"):
+        assert local.anomalies(model, 1)[0]["cell"] == {"mode0": 1, "mode1": 2, "mode2": 3}
+        assert len(local.anomalies(model, 4, mode="mode1")) == 4
+        assert (seen, blas_threads()) == ({1}, {2})

@@ -93,11 +93,11 @@ def query(tmp_path, content, format, **options):
 @pytest.mark.parametrize("format", ["csv", "parquet", "arrow"])
 def test_a_bulk_query_keeps_its_order(tmp_path, format):
     columns = {"Item": [8, 7, 9], "extra": [0, 0, 0], "user": ["=1+1", "007", "7"], "value": [1.5, None, 3]}
-    table = query(tmp_path, table_file(columns, format), format, with_values=True)
+    table = query(tmp_path, table_file(columns, format), format, value="value")
     assert table.column_names == ["user", "item", "value"]
     assert [mode.positions(table[mode.name]).tolist() for mode in MODES] == [[1, 0, -1], [1, 0, -1]]
     np.testing.assert_array_equal(table["value"], [1.5, np.nan, 3])
-    assert len(query(tmp_path, table_file(pa.table(columns)[:0], format), format, with_values=True)) == 0
+    assert len(query(tmp_path, table_file(pa.table(columns)[:0], format), format, value="value")) == 0
 
 
 def test_a_bulk_query_names_what_it_lacks(tmp_path):

@@ -88,18 +88,27 @@ def from_table(
         if pa.types.is_nested(table[name].type):
             raise InvalidInput(f"the column {name!r} holds lists or objects")
         if table[name].null_count:
-            row = int(np.argmax(table[name].is_null()))
-            raise InvalidInput(f"cells[{row}].{name} is empty; fill it in or leave the row out")
-    values = NO_VALUES
-    if with_values:
-        try:
-            values = table["value"].cast(pa.float64(), safe=False).to_numpy()
-        except pa.ArrowException as error:
-            raise InvalidInput(f"the column 'value' must hold numbers: {error}") from error
-        if not (finite := np.isfinite(values)).all():
-            _value(values[finite.argmin()], "cells", int(finite.argmin()))
+            raise _empty(int(np.argmax(table[name].is_null())), name)
+    values = _column_of_values(table["value"]) if with_values else NO_VALUES
     index = np.array([mode.positions(table[mode.name]) for mode in modes], np.int32)
     return Cells(index, values, table, modes, refuse_unknown)
+
+
+def _column_of_values(column: pa.ChunkedArray) -> Floats:
+    try:
+        values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowException as error:
+        raise InvalidInput(f"the column 'value' must hold numbers: {error}") from error
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        if np.isnan(values[row]):
+            raise _empty(row, "value")
+        _value(float(values[row]), "cells", row)
+    return values
+
+
+def _empty(row: int, name: str) -> InvalidInput:
+    return InvalidInput(f"cells[{row}].{name} is empty; fill it in or leave the row out")
 
 
 def chosen_positions(modes: Sequence[Mode], filters: Mapping[str, Sequence[Any]]) -> dict[int, Ints]:

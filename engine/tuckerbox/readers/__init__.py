@@ -1,14 +1,19 @@
-"""Files in: tables and arrays of every format, as observations."""
+"""Files in: tables and arrays of every format, as observations.
+
+The readers load at the first file, since the settings of every process import `options`.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from tuckerbox.modes import Mode
-from tuckerbox.readers.assembly import Reading
-from tuckerbox.readers.formats import format_of, opened
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions, quoted
+from tuckerbox.readers.summary import Reading
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tuckerbox.modes import Mode
 
 __all__ = ["Reading", "read", "read_cells"]
 
@@ -24,25 +29,29 @@ def read(
     limits: ReadLimits = _DEFAULT_LIMITS,
 ) -> Reading:
     """Read an upload, or raise InvalidInput or TooLarge. It blocks: keep it off the event loop."""
-    from tuckerbox.readers.dispatch import read_here
-    from tuckerbox.readers.isolation import needs_isolation, read_apart
+    from tuckerbox.readers.formats import format_of, opened
+    from tuckerbox.readers.isolation import read_safely
 
     with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
         options.check_fit(upload.provenance.format)
-        return read_apart(upload) if needs_isolation(upload) else read_here(upload)
+        return read_safely(upload)
 
 
 def read_cells(
     path: Path,
-    modes: Sequence[Mode],
+    modes: Sequence["Mode"],
     *,
     format: Format | None,
-    with_values: bool = False,
+    value: str | None = None,
     limits: ReadLimits = _DEFAULT_LIMITS,
-) -> pa.Table:
-    """The body of a bulk query: a column for each mode, and `value` as float64 with NaN for missing."""
+) -> "pa.Table":
+    """The body of a bulk query: a column for each mode.
+
+    The column that `value` names, if any, follows as "value": float64, with NaN for missing.
+    """
     from tuckerbox.readers.bulk import query_table
+    from tuckerbox.readers.formats import opened
 
     options = ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)
     with opened(path, format, options, limits) as upload:
-        return query_table(upload, modes, with_values)
+        return query_table(upload, modes, value)

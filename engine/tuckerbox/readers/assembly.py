@@ -1,6 +1,6 @@
 """The one path from any format's cells to checked observations and their summary."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, time
 from typing import Any
 
@@ -8,26 +8,21 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import label_values
 from tuckerbox.modes import RESERVED_NAMES, Mode
-from tuckerbox.observations import Absent, Duplicates, Observations, first_of_each_cell
+from tuckerbox.observations import first_of_each_cell
 from tuckerbox.ordering import blocks
 from tuckerbox.readers import doubts
 from tuckerbox.readers.options import ReadOptions, split
-from tuckerbox.readers.summary import DatasetSummary, ModeSummary, ValueSummary
+from tuckerbox.readers.summary import DatasetSummary, ModeSummary, Reading, ValueSummary
 from tuckerbox.readers.upload import Entries, Upload, listing, shown
 
 _LABEL_TYPES: dict[str, Any] = {"int": "integer", "uint": "integer", "double": "number", "bool": "boolean"}
 _LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
 _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
-
-
-@dataclass(frozen=True)
-class Reading:
-    observations: Observations
-    summary: DatasetSummary
 
 
 def assemble(entries: Entries, upload: Upload) -> Reading:

@@ -11,21 +11,31 @@ from tuckerbox.readers import labelling
 from tuckerbox.readers.columns import Header
 from tuckerbox.readers.dispatch import contents
 from tuckerbox.readers.numbers import NumberReader
-from tuckerbox.readers.upload import Rows, Upload
+from tuckerbox.readers.upload import Rows, Upload, listing, shown
 
 
-def query_table(upload: Upload, modes: Sequence[Mode], with_values: bool) -> pa.Table:
+def query_table(upload: Upload, modes: Sequence[Mode], value: str | None) -> pa.Table:
     rows = contents(upload) if upload.provenance.format in ("csv", "parquet", "arrow") else None
     if not isinstance(rows, Rows):
         raise InvalidInput(f"cells come as JSON, CSV, Parquet or Arrow, not as {upload.provenance.format}")
     header = Header(rows.names)
     places = {mode.name: header.find(mode.name, "cells") for mode in modes}
-    places |= {"value": header.find("value", "cells")} if with_values else {}
+    places |= {"value": _value_place(header, value, places)} if value else {}
     table = _gather(rows, places, upload)
     columns = {mode.name: table[mode.name] if rows.typed else _tidied(table[mode.name]) for mode in modes}
-    if with_values:
-        columns["value"] = NumberReader(upload).read(table["value"], lambda place: rows.where(place, "value"))
+    if value:
+        columns["value"] = NumberReader(upload).read(table["value"], lambda place: rows.where(place, value))
     return _without_blank_rows(pa.table(columns), [mode.name for mode in modes], rows)
+
+
+def _value_place(header: Header, name: str, modes: dict[str, int]) -> int:
+    if name not in header:
+        raise InvalidInput(
+            f"value: there is no column {shown(name)}; set `value` to one of {listing(header.names)}"
+        )
+    if (place := header.find(name, "value")) in modes.values():
+        raise InvalidInput(f"value: column {shown(name)} cannot be both a mode and the value")
+    return place
 
 
 def _gather(rows: Rows, places: dict[str, int], upload: Upload) -> pa.Table:

@@ -1,17 +1,14 @@
 """Text files of indexes and values: FROSTT and MatrixMarket. Labels count from 1, as their indexes do."""
 
-import io
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.io
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.dense import check_shape, numbered_modes, real_values
 from tuckerbox.readers.faults import parsing
-from tuckerbox.readers.text import open_text
+from tuckerbox.readers.number_lines import number_lines
 from tuckerbox.readers.upload import Entries, Upload
 
 _MIRROR_SIGN = {"symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
@@ -23,7 +20,7 @@ def read_tns(upload: Upload) -> Entries:
             "absent: a .tns file does not say what its unlisted cells are; set `absent` to zero (counts), "
             "missing (ratings, measurements) or implicit (clicks)"
         )
-    lines = _number_lines(upload, comment="#", skip=0)
+    lines = number_lines(upload, comment="#", skip=0)
     shape = [int(size) for size in np.nan_to_num(lines[:, :-1].max(axis=0)).clip(1, 1e18)]
     check_shape(shape, upload, len(lines))
     index = _index(lines[:, :-1], shape)
@@ -32,6 +29,8 @@ def read_tns(upload: Upload) -> Entries:
 
 def read_mtx(upload: Upload) -> Entries:
     """SciPy reads the header alone: its reader of the rest takes 1,5 for 1, and crashes on some cut files."""
+    import scipy.io
+
     with parsing(upload):
         *shape, count, layout, field, symmetry = scipy.io.mminfo(upload.path)
     if field == "complex":
@@ -39,7 +38,7 @@ def read_mtx(upload: Upload) -> Entries:
     if symmetry != "general" and shape[0] != shape[1]:
         raise InvalidInput(f"the matrix is said to be {symmetry}, but is not square")
     check_shape(shape, upload, count)
-    lines = _number_lines(upload, comment="%", skip=1)
+    lines = number_lines(upload, comment="%", skip=1)
     if layout == "coordinate":
         _expect(lines, count, 2 if field == "pattern" else 3)
         index = _index(lines[:, :2], shape)
@@ -49,19 +48,6 @@ def read_mtx(upload: Upload) -> Entries:
     if symmetry != "general":
         index, values = _mirrored(index, values, symmetry)
     return Entries(numbered_modes(shape, upload, first=1), index, values, sparse_matrix=True)
-
-
-def _number_lines(upload: Upload, comment: str, skip: int) -> Floats:
-    """`skip` is the number of lines to pass over, not counting comments."""
-    with parsing(upload), open_text(upload) as stream:
-        text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig")
-        for _ in range(skip):
-            next(line for line in text if line.partition(comment)[0].strip())
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a file without rows
-            lines = np.loadtxt(text, comments=comment, ndmin=2)
-    if not len(lines):
-        raise InvalidInput("the file has no rows")
-    return lines
 
 
 def _expect(lines: Floats, count: int, width: int) -> None:

@@ -2,8 +2,9 @@
 
 from importlib import import_module
 
-from tuckerbox.readers.assembly import Reading, assemble
+from tuckerbox.readers.assembly import assemble
 from tuckerbox.readers.options import Format
+from tuckerbox.readers.summary import Reading
 from tuckerbox.readers.tables import table_entries
 from tuckerbox.readers.upload import Entries, Rows, Upload
 

@@ -1,18 +1,17 @@
 """JSON: records, columns or nested lists."""
 
-from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic_core import from_json
 
-from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox.errors import InvalidInput
 from tuckerbox.readers import dense
-from tuckerbox.readers.columns import folded
 from tuckerbox.readers.objects import choose, column_of
-from tuckerbox.readers.text import open_text, undecodable
+from tuckerbox.readers.record_lists import uniform_table
+from tuckerbox.readers.records import field_names, parse_json, records_table
+from tuckerbox.readers.text import open_text
 from tuckerbox.readers.upload import Entries, Rows, Upload, shown
 
 
@@ -21,7 +20,14 @@ def read_json(upload: Upload) -> Rows | Entries:
         "document_bytes", upload.path.stat().st_size, "bytes of JSON (JSON Lines may be larger)"
     )
     with open_text(upload) as stream:
-        document = parse_json(stream.read(), upload, "the file")
+        text = stream.read()
+    if (table := uniform_table(text, upload)) is not None:
+        return Rows(table.column_names, iter([table]))
+    upload.before_slow_parsing(upload.path.stat().st_size)
+    return _from_document(parse_json(text, upload, "the file"), upload)
+
+
+def _from_document(document: Any, upload: Upload) -> Rows | Entries:
     upload.limits.check("json_depth", _depth(document), "levels of nesting")
     if isinstance(document, dict) and not _is_columns(document):
         if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
@@ -42,24 +48,10 @@ def _interpret(document: Any, upload: Upload) -> Rows | Entries:
         )
     if not document or isinstance(document[0], dict):
         names = field_names(document, range(1, len(document) + 1), upload)
-        return Rows(names, iter([records_table(document, names)]))
+        return Rows(names, iter([records_table(document, names, upload)]))
     if isinstance(document[0], list) and document[0] and all(isinstance(cell, str) for cell in document[0]):
         return _from_lists(document[0], document[1:], upload)
     return dense.entries(_nested(document, upload), upload)
-
-
-def parse_json(text: bytes, upload: Upload, where: str) -> Any:
-    try:
-        return from_json(text.removeprefix(b"\xef\xbb\xbf"))
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise TooLarge(
-                f"{where} nests deeper than {upload.limits.json_depth} levels (json_depth)"
-            ) from error
-        if "invalid unicode" in str(error):
-            raise undecodable(upload) from error
-        hint = "; for a record a line, set `format=jsonl`" if "trailing characters" in str(error) else ""
-        raise InvalidInput(f"{where} is not valid JSON: {error}{hint}") from error
 
 
 def _depth(item: Any) -> int:
@@ -91,28 +83,6 @@ def _from_lists(header: list[Any], rows: list[Any], upload: Upload) -> Rows:
         names,
         iter([pa.table([column_of(cells) for cells in zip(*rows, strict=True)], names)] if rows else []),
     )
-
-
-def field_names(records: list[Any], numbers: Sequence[int], upload: Upload) -> list[str]:
-    if set(map(type, records)) - {dict}:
-        place = next(place for place, record in enumerate(records) if not isinstance(record, dict))
-        raise InvalidInput(f"row {numbers[place]} is {shown(records[place])}, not an object")
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    upload.limits.check("columns", len(names), "columns")
-    spellings: dict[str, str] = {}
-    for name in names:
-        other = spellings.setdefault(folded(name), name)
-        if other != name and not any(name in record and other in record for record in records):
-            row = next(number for number, record in zip(numbers, records, strict=True) if name in record)
-            raise InvalidInput(
-                f"row {row} has {shown(name)} where others have {shown(other)}; spell them alike"
-            )
-    upload.limits.check("rows", len(names) * len(records), "fields in the table that the records make")
-    return names
-
-
-def records_table(records: list[dict[str, Any]], names: list[str]) -> pa.Table:
-    return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
 
 
 def _nested(lists: list[Any], upload: Upload) -> Any:

@@ -1,6 +1,7 @@
 """Reading in a process of its own, with a bound on memory.
 
-For formats whose libraries hold the GIL throughout, or end the process on a damaged file.
+For formats whose libraries hold the GIL throughout, or end the process on a damaged file. Text formats
+come here if they are very long, or too irregular for Arrow's parsers.
 """
 
 import gc
@@ -10,28 +11,39 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import InvalidInput, TooLarge
-from tuckerbox.readers.assembly import Reading
 from tuckerbox.readers.dispatch import read_here
 from tuckerbox.readers.options import ReadLimits, ReadOptions
-from tuckerbox.readers.summary import DatasetSummary, Provenance
-from tuckerbox.readers.upload import Upload
+from tuckerbox.readers.summary import DatasetSummary, Provenance, Reading
+from tuckerbox.readers.upload import BRIEF_BYTES, NeedsOwnProcess, Upload
 
-_BRIEF_BYTES = 8 << 20
+_GROWTH = 32  # of memory over a text's size, at the most, where Arrow parses it
 _ERRORS = {error.__name__: error for error in (InvalidInput, TooLarge)}
 
 
-def needs_isolation(upload: Upload) -> bool:
-    format, is_long = upload.provenance.format, upload.path.stat().st_size > _BRIEF_BYTES
+def read_safely(upload: Upload) -> Reading:
+    """In this process as long as that can neither stall nor end it."""
+    if not _needs_own_process(upload):
+        with suppress(NeedsOwnProcess):
+            untouched = upload.provenance.model_copy(deep=True)
+            return read_here(replace(upload, provenance=untouched, shares_process=True))
+    return _read_apart(upload)
+
+
+def _needs_own_process(upload: Upload) -> bool:
+    format = upload.provenance.format
+    is_long = upload.path.stat().st_size > max(BRIEF_BYTES, upload.limits.memory_bytes // _GROWTH)
     return format in ("xlsx", "mat") or (format in ("json", "jsonl", "tns", "mtx") and is_long)
 
 
-def read_apart(upload: Upload) -> Reading:
+def _read_apart(upload: Upload) -> Reading:
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         result = Path(folder, "dataset")
         request: dict[str, Any] = {
@@ -64,7 +76,16 @@ def _death(status: int, stderr: str, upload: Upload) -> Exception:
     return RuntimeError(f"the reading process ended with status {status}: {stderr[-2000:]}")
 
 
+class _WithoutPandas(MetaPathFinder):
+    """pyarrow loads pandas if it is installed, which takes longer than most readings."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def _serve_one() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
     gc.disable()  # it would walk millions of parsed records again and again
     request = json.load(sys.stdin)
     limits = ReadLimits(**request["limits"])

@@ -4,15 +4,24 @@ import io
 from collections.abc import Iterator
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import json as arrow_json
 
+from tuckerbox.arrays import Ints
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.documents import field_names, parse_json, records_table
+from tuckerbox.readers.records import (
+    field_names,
+    is_exact,
+    parse_as,
+    parse_json,
+    records_table,
+    suits_arrow,
+)
 from tuckerbox.readers.text import open_text
-from tuckerbox.readers.upload import Rows, Upload, line_after_gaps, shown
+from tuckerbox.readers.upload import BRIEF_BYTES, Rows, Upload, line_after_gaps, shown
 
 _BLOCK_CHARACTERS = 4 << 20
+_SAMPLE_BYTES = 1 << 18
 
 
 def read_jsonl(upload: Upload) -> Rows:
@@ -26,6 +35,7 @@ class _Lines:
     def __init__(self, upload: Upload) -> None:
         self.upload = upload
         self.blanks: list[int] = []
+        self.slow_bytes = 0
         self.schema: pa.Schema | None = None
 
     def row_number(self, place: int) -> int:
@@ -33,31 +43,40 @@ class _Lines:
 
     def pieces(self) -> Iterator[pa.Table]:
         start = 1
+        for block in self._blocks():
+            initials = _initials(block)
+            piece = self._by_arrow(block, initials) or self._line_by_line(block, start)
+            start += len(initials)
+            if piece:
+                self.schema = piece.schema
+                yield piece
+
+    def _blocks(self) -> Iterator[bytes]:
         with open_text(self.upload) as stream:
             text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig")
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(self.upload.limits.document_bytes):
-                count = block.count("\n") + (not block.endswith("\n"))
-                piece = self._like_the_last(block, count) or self._line_by_line(block, start)
-                start += count
-                if piece:
-                    self.schema = piece.schema
-                    yield piece
+                yield block.encode()
 
-    def _like_the_last(self, block: str, count: int) -> pa.Table | None:
-        """Arrow's parser is ten times as fast, but keeps labels as sent only when it is given their types."""
-        if self.schema is None or any(map(pa.types.is_nested, self.schema.types)):
+    def _by_arrow(self, block: bytes, initials: Ints) -> pa.Table | None:
+        if len(block) > BRIEF_BYTES or (initials != ord("{")).any():
             return None
-        exactly = arrow_json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="error")
-        try:
-            piece = arrow_json.read_json(pa.BufferReader(block.encode()), parse_options=exactly)
-            piece.validate(full=True)
-        except pa.ArrowException:
+        schema = self.schema or self._sampled(block)
+        if schema is None or not suits_arrow(schema, block):
             return None
-        return piece if len(piece) == count else None
+        piece = parse_as(schema, block)
+        return piece if piece and len(piece) == len(initials) and is_exact(piece) else None
 
-    def _line_by_line(self, block: str, start: int) -> pa.Table | None:
+    def _sampled(self, block: bytes) -> pa.Schema | None:
+        """The types of the file's first lines, if there are many more."""
+        end = block.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
+        sample = self._line_by_line(block[:end], 1) if len(block) > 2 * _SAMPLE_BYTES else None
+        return sample.schema if sample else None
+
+    def _line_by_line(self, block: bytes, start: int) -> pa.Table | None:
+        self.slow_bytes += len(block)
+        self.upload.before_slow_parsing(self.slow_bytes)
         records, numbers = [], []
-        for number, line in enumerate(io.StringIO(block), start):
+        for number, line in enumerate(io.StringIO(block.decode()), start):
             if line.isspace():
                 self.blanks.append(number)
             else:
@@ -73,4 +92,14 @@ class _Lines:
             )
         if records and not (names or self.schema):
             raise InvalidInput(f"row {numbers[0]} has no fields")
-        return records_table(records, self.schema.names if self.schema else names) if records else None
+        return (
+            records_table(records, self.schema.names if self.schema else names, self.upload)
+            if records
+            else None
+        )
+
+
+def _initials(block: bytes) -> Ints:
+    """The first byte of each line."""
+    characters = np.frombuffer(block, np.uint8)
+    return np.append(characters[0], characters[1:][characters[:-1] == ord("\n")])

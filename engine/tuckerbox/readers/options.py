@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.errors import InvalidInput, TooLarge
-from tuckerbox.observations import Absent, Duplicates
 from tuckerbox.spec import Strict
 
 Format: TypeAlias = Literal[

@@ -1,11 +1,15 @@
 """The account of how a file was read."""
 
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from tuckerbox.observations import Absent, Duplicates
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.readers.options import Format
+
+if TYPE_CHECKING:
+    from tuckerbox.observations import Observations
 
 
 class _Record(BaseModel):
@@ -65,3 +69,9 @@ class DatasetSummary(Provenance):
     absent: Absent
     duplicates: Duplicates
     values: ValueSummary
+
+
+@dataclass(frozen=True)
+class Reading:
+    observations: "Observations"
+    summary: DatasetSummary

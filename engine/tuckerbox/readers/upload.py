@@ -11,6 +11,13 @@ from tuckerbox.modes import Mode
 from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
 
+BRIEF_BYTES = 8 << 20
+"""The most text that a parser which holds the GIL gets in a process with other work to do."""
+
+
+class NeedsOwnProcess(Exception):
+    """Ends a reading, which then starts again in a process of its own."""
+
 
 @dataclass(frozen=True)
 class Upload:
@@ -20,6 +27,11 @@ class Upload:
     options: ReadOptions
     limits: ReadLimits
     provenance: Provenance
+    shares_process: bool = False
+
+    def before_slow_parsing(self, total_bytes: int) -> None:
+        if self.shares_process and total_bytes > BRIEF_BYTES:
+            raise NeedsOwnProcess
 
 
 @dataclass(frozen=True)

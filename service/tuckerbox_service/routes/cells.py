@@ -32,6 +32,7 @@ from tuckerbox_store.settings import Settings
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
 
 _CELL = {"carrier": "UA", "destination": "SFO", "month": 7}
+_FOR_TABLES = {"with_cells", "value"}
 _BULK: dict[int | str, dict[str, Any]] = {200: {"content": openapi.TABLES}}
 
 
@@ -56,21 +57,26 @@ class ImputeQuery(ScoreQuery, LevelOptions):
     pass
 
 
-class BulkScore(CellOptions):
+class BulkOptions(CellOptions):
     format: TableFormat | None = None
     """Of the answer. By default that of the Accept header, else that of the body."""
     with_cells: bool = False
     """For a table body: repeat its columns before the answer's."""
 
 
-class BulkImpute(BulkScore, LevelOptions):
+class BulkImpute(BulkOptions, LevelOptions):
     pass
+
+
+class BulkScore(BulkOptions):
+    value: str = Field("value", min_length=1)
+    """For a table body: the column that holds the values."""
 
 
 @dataclass(frozen=True)
 class _CellQuery:
     body: type[ScoreQuery]
-    options: type[BulkScore]
+    options: type[BulkOptions]
     with_values: bool
     answer: Callable[[Model, Cells, Any, list[dict[str, Any]]], Answers]
 
@@ -143,13 +149,13 @@ def _is_a_file(content_type: str) -> bool:
     return untyped or format_of(content_type) not in (None, "json")
 
 
-def _merged(asked: ScoreQuery, options: BulkScore | None) -> ScoreQuery:
+def _merged(asked: ScoreQuery, options: BulkOptions | None) -> ScoreQuery:
     """`level` and `unknown` mean the same in the URL as in the body."""
     if options is None:
         return asked
-    if options.with_cells:
-        raise InvalidInput("with_cells: this is for a body of CSV, Parquet or Arrow")
-    return asked.model_copy(update=options.model_dump(exclude_unset=True, exclude={"format", "with_cells"}))
+    if misplaced := options.model_dump(include=_FOR_TABLES, exclude_defaults=True):
+        raise InvalidInput(f"{min(misplaced)}: this is for a body of CSV, Parquet or Arrow")
+    return asked.model_copy(update=options.model_dump(exclude_unset=True, exclude={"format", *_FOR_TABLES}))
 
 
 def _answer_records(model: Model, query: _CellQuery, asked: ScoreQuery, settings: Settings) -> Answers:
@@ -172,11 +178,11 @@ async def _answer_table(model: str, request: Request, query: _CellQuery) -> Resp
 
 
 def _answer_file(
-    model: Model, query: _CellQuery, upload: Upload, options: BulkScore, settings: Settings
+    model: Model, query: _CellQuery, upload: Upload, options: BulkOptions, settings: Settings
 ) -> Answers:
     format = format_of(upload.content_type, upload.filename)
-    limits = settings.max_upload
-    asked = read_cells(upload.path, model.modes, format=format, with_values=query.with_values, limits=limits)
+    value = options.value if isinstance(options, BulkScore) else None
+    asked = read_cells(upload.path, model.modes, format=format, value=value, limits=settings.max_upload)
     check_limit("cells", len(asked), settings, "max_bulk_cells")
     refuse = options.unknown == "error"
     cells = from_table(model.modes, asked, with_values=query.with_values, refuse_unknown=refuse)
