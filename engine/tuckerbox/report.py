@@ -85,6 +85,8 @@ class Candidate(_Record):
 
     spec: Spec
     loss: float
+    vagueness: float = 1.0
+    """How much likelier the held-out values are under the baseline. It counts only between likelihoods."""
     sweeps: int
     validation: Validation | None = None
     ranking: Ranking | None = None

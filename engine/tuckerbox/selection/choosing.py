@@ -106,6 +106,7 @@ class Chooser:
         outcome = Candidate(
             spec=spec,
             loss=min(float(np.nan_to_num(np.mean([own.loss for own in verdicts]), nan=FAILED)), FAILED),
+            vagueness=float(np.mean([own.vagueness for own in verdicts])),
             sweeps=len(trained.trace),
             ranking=verdicts[0].ranking,
             **self._ranks_in_use(trained.predictor, spec),

@@ -1,5 +1,6 @@
 """How well a candidate predicts the hidden cells: a loss, which is 1 for a plain baseline."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,15 +15,12 @@ from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.predictor import Predictive, Predictor
 from tuckerbox.report import Ranking
 from tuckerbox.selection.holdout import Holdout
-from tuckerbox.slices import split
+from tuckerbox.slices import Selection, split
 
-ERRORS = (
-    "error on held-out cells over that of the mean (RMSE, MAE and log score combined; log loss for flags)"
-)
+ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
 RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
 MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
-LOG_SCORE_SHARE = 0.25
 LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
 
 
@@ -30,6 +28,7 @@ class Verdict(NamedTuple):
     loss: float
     predicted: Floats
     ranking: Ranking | None = None
+    vagueness: float = 1.0
 
 
 def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verdict:
@@ -43,33 +42,34 @@ def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verd
         return Verdict(np.inf, predicted)
     if not lists_every_observation(kept):
         return Verdict(relative_error_with_zeros(holdout, predictor, predicted), predicted)
-    densities = _densities(holdout, predictor) if distributions else None
-    return Verdict(relative_error(holdout, predicted, densities, predictor.by), predicted)
+    densities, ratios, vagueness = _densities(holdout, predictor) if distributions else None, [], []
+    for known, own in _by_slice(holdout, predictor.by):
+        values = hidden.values[own]
+        flags = kept.absent == "missing" and infer(np.r_[known, values]) == "bernoulli"
+        baseline = _error(values, np.full(len(values), known.mean()), flags)
+        ratios.append(_error(values, predicted[own], flags) / baseline if baseline else 1.0)
+        if densities is not None and baseline and not flags:
+            vagueness.append(_log_vagueness(densities[own], values - known.mean()))
+    # Slices count alike, so that none outweighs the others by its units.
+    return Verdict(
+        float(np.mean(ratios or 1)), predicted, None, float(np.exp(sum(vagueness) / (len(ratios) or 1)))
+    )
 
 
-def relative_error(holdout: Holdout, predicted: Floats, densities: Floats | None, by: int | None) -> float:
-    """Averaged over the slices along `by`, so that none outweighs the others by its units."""
+def _by_slice(holdout: Holdout, by: int | None) -> Iterator[tuple[Floats, Selection]]:
+    """The kept values and the hidden cells of each slice that has both."""
     count = 1 if by is None else holdout.kept.shape[by]
-    ratios = []
     for kept, own in zip(
-        split(holdout.kept.index, by, count), split(holdout.hidden.index, by, count), strict=True
+        *(split(part.index, by, count) for part in (holdout.kept, holdout.hidden)), strict=True
     ):
-        known, values = holdout.kept.values[kept], holdout.hidden.values[own]
-        if len(known) and len(values):
-            flags = holdout.kept.absent == "missing" and infer(np.r_[known, values]) == "bernoulli"
-            baseline = _error(values, np.full(len(values), known.mean()), flags)
-            ratio = _error(values, predicted[own], flags) / baseline if baseline else 1.0
-            if densities is not None and baseline and not flags:
-                vagueness = _vagueness(densities[own], values - known.mean())
-                ratio = ratio ** (1 - LOG_SCORE_SHARE) * vagueness**LOG_SCORE_SHARE
-            ratios.append(ratio)
-    return float(np.mean(ratios)) if ratios else 1.0
+        if len(known := holdout.kept.values[kept]) and len(holdout.hidden.values[own]):
+            yield known, own
 
 
-def _vagueness(densities: Floats, baseline_errors: Floats) -> float:
-    """The geometric mean density under a Gaussian around the baseline, over that under the model."""
+def _log_vagueness(densities: Floats, baseline_errors: Floats) -> float:
+    """The mean log density under a Gaussian around the baseline, less that under the model."""
     usual = 1 / (np.sqrt(2 * np.pi * np.e) * root_mean_square(baseline_errors))
-    return float(np.exp(-np.log(densities / usual + LEAST_CHANCE).mean()))
+    return float(-np.log(densities / usual + LEAST_CHANCE).mean())
 
 
 def _densities(holdout: Holdout, predictor: Predictor) -> Floats:

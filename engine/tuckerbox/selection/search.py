@@ -1,8 +1,10 @@
 """Which specs to try, and in what order."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from tuckerbox import planning
@@ -19,6 +21,7 @@ LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
 SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than it is after a full run
 RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
+VAGUENESS_SHARE = 0.25
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
 CLOSE = 1.1  # a rival likelihood within this factor of the best loss gets a second try
@@ -83,8 +86,8 @@ class Question:
         """The likelihood first; then one change of noise or time; then the rank; then a core."""
         specs = options.starting_specs(self.observations, self.spec, self.families)
         outcomes = yield [self._generous(spec) for spec in specs]
-        first = _first_of_best(outcomes, MARGIN)
-        rival = min((own for own in outcomes if own is not first), key=lambda own: own.loss, default=None)
+        first = _first_of_best(outcomes, MARGIN, _overall)
+        rival = min((own for own in outcomes if own is not first), key=_overall, default=None)
         changed, reasons = yield from self._changed(first)
         if rival:
             reasons.insert(
@@ -94,9 +97,13 @@ class Question:
             return changed, reasons
         best, why = yield from self._resized(changed)
         reasons += why
-        if rival and rival.loss < CLOSE * first.loss and (again := self._rematch(rival, best, changed)):
+        if (
+            rival
+            and _overall(rival) < CLOSE * _overall(first)
+            and (again := self._rematch(rival, best, changed))
+        ):
             (outcome,) = yield [again]
-            if outcome.loss < best.loss * (1 - MARGIN):
+            if _overall(outcome) < _overall(best):
                 best, reasons = (
                     outcome,
                     [f"{options.name_of(again.likelihood)} did best, given rank {again.rank}"],
@@ -240,7 +247,14 @@ class Question:
         return self.spec.model_copy(update={"rank": chosen})
 
 
-def _first_of_best(outcomes: list[Candidate], margin: float) -> Candidate:
+def _overall(outcome: Candidate) -> float:
+    """Likelihoods differ most in their intervals and tails, which errors alone do not show."""
+    return float(outcome.loss ** (1 - VAGUENESS_SHARE) * outcome.vagueness**VAGUENESS_SHARE)
+
+
+def _first_of_best(
+    outcomes: list[Candidate], margin: float, loss: Callable[[Candidate], float] = attrgetter("loss")
+) -> Candidate:
     """The earliest that is within the margin of the best. Losses below a millionth are as good as exact."""
-    least = min(outcome.loss for outcome in outcomes)
-    return next(outcome for outcome in outcomes if outcome.loss <= least * (1 + margin) + 1e-6)
+    least = min(map(loss, outcomes))
+    return next(outcome for outcome in outcomes if loss(outcome) <= least * (1 + margin) + 1e-6)
