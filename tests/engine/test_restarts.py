@@ -41,6 +41,15 @@ def test_chains_do_not_widen_the_intervals_by_disagreeing_on_the_offset():
     assert doubts[1] < 1.3 * doubts[0]
 
 
+def test_sparse_data_without_main_effects_get_one_long_chain():
+    planted = plant(shape=(60, 50, 40), rank=5, observed=0.02, noise=0.1)
+    model = fit(planted.observations, kind="bayesian_cp", rank=32, max_sweeps=400)
+    assert model.report.spec.chains == 1
+    assert planted.error(model) < 0.1
+    planted.values += np.linspace(-2, 2, 40)
+    assert fit(planted.observations, kind="bayesian_cp", rank=32, max_sweeps=400).report.spec.chains > 1
+
+
 def test_chains_are_no_more_than_the_sweeps_and_the_members():
     cells = plant().observations
     assert fit(cells, kind="bayesian_cp", rank=2, chains=9, max_sweeps=3).report.convergence.sweeps == 3

@@ -18,7 +18,7 @@ from tuckerbox.inference.dispersion import LabelNoise
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.response import LEAST_NOISE, Response
 from tuckerbox.observations import Observations, first_of_each_cell
-from tuckerbox.planning import MAX_POSTERIOR_CORE
+from tuckerbox.planning import MAX_POSTERIOR_CORE, unknowns
 from tuckerbox.recipe import Recipe
 from tuckerbox.slices import all_gaussian, split, standardised
 from tuckerbox.spec import AnySpec
@@ -45,10 +45,10 @@ def set_up(
         return _least_squares(observations, spec, recipe, ranks)
     index, values = observations.index, observations.values
     selections = split(index, families.by, len(families.names))
-    slices, y = [], np.empty(len(values))
+    slices, y, first_noise = [], np.empty(len(values)), _first_noise(observations, recipe, ranks)
     for name, cells in zip(families.names, selections, strict=True):
         part = standardised(name, values[cells] if len(values[cells]) else np.ones(1))
-        first = FIRST_NOISE if part.family.additive else FIRST_DISPERSION
+        first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = values[cells] / part.scale
     layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=all_gaussian(slices))
@@ -57,6 +57,14 @@ def set_up(
     sample = Sample(layout, index, y, selections, recipe.rows == "draw", families.by)
     response = Cellwise(sample, tuple(slices), labels, np.zeros(len(slices)))
     return Problem(layout, index, response, whole=False)
+
+
+def _first_noise(observations: Observations, recipe: Recipe, ranks: tuple[int, ...]) -> float:
+    """A chain that starts by passing through every cell takes hundreds of sweeps to let go of them."""
+    if recipe.rows != "draw":
+        return FIRST_NOISE
+    freedom = unknowns(observations.shape, ranks, recipe.core is not None) / max(len(observations.values), 1)
+    return max(FIRST_NOISE, 0.3 * min(freedom, 2.0 if len(ranks) == 2 else 1.0))
 
 
 def lists_every_observation(observations: Observations) -> bool:

@@ -17,7 +17,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Candidate, Ranking, Selection, Validation
-from tuckerbox.selection import effort, judging
+from tuckerbox.selection import judging
 from tuckerbox.selection.holdout import Holdout, hold_out, pooled
 from tuckerbox.selection.search import Question
 from tuckerbox.spec import AnySpec, HosvdSpec
@@ -92,7 +92,7 @@ class Chooser:
         )
 
     def try_out(self, spec: AnySpec, monitor: Monitor) -> Candidate:
-        trial, verdicts = effort.shortened(spec, len(self._observations.values), self.question.shape), []
+        trial, verdicts = self.question.effort.shortened(spec), []
         for number, fold in enumerate(self._folds):
             shares = number / len(self._folds), (number + 1) / len(self._folds)
             training = Training(
@@ -135,7 +135,7 @@ class Chooser:
         return waiting, None, []
 
     def _choice(self, spec: AnySpec) -> Choice:
-        spec = effort.with_effort(spec, len(self._observations.values), self.question.shape)
+        spec = self.question.effort.full(spec)
         return Choice(spec, self._families(spec))
 
     def _given(self, monitor: Monitor) -> AnySpec:
@@ -200,5 +200,5 @@ class Chooser:
         first = list(islice(folds, 1))
         if not first or spec.kind != "auto" or cells.absent == "implicit":
             return first
-        few = len(cells.values) < effort.FEW_CELLS
+        few = self.question.effort.few_cells
         return first + list(islice(folds, 2 if few else int(first[0].fibres_of is not None)))

@@ -1,14 +1,19 @@
-"""How long a chain runs and how many draws it keeps by default: from sizes, never from a clock."""
+"""How long a chain runs and how many draws it keeps by default: from the data, never from a clock."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
-from tuckerbox.planning import ranks_of, unknowns
+from tuckerbox.observations import Observations
+from tuckerbox.planning import ranks_of, unknowns, used_shape
 from tuckerbox.recipe import SPARE_RANK
 from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec, PerSlice
+
+Bayesian = BayesianCpSpec | BayesianTuckerSpec
 
 WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
 SWEEPS = (200, 1200)
@@ -22,55 +27,87 @@ TRIAL_MEMBERS = 24
 RANKING_SWEEPS = 6
 
 
-def with_effort(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
-    if not isinstance(spec, BayesianCpSpec | BayesianTuckerSpec) or spec.inference != "draws":
-        return spec
-    ranks = ranks_of(spec, len(shape))
-    affordable = min(WORK / sweep_cost(spec, cells, shape), cells / 3)
-    sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
-    members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
-    members = max(min(members, TABLE_BYTES // (4 * sum(shape) * table_width(ranks))), LEAST_MEMBERS)
-    chains = spec.chains or _chains(spec, sweeps, cells, shape)
-    return spec.model_copy(
-        update={"max_sweeps": sweeps, "members": spec.members or int(members), "chains": chains}
-    )
+@dataclass(frozen=True, eq=False)
+class Effort:
+    observations: Observations
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return used_shape(self.observations)
 
-def _chains(
-    spec: BayesianCpSpec | BayesianTuckerSpec, sweeps: int, cells: int, shape: tuple[int, ...]
-) -> int:
-    """One chain stays near one of CP's many good solutions, so several short ones average better."""
-    ranks = ranks_of(spec, len(shape))
-    if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK:
-        return 1
-    names = spec.likelihood.families.values() if isinstance(spec.likelihood, PerSlice) else [spec.likelihood]
-    if len(shape) == 2 or set(names) == {"bernoulli"}:
-        length = 500  # a matrix's solutions are all alike, and flags say so little that factors grow slowly
-    else:
-        length = 100 if unknowns(shape, ranks, False) > cells else 200
-    in_time = min(sweeps, (spec.time_limit or math.inf) * 1e9 / sweep_cost(spec, cells, shape))
-    return int(np.clip(in_time // length, 1, MOST_CHAINS))
+    @property
+    def few_cells(self) -> bool:
+        return self._cells < FEW_CELLS
 
+    def full(self, spec: AnySpec) -> AnySpec:
+        if not isinstance(spec, Bayesian) or spec.inference != "draws":
+            return spec
+        affordable = min(WORK / self._sweep_cost(spec), self._cells / 3)
+        sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
+        members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
+        member_bytes = 4 * sum(self.shape) * table_width(ranks_of(spec, len(self.shape)))
+        members = spec.members or int(max(min(members, TABLE_BYTES // member_bytes), LEAST_MEMBERS))
+        chains = spec.chains or self._chains(spec, sweeps)
+        return spec.model_copy(update={"max_sweeps": sweeps, "members": members, "chains": chains})
 
-def shortened(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> AnySpec:
-    """The spec as a trial: just long enough to tell it from the others."""
-    full = with_effort(spec, cells, shape)
-    if full is spec:
-        sweeps = RANKING_SWEEPS if spec.confidence else TRIAL_SWEEPS
-        return spec.model_copy(
-            update={"max_sweeps": min(spec.max_sweeps or sweeps, sweeps), "tolerance": 1e-4}
+    def shortened(self, spec: AnySpec) -> AnySpec:
+        """The spec as a trial: just long enough to tell it from the others."""
+        full = self.full(spec)
+        if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
+            most = (
+                RANKING_SWEEPS
+                if self.observations.absent == "implicit" and spec.kind == "cp"
+                else TRIAL_SWEEPS
+            )
+            return spec.model_copy(
+                update={"max_sweeps": min(spec.max_sweeps or most, most), "tolerance": 1e-4}
+            )
+        # On few cells one short chain can go far astray, which the final fit's several would not.
+        times = 2 if self.few_cells else 1
+        sweeps = min(full.max_sweeps, TRIAL_SWEEPS * times)
+        members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
+        return full.model_copy(
+            update={"max_sweeps": sweeps, "members": members, "chains": min(full.chains, times)}
         )
-    assert isinstance(full, BayesianCpSpec | BayesianTuckerSpec)
-    assert full.max_sweeps
-    assert full.members
-    # On few cells one short chain can go far astray, which the final fit's several would not.
-    chains = min(full.chains or 1, 2 if cells < FEW_CELLS else 1)
-    sweeps = min(full.max_sweeps, TRIAL_SWEEPS * (2 if cells < FEW_CELLS else 1))
-    members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
-    return full.model_copy(update={"max_sweeps": sweeps, "members": members, "chains": chains})
+
+    def seconds(self, spec: AnySpec, sweeps: int) -> float:
+        return sweeps * self._sweep_cost(spec) / 1e9
+
+    def _chains(self, spec: Bayesian, sweeps: int) -> int:
+        """One chain stays near one of CP's many good solutions, so several short ones average better."""
+        ranks = ranks_of(spec, len(self.shape))
+        freedom = unknowns(self.shape, ranks, False) / self._cells
+        if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK:
+            return 1
+        if freedom > 0.25 and self._main_effects < 0.1:
+            return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
+        likelihood = spec.likelihood
+        names = set(likelihood.families.values()) if isinstance(likelihood, PerSlice) else {likelihood}
+        # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
+        length = 500 if len(self.shape) == 2 or names == {"bernoulli"} else 100 if freedom > 1 else 200
+        in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
+        return int(np.clip(in_time // length, 1, MOST_CHAINS))
+
+    @cached_property
+    def _main_effects(self) -> float:
+        """The share of the variance between the labels of each mode, beyond chance, summed over the modes."""
+        values, share = self.observations.values, 0.0
+        deviations = values / (np.abs(values).max() or 1.0)
+        deviations -= deviations.mean()
+        for labels, size in zip(self.observations.index, self.shape, strict=True):
+            between = np.sum(np.bincount(labels, deviations) ** 2 / np.maximum(np.bincount(labels), 1))
+            share += between / (deviations @ deviations or 1.0) - (size - 1) / len(values)
+        return share
+
+    @property
+    def _cells(self) -> int:
+        return max(len(self.observations.values), 1)
+
+    def _sweep_cost(self, spec: AnySpec) -> float:
+        return _sweep_cost(spec, self._cells, self.shape)
 
 
-def sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
+def _sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
     """In rough nanoseconds on one core."""
     ranks = ranks_of(spec, len(shape))
     width = packed.width(max(ranks))

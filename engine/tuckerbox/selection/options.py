@@ -70,13 +70,12 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
     spans_scales = values.min() >= 0 and high > 4 * low and values.mean() > middle and not with_zeros
     names: list[FamilyName] = ["gaussian"]
+    many_levels = len(np.unique(values[:10_000])) > MOST_LEVELS
     if spans_scales and np.mean(FAMILIES["poisson"].outside(values)) == 0 and values.max() > 10:
         names.append("negative_binomial")
-    elif spans_scales and values.min() > 0:
+    elif spans_scales and many_levels and values.min() > 0:
         names.append("gamma")
-    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or (
-        len(names) == 1 and len(np.unique(values[:10_000])) > MOST_LEVELS
-    ):
+    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or (len(names) == 1 and many_levels):
         names.append("student_t")
     return names
 

@@ -13,7 +13,8 @@ from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
-from tuckerbox.selection import effort, feedback, options
+from tuckerbox.selection import feedback, options
+from tuckerbox.selection.effort import SWEEPS, TRIAL_SWEEPS, Effort
 from tuckerbox.selection.rounds import Search
 from tuckerbox.spec import AnySpec, BayesianTuckerSpec
 
@@ -62,7 +63,9 @@ class Question:
         )
         largest = min(supported, planning.useful_rank(self.observations))
         specs = [spec.model_copy(update={"rank": rank}) for rank in HURRIED_RANKS if rank <= largest]
-        in_time = (own for own in reversed(specs) if self._seconds(own, HURRIED_SWEEPS) <= spec.time_limit)
+        in_time = (
+            own for own in reversed(specs) if self.effort.seconds(own, HURRIED_SWEEPS) <= spec.time_limit
+        )
         return next(in_time, specs[:2][-1])
 
     @cached_property
@@ -70,8 +73,8 @@ class Question:
         """Whether the time limit is better spent on one fit than on a search."""
         if not self.spec.time_limit or self.spec.kind not in ("auto", "bayesian_cp"):
             return False
-        trials = 50 if len(self.observations.values) < effort.FEW_CELLS else 10  # with their folds and chains
-        return self._seconds(self.first_guess(), trials * effort.TRIAL_SWEEPS) > self.spec.time_limit
+        trials = 50 if self.effort.few_cells else 10  # with their folds and chains
+        return self.effort.seconds(self.first_guess(), trials * TRIAL_SWEEPS) > self.spec.time_limit
 
     @property
     def _ranking(self) -> bool:
@@ -79,8 +82,12 @@ class Question:
         return self.observations.absent == "implicit"
 
     @cached_property
+    def effort(self) -> Effort:
+        return Effort(self.observations)
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return planning.used_shape(self.observations)
+        return self.effort.shape
 
     def _everything(self) -> Search:
         """The likelihood first; then one change of noise or time; then the rank; then a core."""
@@ -132,9 +139,9 @@ class Question:
         leaner = planning.unknowns(self.shape, tuple(ranks), True) < planning.unknowns(
             self.shape, planning.ranks_of(best.spec, len(ranks)), False
         )
-        quick = math.prod(ranks) <= LARGEST_CORE / 2 and self._seconds(spec, 1) < 3 * self._seconds(
-            best.spec, 1
-        )
+        quick = math.prod(ranks) <= LARGEST_CORE / 2 and self.effort.seconds(
+            spec, 1
+        ) < 3 * self.effort.seconds(best.spec, 1)
         return spec if leaner and quick else None
 
     def _for_ranking(self) -> Search:
@@ -168,7 +175,8 @@ class Question:
             and 4 * best.active_ranks[0] <= start
         ):
             (lean,) = yield [best.spec.model_copy(update={"rank": 2 * best.active_ranks[0]})]
-            if lean.loss <= best.loss * (1 + MARGIN):
+            # With more unknowns than cells, a short run has not yet shown what its weak components add.
+            if lean.loss <= best.loss * (1 + MARGIN if self._determined(best.spec) else 1 - SHORT_RUN_BIAS):
                 return lean, [f"of {start} components, only {best.active_ranks[0]} stood above the noise"]
         for factor in (2,) if self._ranking else (2, 0.5):
             while spec := self._scaled(best.spec, factor):
@@ -196,12 +204,9 @@ class Question:
         return scaled if 0 < rank < spec.rank or (rank > spec.rank and self._affordable(scaled)) else None
 
     def _affordable(self, spec: AnySpec) -> bool:
-        quick = spec.rank == 2 * USUAL_RANK or self._seconds(spec, effort.SWEEPS[0]) <= MOST_SECONDS
+        quick = spec.rank == 2 * USUAL_RANK or self.effort.seconds(spec, SWEEPS[0]) <= MOST_SECONDS
         supported = self._determined(spec, MOST_UNKNOWNS_A_CELL)
         return quick and supported and planning.memory(self.observations, spec, self.families) <= MOST_MEMORY
-
-    def _seconds(self, spec: AnySpec, sweeps: int) -> float:
-        return sweeps * effort.sweep_cost(spec, len(self.observations.values), self.shape) / 1e9
 
     def _ladder(self) -> Search:
         """Climb until three rungs in a row gain nothing. For a core, then drop the idle components."""
