@@ -22,10 +22,14 @@ def check_fit_arguments(spec: Any, options: Mapping[str, Any]) -> None:
         raise TypeError(f"the spec is one dict, after the data: fit(data, {example})")
 
 
+def quoted(item: str) -> str:
+    return '"' + item.replace('"', '""') + '"'
+
+
 def as_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """A list or a pandas Index has one name an item, so a comma in a name must not split it."""
     return {
-        name: ['"' + str(item).replace('"', '""') + '"' for item in given] if is_many(given) else str(given)
+        name: [quoted(str(item)) for item in given] if is_many(given) else str(given)
         for name, given in options.items()
         if given is not None
     }

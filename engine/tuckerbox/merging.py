@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Ints, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import is_text, sort_order
@@ -52,25 +52,23 @@ def merge(old: Observations, new: Observations) -> Merged:
 
 def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:
     """Which cells are not among the old ones with the same value. Of repeats, the surplus are."""
-    mine, theirs = (
-        _fingerprints(_moved(cells.index, positions), cells),
-        np.sort(_fingerprints(old.index, old)),
-    )
+    mine = _fingerprints(_moved(cells.index, positions), cells.values)
+    theirs = np.sort(_fingerprints(old.index, old.values))
     again = np.zeros(len(mine), bool)
     again[1:] = mine[1:] == mine[:-1]
-    earlier = np.arange(len(mine)) - np.maximum.accumulate(np.where(again, 0, np.arange(len(mine))))
+    equals_before = np.arange(len(mine)) - np.maximum.accumulate(np.where(again, 0, np.arange(len(mine))))
     order = np.argsort(mine)  # searching in order is several times quicker
     found = np.empty(len(mine), np.intp)
     found[order] = np.searchsorted(theirs, mine[order])
-    return np.asarray(np.append(theirs, np.uint64(0))[np.minimum(found + earlier, len(theirs))] != mine)
+    return np.asarray(np.append(theirs, np.uint64(0))[np.minimum(found + equals_before, len(theirs))] != mine)
 
 
-def _fingerprints(index: Ints, cells: Observations) -> Ints:
-    prints = cells.values.view(np.uint64).copy()
+def _fingerprints(index: Ints, values: Floats) -> Ints:
+    """A 64-bit hash of each cell with its value."""
+    prints = values.view(np.uint64)
     for positions in index:
-        prints = (prints ^ (prints >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + positions.astype(
-            np.uint64
-        )
+        mixed = (prints ^ (prints >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        prints = mixed + positions.astype(np.uint64)
     return prints
 
 

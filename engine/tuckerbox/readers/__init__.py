@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuckerbox.readers.options import Format, ReadLimits, ReadOptions, quoted
+from tuckerbox.arguments import quoted
+from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Reading
 
 if TYPE_CHECKING:

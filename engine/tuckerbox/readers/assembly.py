@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.cell_rules import Absent, Duplicates
+from tuckerbox.cell_rules import Duplicates
 from tuckerbox.duplicates import settled
 from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import label_values
@@ -28,7 +28,7 @@ _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 def assemble(entries: Entries, upload: Upload) -> Reading:
     options = upload.options
     modes = _named(entries.modes, options)
-    absent: Absent = options.absent or ("zero" if options.count or entries.sparse_matrix else "missing")
+    absent = options.absent_or_default(entries.sparse_matrix)
     duplicates = _duplicates(options, entries)
     listed = len(entries.values)
     index, values = entries.index, entries.values

@@ -75,13 +75,8 @@ class _Body:
 
     def __init__(self, upload: Upload, delimiter: str, above: int, named: int, width: int) -> None:
         upload.limits.check("columns", width, "columns")
-        self.upload, self.delimiter, self.above, self.named, self.width = (
-            upload,
-            delimiter,
-            above,
-            named,
-            width,
-        )
+        self.upload, self.delimiter, self.above = upload, delimiter, above
+        self.named, self.width = named, width  # the fields of the header, and of a row
         self.dropped: list[int] = []  # the numbers of the blank rows that have another width
         self.fault: InvalidInput | None = None
 

@@ -27,10 +27,10 @@ def from_array(array: NDArray[Any], upload: Upload) -> Rows | Entries:
         with parsing(upload):
             table = pa.table({name: array[name] for name in array.dtype.names})
         return Rows(table.column_names, iter([table]))
-    return entries(array, upload)
+    return array_entries(array, upload)
 
 
-def entries(array: NDArray[Any], upload: Upload) -> Entries:
+def array_entries(array: NDArray[Any], upload: Upload) -> Entries:
     check_shape(array.shape, upload)
     values = real_values(array, upload)
     index = np.indices(array.shape, np.int32).reshape(array.ndim, -1)

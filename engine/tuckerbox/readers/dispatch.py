@@ -1,6 +1,6 @@
 """From a format to its reader, whose libraries are imported only when a file needs them."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from tuckerbox.readers.assembly import assemble
 from tuckerbox.readers.options import Format
@@ -8,24 +8,23 @@ from tuckerbox.readers.summary import Reading
 from tuckerbox.readers.tables import table_entries
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
-_MODULES: dict[Format, str] = {
-    "csv": "delimited",
-    "parquet": "columnar",
-    "arrow": "columnar",
-    "json": "documents",
-    "jsonl": "json_lines",
-    "xlsx": "workbook",
-    "npy": "dense",
-    "npz": "bundles",
-    "mat": "bundles",
-    "tns": "coordinates",
-    "mtx": "coordinates",
+_READERS: dict[Format, str] = {
+    "csv": "delimited:read_csv",
+    "parquet": "columnar:read_parquet",
+    "arrow": "columnar:read_arrow",
+    "json": "documents:read_json",
+    "jsonl": "json_lines:read_jsonl",
+    "xlsx": "workbook:read_xlsx",
+    "npy": "dense:read_npy",
+    "npz": "bundles:read_npz",
+    "mat": "bundles:read_mat",
+    "tns": "coordinates:read_tns",
+    "mtx": "coordinates:read_mtx",
 }
 
 
 def contents(upload: Upload) -> Rows | Entries:
-    format = upload.provenance.format
-    reader = getattr(import_module(f"tuckerbox.readers.{_MODULES[format]}"), f"read_{format}")
+    reader = resolve_name(f"tuckerbox.readers.{_READERS[upload.provenance.format]}")
     found: Rows | Entries = reader(upload)
     return found
 

@@ -51,7 +51,7 @@ def _interpret(document: Any, upload: Upload) -> Rows | Entries:
         return Rows(names, iter([records_table(document, names, upload)]))
     if isinstance(document[0], list) and document[0] and all(isinstance(cell, str) for cell in document[0]):
         return _from_lists(document[0], document[1:], upload)
-    return dense.entries(_nested(document, upload), upload)
+    return dense.array_entries(_nested(document, upload), upload)
 
 
 def _depth(item: Any) -> int:

@@ -24,7 +24,7 @@ from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import DatasetSummary, Provenance, Reading
 from tuckerbox.readers.upload import BRIEF_BYTES, NeedsOwnProcess, Upload
 
-_GROWTH = 32  # of memory over a text's size, at the most, where Arrow parses it
+_GROWTH = 32  # allowed for memory over a text's size, where Arrow parses it
 _ERRORS = {error.__name__: error for error in (InvalidInput, TooLarge)}
 
 

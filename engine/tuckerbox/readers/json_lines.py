@@ -92,11 +92,8 @@ class _Lines:
             )
         if records and not (names or self.schema):
             raise InvalidInput(f"row {numbers[0]} has no fields")
-        return (
-            records_table(records, self.schema.names if self.schema else names, self.upload)
-            if records
-            else None
-        )
+        names = self.schema.names if self.schema else names
+        return records_table(records, names, self.upload) if records else None
 
 
 def _initials(block: bytes) -> Ints:

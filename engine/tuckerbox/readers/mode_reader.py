@@ -99,6 +99,6 @@ class ModeReader:
     def _with_empty_periods(self, labels: pa.Array) -> pa.Array:
         """Where no row means zero, an hour without events is an hour of zeros, not a hole in time."""
         options, unit = self.upload.options, self.column.bucket
-        if unit not in PERIODS or (options.absent or ("zero" if options.count else "missing")) != "zero":
+        if unit not in PERIODS or options.absent_or_default() != "zero":
             return labels
         return pa.concat_arrays([labels, every_period(labels, unit, self.heading)])

@@ -38,10 +38,6 @@ def split(listed: list[str]) -> list[str]:
         raise InvalidInput(f"{listed} is not a comma-separated list") from error
 
 
-def quoted(item: str) -> str:
-    return '"' + item.replace('"', '""') + '"'
-
-
 class ReadOptions(Strict):
     """How to read an upload."""
 
@@ -97,6 +93,9 @@ class ReadOptions(Strict):
         for option, formats in _FORMATS_OF_OPTION.items():
             if format not in formats and getattr(self, option) != ReadOptions.model_fields[option].default:
                 raise InvalidInput(f"{option}: it is for {' and '.join(formats)} files, and this is {format}")
+
+    def absent_or_default(self, sparse_matrix: bool = False) -> Absent:
+        return self.absent or ("zero" if self.count or sparse_matrix else "missing")
 
     @property
     def named_columns(self) -> list[str]:

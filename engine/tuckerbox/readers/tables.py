@@ -97,18 +97,20 @@ class _Table:
         texts = [p for p in places if is_text(piece.column(p))]
         found: dict[int, Floats] = {}
         for group in filter(None, [texts, *([p] for p in set(places) - set(texts))]):
-
-            def where(place: int, group: list[int] = group) -> str:
-                column, row = divmod(place, len(piece))
-                return self.rows.where(start + row, self.header.names[group[column]])
-
-            columns = [
-                piece.column(p).cast(pa.string()) if group is texts else piece.column(p) for p in group
-            ]
-            joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
-            found.update(zip(group, self.numbers.read(joined, where).reshape(len(group), -1), strict=True))
+            found.update(zip(group, self._read_together(piece, group, start), strict=True))
         columns = [found[place] for place in places]
         self.value_pieces.append(np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None])
+
+    def _read_together(self, piece: pa.Table, places: list[int], start: int) -> Floats:
+        """A row of numbers for each of these columns."""
+
+        def where(place: int) -> str:
+            column, row = divmod(place, len(piece))
+            return self.rows.where(start + row, self.header.names[places[column]])
+
+        columns = (c.cast(pa.string()) if is_text(c) else c for c in map(piece.column, places))
+        joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
+        return self.numbers.read(joined, where).reshape(len(places), -1)
 
     def _values(self, count: int) -> Floats:
         pieces, self.value_pieces = self.value_pieces, []
