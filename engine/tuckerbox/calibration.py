@@ -31,6 +31,8 @@ class Calibration:
     freedom: float = 1e6
     spread: float = 1.0
     """The root mean square of z / scale."""
+    of_residual: bool = False
+    """Whether z is the plain standardised residual, whatever the additive family."""
 
     @classmethod
     def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
@@ -95,4 +97,13 @@ def _gross(z: Floats) -> Floats:
         return np.zeros(len(z), bool)
     largest = np.sort(size)[::-1][: len(z) // 8]
     discovered = 2 * special.stdtr(4, -largest / scale) <= 0.2 * np.arange(1, len(largest) + 1) / len(z)
-    return size >= (largest[discovered][-1] if discovered.any() else np.inf)
+    return size >= min(largest[discovered].min(initial=np.inf), scale * _valley(size / scale))
+
+
+def _valley(size: Floats) -> float:
+    """Where the scores, having thinned out, grow clearly denser again. No tail does that."""
+    starts = np.arange(3.0, 12.0, 0.5)
+    counts = ((size >= starts[:, None]) & (size < starts[:, None] + 1.5)).sum(axis=1)
+    densest_later = np.maximum.accumulate(counts[::-1])[::-1]
+    chance = special.bdtr(counts, counts + densest_later, 0.5)
+    return float(starts[chance.argmin()] + 0.75) if chance.min() < 0.003 else np.inf

@@ -65,7 +65,10 @@ def calibrations(
     rng, found = np.random.default_rng(0), list(predictor.calibrations)
     for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
-            found[number] = Calibration.fit(normal_scores(belief, values[cells], rng), belief.m)
+            # A Student-t would squeeze an outlier's score until it could not be told from the tail.
+            plain = belief.slice.name == "student_t"
+            z = normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values[cells], rng)
+            found[number] = replace(Calibration.fit(z, belief.m), of_residual=plain)
     return tuple(found)
 
 

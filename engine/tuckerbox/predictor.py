@@ -10,7 +10,9 @@ from tuckerbox.algebra import query_kernels
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
 from tuckerbox.ensemble import Ensemble, ExtraRows
-from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.likelihoods.family import Family, Numbers
+from tuckerbox.likelihoods.student_t import BULK_VARIANCE
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock
 
@@ -30,7 +32,7 @@ class Predictive:
 
     def summary(self, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, the standard deviation and a central interval of a new observation."""
-        family, unit, belief = self.slice.family, self.slice.scale, (self.m, self.v, self.phi)
+        (family, belief), unit = self._shape(), self.slice.scale
         scale = self.calibration.scale(self.m)
         reach = scale * self.calibration.reach(level)
         sd = np.sqrt(family.variance(*belief)) * (scale * (self.calibration.spread * unit))
@@ -39,13 +41,19 @@ class Predictive:
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:
         """The normal scores of P(Y < value) and P(Y <= value)."""
-        family, y, belief = self.slice.family, values / self.slice.scale, (self.m, self.v, self.phi)
+        (family, belief), y = self._shape(), values / self.slice.scale
         upper = family.normal_score(y, *belief)
         return family.normal_score(y - 1, *belief) if family.discrete else upper, upper
 
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
         return np.asarray(np.clip(0.0, *self.normal_scores(values)) / self.calibration.scale(self.m))
+
+    def _shape(self) -> tuple[Family, tuple[Floats, Floats, Numbers]]:
+        """The family whose normal scores are calibrated, and its arguments."""
+        if self.calibration.of_residual:
+            return FAMILIES["gaussian"], (self.m, self.v, BULK_VARIANCE * self.phi)
+        return self.slice.family, (self.m, self.v, self.phi)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,8 +36,9 @@ class Validation(Figures):
 
 
 class Ranking(_Record):
-    """NDCG of held-out cells among the first `depth` labels. The baseline lists the most popular."""
+    """NDCG of held-out cells in the first `depth` labels of `mode`. The baseline lists the most popular."""
 
+    mode: str
     depth: int
     ndcg: float
     baseline_ndcg: float

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.engine.planted import ask, cp_tensor, dense, everywhere, fit, listed, plant
+from tests.engine.planted import ask, cp_tensor, dense, everywhere, fit, imputed, listed, plant
 from tuckerbox import container
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import DamagedArchive, InvalidInput
@@ -53,6 +53,18 @@ def test_planted_outliers_lead_and_few_discoveries_are_false(kind, share):
         3,
         4,
     }
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.01, 3), (0.05, 3), (0.05, 1.9)])
+def test_a_robust_fit_discovers_its_outliers_and_keeps_clean_cells_calibrated(share, size):
+    planted, rng = plant(), np.random.default_rng(0)
+    bad = planted.train & (rng.random(planted.mean.shape) < share)
+    planted.values += size * bad * rng.choice([-1, 1], bad.shape)
+    model = fit(planted.observations, kind="bayesian_cp", rank=3, likelihood="student_t")
+    found = anomalous_cells(model, limit=1000, filters={}, fdr=0.05)
+    assert sum(bad[tuple(item["cell"].values())] for item in found) >= 0.95 * max(bad.sum(), 0.9 * len(found))
+    answers, clean = imputed(model, planted.test), planted.values[~planted.train]
+    assert np.mean((answers["lower"] <= clean) & (clean <= answers["upper"])) == pytest.approx(0.9, abs=0.03)
 
 
 @pytest.mark.parametrize("kind", ["cp", "bayesian_cp"])
@@ -139,16 +151,18 @@ def test_implicit_feedback_recommends_the_users_own_group(clicks):
     }
 
 
-def test_labels_with_almost_no_ratings_do_not_crowd_the_top():
+@pytest.mark.parametrize("spec", [{}, {"kind": "cp", "rank": 2}, {"kind": "ptucker", "rank": 2}])
+def test_labels_with_almost_no_ratings_do_not_crowd_the_top(spec):
     rng = np.random.default_rng(0)
     quality = np.r_[0.6 * rng.standard_normal(60), np.zeros(400)]
     values = np.clip(np.round(3.3 + quality + rng.standard_normal((150, 460))), 1, 5)
     seen = rng.random(values.shape) < np.r_[np.full(60, 0.5), np.full(400, 0.007)]
-    model = fit(dense(values, seen), max_sweeps=100)
-    assert (
-        np.mean([np.less(labels(model, given={"a": user}, mode="b", k=3), 60) for user in range(150)]) > 0.8
-    )
-    assert 1 <= everywhere(model).min() < everywhere(model).max() <= 5
+    model = fit(dense(values, seen), max_sweeps=100, **spec)
+    top = np.array([labels(model, given={"a": user}, mode="b", k=3) for user in range(150)])
+    assert np.mean(seen.sum(axis=0)[top] <= 2) < 0.1
+    if not spec:
+        assert np.mean(top < 60) > 0.8
+        assert 1 <= everywhere(model).min() < everywhere(model).max() <= 5
 
 
 def test_similar_does_not_depend_on_the_basis():

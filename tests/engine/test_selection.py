@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from tests.engine.planted import STATIC, dense, everywhere, fit, imputed, plant, shape_for
+from tests.engine.planted import STATIC, dense, everywhere, fit, imputed, listed, plant, shape_for
 from tuckerbox import fitting
 from tuckerbox.report import Candidate
 from tuckerbox.selection.holdout import hold_out
@@ -85,6 +85,13 @@ def test_validation_hides_whole_fibres_when_the_gaps_are_whole_fibres():
     assert set(np.unique(holdout.hidden.index[:2], axis=1, return_counts=True)[1]) == {12}
     assert not set(map(tuple, holdout.hidden.index.T)) & set(map(tuple, second.hidden.index.T))
     assert next(hold_out(planted.observations, seed=0)).fibres_of is None
+
+
+def test_repeats_of_a_cell_are_hidden_together():
+    cells = plant().observations
+    twice = listed(cells.shape, np.tile(cells.index, 2), np.tile(cells.values, 2))
+    holdout = next(hold_out(twice, seed=0))
+    assert not set(map(tuple, holdout.hidden.index.T)) & set(map(tuple, holdout.kept.index.T))
 
 
 def test_a_time_limit_gives_the_best_model_so_far():

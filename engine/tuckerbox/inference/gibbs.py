@@ -9,6 +9,7 @@ from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
+from tuckerbox.slices import all_gaussian
 
 BURN_IN = 0.25
 NOISE_STRIDE = 4
@@ -21,7 +22,7 @@ def sample(
     due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
     kept: list[Member] = []
     first = len(monitor.trace)  # above 0 after a checkpoint
-    equations, plain = None, all(part.name == "gaussian" for part in state.response.slices)
+    equations, plain = None, all_gaussian(state.response.slices)
     while due:
         done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.

@@ -43,7 +43,7 @@ def optimise(
         streak = streak + 1 if improved and len(monitor.trace) >= SETTLING else 0
         monitor.record(objective, max_sweeps)
         monitor.on_state(state)
-        slight = gained < tolerance * state.response.count
+        slight = abs(gained) < tolerance * state.response.count
         quiet = quiet + 1 if slight and len(monitor.trace) > SETTLING else 0
         stalled = quiet >= 3
         if stalled and dtype is np.float64:

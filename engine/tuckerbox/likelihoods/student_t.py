@@ -11,6 +11,7 @@ from tuckerbox.likelihoods.gaussian import Gaussian
 
 NU = 4.0
 LOG_NORMALISER = math.lgamma((NU + 1) / 2) - math.lgamma(NU / 2) - math.log(NU * math.pi) / 2
+BULK_VARIANCE = 1.5  # of a Gaussian about as wide, in units of phi
 MAD_TO_SD = 1.4826
 
 

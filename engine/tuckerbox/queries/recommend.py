@@ -23,6 +23,7 @@ from tuckerbox.temporal.clocks import PathClock
 from tuckerbox.temporal.timeline import is_dated
 
 MAX_CONTEXTS = 10_000
+ENOUGH_CELLS = 5
 
 
 class RecommendQuery(Strict):
@@ -94,6 +95,9 @@ def _ranked(
     designs = _designs(model, context)
     candidates = _candidates(model, target, designs, included, np.concatenate(barred), 3 * query.k + 30)
     scores, predictors = _expected(model, context, designs, candidates)
+    if (trust := _trust(model, target)) is not None:
+        ordinary = _expected(model, context, designs, np.array([AVERAGE]))[0]
+        scores = scores + (1 - trust[candidates]) * (ordinary - scores)
     top = np.lexsort((-predictors, -scores))[: query.k]  # the predictor orders those at the end of the scale
     labels = model.modes[target].labels_at(candidates[top])
     items = [
@@ -131,6 +135,27 @@ def _context(
 @derived
 def _dated(model: Model, mode: int) -> bool:
     return is_dated(model.modes[mode])
+
+
+@derived
+def _trust(model: Model, mode: int) -> Floats | None:
+    """How far each label's score may stray from the average label's. None where all may stray freely.
+
+    A point estimate from a cell or two is mostly noise. The Bayesian kinds' priors shrink it already.
+    """
+    predictor, cells, kind = model.predictor, model.observations, model.report.spec.kind
+    timed = predictor.clock is not None and predictor.clock.mode == mode
+    if (
+        kind.startswith("bayesian")
+        or kind == "dynamic"
+        or cells.absent != "missing"
+        or mode == predictor.by
+        or timed
+    ):
+        return None
+    counts = np.bincount(cells.index[mode], minlength=len(model.modes[mode]))
+    enough = min(ENOUGH_CELLS, int(counts @ counts / counts.sum() / 2))  # or half a typical cell's label
+    return np.minimum(counts / enough, 1).astype(np.float32) ** 2 if 1 < enough > counts.min() else None
 
 
 def _with_history(
@@ -176,6 +201,8 @@ def _candidates(
     if designs is None or (size if included is None else len(included)) <= 3 * enough:
         return np.setdiff1d(np.arange(size) if included is None else included, barred, assume_unique=True)
     scores = rough_scores(model, target, designs)
+    if (trust := _trust(model, target)) is not None:
+        scores *= trust  # the average label's is 0
     scores[barred] = -np.inf
     return best(scores, enough) if included is None else included[best(scores[included], enough)]
 

@@ -7,7 +7,8 @@ from tuckerbox.report import Candidate
 from tuckerbox.selection.rounds import Rounds, Search
 from tuckerbox.spec import AnySpec, CpSpec
 
-SWEEPS = 12
+SWEEPS = 30
+TOLERANCE = 1e-3  # the order of the labels settles long before their scores do
 CONFIDENCE = 5.0
 RIDGE_STEP = 1.4
 MOST_STEPS = 6
@@ -17,6 +18,7 @@ LUCK = 0.01  # a ranking measure is far noisier than an error is
 def starting_spec(asked: AnySpec) -> CpSpec:
     confidence = asked.confidence or CONFIDENCE
     fields = {"likelihood": "gaussian", "max_sweeps": asked.max_sweeps or SWEEPS, "confidence": confidence}
+    fields["tolerance"] = TOLERANCE if asked.tolerance is None else asked.tolerance
     return CpSpec(**asked.model_dump(exclude={"kind"}) | fields, ridge=_rounded(_ridge_for(confidence)))
 
 

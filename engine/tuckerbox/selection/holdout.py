@@ -13,7 +13,7 @@ from tuckerbox.spec import Time
 
 SHARE = 0.1
 SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
-FEW_CELLS = 5000
+SMALL = 5000
 MOST_CELLS = 50_000
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
@@ -35,11 +35,12 @@ def hold_out(
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < least:
         return
-    noisy, mode = count < FEW_CELLS or observations.absent == "implicit", _gap_direction(observations)
+    noisy, mode = count < SMALL or observations.absent == "implicit", _gap_direction(observations)
     share = min(SMALL_SHARE if noisy else SHARE, MOST_CELLS / count)
-    groups = np.arange(count) if mode is None else _fibres(observations, mode)
-    if observations.absent != "missing":
-        groups = np.cumsum(first_of_each_cell(observations.index)) - 1
+    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
+    groups = (
+        np.cumsum(first_of_each_cell(observations.index)) - 1 if mode is None else _fibres(observations, mode)
+    )
     draws, last = rng.random(groups.max() + 1) / share, _last_steps(observations, time)
     for fold in range(int(1 / share)):
         hidden = ((fold <= draws) & (draws < fold + 1))[groups] | last

@@ -112,15 +112,15 @@ def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted:
 
 
 def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
-    """Ranks the labels of the largest mode, in the contexts of the hidden cells."""
+    """Ranks the later of the two largest modes, as items follow users, in the hidden cells' contexts."""
     kept, hidden = holdout.kept, holdout.hidden
-    target = int(np.argmax(kept.shape))
+    target = int(np.argsort(kept.shape)[-2:].max())
     size, (mine, theirs) = kept.shape[target], _contexts(kept.index, hidden.index, target)
     contexts, firsts = np.unique(theirs[hidden.values > 0], return_index=True)
     step = len(contexts) * size // MOST_SCORES + 1
     contexts, firsts = contexts[::step], np.flatnonzero(hidden.values > 0)[firsts[::step]]
     if not len(contexts):
-        return Ranking(depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
+        return Ranking(mode=kept.modes[target].name, depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
     ensemble = predictor.ensemble
     designs = ensemble.designs(predictor.rows(hidden.index[:, firsts]), target)[
         :, :, : ensemble.ranks[target]
@@ -132,7 +132,7 @@ def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
     )
     popularity = np.bincount(kept.index[target], kept.values > 0, size)
     ndcg, baseline = (_ndcg(np.where(seen, -np.inf, own), wanted) for own in (scores, popularity))
-    return Ranking(depth=DEPTH, ndcg=ndcg, baseline_ndcg=baseline)
+    return Ranking(mode=kept.modes[target].name, depth=DEPTH, ndcg=ndcg, baseline_ndcg=baseline)
 
 
 def _error(values: Floats, predicted: Floats, flags: bool) -> float:

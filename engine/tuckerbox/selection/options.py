@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuckerbox import families as likelihoods
 from tuckerbox import planning
 from tuckerbox.arrays import Floats
-from tuckerbox.families import Families
+from tuckerbox.families import ENOUGH_TO_TELL, ONE_GAUSSIAN, Families, slice_values
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.observations import Observations
 from tuckerbox.spec import AnySpec, BayesianCpSpec, FamilyName, PerSlice, Time
@@ -48,12 +47,10 @@ def name_of(likelihood: str | PerSlice) -> str:
 
 
 def _likelihoods(observations: Observations, likeliest: Families) -> list[Families]:
-    if observations.absent != "missing" and not planning.writes_out_zeros(
-        observations, Families(None, ("gaussian",))
-    ):
+    if observations.absent != "missing" and not planning.writes_out_zeros(observations, ONE_GAUSSIAN):
         return [likeliest]
     by = likeliest.by
-    slices = [observations.values] if by is None else likelihoods.slice_values(observations, by)
+    slices = [observations.values] if by is None else slice_values(observations, by)
     rivals = [
         _rivals(name, values, observations.absent == "zero")
         for name, values in zip(likeliest.names, slices, strict=True)
@@ -63,11 +60,12 @@ def _likelihoods(observations: Observations, likeliest: Families) -> list[Famili
 
 
 def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[FamilyName]:
-    if likeliest == "bernoulli" or len(values) < likelihoods.ENOUGH_TO_TELL or values.min() == values.max():
+    if likeliest == "bernoulli" or len(values) < ENOUGH_TO_TELL or values.min() == values.max():
         return [likeliest]
-    if likeliest == "negative_binomial":
-        return [likeliest, "gaussian"]
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    far_out = np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56
+    if likeliest == "negative_binomial":
+        return [likeliest, "gaussian", "student_t"] if far_out and middle > 0 else [likeliest, "gaussian"]
     spans_scales = values.min() >= 0 and high > 4 * low and values.mean() > middle and not with_zeros
     names: list[FamilyName] = ["gaussian"]
     many_levels = len(np.unique(values[:10_000])) > MOST_LEVELS
@@ -75,7 +73,7 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
         names.append("negative_binomial")
     elif spans_scales and many_levels and values.min() > 0:
         names.append("gamma")
-    if np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56 or (len(names) == 1 and many_levels):
+    if far_out or (len(names) == 1 and many_levels):
         names.append("student_t")
     return names
 
