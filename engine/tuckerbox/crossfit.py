@@ -63,11 +63,10 @@ def calibrate(
 
 
 def follows_its_cells(observations: Observations, predictor: Predictor) -> bool:
+    if not _has_gaps(observations):
+        return False
     cells = left_out.sampled(observations, 5000)
-    return (
-        _has_gaps(observations)
-        and left_out.mean_leverage(predictor, cells.index, cells.values) > MOST_LEVERAGE
-    )
+    return left_out.mean_leverage(predictor, cells.index, cells.values) > MOST_LEVERAGE
 
 
 def correct(
@@ -108,9 +107,8 @@ def _has_gaps(observations: Observations) -> bool:
 
 
 def _rehearsal(holdout: Holdout, choice: Choice) -> Predictor:
-    share = TIME_SHARE * min(
-        max(len(holdout.hidden.values) / ENOUGH_HIDDEN, SMALL_SHARE), 1
-    )  # of several folds
+    among_folds = np.clip(len(holdout.hidden.values) / ENOUGH_HIDDEN, SMALL_SHARE, 1)
+    share = TIME_SHARE * float(among_folds)
     monitor = Monitor(None, time.monotonic() + share * (choice.spec.time_limit or math.inf))
     return Training(holdout.kept, choice.spec, choice.families).whole(monitor).predictor
 

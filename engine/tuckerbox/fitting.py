@@ -24,7 +24,7 @@ from tuckerbox.progress import OnProgress
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
-from tuckerbox.selection.search import Question
+from tuckerbox.selection.question import Question
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
 from tuckerbox.temporal.timeline import Timeline
 from tuckerbox.trained import Trained

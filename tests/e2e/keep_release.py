@@ -19,6 +19,7 @@ SPECS = {
     "cp": {"kind": "cp", "rank": 2},
     "tucker": {"kind": "tucker", "rank": 2},
     "draws": {"kind": "bayesian_cp", "rank": 2, "members": 2},
+    "chains": {"kind": "bayesian_cp", "rank": 2, "members": 2, "chains": 2, "likelihood": "student_t"},
 }
 
 

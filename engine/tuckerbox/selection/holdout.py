@@ -86,10 +86,8 @@ def _gap_direction(observations: Observations) -> int | None:
     for mode in np.argsort(observations.shape)[::-1].tolist():
         length = observations.shape[mode]
         present = np.bincount(_fibres(observations, mode), minlength=size // length) > 0
-        wholly_missing, by_chance = (
-            (~present).sum() * length / (size - count),
-            (1 - count / size) ** (length - 1),
-        )
+        wholly_missing = (~present).sum() * length / (size - count)
+        by_chance = (1 - count / size) ** (length - 1)
         if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
             return int(mode)
     return None

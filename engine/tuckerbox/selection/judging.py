@@ -1,19 +1,17 @@
 """How well a candidate predicts the hidden cells: a loss, which is 1 for a plain baseline."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from tuckerbox import left_out
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.diagnostics import log_loss, root_mean_square
 from tuckerbox.families import infer
 from tuckerbox.inference.problem import lists_every_observation
-from tuckerbox.predictor import Predictive, Predictor
+from tuckerbox.predictor import Predictor
 from tuckerbox.report import Ranking
+from tuckerbox.selection import density
 from tuckerbox.selection.holdout import Holdout
 from tuckerbox.slices import Selection, split
 
@@ -21,7 +19,6 @@ ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE 
 RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
 MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
-LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
 
 
 class Verdict(NamedTuple):
@@ -42,62 +39,27 @@ def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verd
         return Verdict(np.inf, predicted)
     if not lists_every_observation(kept):
         return Verdict(relative_error_with_zeros(holdout, predictor, predicted), predicted)
-    densities, ratios, vagueness = _densities(holdout, predictor) if distributions else None, [], []
+    densities = density.densities(predictor, hidden) if distributions else None
+    ratios, vagueness = [], []
     for known, own in _by_slice(holdout, predictor.by):
         values = hidden.values[own]
         flags = kept.absent == "missing" and infer(np.r_[known, values]) == "bernoulli"
         baseline = _error(values, np.full(len(values), known.mean()), flags)
         ratios.append(_error(values, predicted[own], flags) / baseline if baseline else 1.0)
         if densities is not None and baseline and not flags:
-            vagueness.append(_log_vagueness(densities[own], values - known.mean()))
+            vagueness.append(density.log_vagueness(densities[own], values - known.mean()))
     # Slices count alike, so that none outweighs the others by its units.
-    return Verdict(
-        float(np.mean(ratios or 1)), predicted, None, float(np.exp(sum(vagueness) / (len(ratios) or 1)))
-    )
+    loss, log_vagueness = float(np.mean(ratios or 1)), sum(vagueness) / (len(ratios) or 1)
+    return Verdict(loss, predicted, vagueness=float(np.exp(log_vagueness)))
 
 
 def _by_slice(holdout: Holdout, by: int | None) -> Iterator[tuple[Floats, Selection]]:
     """The kept values and the hidden cells of each slice that has both."""
     count = 1 if by is None else holdout.kept.shape[by]
-    for kept, own in zip(
-        *(split(part.index, by, count) for part in (holdout.kept, holdout.hidden)), strict=True
-    ):
+    slices = (split(part.index, by, count) for part in (holdout.kept, holdout.hidden))
+    for kept, own in zip(*slices, strict=True):
         if len(known := holdout.kept.values[kept]) and len(holdout.hidden.values[own]):
             yield known, own
-
-
-def _log_vagueness(densities: Floats, baseline_errors: Floats) -> float:
-    """The mean log density under a Gaussian around the baseline, less that under the model."""
-    usual = 1 / (np.sqrt(2 * np.pi * np.e) * root_mean_square(baseline_errors))
-    return float(-np.log(densities / usual + LEAST_CHANCE).mean())
-
-
-def _densities(holdout: Holdout, predictor: Predictor) -> Floats:
-    """Of each hidden value, once calibrated. For whole numbers it is the chance of that number."""
-    index, values = holdout.hidden.index, holdout.hidden.values
-    beliefs, densities = list(predictor.predict(index)), np.empty(len(values))
-    calibrations = left_out.calibrations(predictor, index, values, beliefs)
-    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
-        densities[cells] = _density(replace(belief, calibration=calibrations[number]), values[cells])
-    return densities
-
-
-def _density(belief: Predictive, values: Floats) -> Floats:
-    whole = (values == np.rint(values)).all() and np.abs(values).max() < 1e9
-    width = (
-        1.0
-        if whole
-        else 1e-3 * np.sqrt(belief.slice.family.variance(belief.m, belief.v, belief.phi)) * belief.slice.scale
-    )
-    if belief.slice.family.discrete:
-        (low, high), width = belief.normal_scores(values), 1.0
-    else:
-        start = values - (0.5 if whole else 0.0)
-        low, high = (belief.normal_scores(end)[0] for end in (start, start + width))
-        low = np.where(whole & (values == belief.slice.low), -np.inf, low)
-    scale = belief.calibration.scale(belief.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
-    below, above = special.stdtr(belief.calibration.freedom, [low / scale, high / scale])
-    return np.asarray(np.nan_to_num(np.abs(above - below) / width))
 
 
 def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted: Floats) -> float:
@@ -122,9 +84,8 @@ def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
     if not len(contexts):
         return Ranking(mode=kept.modes[target].name, depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
     ensemble = predictor.ensemble
-    designs = ensemble.designs(predictor.rows(hidden.index[:, firsts]), target)[
-        :, :, : ensemble.ranks[target]
-    ]
+    designs = ensemble.designs(predictor.rows(hidden.index[:, firsts]), target)
+    designs = designs[:, :, : ensemble.ranks[target]]
     scores = designs.reshape(len(contexts), -1) @ ensemble.factor(target).reshape(size, -1).T
     seen, wanted = (
         _marks(contexts, own, cells.index[target], cells.values, size)

@@ -1,0 +1,70 @@
+"""Short fits of a candidate, on folds of the training cells."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tuckerbox import diagnostics
+from tuckerbox.canonical import canonical
+from tuckerbox.errors import FitDiverged
+from tuckerbox.inference.monitor import Monitor
+from tuckerbox.predictor import Predictor
+from tuckerbox.report import Candidate
+from tuckerbox.selection import judging
+from tuckerbox.selection.holdout import Holdout, hold_out, pooled
+from tuckerbox.selection.question import Question
+from tuckerbox.spec import AnySpec
+from tuckerbox.training import Training
+
+FAILED = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    question: Question
+
+    @cached_property
+    def folds(self) -> list[Holdout]:
+        """Several where one would hide too few cells, or too few fibres, to tell candidates apart."""
+        question, spec = self.question, self.question.spec
+        folds = hold_out(question.observations, spec.seed, spec.time if spec.kind == "auto" else None)
+        first = list(islice(folds, 1))
+        if not first or spec.kind != "auto" or question.ranking:
+            return first
+        more = 2 if question.effort.few_cells else 0 if first[0].fibres_of is None else 1
+        return first + list(islice(folds, more))
+
+    def run(self, spec: AnySpec, monitor: Monitor) -> Candidate:
+        question, verdicts = self.question, []
+        short, families = question.effort.shortened(spec), question.families_of(spec)
+        for number, fold in enumerate(self.folds):
+            shares = number / len(self.folds), (number + 1) / len(self.folds)
+            training = Training(fold.kept, short.model_copy(update={"seed": spec.seed + number}), families)
+            try:
+                trained = training.whole(monitor.part(monitor.stage, *shares, own_deadline=False))
+            except FitDiverged:
+                return Candidate(spec=spec, loss=FAILED, sweeps=0)
+            verdicts.append(judging.verdict(fold, trained.predictor, question.spec.kind == "auto"))
+        loss, validation = float(np.mean([own.loss for own in verdicts])), None
+        if loss < FAILED and not question.ranking:
+            predicted = np.concatenate([own.predicted for own in verdicts])
+            validation = diagnostics.validation(trained.predictor, pooled(self.folds), predicted, "held_out")
+        return Candidate(
+            spec=spec,
+            loss=loss if loss < FAILED else FAILED,
+            vagueness=float(np.mean([own.vagueness for own in verdicts])),
+            sweeps=len(trained.trace),
+            validation=validation,
+            ranking=verdicts[0].ranking,
+            **self._ranks_in_use(trained.predictor, spec),
+        )
+
+    def _ranks_in_use(self, predictor: Predictor, spec: AnySpec) -> dict[str, Any]:
+        form = canonical(predictor.ensemble.network(0), spec)
+        share = diagnostics.observed_share(self.question.observations)
+        active = [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)]
+        by_mode = diagnostics.mode_ranks(form, predictor, share) if spec.kind == "bayesian_cp" else None
+        return {"active_ranks": active, "mode_ranks": by_mode}
