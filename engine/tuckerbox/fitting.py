@@ -25,6 +25,7 @@ from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.question import Question
+from tuckerbox.selection.trial import Trials
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
 from tuckerbox.temporal.timeline import Timeline
 from tuckerbox.trained import Trained
@@ -71,8 +72,8 @@ def try_candidate(
     threads: int | None = None,
 ) -> Candidate:
     with parallel.threads(threads):
-        chooser = Chooser(_question(observations, spec))
-        return chooser.try_out(candidate, Monitor(on_progress, stage="choosing"))
+        trials = Trials(_question(observations, spec))
+        return trials.run(candidate, Monitor(on_progress, stage="choosing"))
 
 
 def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
