@@ -18,10 +18,11 @@ from tuckerbox.readers.records import (
     suits_arrow,
 )
 from tuckerbox.readers.text import open_text
-from tuckerbox.readers.upload import BRIEF_BYTES, Rows, Upload, line_after_gaps, shown
+from tuckerbox.readers.upload import Rows, Upload, line_after_gaps, shown
 
 _BLOCK_CHARACTERS = 4 << 20
 _SAMPLE_BYTES = 1 << 18
+_LONGEST_BLOCK = 4 * _BLOCK_CHARACTERS  # bytes; a longer one ends in a very long line
 
 
 def read_jsonl(upload: Upload) -> Rows:
@@ -58,7 +59,7 @@ class _Lines:
                 yield block.encode()
 
     def _by_arrow(self, block: bytes, initials: Ints) -> pa.Table | None:
-        if len(block) > BRIEF_BYTES or (initials != ord("{")).any():
+        if len(block) > _LONGEST_BLOCK or (initials != ord("{")).any():
             return None
         schema = self.schema or self._sampled(block)
         if schema is None or not suits_arrow(schema, block):
