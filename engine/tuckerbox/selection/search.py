@@ -1,6 +1,7 @@
 """Which specs to try, and in what order."""
 
 import math
+from operator import attrgetter
 
 from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.report import Candidate
@@ -10,7 +11,7 @@ from tuckerbox.selection.rounds import MARGIN, Search, first_of_best
 from tuckerbox.spec import AnySpec, BayesianTuckerSpec
 
 VAGUENESS_SHARE = 0.25
-CLOSE = 1.1  # a rival likelihood within this factor of the best gets a second try
+CLOSE = 1.15  # a rival likelihood within this factor of the best gets a second try
 LARGEST_TRIED_CORE = 500
 CORE_MARGIN = 0.01
 
@@ -29,7 +30,8 @@ def _everything(question: Question) -> Search:
     specs = options.starting_specs(question.observations, question.spec, question.families)
     outcomes = yield [question.generous(spec) for spec in specs]
     first = first_of_best(outcomes, MARGIN, _overall)
-    rival = min((own for own in outcomes if own is not first), key=_overall, default=None)
+    # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
+    rival = min((own for own in outcomes if own is not first), key=attrgetter("vagueness"), default=None)
     changed, reasons = yield from _changed(question, first)
     if rival:
         name = options.name_of(first.spec.likelihood)
