@@ -19,7 +19,7 @@ CELLS = 50_000
 CORE = 512
 DENSITY = {"complete": 1.0, "gappy": 0.7, "sparse": 0.001, "skewed": 0.001}
 KINDS = ["cp", "tucker", "hosvd", "ptucker", "etf", "betf", "bayesian_cp", "bayesian_tucker", "dynamic"]
-FAMILIES = ["student_t", "bernoulli", "poisson", "negative_binomial", "gamma"]
+FAMILIES = ["student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"]
 
 
 def cells_of(count: int, order: int, layout: str, family: str) -> Observations:
@@ -32,7 +32,7 @@ def cells_of(count: int, order: int, layout: str, family: str) -> Observations:
     values = f + 0.3 * rng.standard_normal(len(f))
     if family == "bernoulli":
         values = values > 0
-    elif family in ("poisson", "negative_binomial", "gamma"):
+    elif family in ("poisson", "negative_binomial", "gamma", "sqrt_gaussian"):
         values = 1 + rng.poisson(np.exp(1 + np.tanh(f)))
     return Observations.from_cells(
         tuple(Mode(f"m{m}", pa.array(range(side))) for m in range(order)), index, values

@@ -46,14 +46,12 @@ def calibrate(
     holdout = next(hold_out(observations, choice.spec.seed), None)
     if holdout is None:
         values = observations.values  # too few to say more than that new ones will vary as these do
-        centred = values - values.mean() if len(values) > 2 else values
-        return _with_noise(predictor, observations, centred, 0 * values), None
+        centre = np.full(len(values), values.mean() if len(values) > 2 else 0.0)
+        return _with_noise(predictor, observations, centre, 0 * values), None
     hidden, rehearsal = holdout.hidden, _rehearsal(holdout, choice)
     predicted = rehearsal.means(hidden.index)
     doubt = rehearsal.moments(hidden.index)[2].sum(axis=1)
-    rehearsal, predictor = (
-        _with_noise(own, hidden, hidden.values - predicted, doubt) for own in (rehearsal, predictor)
-    )
+    rehearsal, predictor = (_with_noise(own, hidden, predicted, doubt) for own in (rehearsal, predictor))
     calibrations = left_out.calibrations(
         rehearsal, hidden.index, hidden.values, rehearsal.predict(hidden.index)
     )
@@ -113,12 +111,12 @@ def _rehearsal(holdout: Holdout, choice: Choice) -> Predictor:
     return Training(holdout.kept, choice.spec, choice.families).whole(monitor).predictor
 
 
-def _with_noise(predictor: Predictor, cells: Observations, errors: Floats, doubt: Floats) -> Predictor:
-    """With each additive slice's noise at least the part of these errors that doubt does not explain."""
+def _with_noise(predictor: Predictor, cells: Observations, predicted: Floats, doubt: Floats) -> Predictor:
+    """With each additive slice's noise at least the part of the errors here that doubt does not explain."""
     slices = list(predictor.slices)
     for number, own in predictor.slices_of(cells.index):
-        if (part := slices[number]).family.additive and len(errors[own]):
-            squared = float(np.mean((errors[own] / part.scale) ** 2))
+        if (part := slices[number]).family.additive and len(predicted[own]):
+            squared = float(np.mean((part.standard(cells.values[own]) - part.standard(predicted[own])) ** 2))
             slices[number] = replace(
                 part, dispersion=max(part.dispersion, squared - float(doubt[own].mean()), squared / 4)
             )

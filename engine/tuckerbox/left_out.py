@@ -30,7 +30,7 @@ def cavities(
     ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
     parts[:, -1] += predictor.core_variance
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):
-        y, own = values[cells] / fitted.slice.scale, parts[cells]
+        y, own = fitted.slice.standard(values[cells]), parts[cells]
         family, v = fitted.slice.family, own @ ones
         doubt = 0.0 if family.additive else np.minimum(v, 4.0)
         _, slope, weight = family.expected(y, fitted.m, doubt, fitted.phi)
@@ -52,7 +52,7 @@ def mean_leverage(predictor: Predictor, index: Ints, values: Floats) -> float:
     total = 0.0
     for cells, fitted in predictor.predict(index):
         if fitted.slice.name != "bernoulli":
-            y = values[cells] / fitted.slice.scale
+            y = fitted.slice.standard(values[cells])
             weight = fitted.slice.family.expected(y, fitted.m, 0.0, fitted.phi).curvature
             total += float(np.minimum(weight * fitted.v, 1.0).sum())
     return total / max(len(values), 1)

@@ -1,5 +1,6 @@
 """The predictive distribution of any cell."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,10 @@ class Predictive:
     phi: Numbers
 
     def mean(self) -> Floats:
+        if self.slice.family.rooted:  # the mean of a square
+            return self.slice.in_units(
+                np.hypot(np.maximum(self.m, 0), self._spread(self.calibration.scale(self.m)))
+            )
         return self.slice.in_units(self.slice.family.mean(self.m, self.v))
 
     def summary(self, level: float) -> tuple[Floats, Floats, Floats, Floats]:
@@ -35,19 +40,26 @@ class Predictive:
         (family, belief), unit = self._shape(), self.slice.scale
         scale = self.calibration.scale(self.m)
         reach = scale * self.calibration.reach(level)
-        sd = np.sqrt(family.variance(*belief)) * (scale * (self.calibration.spread * unit))
+        sd = self._spread(scale) * unit
+        if self.slice.family.rooted:
+            sd = sd * np.hypot(2 * unit * np.maximum(self.m, 0), math.sqrt(2) * sd)
         lower, upper = family.interval(reach, *belief)
         return self.mean(), sd, self.slice.in_units(lower), self.slice.in_units(upper)
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:
         """The normal scores of P(Y < value) and P(Y <= value)."""
-        (family, belief), y = self._shape(), values / self.slice.scale
+        (family, belief), y = self._shape(), self.slice.standard(values)
         upper = family.normal_score(y, *belief)
         return family.normal_score(y - 1, *belief) if family.discrete else upper, upper
 
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
         return np.asarray(np.clip(0.0, *self.normal_scores(values)) / self.calibration.scale(self.m))
+
+    def _spread(self, scale: Numbers) -> Floats:
+        """The calibrated standard deviation of the family's y."""
+        family, belief = self._shape()
+        return np.asarray(np.sqrt(family.variance(*belief)) * (scale * self.calibration.spread))
 
     def _shape(self) -> tuple[Family, tuple[Floats, Floats, Numbers]]:
         """The family whose normal scores are calibrated, and its arguments."""

@@ -55,7 +55,10 @@ class Convergence(_Record):
 
 
 class SliceReport(_Record):
-    """value = scale * mean(offset + the factorization), the mean being the family's inverse link."""
+    """value = scale * mean(offset + the factorization), the mean being the family's inverse link.
+
+    Under `sqrt_gaussian`, that is the root of the value.
+    """
 
     label: str | None
     likelihood: FamilyName
@@ -87,7 +90,7 @@ class Candidate(_Record):
     spec: Spec
     loss: float
     vagueness: float = 1.0
-    """How much likelier the held-out values are under the baseline. It counts only between likelihoods."""
+    """How much likelier the held-out values are under the baseline. It does not count between ranks."""
     sweeps: int
     validation: Validation | None = None
     ranking: Ranking | None = None

@@ -16,7 +16,7 @@ Selection = Ints | slice
 
 @dataclass(frozen=True)
 class Slice:
-    """value / scale follows the family, with eta = offset + the factorization."""
+    """`standard` of a value follows the family, with eta = offset + the factorization."""
 
     name: FamilyName
     offset: float
@@ -30,9 +30,14 @@ class Slice:
     def family(self) -> Family:
         return FAMILIES[self.name]
 
+    def standard(self, values: Floats) -> Floats:
+        """As the family takes them."""
+        return (np.sqrt(np.maximum(values, 0)) if self.family.rooted else values) / self.scale
+
     def in_units(self, y: Floats) -> Floats:
         """On the data's scale, and within the bounds."""
-        values = self.scale * y if self.low is None else np.maximum(self.scale * y, self.low)
+        values = np.maximum(self.scale * y, 0) ** 2 if self.family.rooted else self.scale * y
+        values = values if self.low is None else np.maximum(values, self.low)
         return values if self.high is None else np.minimum(values, self.high)
 
 
@@ -46,7 +51,7 @@ def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:
 
 def all_gaussian(slices: Sequence[Slice]) -> bool:
     """Then no site depends on the factors."""
-    return all(part.name == "gaussian" for part in slices)
+    return all(part.name in ("gaussian", "sqrt_gaussian") for part in slices)
 
 
 def averaged(versions: Sequence[Sequence[Slice]]) -> tuple[Slice, ...]:

@@ -8,7 +8,9 @@ from tuckerbox.errors import InvalidInput
 
 MAX_RANK = 512
 
-FamilyName: TypeAlias = Literal["gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma"]
+FamilyName: TypeAlias = Literal[
+    "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"
+]
 Rank: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
 
 

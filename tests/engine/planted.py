@@ -77,12 +77,17 @@ class Planted:
 
 def plant(family="gaussian", shape=(24, 20, 12), rank=2, seed=0, noise=0.3, observed=0.7):
     rng, f = np.random.default_rng(seed + 100), low_rank(shape, rank, seed)
-    mean = {"gaussian": f, "student_t": f, "bernoulli": special.expit(2 * f)}.get(
-        family, np.exp(1.5 + 0.6 * f)
-    )
+    root = 5 + 1.7 * f
+    mean = {
+        "sqrt_gaussian": root**2 + noise**2,
+        "gaussian": f,
+        "student_t": f,
+        "bernoulli": special.expit(2 * f),
+    }.get(family, np.exp(1.5 + 0.6 * f))
     values = {
         "gaussian": lambda: mean + noise * rng.standard_normal(shape),
         "student_t": lambda: mean + noise * rng.standard_t(4, shape),
+        "sqrt_gaussian": lambda: (root + noise * rng.standard_normal(shape)) ** 2,
         "bernoulli": lambda: rng.random(shape) < mean,
         "poisson": lambda: rng.poisson(mean),
         "negative_binomial": lambda: rng.negative_binomial(5, 5 / (5 + mean)),

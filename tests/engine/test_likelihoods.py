@@ -18,7 +18,7 @@ REFERENCE = {
 ETA = np.linspace(-2.5, 4, 14)
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=REFERENCE)
 def name(request):
     return request.param
 

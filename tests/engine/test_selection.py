@@ -31,7 +31,7 @@ def test_rank_auto_finds_a_rank_for_each_mode():
     ]
 
 
-@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "negative_binomial", "gamma"])
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "negative_binomial", "gamma", "sqrt_gaussian"])
 def test_auto_picks_the_family_and_its_resolved_spec_gives_the_same_fit(family):
     planted = plant(family)
     model = fit(planted.observations)

@@ -50,7 +50,7 @@ def set_up(
         part = standardised(name, values[cells] if len(values[cells]) else np.ones(1))
         first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
-        y[cells] = values[cells] / part.scale
+        y[cells] = part.standard(values[cells])
     layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=all_gaussian(slices))
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None

@@ -6,6 +6,7 @@ from tuckerbox.likelihoods.gamma import Gamma
 from tuckerbox.likelihoods.gaussian import Gaussian
 from tuckerbox.likelihoods.negative_binomial import NegativeBinomial
 from tuckerbox.likelihoods.poisson import Poisson
+from tuckerbox.likelihoods.sqrt_gaussian import SqrtGaussian
 from tuckerbox.likelihoods.student_t import StudentT
 from tuckerbox.spec import FamilyName
 
@@ -16,4 +17,5 @@ FAMILIES: dict[FamilyName, Family] = {
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
     "gamma": Gamma(),
+    "sqrt_gaussian": SqrtGaussian(),
 }

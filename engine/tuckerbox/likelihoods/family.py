@@ -31,6 +31,8 @@ class Family(ABC):
     discrete = False
     additive = False
     """y = eta + noise of variance phi: the sites are Gaussian given a weight, so draws are exact."""
+    rooted = False
+    """Whether y is the square root of the value."""
     dispersed = False
     """Whether there is a phi to learn."""
 

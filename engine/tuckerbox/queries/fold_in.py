@@ -114,8 +114,8 @@ def _sites(
     weights, targets = np.empty(len(values)), np.empty(len(values))
     for cells, belief in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
         part, m = belief.slice, belief.m
-        y = values[cells] / part.scale
-        if f is None and part.name != "gaussian":
+        y = part.standard(values[cells])
+        if f is None and not all_gaussian([part]):
             (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
         else:
             _, slope, weight = part.family.expected(y, m, 0.0, belief.phi)

@@ -213,7 +213,7 @@ def _expected(
     """The candidates' means, and their linear predictors."""
     ensemble, by = model.predictor.ensemble, model.predictor.by
     part = model.predictor.slices[0 if by is None else max(context.positions[by], UNKNOWN)]
-    if designs is None or not part.family.additive:
+    if designs is None or not part.family.additive or part.family.rooted:
         means, predictors = _predicted(model, context, candidates)
         return means, predictors
     # An additive family's mean needs no variance, which costs far more than the mean does.

@@ -38,7 +38,7 @@ def _density(belief: Predictive, values: Floats) -> Floats:
         low, high = (belief.normal_scores(values + half)[0] for half in (-0.5, 0.5))
         low = np.where(values == part.low, -np.inf, low)  # all below the scale's end is given to it
     else:
-        width = 1e-3 * part.scale * np.sqrt(part.family.variance(belief.m, belief.v, belief.phi))
+        width = 1e-3 * belief.summary(0.5)[1]
         low, high = (belief.normal_scores(end)[0] for end in (values, values + width))
     scale = belief.calibration.scale(belief.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
     below, above = special.stdtr(belief.calibration.freedom, [low / scale, high / scale])

@@ -17,6 +17,7 @@ from tuckerbox.slices import Selection, split
 
 ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
 RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
+CAPPED_SHARE = 0.0005
 MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
 
@@ -99,7 +100,10 @@ def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
 def _error(values: Floats, predicted: Floats, flags: bool) -> float:
     if flags:
         return log_loss(values, np.clip(predicted, 1e-4, 1 - 1e-4))
-    return float(np.sqrt(root_mean_square(values - predicted)) * np.sqrt(np.abs(values - predicted).mean()))
+    errors = np.abs(values - predicted)
+    # Left whole, the few worst errors of a short run would decide between candidates.
+    errors = np.minimum(errors, np.quantile(errors, 1 - CAPPED_SHARE, method="higher") or np.inf)
+    return float(np.sqrt(root_mean_square(errors)) * np.sqrt(errors.mean()))
 
 
 def _contexts(kept: Ints, hidden: Ints, target: int) -> list[Ints]:

@@ -35,7 +35,7 @@ def starting_specs(observations: Observations, asked: AnySpec, families: Familie
 def changes(asked: AnySpec, best: AnySpec) -> list[Change]:
     names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
     found = []
-    if any(name in ("gaussian", "student_t") for name in names):
+    if any(name != "auto" and FAMILIES[name].additive for name in names):
         found.append(Change("one noise level for all labels", {"noise": "shared"}, margin=0.02))
     if best.time and not asked.time:  # dropping it also takes forecasts away
         found.append(Change(f"treating {best.time.mode!r} as unordered", {"time": None}, margin=0.03))
@@ -64,16 +64,19 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
         return [likeliest]
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
     far_out = np.abs(values - middle).max() > FAR_OUT * (high - low) / 2.56
-    if likeliest == "negative_binomial":
-        return [likeliest, "gaussian", "student_t"] if far_out and middle > 0 else [likeliest, "gaussian"]
-    spans_scales = values.min() >= 0 and high > 4 * low and values.mean() > middle and not with_zeros
-    names: list[FamilyName] = ["gaussian"]
     many_levels = len(np.unique(values[:10_000])) > MOST_LEVELS
-    if spans_scales and np.mean(FAMILIES["poisson"].outside(values)) == 0 and values.max() > 10:
-        names.append("negative_binomial")
-    elif spans_scales and many_levels and values.min() > 0:
-        names.append("gamma")
-    if far_out or (len(names) == 1 and many_levels):
+    names: list[FamilyName] = [likeliest]
+    if likeliest == "negative_binomial":
+        names += ["gaussian", "sqrt_gaussian"] if many_levels and middle > 0 else ["gaussian"]
+        return [*names, "student_t"] if far_out and middle > 0 else names
+    if values.min() >= 0 and high > 4 * low and values.mean() > middle and not with_zeros:
+        if not FAMILIES["poisson"].outside(values).any() and values.max() > 10:
+            names.append("negative_binomial")
+        elif many_levels and values.min() > 0:
+            names.append("gamma")
+        if many_levels:
+            names.append("sqrt_gaussian")
+    if far_out or (many_levels and not {"negative_binomial", "gamma"} & set(names)):
         names.append("student_t")
     return names
 

@@ -64,8 +64,8 @@ def _changed(question: Question, best: Candidate) -> Search:
     if not (changes := options.changes(question.spec, best.spec)):
         return best, []
     outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
-    for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: pair[0].loss):
-        if outcome.loss < best.loss * (1 - change.margin - MARGIN):
+    for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: _overall(pair[0])):
+        if _overall(outcome) < _overall(best) * (1 - change.margin - MARGIN):
             return outcome, [f"{change.name} did better"]
     return best, []
 
@@ -90,5 +90,5 @@ def _with_core(question: Question, best: Candidate) -> AnySpec | None:
 
 
 def _overall(outcome: Candidate) -> float:
-    """Likelihoods differ most in their intervals and tails, which errors alone do not show."""
+    """Likelihoods and noise models differ most in their intervals, which errors alone do not show."""
     return float(outcome.loss ** (1 - VAGUENESS_SHARE) * outcome.vagueness**VAGUENESS_SHARE)

@@ -16,7 +16,7 @@ const KINDS = [
   "betf",
   "dynamic",
 ];
-const FAMILIES = ["auto", "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma"];
+const FAMILIES = ["auto", "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"];
 const TITLES = {
   alias: "Alias",
   kind: "Kind",
