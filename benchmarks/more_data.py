@@ -71,6 +71,19 @@ def melted(modes: list[str], columns: list[str], name: str) -> Callable[[pd.Data
     return lambda wide: wide.melt(modes, columns, name)
 
 
+def prefixed(modes: list[str], prefix: str, name: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    return lambda wide: wide.melt(modes, [column for column in wide if column.startswith(prefix)], name)
+
+
+def births(rows: pd.DataFrame) -> pd.DataFrame:
+    late = rows[rows.year >= 1987]
+    return pd.DataFrame({"state": late.state, "date": late.date.str[:10], "value": late.births})
+
+
+def soup(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[["RESP", "PRODID"]].assign(value=rows.SURENESS)
+
+
 def diseases(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(value=rows["count"])[["disease", "state", "year", "value"]][rows.weeks_reporting > 0]
 
@@ -93,26 +106,60 @@ PRODUCTION = ["pcap", "hwy", "water", "util", "pc", "gsp", "emp", "unemp"]
 HOUSING = ["sales", "volume", "median", "listings", "inventory"]
 QUESTIONS = [f"{trait}{number}" for trait in "ACENO" for number in range(1, 6)]
 
+CRIME = [
+    "violent",
+    "murder",
+    "robbery",
+    "prisoners",
+    "afam",
+    "cauc",
+    "male",
+    "population",
+    "income",
+    "density",
+]
+
+METHOD = (
+    "Held-out RMSE through HTTP with no spec, in standard deviations (of each measure, in the panels). "
+    f"TensorLy's CP gets standardised values, and the best of ranks {RANKS} and ridges {RIDGES} on the "
+    "test rows. The target is to beat all three."
+)
+COLUMNS = [
+    *["source", "cells", "Tuckerbox", "mean", "additive", "TensorLy CP", ""],
+    *[*figures.CALIBRATION, "job s", "chosen"],
+]
+
+
+def panel(source: str, modes: list[str], measures: list[str]) -> DataSet:
+    return DataSet(source, "panel", melted(modes, measures, "measure"), mixed=True)
+
+
 TABLES = [
     Table(
-        "more_data",
-        "Held-out RMSE through HTTP with no spec, in standard deviations (of each measure, in the panels). "
-        f"TensorLy's CP gets standardised values, and the best of ranks {RANKS} and ridges {RIDGES} on the "
-        "test rows. The target is to beat all three.",
-        [
-            *["source", "cells", "Tuckerbox", "mean", "additive", "TensorLy CP", ""],
-            *[*figures.CALIBRATION, "job s", "chosen"],
-        ],
+        "unseen_data",
+        f"{METHOD} These data played no part in setting the defaults.",
+        COLUMNS,
         {
-            "state production": DataSet(
-                "plm::Produc", "panel", melted(["state", "year"], PRODUCTION, "measure"), mixed=True
+            "countries": panel("gapminder::gapminder", ["country", "year"], ["lifeExp", "pop", "gdpPercap"]),
+            "crime": panel("AER::Guns", ["state", "year"], CRIME),
+            "test scores": panel("mlmRev::star", ["id", "gr"], ["read", "math"]),
+            "tuberculosis": DataSet(
+                "tidyr::who", "counts", prefixed(["country", "year"], "new_sp_", "group")
             ),
-            "Texas housing": DataSet(
-                "ggplot2::txhousing",
-                "panel",
-                melted(["city", "year", "month"], HOUSING, "measure"),
-                mixed=True,
+            "births": DataSet("mosaicData::Birthdays", "time series", births),
+            "genes": DataSet(
+                "dslabs::tissue_gene_expression", "matrix", prefixed(["rownames"], "x.", "gene")
             ),
+            "soup": DataSet("ordinal::soup", "repeated ratings", soup),
+        },
+    ),
+    Table(
+        "more_data",
+        f"{METHOD} The defaults were developed on splits of these data's training rows.",
+        COLUMNS,
+        {
+            "state production": panel("plm::Produc", ["state", "year"], PRODUCTION),
+            "Texas housing": panel("ggplot2::txhousing", ["city", "year", "month"], HOUSING),
             "diseases": DataSet("dslabs::us_contagious_diseases", "counts", diseases),
             "lectures": DataSet("lme4::InstEval", "sparse ratings", lectures),
             "personality": DataSet("psych::bfi", "ratings", melted(["rownames"], QUESTIONS, "question")),
@@ -120,5 +167,5 @@ TABLES = [
             "bank calls": DataSet("fpp3::bank_calls", "time series", calls),
         },
         slow=["lectures"],
-    )
+    ),
 ]

@@ -16,6 +16,8 @@ from benchmarks.planted import Planted, cp_at
 from benchmarks.suite import Line, Options, Table, at_least, text, verdict
 from benchmarks.timing import apart, median_seconds, timed
 from tuckerbox.fitting import fit, warm_up
+from tuckerbox.implicit import usual_ridge
+from tuckerbox.planning import used_shape
 from tuckerbox.queries.recommend import RecommendQuery, recommend
 from tuckerbox.spec import parse_spec
 
@@ -75,8 +77,8 @@ def gappy_cp(options: Options) -> Line:
     return beside("TensorLy", theirs, ours, 3)
 
 
-def implicit_feedback(options: Options) -> Line:
-    """Tuckerbox fits the spec that `auto` picks. The goal is within 1% of the peer's NDCG at 15 sweeps."""
+def implicit_feedback(as_the_peer: bool, options: Options) -> Line:
+    """The goal is within 1% of the peer's NDCG at 15 sweeps. Tuckerbox has `auto`'s spec, or the peer's."""
     cells, test = accuracy.clicks(options).positions("implicit")
     liked = {user: set(test[1, test[0] == user]) for user in np.unique(test[0]).tolist()}
     seen, (users, items) = contenders.seen_matrix(cells), cells.modes
@@ -96,6 +98,10 @@ def implicit_feedback(options: Options) -> Line:
     theirs = first_to_reach(goal, NDCG, peer, judge_peer, options.repeats)
     chosen = fit(cells, parse_spec(options.spec_over())).report.spec
     spec = chosen.model_dump(exclude={"max_sweeps", "tolerance"})
+    if as_the_peer:
+        weight, rank = IMPLICIT_ALS["alpha"], 128
+        usual = usual_ridge(np.full(len(cells.values), weight), used_shape(cells), rank) * rank**0.5
+        spec |= {"rank": rank, "confidence": weight - 1, "ridge": IMPLICIT_ALS["regularization"] / usual}
     run = contenders.tuckerbox(spec, cells, spec["rank"], options.threads)
     return beside("implicit ALS", theirs, first_to_reach(goal, NDCG, run, judge, options.repeats), 2)
 
@@ -138,7 +144,12 @@ TABLES = [
         COLUMNS,
         {
             "CP with gaps": lambda options: [apart(gappy_cp, options)],
-            "implicit feedback": lambda options: [apart(implicit_feedback, options)],
+            "implicit feedback, `auto`'s settings": lambda options: [
+                apart(implicit_feedback, False, options)
+            ],
+            "implicit feedback, the peer's settings": lambda options: [
+                apart(implicit_feedback, True, options)
+            ],
         },
     ),
     Table(
