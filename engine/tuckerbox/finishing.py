@@ -17,6 +17,7 @@ from tuckerbox.selection.choosing import Choice
 from tuckerbox.trained import Trained
 
 MAX_TRACE = 1000
+IMPLICIT_CELLS = 4000  # its scores are for ranking, so a rough calibration will do
 
 
 def finish(
@@ -31,10 +32,11 @@ def finish(
         np.isfinite(predictor.ensemble.table).all() and np.isfinite(predictor.ensemble.covariances).all()
     ):
         raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    sample = left_out.sampled(observations)
+    implicit = observations.absent == "implicit"
+    sample = left_out.sampled(observations, IMPLICIT_CELLS if implicit else left_out.CALIBRATION_CELLS)
     predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
     described = diagnostics.diagnose(predictor, sample, choice.spec, diagnostics.observed_share(observations))
-    if observations.absent == "implicit":  # errors on the liked cells alone say nothing about a ranking
+    if implicit:  # errors on the liked cells alone say nothing about a ranking
         validation, described = None, described.model_copy(update={"explained_variance": None})
     report = Report(
         spec=choice.spec,

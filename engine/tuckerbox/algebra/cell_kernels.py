@@ -70,7 +70,7 @@ def cp_systems(
                 store(right, r, sums if fresh else sums + load(right, r))
             for r in range(0, rank, TILE):
                 for s in range(0, r + 1, LANES):
-                    _add_tile(weighted, design, count, r, s, gram, fresh)
+                    add_tile(weighted, design, count, r, s, gram, fresh)
             first += count
             if first == stop:
                 break
@@ -143,14 +143,14 @@ def tucker_chain(table: Floats, cells: Ints, ranks: Ints, starts: Ints, values: 
                     size *= ranks[m]
             for s in range(0, rest, LANES):
                 for r in range(0, ranks[0], TILE):
-                    _add_tile(lead, kronecker, count, r, s, sums, first == starts[i])
+                    add_tile(lead, kronecker, count, r, s, sums, first == starts[i])
         for r in range(ranks[0] if starts[i] < starts[i + 1] else 0):
             for q in range(rest):
                 out[i, r, q] = sums[r, q]
 
 
 @inlined
-def _add_tile(left: Floats, right: Floats, count: int, r: int, s: int, out: Floats, fresh: bool) -> None:
+def add_tile(left: Floats, right: Floats, count: int, r: int, s: int, out: Floats, fresh: bool) -> None:
     """out[r:r + TILE, s:s + LANES] += left[:count, r:r + TILE]' right[:count, s:s + LANES], in registers."""
     a = b = c = d = e = f = g = h = splat(out, 0.0)
     for n in range(count):

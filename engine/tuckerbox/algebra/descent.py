@@ -6,10 +6,11 @@ row of n cells is exact after n + 1 steps, and a step costs R^2 + n R against Ch
 
 import numpy as np
 
+from tuckerbox.algebra.cell_kernels import TILE, add_tile
 from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
 from tuckerbox.arrays import Floats, Ints
 
-FEW_CELLS = 8  # a row with no more takes one step, and the others two
+STEPS = 2  # a sweep: the other modes move too, so an exact solve would be wasted
 
 
 @kernel
@@ -28,38 +29,47 @@ def descend(
     `shared` is S and `inverse` its inverse, both (R, width of the table). The rest are as in `cell_kernels`.
     """
     rank, width = shared.shape
-    row, residual, guided, direction, image, product, design = [
-        np.zeros(width, table.dtype) for _ in range(7)
-    ]
-    misfit = 0.0
-    for i in range(len(rows)):
-        for r in range(rank):
-            row[r] = rows[i, r]
-        _multiply(shared, row, -1.0, residual)
-        for n in range(starts[i], starts[i + 1]):
-            _add(targets[n] - weights[n] * _gather(table, cells, n, row, design), design, 1.0, residual)
-        size = np.inf
-        # The other modes move too, so an exact solve would be wasted.
-        for _ in range(1 if starts[i + 1] - starts[i] <= FEW_CELLS else 2):
-            _multiply(inverse, residual, 1.0, guided)
-            last, size = size, _dot(guided, residual)
-            if not size > 1e-30:
-                break
-            _add(1.0, guided, size / last, direction)
-            _add(1.0, residual, size / last, image)  # S direction, without a product
-            _add(1.0, image, 0.0, product)
-            for n in range(starts[i], starts[i + 1]):
-                _add(weights[n] * _gather(table, cells, n, direction, design), design, 1.0, product)
-            curvature = _dot(direction, product)
-            if not curvature > 0:
-                break
-            _add(size / curvature, direction, 1.0, row)
-            _add(-size / curvature, product, 1.0, residual)
-        for n in range(starts[i], starts[i + 1]):
-            f = np.float64(_gather(table, cells, n, row, design))
-            misfit += (weights[n] * f - 2.0 * targets[n]) * f
-        for r in range(rank):
-            rows[i, r] = row[r]
+    # TILE rows go together, so that they share each pass over S and its inverse.
+    work = np.zeros((5, TILE, width), table.dtype)
+    block, residuals, guided, directions, images = work[0], work[1], work[2], work[3], work[4]
+    product, design = np.zeros(width, table.dtype), np.zeros(width, table.dtype)
+    spare = np.zeros((rank, TILE), table.dtype)
+    sizes, misfit = np.empty(TILE), 0.0
+    for first in range(0, len(rows), TILE):
+        count = min(TILE, len(rows) - first)
+        for k in range(count):
+            for r in range(rank):
+                block[k, r] = rows[first + k, r]
+        _multiply(block, shared, spare, residuals)
+        for k in range(count):
+            row, residual = block[k], residuals[k]
+            _add(0.0, row, -1.0, residual)
+            for n in range(starts[first + k], starts[first + k + 1]):
+                _add(targets[n] - weights[n] * _gather(table, cells, n, row, design), design, 1.0, residual)
+        sizes.fill(np.inf)
+        for _ in range(STEPS):
+            _multiply(residuals, inverse, spare, guided)
+            for k in range(count):
+                residual, direction, image = residuals[k], directions[k], images[k]
+                last, sizes[k] = sizes[k], _dot(guided[k], residual)
+                if not min(last, sizes[k]) > 1e-30:
+                    continue
+                _add(1.0, guided[k], sizes[k] / last, direction)
+                _add(1.0, residual, sizes[k] / last, image)  # S direction, without a product
+                _add(1.0, image, 0.0, product)
+                for n in range(starts[first + k], starts[first + k + 1]):
+                    _add(weights[n] * _gather(table, cells, n, direction, design), design, 1.0, product)
+                curvature = _dot(direction, product)
+                if curvature > 0:
+                    _add(sizes[k] / curvature, direction, 1.0, block[k])
+                    _add(-sizes[k] / curvature, product, 1.0, residual)
+        for k in range(count):
+            row = block[k]
+            for n in range(starts[first + k], starts[first + k + 1]):
+                f = np.float64(_gather(table, cells, n, row, design))
+                misfit += (weights[n] * f - 2.0 * targets[n]) * f
+            for r in range(rank):
+                rows[first + k, r] = row[r]
     return misfit
 
 
@@ -76,22 +86,14 @@ def _gather(table: Floats, cells: Ints, n: int, vector: Floats, design: Floats) 
     return total(sums)  # type: ignore[no-any-return]
 
 
-@inlined
-def _multiply(matrix: Floats, vector: Floats, sign: float, out: Floats) -> None:
-    """out = sign * vector' matrix. Four sums at a time hide their latency."""
-    rank, width = matrix.shape
-    for first in range(0, width, 4 * LANES):
-        second, third = min(first + LANES, width - LANES), min(first + 2 * LANES, width - LANES)
-        fourth = min(first + 3 * LANES, width - LANES)
-        a = b = c = d = splat(out, 0.0)
-        for r in range(rank):
-            entry = splat(out, vector[r])
-            a = a + entry * load(matrix, r * width + first)
-            b = b + entry * load(matrix, r * width + second)
-            c = c + entry * load(matrix, r * width + third)
-            d = d + entry * load(matrix, r * width + fourth)
-        for position, sums in ((first, a), (second, b), (third, c), (fourth, d)):
-            store(out, position, sums * splat(out, sign))
+@kernel
+def _multiply(block: Floats, matrix: Floats, transposed: Floats, out: Floats) -> None:
+    """out = block @ matrix."""
+    for r in range(len(matrix)):
+        for k in range(TILE):
+            transposed[r, k] = block[k, r]
+    for s in range(0, matrix.shape[1], LANES):
+        add_tile(transposed, matrix, len(matrix), 0, s, out, True)
 
 
 @inlined
