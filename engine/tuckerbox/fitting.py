@@ -56,6 +56,7 @@ def fit(
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
         training = Training(question.observations, choice.spec, choice.families, checkpoint=checkpoint)
         trained = training.whole(final, _loaded(restarts or {}, observations.shape))
+        del training  # it holds the cells' layouts, and finishing may fit a second time
         return finish(question.observations, choice, trained, monitor.began)
 
 
@@ -117,6 +118,7 @@ def update(
         heritage = Heritage(parent.predictor, merged.positions, new, _time_shift(parent, merged))
         training = Training(cells, choice.spec, choice.families, heritage)
         trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
+        del training
         return finish(cells, choice, trained, monitor.began, heritage)
 
 
