@@ -64,9 +64,8 @@ def _calibrated(
         return crossfit.calibrate(observations, choice, predictor)
     drawn = recipe.rows == "draw"
     predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
-    validation = diagnostics.validation(predictor, sample, expected, "leave_one_out")
     if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor)):
-        return predictor, validation
+        return predictor, diagnostics.validation(predictor, sample, expected, "leave_one_out")
     if heritage:  # a rehearsal would cost what the update is there to save
         return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None
     return crossfit.correct(observations, choice, predictor, drawn)

@@ -69,6 +69,13 @@ class Mode:
             found[missed] = np.array([self.position(label) for label in distinct], np.int32).take(codes)
         return found
 
+    def with_date_read(self, label: object) -> object:
+        """The label, or its datetime if it is spelled as the uploaded file spelled dates."""
+        if self.date_format and isinstance(label, str):
+            with suppress(ValueError):
+                return datetime.strptime(label.strip(), self.date_format)
+        return label
+
     def labels_at(self, positions: Ints) -> list[Label]:
         return python_labels(self.labels.take(positions), self.field)
 
@@ -96,9 +103,7 @@ class Mode:
         return found
 
     def _respelled(self, label: object) -> int:
-        if self.date_format and isinstance(label, str):
-            with suppress(ValueError):
-                label = datetime.strptime(label.strip(), self.date_format)
+        label = self.with_date_read(label)
         key = meaning(label)
         found = self._exact.get(str(key)) if isinstance(key, int | float) else None
         if found is None:

@@ -1,8 +1,5 @@
 """The times of cells whose label in the time mode the model has not seen."""
 
-from contextlib import suppress
-from datetime import datetime
-
 import numpy as np
 
 from tuckerbox.arrays import Floats
@@ -28,10 +25,7 @@ def timeline(model: Model) -> Timeline:
 def time_of(model: Model, label: object) -> float:
     """NaN if the label is no time. A date may be spelled as the uploaded file spelled them."""
     line = timeline(model)
-    if line.mode.date_format and isinstance(label, str):
-        with suppress(ValueError):
-            label = datetime.strptime(label.strip(), line.mode.date_format)
-    return line.time_of(label)
+    return line.time_of(line.mode.with_date_read(label))
 
 
 def times_of(model: Model, cells: Cells) -> Floats | None:

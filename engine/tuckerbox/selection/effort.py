@@ -104,21 +104,13 @@ class Effort:
         return max(len(self.observations.values), 1)
 
     def _sweep_cost(self, spec: AnySpec) -> float:
-        return _sweep_cost(spec, self._cells, self.shape)
-
-
-def _sweep_cost(spec: AnySpec, cells: int, shape: tuple[int, ...]) -> float:
-    """In rough nanoseconds on one core."""
-    ranks = ranks_of(spec, len(shape))
-    width = packed.width(max(ranks))
-    size = math.prod(shape)
-    visited = size - cells if spec.likelihood == "gaussian" and cells <= size < 2 * cells else cells
-    cost = (
-        1e6
-        + cells * (15 if spec.likelihood == "gaussian" else 50)
-        + visited * len(shape) * (5 + 0.015 * width)
-    )
-    cost += sum(shape) * width * (1 + max(ranks) / 100) + len(shape) * max(ranks) ** 3
-    core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
-    cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
-    return float(cost + cells * core / 3 + core**3 / 100)
+        """In rough nanoseconds on one core."""
+        cells, shape, gaussian = self._cells, self.shape, spec.likelihood == "gaussian"
+        ranks, size = ranks_of(spec, len(shape)), math.prod(shape)
+        width = packed.width(max(ranks))
+        visited = size - cells if gaussian and cells <= size < 2 * cells else cells
+        cost = 1e6 + cells * (15 if gaussian else 50) + visited * len(shape) * (5 + 0.015 * width)
+        cost += sum(shape) * width * (1 + max(ranks) / 100) + len(shape) * max(ranks) ** 3
+        core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
+        cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
+        return float(cost + cells * core / 3 + core**3 / 100)
