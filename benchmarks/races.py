@@ -101,7 +101,8 @@ def implicit_feedback(as_the_peer: bool, options: Options) -> Line:
     if as_the_peer:
         weight, rank = IMPLICIT_ALS["alpha"], 128
         usual = usual_ridge(np.full(len(cells.values), weight), used_shape(cells), rank) * rank**0.5
-        spec |= {"rank": rank, "confidence": weight - 1, "ridge": IMPLICIT_ALS["regularization"] / usual}
+        ridge = IMPLICIT_ALS["regularization"] / usual
+        spec |= {"rank": rank, "confidence": weight - 1, "damping": None, "ridge": ridge}
     run = contenders.tuckerbox(spec, cells, spec["rank"], options.threads)
     return beside("implicit ALS", theirs, first_to_reach(goal, NDCG, run, judge, options.repeats), 2)
 

@@ -1,10 +1,14 @@
 """Implicit feedback: a listed cell says "liked" with some confidence, and an absent one weakly says "not"."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.spec import AnySpec
 
@@ -29,10 +33,50 @@ def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
     return float(least * power * rank ** (-1 / order))
 
 
-def confidence(values: Floats, spec: AnySpec, observations: Observations) -> Floats:
-    """How many absent cells each value weighs: 1 + confidence if typical, more with falling returns."""
-    sample = observations.values[:: len(observations.values) // 1000 + 1]
-    typical = np.median(sample[sample > 0]) if (sample > 0).any() else 1.0
-    return np.asarray(
-        1 + (spec.confidence or DEFAULT_CONFIDENCE) * np.log2(1 + np.maximum(values, 0) / typical)
-    )
+def users_and_items(shape: tuple[int, ...]) -> list[int]:
+    """The two largest modes, in their order, since items usually follow users. The rest are context."""
+    return sorted(np.argsort(shape)[-2:].tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Damping:
+    """A label's factor on the confidence of its cells. One like among many says less than one among few."""
+
+    power: float
+    likes: Floats
+    """By label, and last of an unknown one."""
+
+    def of(self, likes: Floats) -> Floats:
+        return np.asarray((self._usual / (1 + likes)) ** self.power)
+
+    @cached_property
+    def _usual(self) -> float:
+        """Such that the factors of the liked cells have a geometric mean of 1."""
+        return math.exp(self.likes @ np.log1p(self.likes) / max(self.likes.sum(), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Confidence:
+    """How many absent cells a listed one weighs: 1 + strength if typical, more with falling returns."""
+
+    strength: float
+    typical_value: float
+    dampings: dict[int, Damping]
+
+    @classmethod
+    def of(cls, observations: Observations, spec: AnySpec) -> Self:
+        values, dampings = observations.values, {}
+        for name, power in (spec.damping or {}).items():
+            mode = mode_number(observations.modes, name, "spec.damping")
+            likes = np.bincount(observations.index[mode], values > 0, observations.shape[mode] + 1)
+            dampings[mode] = Damping(power, likes)
+        sample = values[:: len(values) // 1000 + 1]
+        typical = float(np.median(sample[sample > 0])) if (sample > 0).any() else 1.0
+        return cls(spec.confidence or DEFAULT_CONFIDENCE, typical, dampings)
+
+    def weights(self, index: Ints, values: Floats, subject: int | None = None) -> Floats:
+        """With `subject`, these are all the cells of one label of that mode, whose likes are counted anew."""
+        extra = self.strength * np.log2(1 + np.maximum(values, 0) / self.typical_value)
+        for mode, damping in self.dampings.items():
+            extra *= damping.of((values > 0).sum() if mode == subject else damping.likes[index[mode]])
+        return np.asarray(1 + extra)

@@ -36,6 +36,8 @@ class Plan:
 def plan(observations: Observations, spec: AnySpec) -> Plan:
     if not len(observations.values) and observations.absent == "missing":
         raise InvalidInput("the dataset has no observed value to fit")
+    for name in spec.damping or ():
+        mode_number(observations.modes, name, "spec.damping")
     families = _families(observations, spec)
     _check_likelihood(observations, spec, families)
     check_support(observations, families)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuckerbox import spec as specs
-from tuckerbox.families import Families
+from tuckerbox.families import ONE_GAUSSIAN, Families
 from tuckerbox.inference.update import Treatment
 from tuckerbox.spec import AnySpec
 
@@ -51,6 +51,10 @@ def recipe_for(spec: AnySpec, families: Families) -> Recipe:
     if recipe.rows == "draw":
         recipe = replace(recipe, restarts=min(recipe.restarts, recipe.members, recipe.max_sweeps))
     return recipe
+
+
+def learns_priors(spec: AnySpec) -> bool:
+    return _of_kind(spec, ONE_GAUSSIAN).learned_priors
 
 
 def _of_kind(spec: AnySpec, families: Families) -> Recipe:

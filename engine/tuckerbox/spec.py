@@ -42,6 +42,8 @@ class _Common(Strict):
     time: Time | None = None
     confidence: float | None = Field(None, gt=0, le=1e4)
     """For absent=implicit: how many absent cells a typical listed one outweighs."""
+    damping: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None
+    """For absent=implicit, by mode: confidence falls as this power of the number of a label's likes."""
     seed: int = Field(0, ge=0, lt=2**63)
     max_sweeps: int | None = Field(None, ge=1, le=1_000_000)
     """The most passes over the data. The default depends on the kind."""

@@ -3,7 +3,9 @@ import pytest
 
 from tests.engine.planted import dense, fit
 from tuckerbox.algebra.sparse import SparseLayout
+from tuckerbox.errors import InvalidInput
 from tuckerbox.inference import contract
+from tuckerbox.queries.recommend import RecommendQuery, recommend
 
 
 def clicks(shape, groups, within, between):
@@ -54,4 +56,50 @@ def test_gradient_steps_end_where_exact_solves_do(shape, monkeypatch):
 def test_auto_eases_the_ridge_where_many_weak_components_are_real():
     tried = fit(clicks((600, 300), 100, 0.9, 0.01)).report
     assert tried.ranking.ndcg > 5 * tried.ranking.baseline_ndcg
-    assert tried.spec.ridge < tried.selection.candidates[0].spec.ridge
+    assert tried.spec.ridge < tried.selection.candidates[1].spec.ridge
+
+
+def uneven_clicks():
+    """Counts from users whose activity differs a hundredfold, and a fifth of them set aside."""
+    rng = np.random.default_rng(0)
+    taste = np.exp(0.5 * rng.standard_normal((400, 6)) @ rng.standard_normal((6, 600)) + rng.normal(size=600))
+    counts = rng.poisson(taste / taste.sum(axis=1, keepdims=True) * np.geomspace(8, 800, 400)[:, None]) * 1.0
+    aside = rng.random(counts.shape) < 0.2
+    return counts * ~aside, counts * aside > 0
+
+
+def top(model, user, **query):
+    answer = recommend(model, RecommendQuery(given={"a": user}, mode="b", **query))
+    return {item["label"]: item["score"] for item in answer["items"]}
+
+
+@pytest.mark.parametrize("damping", [{}, {"a": 0.5, "b": 0.3}])
+def test_a_newcomer_with_a_users_history_gets_that_users_scores(damping):
+    counts, _ = uneven_clicks()
+    spec = {"kind": "cp", "rank": 6, "ridge": 0.5, "tolerance": 1e-9, "damping": damping}
+    model = fit(dense(counts, counts > 0, "implicit"), **spec)
+    for user in 3, 200, 399:
+        history = [{"b": int(item), "value": counts[user, item]} for item in counts[user].nonzero()[0]]
+        assert top(model, "new", history=history) == pytest.approx(top(model, user), rel=0.01)
+
+
+def test_damping_ranks_better_where_activity_is_uneven():
+    counts, wanted = uneven_clicks()
+    models = [fit(dense(counts > 0, counts > 0, "implicit"), damping=damping) for damping in (None, {})]
+    damped, plain = (sum(wanted[user, list(top(own, user))].sum() for user in range(400)) for own in models)
+    assert set(models[0].report.spec.damping) == {"a", "b"}
+    assert damped > plain
+
+
+def test_damping_names_the_mode_that_it_cannot_find():
+    with pytest.raises(InvalidInput, match=r"spec\.damping: there is no mode 'user'"):
+        fit(clicks((30, 20), 2, 0.5, 0.1), damping={"user": 0.5})
+
+
+def test_a_user_who_has_liked_nothing_gets_the_popular_items():
+    counts, _ = uneven_clicks()
+    shown = counts > 0
+    counts[399] = 0
+    model, popular = fit(dense(counts, shown, "implicit")), np.argsort(-(counts > 0).sum(axis=0))[:30]
+    assert set(top(model, 399)) <= set(popular)
+    assert set(top(model, "new", history=[{"b": 5, "value": 0}])) <= set(popular)

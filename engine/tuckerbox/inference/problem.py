@@ -11,7 +11,7 @@ from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.families import Families
-from tuckerbox.implicit import confidence, fitted_values
+from tuckerbox.implicit import Confidence, fitted_values
 from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import Sites
 from tuckerbox.inference.dispersion import LabelNoise
@@ -94,7 +94,9 @@ def _least_squares(
     largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
     y = y / largest
     weights = (
-        confidence(observations.values, spec, observations) if implicit else np.broadcast_to(1.0, len(y))
+        Confidence.of(observations, spec).weights(observations.index, observations.values)
+        if implicit
+        else np.broadcast_to(1.0, len(y))
     )
     targets = y * weights if implicit else y
     total = float(targets @ y)

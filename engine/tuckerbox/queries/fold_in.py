@@ -10,7 +10,7 @@ from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
-from tuckerbox.implicit import confidence
+from tuckerbox.implicit import Confidence
 from tuckerbox.labels import meaning
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN
@@ -18,11 +18,13 @@ from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.times import times_of
 from tuckerbox.queries.walks import Walk
+from tuckerbox.recipe import learns_priors
 from tuckerbox.slices import all_gaussian
 from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
 NEWTON_STEPS = 12
+TIE_BREAK = 1e-3  # a ridge shrinks a row to zero; the usual row only orders what that leaves equal
 _ANY_TIME = np.zeros(1)
 
 
@@ -77,7 +79,10 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     walk = Walk(clock, mode, clock.cell_times(index, times), at) if isinstance(clock, PathClock) else None
     solve = walk.solve if walk else solve_members
     for _ in range(NEWTON_STEPS):
-        weights, targets = _sites(model, index, rows, values, f, doubt)
+        if _has_background(model):
+            weights, targets = _sites_over_background(model, mode, index, values)
+        else:
+            weights, targets = _sites(model, index, rows, values, f, doubt)
         means, covariances = solve(designs, weights, targets, precision, pull)
         if exact:
             break
@@ -109,8 +114,6 @@ def solve_members(
 def _sites(
     model: Model, index: Ints, rows: Ints, values: Floats, f: Floats | None, doubt: Floats
 ) -> tuple[Floats, Floats]:
-    if _has_background(model):
-        return _sites_over_background(model, values)
     weights, targets = np.empty(len(values)), np.empty(len(values))
     for cells, belief in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
         part, m = belief.slice, belief.m
@@ -125,12 +128,17 @@ def _sites(
     return weights, targets
 
 
-def _sites_over_background(model: Model, values: Floats) -> tuple[Floats, Floats]:
+def _sites_over_background(model: Model, mode: int, index: Ints, values: Floats) -> tuple[Floats, Floats]:
     """The prior counts every cell as a zero of weight 1, so a listed cell brings only the difference."""
     [part], weight = model.predictor.slices, np.ones(len(values))
     if model.observations.absent == "implicit":
-        weight, values = confidence(values, model.report.spec, model.observations), values > 0
+        weight, values = _confidence(model).weights(index, values, mode), values > 0
     return (weight - 1) / part.dispersion, weight * values / part.scale / part.dispersion
+
+
+@derived
+def _confidence(model: Model) -> Confidence:
+    return Confidence.of(model.observations, model.report.spec)
 
 
 def _has_background(model: Model) -> bool:
@@ -146,6 +154,8 @@ def _prior(model: Model, mode: int) -> tuple[Floats, Floats]:
     mean, covariance = model.predictor.ensemble.prior(mode)
     precision = cholesky.inverse(covariance)
     pull = np.einsum("srq,sq->sr", precision, mean)
+    if model.observations.absent == "implicit" and not learns_priors(model.report.spec):
+        pull *= TIE_BREAK
     if _has_background(model):
         precision += slice_metrics(model, mode) / model.predictor.slices[0].dispersion
     return packed.pack(precision), pull

@@ -18,6 +18,7 @@ from tuckerbox.queries.derived import derived, training_cells
 from tuckerbox.queries.ranking import best
 from tuckerbox.queries.shortlist import rough_scores
 from tuckerbox.queries.times import time_of
+from tuckerbox.recipe import learns_priors
 from tuckerbox.spec import Strict
 from tuckerbox.temporal.clocks import PathClock
 from tuckerbox.temporal.timeline import is_dated
@@ -86,6 +87,8 @@ def _ranked(
         context, past = _with_history(model, context, given, query.history)
         if query.exclude_seen:
             barred.append(past.index[target][past.index[target] != UNKNOWN])
+    elif context.subject is not None and context.positions[context.subject] in _idle(model, context.subject):
+        context.positions[context.subject] = AVERAGE
     flags = model.predictor.unknown(context.positions[:, None], context.times)[0]
     unknown = [mode.name for mode, flag in zip(model.modes, flags.tolist(), strict=True) if flag]
     if unknown and query.unknown == "error":
@@ -138,20 +141,23 @@ def _dated(model: Model, mode: int) -> bool:
 
 
 @derived
+def _idle(model: Model, mode: int) -> frozenset[int]:
+    """The labels of implicit feedback that are listed but have liked nothing. Their rows are zero."""
+    cells = model.observations
+    if cells.absent != "implicit" or (liked := cells.values > 0).all():
+        return frozenset()
+    return frozenset(np.setdiff1d(cells.index[mode, ~liked], cells.index[mode, liked]).tolist())
+
+
+@derived
 def _trust(model: Model, mode: int) -> Floats | None:
     """How far each label's score may stray from the average label's. None where all may stray freely.
 
     A point estimate from a cell or two is mostly noise. The Bayesian kinds' priors shrink it already.
     """
-    predictor, cells, kind = model.predictor, model.observations, model.report.spec.kind
+    predictor, cells = model.predictor, model.observations
     timed = predictor.clock is not None and predictor.clock.mode == mode
-    if (
-        kind.startswith("bayesian")
-        or kind == "dynamic"
-        or cells.absent != "missing"
-        or mode == predictor.by
-        or timed
-    ):
+    if learns_priors(model.report.spec) or cells.absent != "missing" or mode == predictor.by or timed:
         return None
     counts = np.bincount(cells.index[mode], minlength=len(model.modes[mode]))
     enough = min(ENOUGH_CELLS, int(counts @ counts / counts.sum() / 2))  # or half a typical cell's label

@@ -1,57 +1,77 @@
 """The search for implicit feedback, whose loss is no likelihood: nothing else can learn the ridge."""
 
-from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
+from tuckerbox.implicit import users_and_items
+from tuckerbox.observations import Observations
 from tuckerbox.report import Candidate
 from tuckerbox.selection.rounds import Rounds, Search
 from tuckerbox.spec import AnySpec, CpSpec
 
 SWEEPS = 30
 TOLERANCE = 1e-3  # the order of the labels settles long before their scores do
-CONFIDENCE = 5.0
-RIDGE_STEP = 1.4
+CONFIDENCE = 3.0
+DAMPING = (0.5, 0.2)  # of users and of items
+RIDGE_STEP = 1.35
+CONFIDENCE_STEP = 3.0
 MOST_STEPS = 6
 LUCK = 0.01  # a ranking measure is far noisier than an error is
 
 
-def starting_spec(asked: AnySpec) -> CpSpec:
+def starting_spec(observations: Observations, asked: AnySpec) -> CpSpec:
     confidence = asked.confidence or CONFIDENCE
-    fields = {"likelihood": "gaussian", "max_sweeps": asked.max_sweeps or SWEEPS, "confidence": confidence}
-    fields["tolerance"] = TOLERANCE if asked.tolerance is None else asked.tolerance
+    names = [observations.modes[mode].name for mode in users_and_items(observations.shape)]
+    fields = {
+        "likelihood": "gaussian",
+        "max_sweeps": asked.max_sweeps or SWEEPS,
+        "tolerance": TOLERANCE if asked.tolerance is None else asked.tolerance,
+        "confidence": confidence,
+        "damping": dict(zip(names, DAMPING, strict=True)) if asked.damping is None else asked.damping,
+    }
     return CpSpec(**asked.model_dump(exclude={"kind"}) | fields, ridge=_rounded(_ridge_for(confidence)))
 
 
 def search(asked: AnySpec, first: AnySpec) -> Search:
-    """Walk the ridge down while that pays, or else up. Then the confidence."""
-    (start,) = yield [first]
-    best = yield from _walk(start, lambda spec: {"ridge": _rounded(spec.ridge / RIDGE_STEP)})
-    if best is start:
-        best = yield from _walk(start, lambda spec: {"ridge": _rounded(spec.ridge * RIDGE_STEP)})
-    for factor in () if asked.confidence else (3, 1 / 3):
-        before, best = best, (yield from _walk(best, _confidence_times(factor)))
-        if best is not before:
+    """The ridge, to which a ranking is most sensitive. Then more confidence while that pays."""
+    best = yield from _best_ridge(first)
+    for _ in range(0 if asked.confidence else MOST_STEPS):
+        (outcome,) = yield [_more_confident(best.spec)]
+        if outcome.loss > best.loss * (1 - LUCK):
             break
+        best = outcome
     assert isinstance(best.spec, CpSpec)
     return best, [f"ridge {best.spec.ridge:g} and confidence {best.spec.confidence:g} ranked best"]
 
 
-def _walk(best: Candidate, step: Callable[[Any], dict[str, float]]) -> Rounds[Candidate]:
+def _best_ridge(first: AnySpec) -> Rounds[Candidate]:
+    """Move three ridges along until the middle one is best, and take the foot of their parabola."""
+    trio = yield [_ridge_moved(first, steps) for steps in (-1, 0, 1)]
     for _ in range(MOST_STEPS):
-        (outcome,) = yield [best.spec.model_copy(update=step(best.spec))]
-        if outcome.loss > best.loss * (1 - LUCK):
+        below, middle, above = (outcome.loss for outcome in trio)
+        if middle <= min(below, above):
+            foot = (below - above) / (2 * (below + above - 2 * middle) or np.inf)
+            (outcome,) = yield [_ridge_moved(trio[1].spec, foot)]
+            return outcome if outcome.loss <= middle * (1 + LUCK) else trio[1]
+        if max(below, above) <= min(below, above) * (1 + LUCK / 2):
             break
-        best = outcome
-    return best
+        if below < above:
+            trio = (yield [_ridge_moved(trio[0].spec, -1)]) + trio[:2]
+        else:
+            trio = trio[1:] + (yield [_ridge_moved(trio[2].spec, 1)])
+    return min(trio, key=attrgetter("loss"))
 
 
-def _confidence_times(factor: float) -> Callable[[Any], dict[str, float]]:
-    def step(spec: Any) -> dict[str, float]:
-        confidence = _rounded(spec.confidence * factor)
-        ridge = spec.ridge * _ridge_for(confidence) / _ridge_for(spec.confidence)
-        return {"confidence": confidence, "ridge": _rounded(ridge)}
+def _ridge_moved(spec: Any, steps: float) -> Any:
+    return spec.model_copy(update={"ridge": _rounded(spec.ridge * RIDGE_STEP**steps)})
 
-    return step
+
+def _more_confident(spec: Any) -> Any:
+    confidence = _rounded(spec.confidence * CONFIDENCE_STEP)
+    ridge = spec.ridge * _ridge_for(confidence) / _ridge_for(spec.confidence)
+    return spec.model_copy(update={"confidence": confidence, "ridge": _rounded(ridge)})
 
 
 def _ridge_for(confidence: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.diagnostics import log_loss, root_mean_square
 from tuckerbox.families import infer
+from tuckerbox.implicit import users_and_items
 from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Ranking
@@ -75,9 +76,9 @@ def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted:
 
 
 def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
-    """Ranks the later of the two largest modes, as items follow users, in the hidden cells' contexts."""
+    """Ranks the items in the hidden cells' contexts."""
     kept, hidden = holdout.kept, holdout.hidden
-    target = int(np.argsort(kept.shape)[-2:].max())
+    target = users_and_items(kept.shape)[1]
     size, (mine, theirs) = kept.shape[target], _contexts(kept.index, hidden.index, target)
     contexts, firsts = np.unique(theirs[hidden.values > 0], return_index=True)
     step = len(contexts) * size // MOST_SCORES + 1

@@ -10,7 +10,7 @@ from tuckerbox.families import Families, named
 from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.selection import feedback, options
-from tuckerbox.selection.effort import SWEEPS, TRIAL_SWEEPS, Effort
+from tuckerbox.selection.effort import RANKING_SWEEPS, SWEEPS, TRIAL_SWEEPS, Effort
 from tuckerbox.spec import AnySpec
 
 LARGEST_RANK = 128
@@ -48,7 +48,8 @@ class Question:
         if not self.spec.time_limit or self.spec.kind not in ("auto", "bayesian_cp"):
             return False
         trials = 50 if self.effort.few_cells else 10  # with their folds and chains
-        return self.effort.seconds(self.first_guess(), trials * TRIAL_SWEEPS) > self.spec.time_limit
+        sweeps = 10 * RANKING_SWEEPS if self.ranking and self.spec.kind == "auto" else trials * TRIAL_SWEEPS
+        return self.effort.seconds(self.first_guess(), sweeps) > self.spec.time_limit
 
     def families_of(self, resolved: AnySpec) -> Families:
         assert resolved.likelihood != "auto"
@@ -60,7 +61,7 @@ class Question:
             return self.at_rank(2)
         spec: AnySpec = self.spec
         if spec.kind == "auto" and self.ranking:
-            spec = feedback.starting_spec(spec)
+            spec = feedback.starting_spec(self.observations, spec)
         elif spec.kind == "auto":
             spec = options.starting_specs(self.observations, spec, self.families)[0]
         if spec.rank == "auto" and spec.time_limit and spec.kind == "bayesian_cp":
@@ -99,7 +100,8 @@ class Question:
         return spec.kind in ("dynamic", "bayesian_tucker") or self.unknowns(spec) <= unknowns_a_cell * cells
 
     def _affordable(self, spec: AnySpec) -> bool:
-        quick = spec.rank == ALWAYS_QUICK_RANK or self.effort.seconds(spec, SWEEPS[0]) <= MOST_SECONDS
+        sweeps = feedback.SWEEPS if self.ranking and self.spec.kind == "auto" else SWEEPS[0]
+        quick = spec.rank == ALWAYS_QUICK_RANK or self.effort.seconds(spec, sweeps) <= MOST_SECONDS
         supported = self.determined(spec, MOST_UNKNOWNS_A_CELL)
         return quick and supported and planning.memory(self.observations, spec, self.families) <= MOST_MEMORY
 

@@ -16,7 +16,7 @@ from tuckerbox.report import Candidate
 from tuckerbox.selection import judging
 from tuckerbox.selection.holdout import Holdout, hold_out, pooled
 from tuckerbox.selection.question import Question
-from tuckerbox.spec import AnySpec
+from tuckerbox.spec import AnySpec, CpSpec
 from tuckerbox.training import Training
 
 FAILED = 1e6
@@ -42,7 +42,7 @@ class Trials:
         short, families = question.effort.shortened(spec), question.families_of(spec)
         for number, fold in enumerate(self.folds):
             shares = number / len(self.folds), (number + 1) / len(self.folds)
-            training = Training(fold.kept, short.model_copy(update={"seed": spec.seed + number}), families)
+            training = Training(fold.kept, self._for_fold(short, number), families)
             try:
                 trained = training.whole(monitor.part(monitor.stage, *shares, own_deadline=False))
             except FitDiverged:
@@ -61,6 +61,14 @@ class Trials:
             ranking=verdicts[0].ranking,
             **self._ranks_in_use(trained.predictor, spec),
         )
+
+    def _for_fold(self, spec: AnySpec, number: int) -> AnySpec:
+        fields: dict[str, Any] = {"seed": spec.seed + number}
+        if self.question.ranking and isinstance(spec, CpSpec) and spec.ridge:
+            # The ridge is relative to chance, above which the structure stands higher in all the cells.
+            share = len(self.folds[number].kept.values) / len(self.question.observations.values)
+            fields["ridge"] = spec.ridge / share**0.5
+        return spec.model_copy(update=fields)
 
     def _ranks_in_use(self, predictor: Predictor, spec: AnySpec) -> dict[str, Any]:
         form = canonical(predictor.ensemble.network(0), spec)
