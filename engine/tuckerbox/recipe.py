@@ -33,13 +33,12 @@ class Recipe:
         """Of one restart alone. A chain gets its share of the sweeps and of the draws."""
         if self.restarts == 1:
             return self
+        # With components to spare, each restart would settle on an offset of its own, and a model has one.
+        alone = replace(self, restarts=1, learned_offsets="none" if rank >= SPARE_RANK else "all")
         if self.rows != "draw":
-            return replace(self, restarts=1, members=1)
+            return replace(alone, members=1)
         sweeps = len(range(number, self.max_sweeps, self.restarts))
-        members = len(range(number, self.members, self.restarts))
-        # With components to spare, each chain would settle on an offset of its own, and a model has one.
-        offsets: Literal["all", "none"] = "none" if rank >= SPARE_RANK else "all"
-        return replace(self, restarts=1, members=members, max_sweeps=sweeps, learned_offsets=offsets)
+        return replace(alone, members=len(range(number, self.members, self.restarts)), max_sweeps=sweeps)
 
 
 def recipe_for(spec: AnySpec, families: Families) -> Recipe:

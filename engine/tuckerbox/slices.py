@@ -13,6 +13,8 @@ from tuckerbox.spec import FamilyName
 
 Selection = Ints | slice
 
+FIXED_SITES = {"gaussian", "sqrt_gaussian"}
+
 
 @dataclass(frozen=True)
 class Slice:
@@ -51,7 +53,7 @@ def split(index: Ints, by: int | None, count: int) -> Sequence[Selection]:
 
 def all_gaussian(slices: Sequence[Slice]) -> bool:
     """Then no site depends on the factors."""
-    return all(part.name in ("gaussian", "sqrt_gaussian") for part in slices)
+    return all(part.name in FIXED_SITES for part in slices)
 
 
 def averaged(versions: Sequence[Sequence[Slice]]) -> tuple[Slice, ...]:

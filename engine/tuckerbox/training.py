@@ -16,6 +16,7 @@ from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.diagnostics import core_consistency
 from tuckerbox.families import Families
 from tuckerbox.implicit import usual_ridge
+from tuckerbox.inference import scouting
 from tuckerbox.inference.inherit import Heritage, continued, resumed
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.member import Member
@@ -77,7 +78,8 @@ class Training:
             else:
                 run = resumed(runner, heritage, monitor)
         else:
-            run = runner.run(monitor)
+            scouted = scouting.start(runner, monitor) if lists_every_observation(self.observations) else None
+            run = runner.run(monitor, scouted)
         trained = self._assembled(run, clock)
         ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
         return replace(

@@ -61,7 +61,7 @@ def test_the_objective_never_rises(fitted):
     _, model = fitted
     trace = np.array(model.report.convergence.objective)
     if model.report.convergence.converged is None:
-        assert trace[-20:].mean() < trace[0]  # draws wander
+        assert trace[-20:].mean() < trace[:40].max()  # draws wander
     else:
         assert (np.diff(trace) <= 1e-9 * np.abs(trace[1:])).all()
 

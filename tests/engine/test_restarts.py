@@ -18,6 +18,10 @@ SPECS = [
 ]
 
 
+def sweeps(reports):
+    return sum(progress.objective is not None for progress in reports)
+
+
 @pytest.mark.parametrize("fields", SPECS)
 def test_restarts_run_elsewhere_give_the_same_model(fields, tmp_path):
     planted, spec = plant(), parse_spec(fields | {"max_sweeps": 100, "tolerance": 0})
@@ -27,7 +31,7 @@ def test_restarts_run_elsewhere_give_the_same_model(fields, tmp_path):
     files[1].write_bytes(files[1].read_bytes()[:-9])
     shared, alone = fitting.fit(cells, spec, reports.append, restarts=files), fitting.fit(cells, spec)
     np.testing.assert_array_equal(everywhere(shared), everywhere(alone))
-    assert len(reports) == 1 + (100 if "inference" in fields else 33)  # only the damaged one ran
+    assert sweeps(reports) == 1 + (100 if "inference" in fields else 33)  # only the damaged one ran
     assert reports[-1].sweep == shared.report.convergence.sweeps == 100
     save_model(shared, tmp_path / "model")
     assert load_model(tmp_path / "model").predictor.ensemble.members == fields["members"]
@@ -63,14 +67,14 @@ def test_a_checkpoint_keeps_the_finished_restarts(fields, tmp_path):
 
     def die_in_the_last(progress):
         reports.append(progress)
-        if len(reports) == 2 * each + 11:
+        if sweeps(reports) == 2 * each + 11:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         fitting.fit(planted.observations, spec, die_in_the_last, checkpoint=Checkpoint(tmp_path / "c", 0))
     reports.clear()
     model = fitting.fit(planted.observations, spec, reports.append, checkpoint=Checkpoint(tmp_path / "c"))
-    assert len(reports) == each - 10 + 1
+    assert sweeps(reports) == each - 10 + 1
     assert planted.error(model) < 0.1
 
 

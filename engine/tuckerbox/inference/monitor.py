@@ -50,7 +50,7 @@ class Monitor:
         self.trace.append(objective)
         self.report(self.fraction(max_sweeps), self.earlier_sweeps + len(self.trace), objective)
 
-    def report(self, fraction: float, sweep: int, objective: float) -> None:
+    def report(self, fraction: float, sweep: int, objective: float | None) -> None:
         if self.on_progress:
             low, high = self.share
             fraction = low + fraction * (high - low)

@@ -11,6 +11,7 @@ from tuckerbox.algebra.sparse import table_width
 from tuckerbox.observations import Observations
 from tuckerbox.planning import ranks_of, unknowns, used_shape
 from tuckerbox.recipe import SPARE_RANK
+from tuckerbox.slices import FIXED_SITES
 from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec, PerSlice
 
 Bayesian = BayesianCpSpec | BayesianTuckerSpec
@@ -81,10 +82,10 @@ class Effort:
             return 1
         if freedom > 0.25 and self._main_effects < 0.1:
             return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
-        likelihood = spec.likelihood
-        names = set(likelihood.families.values()) if isinstance(likelihood, PerSlice) else {likelihood}
         # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
-        length = 500 if len(self.shape) == 2 or names == {"bernoulli"} else 100 if freedom > 1 else 200
+        length = (
+            500 if len(self.shape) == 2 or _families(spec) == {"bernoulli"} else 100 if freedom > 1 else 200
+        )
         in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
         return int(np.clip(in_time // length, 1, MOST_CHAINS))
 
@@ -105,7 +106,7 @@ class Effort:
 
     def _sweep_cost(self, spec: AnySpec) -> float:
         """In rough nanoseconds on one core."""
-        cells, shape, gaussian = self._cells, self.shape, spec.likelihood == "gaussian"
+        cells, shape, gaussian = self._cells, self.shape, _families(spec) <= FIXED_SITES
         ranks, size = ranks_of(spec, len(shape)), math.prod(shape)
         width = packed.width(max(ranks))
         visited = size - cells if gaussian and cells <= size < 2 * cells else cells
@@ -114,3 +115,8 @@ class Effort:
         core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
         cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
         return float(cost + cells * core / 3 + core**3 / 100)
+
+
+def _families(spec: AnySpec) -> set[str]:
+    likelihood = spec.likelihood
+    return set(likelihood.families.values()) if isinstance(likelihood, PerSlice) else {likelihood}

@@ -4,6 +4,7 @@ import math
 from operator import attrgetter
 
 from tuckerbox.inference.problem import lists_every_observation
+from tuckerbox.recipe import SPARE_RANK
 from tuckerbox.report import Candidate
 from tuckerbox.selection import feedback, options, ranks
 from tuckerbox.selection.question import Question
@@ -13,7 +14,8 @@ from tuckerbox.spec import AnySpec, BayesianTuckerSpec
 VAGUENESS_SHARE = 0.25
 CLOSE = 1.15  # a rival likelihood within this factor of the best gets a second try
 LARGEST_TRIED_CORE = 500
-CORE_MARGIN = 0.01
+CLEAR_STRUCTURE = 0.5  # a loss above it is mostly noise, or structure that only a long chain will find
+LEAN_MARGIN = 0.01  # a long chain gains about this much on its trial
 
 
 def search(question: Question) -> Search:
@@ -26,7 +28,7 @@ def search(question: Question) -> Search:
 
 
 def _everything(question: Question) -> Search:
-    """The likelihood first; then one change of noise or time; then the rank; then a core."""
+    """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
     specs = options.starting_specs(question.observations, question.spec, question.families)
     outcomes = yield [question.generous(spec) for spec in specs]
     first = first_of_best(outcomes, MARGIN, _overall)
@@ -45,10 +47,14 @@ def _everything(question: Question) -> Search:
         if _overall(outcome) < _overall(best):
             best = outcome
             reasons = [f"{options.name_of(again.likelihood)} did best, given rank {again.rank}"]
-    if with_core := _with_core(question, best):
-        (outcome,) = yield [with_core]
-        if outcome.loss < best.loss * (1 - CORE_MARGIN):
-            return outcome, [*reasons, f"a Tucker core of the ranks {with_core.rank} did better than CP"]
+    leaner = [own for own in (_variational(best), _with_core(question, best)) if own]
+    if leaner:
+        outcome = min((yield leaner), key=attrgetter("loss"))
+        if outcome.loss < best.loss * (1 - LEAN_MARGIN):
+            form = (
+                "moments at the rank" if outcome.spec.kind == "bayesian_cp" else "a Tucker core of the ranks"
+            )
+            return outcome, [*reasons, f"{form} {outcome.spec.rank} did better"]
     return best, reasons
 
 
@@ -76,6 +82,16 @@ def _rematch(question: Question, rival: Candidate, best: Candidate) -> AnySpec |
         return question.scaled(rival.spec, 2)
     grew = question.unknowns(best.spec) > question.unknowns(rival.spec)
     return rival.spec.model_copy(update={"rank": best.spec.rank}) if grew else None
+
+
+def _variational(best: Candidate) -> AnySpec | None:
+    """Where a few components hold all the structure, moments converge, while draws may still be drifting."""
+    if not (best.active_ranks and best.mode_ranks) or best.loss > CLEAR_STRUCTURE:
+        return None
+    # A chain may spread one component over several, which adds no direction to any mode.
+    rank = max(min(best.active_ranks[0], max(best.mode_ranks)), 1)
+    spec = best.spec.model_copy(update={"inference": "moments", "rank": rank})
+    return spec if rank < SPARE_RANK else None
 
 
 def _with_core(question: Question, best: Candidate) -> AnySpec | None:

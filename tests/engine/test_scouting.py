@@ -1,0 +1,45 @@
+"""Fits at the true rank of few cells, where a start from singular vectors ends in a poor local minimum."""
+
+import numpy as np
+import pytest
+
+from tests.engine.planted import Planted, cp_tensor, fit, plant
+from tuckerbox import fitting
+from tuckerbox.spec import parse_spec
+
+
+@pytest.mark.parametrize("kind", ["cp", "tucker", "ptucker", "etf", "bayesian_cp", "bayesian_tucker"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_true_rank_finds_the_structure_in_few_cells(kind, seed):
+    planted = plant(shape=(16, 15, 14, 13), rank=3, seed=seed, noise=0.1, observed=0.05)
+    assert planted.error(fit(planted.observations, kind=kind, rank=3, max_sweeps=100)) < 0.06
+
+
+@pytest.mark.parametrize("family", ["poisson", "bernoulli"])
+def test_so_it_does_under_other_likelihoods(family):
+    planted = plant(family, shape=(60, 50, 40), rank=3, observed=0.06)
+    assert planted.error(fit(planted.observations, kind="cp", rank=3, likelihood=family)) < 0.35
+
+
+@pytest.mark.parametrize("spec", [{"kind": "bayesian_cp", "rank": 4, "max_sweeps": 200}, {}])
+def test_components_that_are_much_alike_are_told_apart(spec):
+    rng = np.random.default_rng(0)
+    mean = cp_tensor([rng.random((size, 4)) for size in (30, 25, 20)])
+    values = mean + 0.02 * mean.std() * rng.standard_normal(mean.shape)
+    planted = Planted(mean, values, rng.random(mean.shape) < 0.25)
+    assert planted.error(fit(planted.observations, **spec)) < 0.007  # 3,750 cells allow about 0.0058
+
+
+def test_auto_takes_moments_where_they_converge_and_draws_do_not():
+    planted = plant(shape=(60, 50, 40), rank=4, noise=0.05, observed=0.02)
+    model = fit(planted.observations)
+    assert model.report.spec.inference == "moments"
+    assert planted.error(model) < 0.04
+
+
+def test_a_fit_can_be_cancelled_before_its_first_sweep():
+    def cancel(progress):
+        raise KeyboardInterrupt(progress.sweep)
+
+    with pytest.raises(KeyboardInterrupt, match="0"):
+        fitting.fit(plant(observed=0.2).observations, parse_spec({"kind": "cp", "rank": 2}), cancel)
