@@ -16,6 +16,7 @@ from tuckerbox.errors import DamagedArchive
 from tuckerbox.model import Model
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Report
+from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice
 from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
 
@@ -34,8 +35,11 @@ def predictor_contents(predictor: Predictor) -> Contents:
         "calibrations": [asdict(calibration) for calibration in predictor.calibrations],
         "core_variance": predictor.core_variance,
         "interaction_variance": predictor.interaction_variance,
+        "masked": [[*key, asdict(calibration)] for key, calibration in predictor.masked.items()],
     }
     arrays = _arrays(predictor) | _arrays(predictor.ensemble)
+    if predictor.shrinkage:
+        arrays |= _arrays(predictor.shrinkage)
     if clock := predictor.clock:
         header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
         arrays |= {f"clock/{name}": array for name, array in _arrays(clock).items()}
@@ -83,6 +87,9 @@ def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
         float(header["core_variance"]),
         float(header["interaction_variance"]),
         _clock(contents) if "clock" in header else None,
+        Shrinkage(arrays["excess"], arrays["loose"]) if "loose" in arrays else None,
+        arrays.get("noise_evidence"),
+        {(number, case): Calibration(**own) for number, case, own in header.get("masked", ())},
     )
 
 
@@ -108,9 +115,15 @@ def _consistent(model: Model) -> bool:
         (ensemble.slots, (rows,), np.int32),
         (predictor.informed, (rows,), np.bool_),
         (predictor.noise, (rows,), np.float64),
+        (predictor.noise_evidence, (rows,), np.float64),
         (index, (len(sizes), count), np.int32),
         (model.observations.values, (count,), np.float64),
     ]
+    if shrinkage := predictor.shrinkage:
+        shapes += [
+            (shrinkage.excess, (len(ranks), max(ranks), max(ranks)), np.float64),
+            (shrinkage.loose, (rows,), np.bool_),
+        ]
     slices = 1 if predictor.by is None else sizes[predictor.by] + 1
     present = [(array, shape, dtype) for array, shape, dtype in shapes if array is not None]
     return (
@@ -120,6 +133,7 @@ def _consistent(model: Model) -> bool:
         and min(*ranks, members) >= 1
         and (ensemble.cores is not None or len(set(ranks)) == 1)
         and ensemble.slots.max() < len(ensemble.covariances)
+        and (not shrinkage or ensemble.slots[shrinkage.loose].min(initial=0) >= 0)
         and index.min(initial=0) >= 0
         and bool((index.max(axis=1, initial=0) < sizes).all())
         and len(predictor.slices) == len(predictor.calibrations) == slices

@@ -11,6 +11,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
 from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.dispersion import LABEL_SHAPE
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.run import Run, TimeAxis
 from tuckerbox.modes import UNKNOWN
@@ -20,6 +21,7 @@ from tuckerbox.predictor import Predictor
 from tuckerbox.priors import Prior
 from tuckerbox.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.priors.trend import TrendPrior
+from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice, averaged, standardised
 from tuckerbox.temporal.clocks import Clock, TrendClock
 
@@ -55,7 +57,28 @@ def assemble(
         0.0,
         _trend_clock(members, time, np.dtype(run.dtype)) if time and not clock else clock,
     )
-    return replace(predictor, interaction_variance=_interaction_variance(predictor, observations))
+    return replace(
+        predictor,
+        interaction_variance=_interaction_variance(predictor, observations),
+        shrinkage=None if clock else Shrinkage.of(predictor.ensemble, _ridges(members[0]), informed),
+        noise_evidence=_noise_evidence(observations) if members[0].label_noise else None,
+    )
+
+
+def _noise_evidence(observations: Observations) -> Floats:
+    modes = zip(observations.index, observations.shape, strict=True)
+    counts = [np.r_[np.zeros(SPECIAL_ROWS), np.bincount(labels, minlength=size)] for labels, size in modes]
+    return np.asarray(np.concatenate(counts) + 2 * LABEL_SHAPE)
+
+
+def _ridges(member: Member) -> dict[int, Floats]:
+    """The precision of each mode whose prior is fixed, if its rows have covariances."""
+    modes = enumerate(zip(member.blocks.rows, member.priors, strict=True))
+    return {
+        mode: prior.precision
+        for mode, (rows, prior) in modes
+        if type(prior) is NormalPrior and rows.covariance is not None
+    }
 
 
 def _sources(count: int, informed: Mask) -> Ints | slice:

@@ -11,16 +11,16 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from tuckerbox import outliers
 from tuckerbox.arrays import Floats
 from tuckerbox.likelihoods.family import Numbers
 
 FREEDOMS = np.geomspace(2.5, 300, 60)
 CELLS_PER_KNOT = 500
 MAX_KNOTS = 16
-ENOUGH_FOR_OUTLIERS = 150
 LEAST_SCORES = 20
 ENOUGH_FOR_TAILS = 500
-CAUTIOUS_FREEDOM = 8.0
+TAIL_BINS = np.array([0.0, 0.6, 0.8, 1.0, 1.25, 1.6, 2.2, np.inf])
 SMALLEST_P = 1e-300
 
 
@@ -37,7 +37,7 @@ class Calibration:
     @classmethod
     def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
         """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
-        kept = ~_gross(z)
+        kept = ~outliers.gross(z)
         size, m = np.abs(z[kept]), m[kept]
         if len(size) < LEAST_SCORES or not size.any():
             return cls(freedom=max(len(size), 3.0))
@@ -49,8 +49,10 @@ class Calibration:
         )
         relative = size / np.interp(m, knots, widths)
         # Weibull's rule counts the next cell among the sample, which matters when that is small.
-        freedom, reach = CAUTIOUS_FREEDOM, np.quantile(relative, 0.9, method="weibull") or 1.0
-        if len(size) >= ENOUGH_FOR_TAILS:
+        reach = np.quantile(relative, 0.9, method="weibull") or 1.0
+        if len(size) < ENOUGH_FOR_TAILS:
+            freedom = _likely_freedom(relative / reach)
+        else:
             ratios = special.stdtrit(FREEDOMS, 0.995) / special.stdtrit(FREEDOMS, 0.95)
             freedom = FREEDOMS[np.abs(ratios - np.quantile(relative, 0.99) / reach).argmin()]
         unit = reach / special.stdtrit(freedom, 0.95)
@@ -59,12 +61,8 @@ class Calibration:
 
     def corrected(self, by: "Calibration") -> Self:
         """`by` was fitted to new cells' scores, each over the 90% quantile that it had been given."""
-        freedom = min(self.freedom, by.freedom)
-        factor = self.reach(0.9) * by.scales[0] * by.reach(0.9) / _reach(freedom, 0.9)
-        spread = self.spread if freedom < by.freedom else by.spread
-        return replace(
-            self, scales=tuple(factor * own for own in self.scales), freedom=freedom, spread=spread
-        )
+        scales = tuple(own * self.reach(0.9) * by.scales[0] for own in self.scales)
+        return replace(self, scales=scales, freedom=by.freedom, spread=by.spread)
 
     def scale(self, m: Floats) -> Numbers:
         return np.interp(m, *self._curve)
@@ -89,21 +87,13 @@ def _reach(freedom: float, level: float) -> float:
     return float(-special.stdtrit(freedom, (1 - level) / 2))
 
 
-def _gross(z: Floats) -> Floats:
-    """Scores that even a heavy tail cannot explain. Left in, they would make outliers look usual."""
-    size = np.abs(z)
-    scale = np.quantile(size, 0.75) / special.stdtrit(4, 0.875) if len(z) else 0.0
-    if not scale or len(z) < ENOUGH_FOR_OUTLIERS:
-        return np.zeros(len(z), bool)
-    largest = np.sort(size)[::-1][: len(z) // 8]
-    discovered = 2 * special.stdtr(4, -largest / scale) <= 0.2 * np.arange(1, len(largest) + 1) / len(z)
-    return size >= min(largest[discovered].min(initial=np.inf), scale * _valley(size / scale))
+def _likely_freedom(size: Floats) -> float:
+    """From too few scores for a 99% quantile: by the posterior mean of 1 / freedom, under a flat prior.
 
-
-def _valley(size: Floats) -> float:
-    """Where the scores, having thinned out, grow clearly denser again. No tail does that."""
-    starts = np.arange(3.0, 12.0, 0.5)
-    counts = ((size >= starts[:, None]) & (size < starts[:, None] + 1.5)).sum(axis=1)
-    densest_later = np.maximum.accumulate(counts[::-1])[::-1]
-    chance = special.bdtr(counts, counts + densest_later, 0.5)
-    return float(starts[chance.argmin()] + 0.75) if chance.min() < 0.003 else np.inf
+    `size` is 1 at its 90% quantile. Only counts in a few bins are used, so that no single score decides.
+    """
+    freedoms = 1 / np.linspace(0.01, 0.35, 9)[:, None, None]
+    units = special.stdtrit(freedoms, 0.95) * np.geomspace(0.7, 1.4, 15)[:, None]
+    in_bins = -np.diff(special.stdtr(freedoms, -units * TAIL_BINS))
+    chances = special.softmax(np.log(in_bins) @ np.histogram(size, TAIL_BINS)[0])
+    return float(1 / (chances / freedoms[:, 0]).sum())

@@ -1,63 +1,68 @@
 """Honest intervals for fits that can pass through nearly every cell.
 
-Neither residuals nor leverages then say how far off a new cell will be. So the spec is fitted once more
+Neither residuals nor leverages then say how far off a new cell will be. So the spec is fitted again
 without some cells, and its errors on those are used.
 """
 
 import math
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from tuckerbox import diagnostics, left_out
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.calibration import LEAST_SCORES, Calibration
+from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.observations import Observations
+from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.planning import unknowns, used_shape
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.holdout import SMALL_SHARE, Holdout, hold_out, pooled
+from tuckerbox.selection.holdout import SHARE, SMALL_SHARE, Holdout, hold_out, pooled
+from tuckerbox.trained import Trained
 from tuckerbox.training import Training
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
 MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
-ENOUGH_HIDDEN = 300
+LEAST_DISTINCT = 0.8  # of a point estimate's cells: a repeat that is left out is given away by the others
+ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error of 1.2%
+SETTLED_SWEEPS = 100
+CELLS_TO_FORGET = 1.5  # for each unknown
+SHAKE = 0.7  # of a column's spread
 TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
 def too_few_cells(observations: Observations, predictor: Predictor, learned_priors: bool) -> bool:
-    ensemble, count = predictor.ensemble, len(observations.values)
-    if count <= 2:
+    if len(observations.values) <= 2:
         return True
     if learned_priors or not _has_gaps(observations):
         return False
-    return count < CELLS_AN_UNKNOWN * unknowns(
-        used_shape(observations), ensemble.ranks, ensemble.cores is not None
-    )
+    repeated = _distinct(observations) < LEAST_DISTINCT * len(observations.values)
+    return repeated or _cells_an_unknown(observations, predictor) < CELLS_AN_UNKNOWN
 
 
 def calibrate(
-    observations: Observations, choice: Choice, predictor: Predictor
+    observations: Observations, choice: Choice, trained: Trained
 ) -> tuple[Predictor, Validation | None]:
     """For a point estimate with too few cells, whose noise is then wrong too."""
-    holdout = next(hold_out(observations, choice.spec.seed), None)
-    if holdout is None:
-        values = observations.values  # too few to say more than that new ones will vary as these do
-        centre = np.full(len(values), values.mean() if len(values) > 2 else 0.0)
-        return _with_noise(predictor, observations, centre, 0 * values), None
-    hidden, rehearsal = holdout.hidden, _rehearsal(holdout, choice)
-    predicted = rehearsal.means(hidden.index)
-    doubt = rehearsal.moments(hidden.index)[2].sum(axis=1)
-    rehearsal, predictor = (_with_noise(own, hidden, predicted, doubt) for own in (rehearsal, predictor))
-    calibrations = left_out.calibrations(
-        rehearsal, hidden.index, hidden.values, rehearsal.predict(hidden.index)
-    )
-    return replace(predictor, calibrations=calibrations), diagnostics.validation(
-        rehearsal, hidden, predicted, "held_out"
-    )
+    predictor, start = trained.predictor, _start(observations, trained)
+    holdouts = hold_out(observations, choice.spec.seed, share=SHARE if start else _share(observations))
+    folds, found = [], []
+    for fold, rehearsal in _rehearsals(holdouts, choice, start):
+        folds.append(fold)
+        found.append(_in_units_of(predictor, rehearsal, fold.hidden.index))
+    if not folds:
+        return _as_noisy_as(predictor, observations), None
+    hidden, (f, v, predicted) = pooled(folds), np.hstack(found)
+    predictor = _with_noise(predictor, hidden, f, v)
+    beliefs = predictor.by_slice(hidden.index, predictor.rows(hidden.index), f, v)
+    calibrations = left_out.calibrations(predictor, hidden.index, hidden.values, beliefs)
+    validation = diagnostics.validation(predictor, hidden, predicted, "held_out")
+    return replace(predictor, calibrations=calibrations), validation
 
 
 def follows_its_cells(observations: Observations, predictor: Predictor) -> bool:
@@ -76,9 +81,10 @@ def correct(
     """
     folds, scores, predicted = [], [], []
     # Another seed, so that these are not the cells that the spec was chosen by.
-    for fold in hold_out(observations, choice.spec.seed + 1, least=LEAST_SCORES):
+    holdouts = hold_out(observations, choice.spec.seed + 1, least=LEAST_SCORES, share=_share(observations))
+    for fold, uncalibrated in _rehearsals(holdouts, choice):
         kept, hidden, rng = left_out.sampled(fold.kept), fold.hidden, np.random.default_rng(0)
-        rehearsal = left_out.calibrate(_rehearsal(fold, choice), kept.index, kept.values, drawn)[0]
+        rehearsal = left_out.calibrate(uncalibrated, kept.index, kept.values, drawn)[0]
         scores += [
             left_out.normal_scores(belief, hidden.values[cells], rng)
             / (belief.calibration.scale(belief.m) * belief.calibration.reach(0.9))
@@ -87,8 +93,6 @@ def correct(
         ]
         folds.append(fold)
         predicted.append(rehearsal.means(hidden.index))
-        if sum(map(len, predicted)) >= ENOUGH_HIDDEN:
-            break
     if not folds:
         return predictor, None
     if len(z := np.concatenate([np.empty(0), *scores])) >= LEAST_SCORES:
@@ -99,25 +103,85 @@ def correct(
     return predictor, diagnostics.validation(predictor, pooled(folds), np.concatenate(predicted), "held_out")
 
 
+def _distinct(observations: Observations) -> int:
+    return int(first_of_each_cell(observations.index).sum())
+
+
+def _cells_an_unknown(observations: Observations, predictor: Predictor) -> float:
+    ranks, cores = predictor.ensemble.ranks, predictor.ensemble.cores
+    return _distinct(observations) / unknowns(used_shape(observations), ranks, cores is not None)
+
+
 def _has_gaps(observations: Observations) -> bool:
     """Without gaps, there is no new cell to be wrong about."""
-    return observations.absent == "missing" and len(observations.values) != observations.size
+    return observations.absent == "missing" and _distinct(observations) != observations.size
 
 
-def _rehearsal(holdout: Holdout, choice: Choice) -> Predictor:
-    among_folds = np.clip(len(holdout.hidden.values) / ENOUGH_HIDDEN, SMALL_SHARE, 1)
-    share = TIME_SHARE * float(among_folds)
-    monitor = Monitor(None, time.monotonic() + share * (choice.spec.time_limit or math.inf))
-    return Training(holdout.kept, choice.spec, choice.families).whole(monitor).predictor
+def _share(observations: Observations) -> float:
+    """Hiding more cells costs less than another fold."""
+    return SHARE if SHARE * _distinct(observations) > 2 * ENOUGH_HIDDEN else SMALL_SHARE
 
 
-def _with_noise(predictor: Predictor, cells: Observations, predicted: Floats, doubt: Floats) -> Predictor:
-    """With each additive slice's noise at least the part of the errors here that doubt does not explain."""
+def _start(observations: Observations, trained: Trained) -> Predictor | None:
+    """From scratch, a rehearsal may find an optimum far better or worse than the fit's. So it starts nearby.
+
+    The rows are shaken, so that it forgets the hidden cells. That takes sweeps, and more cells than unknowns.
+    """
+    predictor, ensemble, rng = trained.predictor, trained.predictor.ensemble, np.random.default_rng(0)
+    long = len(trained.trace) >= SETTLED_SWEEPS and trained.stopped_by != "time_limit"
+    if not (trained.converged or long) or _cells_an_unknown(observations, predictor) < CELLS_TO_FORGET:
+        return None
+    table = ensemble.table.copy()
+    for first, size in zip(ensemble.firsts, ensemble.sizes, strict=True):
+        rows = table[first : first + size]
+        rows += SHAKE * rows.std(axis=0) * rng.standard_normal(rows.shape)
+    return replace(predictor, ensemble=replace(ensemble, table=table))
+
+
+def _rehearsals(
+    holdouts: Iterable[Holdout], choice: Choice, start: Predictor | None = None
+) -> Iterator[tuple[Holdout, Predictor]]:
+    """Fold after fold, until enough cells have been hidden or the time is up."""
+    deadline, hidden = time.monotonic() + TIME_SHARE * (choice.spec.time_limit or math.inf), 0
+    for fold in holdouts:
+        positions = tuple(np.arange(size, dtype=np.int32) for size in fold.kept.shape)
+        heritage = Heritage(start, positions, np.ones(len(fold.kept.values), bool)) if start else None
+        trained = Training(fold.kept, choice.spec, choice.families, heritage).whole(Monitor(None, deadline))
+        if trained.stopped_by != "time_limit" or not hidden:
+            yield fold, trained.predictor
+        hidden += _distinct(fold.hidden)
+        if hidden >= ENOUGH_HIDDEN or time.monotonic() >= deadline:
+            return
+
+
+def _in_units_of(predictor: Predictor, rehearsal: Predictor, index: Ints) -> Floats:
+    """(3, n): the rehearsal's factorization and its variance, had it the predictor's slices, and its mean."""
+    found = np.empty((3, index.shape[1]))
+    for (number, _), (cells, own) in zip(rehearsal.slices_of(index), rehearsal.predict(index), strict=True):
+        part = predictor.slices[number]
+        ratio = own.slice.scale / part.scale
+        m, v = (own.m * ratio, own.v * ratio**2) if part.family.additive else (own.m + math.log(ratio), own.v)
+        found[:, cells] = m - part.offset, v, own.mean()
+    return found
+
+
+def _with_noise(predictor: Predictor, cells: Observations, f: Floats, v: Floats) -> Predictor:
+    """With each additive slice's noise at least what 90% intervals need for these cells, given v."""
     slices = list(predictor.slices)
     for number, own in predictor.slices_of(cells.index):
-        if (part := slices[number]).family.additive and len(predicted[own]):
-            squared = float(np.mean((part.standard(cells.values[own]) - part.standard(predicted[own])) ** 2))
-            slices[number] = replace(
-                part, dispersion=max(part.dispersion, squared - float(doubt[own].mean()), squared / 4)
-            )
+        if (part := slices[number]).family.additive:
+            errors = part.standard(cells.values[own]) - part.offset - f[own]
+            needed = float(np.quantile((errors / special.ndtri(0.95)) ** 2 - v[own], 0.9))
+            slices[number] = replace(part, dispersion=max(part.dispersion, needed))
+    return replace(predictor, slices=tuple(slices))
+
+
+def _as_noisy_as(predictor: Predictor, cells: Observations) -> Predictor:
+    """For too few cells to say more than that new values will vary as these do."""
+    slices, values = list(predictor.slices), cells.values
+    centre = np.array([values.mean() if len(values) > 2 else 0.0])
+    for number, own in predictor.slices_of(cells.index):
+        if (part := slices[number]).family.additive and len(values[own]):
+            squared = float(np.mean((part.standard(values[own]) - part.standard(centre)) ** 2))
+            slices[number] = replace(part, dispersion=max(part.dispersion, squared))
     return replace(predictor, slices=tuple(slices))

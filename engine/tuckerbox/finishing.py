@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox import crossfit, diagnostics, left_out
+from tuckerbox import crossfit, diagnostics, left_out, masking
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.model import Model
@@ -35,6 +35,8 @@ def finish(
     implicit = observations.absent == "implicit"
     sample = left_out.sampled(observations, IMPLICIT_CELLS if implicit else left_out.CALIBRATION_CELLS)
     predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
+    if not implicit:
+        predictor = masking.calibrate(predictor, sample)
     described = diagnostics.diagnose(predictor, sample, choice.spec, diagnostics.observed_share(observations))
     if implicit:  # errors on the liked cells alone say nothing about a ranking
         validation, described = None, described.model_copy(update={"explained_variance": None})
@@ -61,7 +63,7 @@ def _calibrated(
 ) -> tuple[Predictor, Validation | None]:
     predictor, recipe = trained.predictor, recipe_for(choice.spec, choice.families)
     if crossfit.too_few_cells(observations, predictor, recipe.learned_priors):
-        return crossfit.calibrate(observations, choice, predictor)
+        return crossfit.calibrate(observations, choice, trained)
     drawn = recipe.rows == "draw"
     predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
     if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor)):

@@ -14,8 +14,11 @@ from scipy import special
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.calibration import Calibration
 from tuckerbox.implicit import fitted_values
+from tuckerbox.inference.dispersion import LABEL_SHAPE
+from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictive, Predictor
+from tuckerbox.shrinkage import with_bias
 from tuckerbox.slices import Selection
 
 MAX_LEVERAGE = 0.97
@@ -26,7 +29,9 @@ CALIBRATION_CELLS = 40_000
 def cavities(
     predictor: Predictor, index: Ints, values: Floats, drawn: bool
 ) -> Iterator[tuple[Selection, Predictive]]:
-    rows, f, parts = predictor.moments(index)
+    rows, ensemble, placed = predictor.placed(index, None, None)
+    f, parts = ensemble.moments(placed)
+    shrunk = predictor.shrinkage.parts(ensemble, rows, placed) if predictor.shrinkage else None
     ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
     parts[:, -1] += predictor.core_variance
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):
@@ -35,8 +40,25 @@ def cavities(
         doubt = 0.0 if family.additive else np.minimum(v, 4.0)
         _, slope, weight = family.expected(y, fitted.m, doubt, fitted.phi)
         leverage = np.minimum(weight[:, None] * own, MAX_SAMPLED_LEVERAGE if drawn else MAX_LEVERAGE)
-        freed = (leverage / (1 - leverage)) @ ones / np.maximum(weight, 1e-300)
-        yield cells, replace(fitted, m=fitted.m - freed * slope, v=np.maximum(freed, v))
+        freed = leverage / (1 - leverage) / np.maximum(weight, 1e-300)[:, None]
+        m, phi = fitted.m - freed @ ones * slope, fitted.phi
+        if family.additive:
+            phi = phi * _quieter(predictor, rows[cells], weight * ((y - fitted.m) ** 2 + v))
+        if shrunk is not None:  # S a grows as a' S a does
+            growth = (freed / np.maximum(own, 1e-100)) ** 2
+            freed, v = with_bias(freed, shrunk[cells] * growth), with_bias(own, shrunk[cells]) @ ones
+        yield cells, replace(fitted, m=m, v=np.maximum(freed @ ones, v), phi=phi)
+
+
+def _quieter(predictor: Predictor, rows: Ints, excess: Floats) -> Numbers:
+    """The factor on a cell's noise once its labels' levels are rid of its own squared score, `excess`."""
+    if predictor.noise_evidence is None:
+        return 1.0
+    factor = np.ones(len(rows))
+    for own in rows.T:
+        evidence, prior = predictor.noise_evidence[own], 2 * LABEL_SHAPE / predictor.noise[own]
+        factor *= np.maximum(evidence - excess, np.minimum(prior, evidence - 1)) / (evidence - 1)
+    return factor
 
 
 def calibrate(predictor: Predictor, index: Ints, values: Floats, drawn: bool) -> tuple[Predictor, Floats]:
@@ -65,11 +87,15 @@ def calibrations(
     rng, found = np.random.default_rng(0), list(predictor.calibrations)
     for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
-            # A Student-t would squeeze an outlier's score until it could not be told from the tail.
-            plain = belief.slice.name == "student_t"
-            z = normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values[cells], rng)
-            found[number] = replace(Calibration.fit(z, belief.m), of_residual=plain)
+            found[number] = calibration(belief, values[cells], rng)
     return tuple(found)
+
+
+def calibration(belief: Predictive, values: Floats, rng: np.random.Generator) -> Calibration:
+    # A Student-t would squeeze an outlier's score until it could not be told from the tail.
+    plain = belief.slice.name == "student_t"
+    z = normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values, rng)
+    return replace(Calibration.fit(z, belief.m), of_residual=plain)
 
 
 def normal_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> Floats:

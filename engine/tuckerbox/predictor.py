@@ -1,8 +1,8 @@
 """The predictive distribution of any cell."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from tuckerbox.ensemble import Ensemble, ExtraRows
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.likelihoods.family import Family, Numbers
 from tuckerbox.likelihoods.student_t import BULK_VARIANCE
+from tuckerbox.shrinkage import Shrinkage, with_bias
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock
 
@@ -27,6 +28,10 @@ class Predictive:
     m: Floats
     v: Floats
     phi: Numbers
+
+    def of(self, cells: Mask) -> "Predictive":
+        phi = self.phi[cells] if isinstance(self.phi, np.ndarray) else self.phi
+        return Predictive(self.slice, self.calibration, self.m[cells], self.v[cells], phi)
 
     def mean(self) -> Floats:
         if self.slice.family.rooted:  # the mean of a square
@@ -87,6 +92,11 @@ class Predictor:
     interaction_variance: float
     """What the variance by parts misses when several labels of a cell are unknown."""
     clock: Clock | None = None
+    shrinkage: Shrinkage | None = None
+    noise_evidence: Floats | None = None
+    """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
+    masked: Mapping[tuple[int, int], Calibration] = field(default_factory=dict)
+    """For cells with unknown labels, by slice and by the mode of the label, or SEVERAL."""
 
     def rows(self, index: Ints) -> Ints:
         """Positions (order, n) as the table rows (n, order) that answer for them."""
@@ -112,8 +122,11 @@ class Predictor:
         rows, unknown = self._found(index, times)
         ensemble, cells = self._with_rows(rows, index, extra, times)
         (f, parts), v = ensemble.moments(cells), np.empty(len(rows))
-        query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
-        return self.by_slice(index, rows, f, v)
+        if self.shrinkage and self.shrinkage.touches(rows):
+            parts = with_bias(parts, self.shrinkage.parts(ensemble, rows, cells))
+        strangers = query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
+        beliefs = self.by_slice(index, rows, f, v)
+        return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
 
     def unknown(self, index: Ints, times: Floats | None = None) -> Mask:
         """(n, order): which labels the prior answers for."""
@@ -146,6 +159,21 @@ class Predictor:
         for cells, predictive in self.predict(index, extra, times):
             means[cells] = predictive.mean()
         return means
+
+    def _by_unknown(
+        self, index: Ints, unknown: Mask, beliefs: Iterator[tuple[Selection, Predictive]]
+    ) -> Iterator[tuple[Selection, Predictive]]:
+        """Each slice's cells split by which label is unknown, and given the calibration for that."""
+        cases, places = np.empty(len(unknown), np.int32), np.arange(len(unknown))
+        query_kernels.unknown_cases(unknown, cases)
+        for (number, _), (cells, belief) in zip(self.slices_of(index), beliefs, strict=True):
+            own = cases[cells]
+            for case in (present := set(own.tolist()) if len(own) < 64 else np.unique(own).tolist()):
+                belief.calibration = self.masked.get((number, case), self.calibrations[number])
+                if len(present) == 1:
+                    yield cells, belief
+                else:
+                    yield places[cells][own == case], belief.of(own == case)
 
     def _found(self, index: Ints, times: Floats | None) -> tuple[Ints, Mask]:
         rows = index.T.astype(np.int32, "C")

@@ -29,14 +29,18 @@ class Holdout:
 
 
 def hold_out(
-    observations: Observations, seed: int, time: Time | None = None, least: int = LEAST_CELLS
+    observations: Observations,
+    seed: int,
+    time: Time | None = None,
+    least: int = LEAST_CELLS,
+    share: float | None = None,
 ) -> Iterator[Holdout]:
     """Folds that hide different cells: none if there are too few. With `time`, each hides the last steps."""
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < least:
         return
     noisy, mode = count < SMALL or observations.absent == "implicit", _gap_direction(observations)
-    share = min(SMALL_SHARE if noisy else SHARE, MOST_CELLS / count)
+    share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
     # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
     groups = (
         np.cumsum(first_of_each_cell(observations.index)) - 1 if mode is None else _fibres(observations, mode)

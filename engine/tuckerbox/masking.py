@@ -1,0 +1,63 @@
+"""The calibration for unknown labels, from training cells that are predicted with a label hidden.
+
+The error for an unknown label is mostly how labels differ. Its size and its tails have little to do with
+those of the noise, which the usual calibration is fitted to.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox import left_out
+from tuckerbox.algebra.query_kernels import SEVERAL
+from tuckerbox.arrays import Ints
+from tuckerbox.calibration import Calibration
+from tuckerbox.modes import UNKNOWN
+from tuckerbox.observations import Observations
+from tuckerbox.predictor import Predictor
+
+CELLS = 3000
+LEAST_CELLS = 100
+LEAST_LABELS = 5
+
+
+def calibrate(predictor: Predictor, sample: Observations) -> Predictor:
+    fixed = predictor.by, predictor.clock.mode if predictor.clock else None
+    modes = [mode for mode in range(len(sample.modes)) if mode not in fixed]
+    cases = {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
+    masked = {
+        (number, case): calibration
+        for case, hidden in cases.items()
+        for number, calibration in _by_slice(predictor, sample, hidden).items()
+    }
+    return replace(predictor, masked=masked)
+
+
+def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> dict[int, Calibration]:
+    counts = [np.bincount(sample.index[mode]) for mode in modes]
+    labels, rng = min(int(np.count_nonzero(own)) for own in counts), np.random.default_rng(0)
+    if labels < LEAST_LABELS:
+        return {}
+    chosen = _evenly(counts[0][sample.index[modes[0]]], rng)
+    index, values, found = sample.index[:, chosen], sample.values[chosen], {}
+    index[modes] = UNKNOWN
+    for (number, _), (cells, belief) in zip(
+        predictor.slices_of(index), predictor.predict(index), strict=True
+    ):
+        if belief.slice.name != "bernoulli" and len(belief.m) >= LEAST_CELLS:
+            own = left_out.calibration(belief, values[cells], rng)
+            found[number] = _for_one_more(own, labels) if len(modes) == 1 else own
+    return found
+
+
+def _evenly(popularity: Ints, rng: np.random.Generator) -> Ints:
+    """Some cells, about as many of each label: a new label is not likely to be a popular one."""
+    keys = rng.random(len(popularity)) * popularity
+    return np.argpartition(keys, min(CELLS, len(keys) - 1))[:CELLS]
+
+
+def _for_one_more(calibration: Calibration, labels: int) -> Calibration:
+    """The prior was learned from the hidden labels too. A new one follows Student's rule for a next draw."""
+    scales = tuple(own * math.sqrt((labels + 1) / (labels - 1)) for own in calibration.scales)
+    return replace(calibration, scales=scales, freedom=min(calibration.freedom, labels - 1.0))
