@@ -19,6 +19,7 @@ from tuckerbox.report import Report
 from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice
 from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
+from tuckerbox.temporal.outlook import Outlook
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -43,6 +44,8 @@ def predictor_contents(predictor: Predictor) -> Contents:
     if clock := predictor.clock:
         header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
         arrays |= {f"clock/{name}": array for name, array in _arrays(clock).items()}
+    if isinstance(clock, TrendClock) and clock.outlook:
+        arrays |= {f"outlook/{name}": array for name, array in _arrays(clock.outlook).items()}
     return Contents(header, arrays)
 
 
@@ -94,11 +97,14 @@ def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
 
 
 def _clock(contents: Contents) -> Clock:
-    facts = contents.header["clock"]
-    arrays = {
-        name.removeprefix("clock/"): a for name, a in contents.arrays.items() if name.startswith("clock/")
-    }
-    return (PathClock if facts["walks"] else TrendClock)(int(facts["mode"]), float(facts["step"]), **arrays)
+    facts, parts, outlook = contents.header["clock"], _under("clock/", contents), _under("outlook/", contents)
+    if outlook:
+        parts["outlook"] = Outlook(**outlook)
+    return (PathClock if facts["walks"] else TrendClock)(int(facts["mode"]), float(facts["step"]), **parts)
+
+
+def _under(prefix: str, contents: Contents) -> dict[str, Any]:
+    return {name.removeprefix(prefix): a for name, a in contents.arrays.items() if name.startswith(prefix)}
 
 
 def _consistent(model: Model) -> bool:

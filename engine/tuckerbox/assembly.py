@@ -11,6 +11,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
 from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
 from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.contract import whole_gram
 from tuckerbox.inference.dispersion import LABEL_SHAPE
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.run import Run, TimeAxis
@@ -24,6 +25,7 @@ from tuckerbox.priors.trend import TrendPrior
 from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice, averaged, standardised
 from tuckerbox.temporal.clocks import Clock, TrendClock
+from tuckerbox.temporal.outlook import MOST_TIMES, Outlook
 
 LARGEST_VARIANCE = 1e30  # fits float32
 
@@ -159,7 +161,19 @@ def _trend_clock(members: Sequence[Member], time: TimeAxis, dtype: np.dtype) -> 
         packed.pack(np.linalg.inv([trend.drift.precision for trend in trends])),
         packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
         np.array(doubts),
+        _outlook(members, trends, time),
     )
+
+
+def _outlook(members: Sequence[Member], trends: list[TrendPrior], time: TimeAxis) -> Outlook | None:
+    paths, doubts = [], []
+    for member, trend in zip(members, trends, strict=True):
+        rows = member.blocks.rows[time.mode]
+        paths.append((rows.mean - trend.pattern + trend.level.mean)[-MOST_TIMES:])
+        own = rows.covariance
+        doubts.append(np.zeros(packed.width(rows.mean.shape[1])) if own is None else own[-1])
+    metrics = packed.unpack(np.array([whole_gram(member.blocks, time.mode) for member in members], float))
+    return Outlook.of(time.times[-MOST_TIMES:], np.array(paths), metrics, np.array(doubts))
 
 
 def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:

@@ -14,6 +14,7 @@ from tuckerbox.predictor import Predictor
 from tuckerbox.report import StoppedBy
 from tuckerbox.slices import averaged
 from tuckerbox.temporal.clocks import TrendClock
+from tuckerbox.temporal.outlook import Outlook
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,4 +88,7 @@ def _clock(parts: list[TrendClock]) -> TrendClock:
         name: np.concatenate([getattr(part, name) for part in parts], axis=axis)
         for name, axis in member_axes.items()
     }
-    return replace(parts[0], **arrays)
+    outlooks = [part.outlook for part in parts if part.outlook]
+    return replace(
+        parts[0], **arrays, outlook=Outlook.joined(outlooks) if len(outlooks) == len(parts) else None
+    )

@@ -6,8 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy import signal
 
 from tests.engine.planted import ask, columns, coverage, dense, everywhere, fit, imputed, plant, rms, scored
+from tuckerbox.algebra import packed
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import InvalidInput
 from tuckerbox.modes import Mode
@@ -188,3 +190,34 @@ def test_dynamic_takes_other_likelihoods(family):
         dense(values * 1.0), kind="dynamic", rank=3, time={"mode": "c"}, likelihood=family, max_sweeps=50
     )
     assert rms(everywhere(model) - mean) < 0.35 * mean.std()
+
+
+def test_a_season_of_few_cycles_leaves_the_level_free_to_drift():
+    _, values = seasonal(120, periods=(40,), drift=0.1)
+    time = {"mode": "c", "seasons": [40]}
+    model = fit(dense(values), kind="bayesian_cp", rank=6, max_sweeps=600, time=time)
+    drifts = packed.unpack(model.predictor.clock.drift)
+    assert np.linalg.eigvalsh(drifts).min() > 1e-8
+
+
+@pytest.mark.parametrize("kind", WITH_PRIORS)
+def test_growth_goes_on_while_a_disturbance_fades(kind, tmp_path):
+    rng, steps = np.random.default_rng(0), np.arange(92)
+    disturbance = signal.lfilter([1], [1, -0.6], np.r_[0.3 * rng.standard_normal(79), 1.2, np.zeros(12)])
+    rows = np.c_[0.1 * steps - 4, disturbance]
+    mean = np.einsum("ir,jr,tr->ijt", *(rng.standard_normal((size, 2)) for size in (10, 8)), rows)
+    values = mean + 0.1 * rng.standard_normal(mean.shape)
+    model = fit(dense(values[..., :80]), kind=kind, rank=2, time={"mode": "c"}, max_sweeps=200)
+    assert model.report.spec.time.seasons == []
+    save_model(model, tmp_path / "model")
+    answers = ahead(load_model(tmp_path / "model"), 12, (10, 8))
+    assert rms(answers["mean"] - mean[..., 80:]) < 0.25 * rms(values[..., 79:80] - mean[..., 80:])
+    assert coverage(answers, values[..., 80:]) > 0.87
+
+
+def test_a_smooth_weekend_is_found_beside_the_day():
+    rng, hours = np.random.default_rng(0), np.arange(4 * 168)
+    day = np.sin(hours * np.pi / 24) ** 2
+    rows = np.c_[day + 0.3 * rng.standard_normal(24)[hours % 24], 0.4 * day * (hours % 168 >= 120)]
+    values = rng.random((12, 2)) @ rows.T + 0.05 * rng.standard_normal((12, len(hours)))
+    assert find_seasons(dense(values), 1, hours * 1.0) == [24, 168]

@@ -74,7 +74,9 @@ class Equations:
     def rows(self, blocks: Blocks, mode: int) -> RowSystems:
         means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
         width = packed.width(rank)
-        shared = self.sites.background * _gram(blocks, mode) if self.sites.background else np.zeros(width)
+        shared = (
+            self.sites.background * whole_gram(blocks, mode) if self.sites.background else np.zeros(width)
+        )
         solving = _solving_cost(rank)
         certain = blocks.certain(but=mode)
         if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
@@ -180,7 +182,7 @@ def _packed_gradient(weights: Tensor, squares: Network, mode: int) -> Rowwise:
     return lambda span: rows(span) / folded_twice
 
 
-def _gram(blocks: Blocks, mode: int) -> Floats:
+def whole_gram(blocks: Blocks, mode: int) -> Floats:
     """(P,): a row's G if every cell of the whole tensor has weight 1."""
     grams = {m: blocks.rows[m].gram for m in others(mode, len(blocks.rows))}
     if blocks.core is None:

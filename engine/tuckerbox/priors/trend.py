@@ -88,7 +88,8 @@ class TrendPrior:
         return float(parts + self.drift.penalty(Rows(self._steps @ self.level.mean)))
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
-        return self._sorted_out()._relearned(rows, rng)
+        # In this order: sorting takes a share of the level's steps, and the drift would dwindle to nothing.
+        return self._relearned(rows, rng)._sorted_out()
 
     def _relearned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         seasons = tuple(

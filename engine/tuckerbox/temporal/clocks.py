@@ -8,6 +8,8 @@ from tuckerbox.algebra import packed
 from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.ensemble import FIRST_EXTRA, Ensemble, ExtraRows
+from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.temporal.outlook import Outlook
 from tuckerbox.temporal.walk import bridge
 
 
@@ -30,6 +32,8 @@ class TrendClock:
     drift: Floats
     rest: Floats
     doubt: Floats
+    outlook: Outlook | None = None
+    """Answers for the times after the last, if there were enough to learn it from."""
 
     def place(
         self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
@@ -53,10 +57,17 @@ class TrendClock:
         )
         means = self.centre + weights.before * self.level[later - 1]
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
-        for period, first in zip(self.periods, np.cumsum(self.periods) - self.periods, strict=True):
-            means += self.seasons[first + np.rint(times).astype(np.int64) % period]
         doubt = (weights.before + weights.after) ** 2 * self.doubt
-        return means, self.rest + weights.variance * self.drift + doubt
+        covariances = self.rest + weights.variance * self.drift + doubt
+        if self.outlook and (ahead := times > self.times[-1]).any():
+            means[ahead], covariances[ahead] = self.outlook.rows(times[ahead] - self.times[-1])
+        return means + self.seasons_at(times), covariances
+
+    def seasons_at(self, times: Floats) -> Numbers:
+        steps, firsts = np.rint(times).astype(np.int64), np.cumsum(self.periods) - self.periods
+        return sum(
+            self.seasons[first + steps % period] for period, first in zip(self.periods, firsts, strict=True)
+        )
 
 
 @dataclass(frozen=True, eq=False)

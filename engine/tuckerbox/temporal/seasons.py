@@ -12,16 +12,32 @@ BUCKETS = 64
 SERIES = 4
 LONGEST = 800
 MOST = 3
+MOST_CYCLES = 12  # of one season within a longer one
+LEAST_CHANGES = 8
 CYCLES = 2.5  # a period must fit into the data this many times
 
 
 def find_seasons(observations: Observations, mode: int, times: Floats) -> list[int]:
-    """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
     steps = np.rint(times).astype(np.int64)
-    adjacent = np.diff(steps) == 1
-    if adjacent.sum() < 8:
+    if (np.diff(steps) == 1).sum() < LEAST_CHANGES:
         return []
-    changes, steps = np.diff(_series(observations, mode), axis=0)[adjacent], steps[1:][adjacent]
+    series = _series(observations, mode)
+    found = _from_steps(*_changes(series, steps, 1))
+    if 0 < len(found) < MOST:
+        found += _from_cycles(*_changes(series, steps, max(found)), max(found))
+    return sorted(set(found))
+
+
+def _changes(series: Floats, steps: Ints, lag: int) -> tuple[Floats, Ints]:
+    """Since `lag` steps before, and at which steps. Centred, or steady growth would pass for any season."""
+    before = np.searchsorted(steps, steps - lag)
+    paired = steps[before] == steps - lag
+    changes = series[paired] - series[before[paired]]
+    return changes - changes.sum(axis=0) / max(len(changes), 1), steps[paired]
+
+
+def _from_steps(changes: Floats, steps: Ints) -> list[int]:
+    """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
     found: list[int] = []
     while len(found) < MOST and changes.any():
         periods = range(2, min(int(len(steps) / CYCLES), LONGEST) + 1)
@@ -33,7 +49,16 @@ def find_seasons(observations: Observations, mode: int, times: Floats) -> list[i
         best = min(p for p in periods if best % p == 0 and gains[p] >= 0.75 * gains[best])
         found.append(best)
         changes = changes - _phase_means(changes, steps % best)[0]
-    return sorted(set(found))
+    return found
+
+
+def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
+    """A multiple of the period, as a week is of a day. A weekend differs too smoothly to show in steps."""
+    cycles = len(steps) / period
+    multiples = range(2, min(int((cycles + 1) / CYCLES), MOST_CYCLES) + 1) if changes.any() else ()
+    margins = {k: _gain(changes, steps % (k * period)) - 0.1 - math.sqrt(k) / cycles for k in multiples}
+    enough = max(0.75 * max(margins.values(), default=0.0), 1e-9)
+    return [k * period for k, margin in margins.items() if margin >= enough][:1]
 
 
 def _series(observations: Observations, mode: int) -> Floats:
