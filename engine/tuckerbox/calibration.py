@@ -36,9 +36,14 @@ class Calibration:
 
     @classmethod
     def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
-        """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
+        """To the scores that are no outliers."""
         kept = ~outliers.gross(z)
-        size, m = np.abs(z[kept]), m[kept]
+        return cls.matching(z[kept], m[kept], most_knots)
+
+    @classmethod
+    def matching(cls, z: Floats, m: Floats, most_knots: int) -> Self:
+        """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
+        size = np.abs(z)
         if len(size) < LEAST_SCORES or not size.any():
             return cls(freedom=max(len(size), 3.0))
         bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))

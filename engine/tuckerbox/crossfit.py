@@ -28,6 +28,7 @@ from tuckerbox.training import Training
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
 MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
+FEW_CELLS = 1000  # a point estimate of fewer follows them more easily, and needs twice as many an unknown
 LEAST_DISTINCT = 0.8  # of a point estimate's cells: a repeat that is left out is given away by the others
 ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error of 1.2%
 SETTLED_SWEEPS = 100
@@ -42,7 +43,8 @@ def too_few_cells(observations: Observations, predictor: Predictor, learned_prio
     if learned_priors or not _has_gaps(observations):
         return False
     repeated = _distinct(observations) < LEAST_DISTINCT * len(observations.values)
-    return repeated or _cells_an_unknown(observations, predictor) < CELLS_AN_UNKNOWN
+    needed = CELLS_AN_UNKNOWN * (2 if len(observations.values) < FEW_CELLS else 1)
+    return repeated or _cells_an_unknown(observations, predictor) < needed
 
 
 def calibrate(

@@ -87,15 +87,16 @@ def calibrations(
     rng, found = np.random.default_rng(0), list(predictor.calibrations)
     for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
         if belief.slice.name != "bernoulli":  # its mean is its whole distribution
-            found[number] = calibration(belief, values[cells], rng)
+            plain, z = raw_scores(belief, values[cells], rng)
+            found[number] = replace(Calibration.fit(z, belief.m), of_residual=plain)
     return tuple(found)
 
 
-def calibration(belief: Predictive, values: Floats, rng: np.random.Generator) -> Calibration:
+def raw_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> tuple[bool, Floats]:
+    """A calibration's `of_residual`, and the scores that it is fitted to."""
     # A Student-t would squeeze an outlier's score until it could not be told from the tail.
     plain = belief.slice.name == "student_t"
-    z = normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values, rng)
-    return replace(Calibration.fit(z, belief.m), of_residual=plain)
+    return plain, normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values, rng)
 
 
 def normal_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> Floats:

@@ -11,20 +11,24 @@ import numpy as np
 
 from tuckerbox import left_out
 from tuckerbox.algebra.query_kernels import SEVERAL
-from tuckerbox.arrays import Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 
-CELLS = 3000
-LEAST_CELLS = 100
+CELLS = 2000
+LEAST_CELLS = 50
 LEAST_LABELS = 5
+OUTLYING = 1e-3
 
 
 def calibrate(predictor: Predictor, sample: Observations) -> Predictor:
+    """With a calibration for each mode's unknown labels, and one for several at once."""
     fixed = predictor.by, predictor.clock.mode if predictor.clock else None
     modes = [mode for mode in range(len(sample.modes)) if mode not in fixed]
+    if len(sample.values) < LEAST_CELLS or all(part.name == "bernoulli" for part in predictor.slices):
+        return predictor
     cases = {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
     masked = {
         (number, case): calibration
@@ -35,18 +39,18 @@ def calibrate(predictor: Predictor, sample: Observations) -> Predictor:
 
 
 def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> dict[int, Calibration]:
-    counts = [np.bincount(sample.index[mode]) for mode in modes]
-    labels, rng = min(int(np.count_nonzero(own)) for own in counts), np.random.default_rng(0)
-    if labels < LEAST_LABELS:
+    counts, rng = np.bincount(sample.index[modes[0]]), np.random.default_rng(0)
+    if (labels := int(np.count_nonzero(counts))) < LEAST_LABELS:
         return {}
-    chosen = _evenly(counts[0][sample.index[modes[0]]], rng)
+    chosen = _evenly(counts[sample.index[modes[0]]], rng)
+    chosen = chosen[_ordinary(predictor, sample.index[:, chosen], sample.values[chosen])]
     index, values, found = sample.index[:, chosen], sample.values[chosen], {}
     index[modes] = UNKNOWN
-    for (number, _), (cells, belief) in zip(
-        predictor.slices_of(index), predictor.predict(index), strict=True
-    ):
+    beliefs = zip(predictor.slices_of(index), predictor.predict(index), strict=True)
+    for (number, _), (cells, belief) in beliefs:
         if belief.slice.name != "bernoulli" and len(belief.m) >= LEAST_CELLS:
-            own = left_out.calibration(belief, values[cells], rng)
+            plain, z = left_out.raw_scores(belief, values[cells], rng)
+            own = replace(Calibration.matching(z, belief.m, most_knots=1), of_residual=plain)
             found[number] = _for_one_more(own, labels) if len(modes) == 1 else own
     return found
 
@@ -55,6 +59,14 @@ def _evenly(popularity: Ints, rng: np.random.Generator) -> Ints:
     """Some cells, about as many of each label: a new label is not likely to be a popular one."""
     keys = rng.random(len(popularity)) * popularity
     return np.argpartition(keys, min(CELLS, len(keys) - 1))[:CELLS]
+
+
+def _ordinary(predictor: Predictor, index: Ints, values: Floats) -> Mask:
+    """Outliers are told while the labels are known: once one is hidden, all its cells may look like them."""
+    ordinary = np.empty(len(values), bool)
+    for cells, belief in predictor.predict(index):
+        ordinary[cells] = np.abs(belief.residual(values[cells])) < belief.calibration.reach(1 - OUTLYING)
+    return ordinary
 
 
 def _for_one_more(calibration: Calibration, labels: int) -> Calibration:

@@ -22,9 +22,10 @@ from tuckerbox.inference import dispersion
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.contract import Equations, Sites
 from tuckerbox.inference.dispersion import LabelNoise
+from tuckerbox.inference.repeats import Repeats
 from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
-from tuckerbox.slices import Selection, Slice, all_gaussian
+from tuckerbox.slices import Selection, Slice, all_gaussian, split
 
 PIECE = 16_000  # cells whose temporaries stay in the cache
 FORGETTING = 0.15  # the weight of the newest draw in the running moments
@@ -49,6 +50,13 @@ class Sample:
                 pieces.append((number, span if isinstance(cells, slice) else cells[span]))
         return pieces
 
+    @cached_property
+    def slice_of(self) -> Ints:
+        numbers = np.empty(len(self.y), np.int32)
+        for number, cells in enumerate(self.selections):
+            numbers[cells] = number
+        return numbers
+
 
 class _Part(NamedTuple):
     """One slice's cells, as its family takes them."""
@@ -71,6 +79,7 @@ class Cellwise:
     """The factorization's mean at each cell. Before the first sweep, each cell guesses its own."""
     v: Floats | None = None
     sweeps: int = 0
+    repeats: Repeats | None = None
 
     gain = 1.0
 
@@ -124,6 +133,26 @@ class Cellwise:
         return replace(self, f=mean, v=squares / max(count - 1, 1))
 
     def learned(self, rng: np.random.Generator | None) -> Self:
+        response = self
+        if self.repeats and self.f is not None:
+            own = self.repeats.witnesses
+            v = np.zeros(len(own)) if self.v is None else self.v[own]
+            response = self.with_learned_repeats(self.f[own], v)
+        return response._with_learned_noise(rng)
+
+    def with_learned_repeats(self, f: Floats, v: Floats) -> Self:
+        """Given the factorization's mean and variance at the repeats' witnesses."""
+        assert self.repeats
+        witnesses, (residuals, doubts) = self.repeats.witnesses, np.zeros((2, len(f)))
+        for number, own in enumerate(split(self.sample.slice_of[None, witnesses], 0, len(self.slices))):
+            part, _, y, _, _, phi = self._part(number, witnesses[own])
+            family, m = part.family, f[own] + (part.offset + self.shifts[number])
+            weight = family.expected(y, m, v[own], phi).curvature
+            precision = weight if family.additive else 1 / (family.variance(m, 0 * m, phi) + 1e-12)
+            residuals[own], doubts[own] = (y - family.mean(m, v[own])) * np.sqrt(precision), weight * v[own]
+        return replace(self, repeats=self.repeats.learned(residuals, doubts))
+
+    def _with_learned_noise(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):
             return self
         slices, excess = list(self.slices), np.full(len(self.sample.y), np.nan)
@@ -132,17 +161,23 @@ class Cellwise:
                 _, cells, y, m, v, phi = self._part(*piece)
                 squared = (y - m) ** 2 + v
                 excess[cells] = squared * (family.trust(squared, phi, rng) / phi)
+        shares = self.repeats.shares if self.repeats else None
+        if shares is not None:
+            excess *= shares
         for number, (part, cells) in enumerate(zip(self.slices, self.sample.selections, strict=True)):
             if not len(own := excess[cells]):
                 continue
             if part.family.additive:
-                slices[number] = replace(part, dispersion=dispersion.variance(part.dispersion, own, rng))
+                count = len(own) if shares is None else shares[cells].sum()
+                variance = dispersion.variance(part.dispersion, own.sum(), count, rng)
+                slices[number] = replace(part, dispersion=variance)
                 excess[cells] *= part.dispersion / slices[number].dispersion
             elif part.family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
                 _, _, y, m, v, _ = self._part(number, cells)
                 climbed = dispersion.climb(part.family, y, m, v, part.dispersion)
                 slices[number] = replace(part, dispersion=climbed)
-        return replace(self, slices=tuple(slices), labels=self.labels and self.labels.learned(excess, rng))
+        labels = self.labels and self.labels.learned(excess, shares, rng)
+        return replace(self, slices=tuple(slices), labels=labels)
 
     @cached_property
     def _expected(self) -> tuple[float, Floats, Floats]:
@@ -159,6 +194,9 @@ class Cellwise:
             else:
                 log_density, slope, weight = part.family.expected(y, m, v, phi)
                 weight = part.family.steadied(slope, weight)
+            if self.repeats:
+                share = self.repeats.shares[cells]
+                log_density, slope, weight = share * log_density, share * slope, share * weight
             weights[cells], targets[cells] = weight, weight * (m - offset) + slope
             return -float(log_density.sum())
 
@@ -193,7 +231,8 @@ class Cellwise:
         for piece in self.sample.pieces:
             if isinstance(family := self.slices[piece[0]].family, Gaussian):
                 part, cells, y, m, _, phi = self._part(*piece)
-                weights[cells] = weight = family.trust((y - m) ** 2, phi, rng) / phi
+                share = self.repeats.shares[cells] if self.repeats else 1.0
+                weights[cells] = weight = family.trust((y - m) ** 2, phi, rng) / phi * share
                 targets[cells] = weight * (y - (part.offset + self.shifts[piece[0]]))
         return weights, targets
 

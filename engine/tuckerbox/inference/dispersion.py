@@ -17,10 +17,9 @@ CLIMB_CELLS = 5_000
 LOG_DISPERSION_RANGE = (-16.0, 4.0)
 
 
-def variance(old: float, ratios: Floats, rng: np.random.Generator | None) -> float:
-    """An additive family's new phi, from each cell's weighted squared residual over its old variance."""
-    count = rng.chisquare(len(ratios)) if rng else len(ratios)
-    return float(np.clip(old * ratios.sum() / count, LEAST_NOISE, 1e4))
+def variance(old: float, excess: float, count: float, rng: np.random.Generator | None) -> float:
+    """An additive family's new phi. `excess` sums `count` squared residuals over their old variance."""
+    return float(np.clip(old * excess / (rng.chisquare(count) if rng else count), LEAST_NOISE, 1e4))
 
 
 def climb(family: Family, y: Floats, m: Floats, v: Numbers, phi: float) -> float:
@@ -62,14 +61,14 @@ class LabelNoise:
     def penalty(self) -> float:
         return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)
 
-    def learned(self, excess: Floats, rng: np.random.Generator | None) -> Self:
+    def learned(self, excess: Floats, shares: Floats | None, rng: np.random.Generator | None) -> Self:
         """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive.
 
-        It is overwritten.
+        It is overwritten. `shares` are the cells' weights if those are not 1, and `excess` includes them.
         """
         variances = []
         for labels, old in zip(self.index, self.variances, strict=True):
-            counts, sums = _totals(labels, excess, len(old))
+            counts, sums = _totals(labels, excess, excess[:0] if shares is None else shares, len(old))
             shape = LABEL_SHAPE + counts / 2
             variances.append((LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape))
             if len(variances) < len(self.variances):
@@ -78,13 +77,13 @@ class LabelNoise:
 
 
 @kernel
-def _totals(labels: Ints, excess: Floats, size: int) -> tuple[Floats, Floats]:
+def _totals(labels: Ints, excess: Floats, shares: Floats, size: int) -> tuple[Floats, Floats]:
     """A run of one label is summed in registers: adding to the same address would wait on each store."""
     counts, sums = np.zeros(size), np.zeros(size)
     count, total = 0.0, 0.0
     for n in range(len(labels)):
         if not np.isnan(excess[n]):
-            count, total = count + 1, total + excess[n]
+            count, total = count + (shares[n] if len(shares) else 1.0), total + excess[n]
         if n + 1 == len(labels) or labels[n + 1] != labels[n]:
             counts[labels[n]] += count
             sums[labels[n]] += total

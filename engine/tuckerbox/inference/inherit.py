@@ -146,6 +146,11 @@ def _response(runner: Runner, heritage: Heritage) -> Response:
     if response.labels:
         variances = tuple(parent.noise[heritage.rows(mode)] for mode in range(len(runner.ranks)))
         response = replace(response, labels=replace(response.labels, variances=variances))
+    if response.repeats:
+        _, f, parts = parent.moments(
+            _in_parent(response.sample.index[:, response.repeats.witnesses], heritage)
+        )
+        response = response.with_learned_repeats(f, parts.sum(axis=1))
     return response if all_gaussian(response.slices) else _at_parent(response, heritage)
 
 
@@ -163,12 +168,13 @@ def with_parents_slices(fresh: Cellwise, heritage: Heritage) -> Cellwise:
 def _at_parent(response: Cellwise, heritage: Heritage) -> Cellwise:
     """Old cells start from the parent's belief. A new one starts from its own value, where Newton is safe."""
     sample = response.sample
-    index = np.array(
-        [own[labels] for own, labels in zip(heritage.positions, sample.index, strict=True)], np.int32
-    )
-    _, f, parts = heritage.predictor.moments(index)
+    _, f, parts = heritage.predictor.moments(_in_parent(sample.index, heritage))
     guesses: Floats = np.empty(len(f))
     for part, cells in zip(response.slices, sample.selections, strict=True):
         guesses[cells] = part.family.start(sample.y[cells], part.offset)[0] - part.offset
     f, v = np.where(heritage.new, guesses, f), np.where(heritage.new, 0.0, parts.sum(axis=1))
     return replace(response, f=f, v=v)
+
+
+def _in_parent(index: Ints, heritage: Heritage) -> Ints:
+    return np.array([own[labels] for own, labels in zip(heritage.positions, index, strict=True)], np.int32)

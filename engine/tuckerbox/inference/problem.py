@@ -16,6 +16,7 @@ from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import Sites
 from tuckerbox.inference.dispersion import LabelNoise
 from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.inference.repeats import Repeats
 from tuckerbox.inference.response import LEAST_NOISE, Response
 from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.planning import MAX_POSTERIOR_CORE, unknowns
@@ -55,7 +56,8 @@ def set_up(
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
     sample = Sample(layout, index, y, selections, recipe.rows == "draw", families.by)
-    response = Cellwise(sample, tuple(slices), labels, np.zeros(len(slices)))
+    repeats = Repeats.of(index, y) if recipe.learned_priors else None
+    response = Cellwise(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
     return Problem(layout, index, response, whole=False)
 
 

@@ -17,6 +17,7 @@ from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import RowSystems
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.repeats import Repeats
 from tuckerbox.inference.run import Run, Runner
 from tuckerbox.inference.sweep import State
 from tuckerbox.inference.update import Update
@@ -55,9 +56,6 @@ def filtered(
     """`rows` has the parent's belief about every node. The new cells' nodes are overwritten in time order."""
     response = runner.problem.response
     assert isinstance(response, Cellwise)
-    slice_of = np.empty(len(new), np.int32)
-    for number, own in enumerate(response.sample.selections):
-        slice_of[own] = number
     cells = np.flatnonzero(new)
     ticks, which = np.unique(paths.ticks[0][paths.index[0, cells]], return_inverse=True)
     order, starts = group(which.astype(np.int32), len(ticks))
@@ -68,10 +66,12 @@ def filtered(
         )
         priors = tuple(_predicted(paths, m, own, rows[m], drifts[m]) for m, own in enumerate(nodes))
         local = np.array(index, np.int32)
-        selections = split(slice_of[None, step], 0, len(response.slices))
+        selections = split(response.sample.slice_of[None, step], 0, len(response.slices))
         layout = SparseLayout(tuple(map(len, nodes)), local)
         sample = Sample(layout, local, response.sample.y[step], selections, drawn=False)
-        state = _corrected(runner, priors, replace(response, sample=sample))
+        state = _corrected(
+            runner, priors, replace(response, sample=sample, repeats=Repeats.of(local, sample.y))
+        )
         for own, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
             assert before.covariance is not None
             before.mean[own], before.covariance[own] = after.mean, after.covariance
