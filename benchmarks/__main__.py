@@ -12,7 +12,7 @@ from benchmarks.suite import Options
 
 MODULES = {
     "accuracy": ["accuracy", "findings"],
-    "more_data": ["more_data"],
+    "more_data": ["more_data", "more_tasks"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
     "kernels": ["kernels"],
