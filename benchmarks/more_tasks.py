@@ -97,7 +97,7 @@ TABLES = [
     Table(
         "unseen_forecasts",
         "RMSE on the last steps through HTTP, in standard deviations (of each measure, in the panels). The "
-        "spec names the time mode and nothing else. The target is to beat repeating the last value or season.",
+        "spec only names the time mode. The target is to beat repeating the last value or the last season.",
         [
             *["source", "steps", "Tuckerbox", "last value", "last season", ""],
             *[*figures.CALIBRATION, "job s", "chosen"],

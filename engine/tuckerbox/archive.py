@@ -19,6 +19,7 @@ from tuckerbox.report import Report
 from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice
 from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
+from tuckerbox.temporal.departures import Departures
 from tuckerbox.temporal.outlook import Outlook
 
 
@@ -41,6 +42,8 @@ def predictor_contents(predictor: Predictor) -> Contents:
     arrays = _arrays(predictor) | _arrays(predictor.ensemble)
     if predictor.shrinkage:
         arrays |= _arrays(predictor.shrinkage)
+    if predictor.departures:
+        arrays |= {f"departures/{name}": array for name, array in _arrays(predictor.departures).items()}
     if clock := predictor.clock:
         header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
         arrays |= {f"clock/{name}": array for name, array in _arrays(clock).items()}
@@ -93,6 +96,7 @@ def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
         Shrinkage(arrays["excess"], arrays["loose"]) if "loose" in arrays else None,
         arrays.get("noise_evidence"),
         {(number, case): Calibration(**own) for number, case, own in header.get("masked", ())},
+        Departures(**parts) if (parts := _under("departures/", contents)) else None,
     )
 
 

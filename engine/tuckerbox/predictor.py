@@ -17,6 +17,7 @@ from tuckerbox.likelihoods.student_t import BULK_VARIANCE
 from tuckerbox.shrinkage import Shrinkage, with_bias
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock
+from tuckerbox.temporal.departures import Departures, series_keys
 
 
 @dataclass(eq=False, slots=True)
@@ -97,6 +98,7 @@ class Predictor:
     """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
     masked: Mapping[tuple[int, int], Calibration] = field(default_factory=dict)
     """For cells with unknown labels, by slice and by the mode of the label, or SEVERAL."""
+    departures: Departures | None = None
 
     def rows(self, index: Ints) -> Ints:
         """Positions (order, n) as the table rows (n, order) that answer for them."""
@@ -125,6 +127,9 @@ class Predictor:
         if self.shrinkage and self.shrinkage.touches(rows):
             parts = with_bias(parts, self.shrinkage.parts(ensemble, rows, cells))
         strangers = query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
+        if self.departures and self.clock and times is not None:
+            keys = series_keys(index, self.ensemble.sizes, self.clock.mode)
+            f += self.departures.at(keys, times - self.clock.times[-1])
         beliefs = self.by_slice(index, rows, f, v)
         return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
 

@@ -12,6 +12,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.assembly import assemble, informed_labels
 from tuckerbox.bounds import with_bounds
 from tuckerbox.canonical import canonical
+from tuckerbox.carrying import with_departures
 from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.diagnostics import core_consistency
 from tuckerbox.families import Families
@@ -58,6 +59,8 @@ class Training:
                     part.earlier_sweeps = sum(len(restart.trace) for restart in finished.values())
                 finished[number] = self.restart(number, part)
         trained = joined([finished[number] for number in sorted(finished)])
+        if lists_every_observation(self.observations):
+            trained = replace(trained, predictor=with_departures(trained.predictor, self.observations))
         if count > 1:
             monitor.report(1.0, len(trained.trace), trained.trace[-1])
         return trained if len(finished) == count else replace(trained, stopped_by="time_limit")

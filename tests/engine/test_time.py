@@ -221,3 +221,22 @@ def test_a_smooth_weekend_is_found_beside_the_day():
     rows = np.c_[day + 0.3 * rng.standard_normal(24)[hours % 24], 0.4 * day * (hours % 168 >= 120)]
     values = rng.random((12, 2)) @ rows.T + 0.05 * rng.standard_normal((12, len(hours)))
     assert find_seasons(dense(values), 1, hours * 1.0) == [24, 168]
+
+
+@pytest.mark.parametrize("kind", ["cp", "betf", "bayesian_cp", "dynamic"])
+def test_a_forecast_starts_from_each_series_own_lasting_departure(kind, tmp_path):
+    mean, _ = seasonal(62, periods=())
+    rng = np.random.default_rng(1)
+    values = mean + np.cumsum(0.1 * rng.standard_normal(mean.shape), axis=2)
+    keep = rng.random((10, 8, 60)) < 0.9
+    save_model(fit(dense(values[..., :60], keep), kind=kind, rank=2, time={"mode": "c"}), tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    means = ahead(model, 2, (10, 8))["mean"]
+    assert rms(means - values[..., 60:]) < 1.3 * rms(values[..., 59:60] - values[..., 60:])
+    best = recommend(model, RecommendQuery(given={"a": 3, "c": 60}, mode="b", k=8, exclude_seen=False))
+    assert [item["score"] for item in best["items"]] == pytest.approx(np.sort(means[3, :, 0])[::-1])
+
+
+def test_plain_noise_is_not_carried_forward():
+    _, values = seasonal(60)
+    assert fit(dense(values), kind="bayesian_cp", rank=2, time={"mode": "c"}).predictor.departures is None

@@ -189,6 +189,13 @@ def _designs(model: Model, context: _Context) -> Floats | None:
     predictor, index = model.predictor, context.positions[:, None]
     if predictor.by is not None and context.positions[predictor.by] == AVERAGE:
         return None
+    if (
+        predictor.departures
+        and predictor.clock
+        and context.times is not None
+        and context.times[0] > predictor.clock.times[-1]
+    ):
+        return None
     if isinstance(predictor.clock, PathClock) and (
         context.times is not None or predictor.clock.mode == context.target
     ):

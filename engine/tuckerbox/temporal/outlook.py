@@ -23,7 +23,7 @@ MOST_TIMES = 1000
 DIRECTIONS = 8
 DECAYS = (0.3, 0.6, 0.8, 0.9, 0.96, 0.99, 1.0)
 STEP_SHARES = (0.003, 0.02, 0.1, 0.3, 0.6, 0.99)  # a step's variance, over that plus the noise's
-DECAY_PRICE = 1.0  # in log likelihood
+DECAY_PRICE = 2.0  # in log likelihood
 SLOPE_PRICE = 2.5
 
 
