@@ -62,7 +62,9 @@ def assemble(
     return replace(
         predictor,
         interaction_variance=_interaction_variance(predictor, observations),
-        shrinkage=None if clock else Shrinkage.of(predictor.ensemble, _ridges(members[0]), informed),
+        shrinkage=None
+        if clock
+        else Shrinkage.of(predictor.ensemble, _ridges(members[0]), informed, observations.index),
         noise_evidence=_noise_evidence(observations) if members[0].label_noise else None,
     )
 

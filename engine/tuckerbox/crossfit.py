@@ -22,12 +22,13 @@ from tuckerbox.planning import unknowns, used_shape
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Validation
 from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.holdout import SHARE, SMALL_SHARE, Holdout, hold_out, pooled
+from tuckerbox.selection.holdout import SHARE, SMALL, SMALL_SHARE, Holdout, hold_out, pooled
 from tuckerbox.trained import Trained
 from tuckerbox.training import Training
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
 MOST_LEVERAGE = 0.3  # and so do a posterior's, up to this mean leverage
+MOST_MEAN_FIELD_LEVERAGE = 0.18  # for `inference: moments`, which understates it
 FEW_CELLS = 1000  # a point estimate of fewer follows them more easily, and needs twice as many an unknown
 LEAST_DISTINCT = 0.8  # of a point estimate's cells: a repeat that is left out is given away by the others
 ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error of 1.2%
@@ -67,11 +68,14 @@ def calibrate(
     return replace(predictor, calibrations=calibrations), validation
 
 
-def follows_its_cells(observations: Observations, predictor: Predictor) -> bool:
+def follows_its_cells(observations: Observations, predictor: Predictor, mean_field: bool) -> bool:
     if not _has_gaps(observations):
         return False
+    if mean_field and _distinct(observations) < SMALL:  # spare components may fit noise, at no leverage
+        return True
     cells = left_out.sampled(observations, 5000)
-    return left_out.mean_leverage(predictor, cells.index, cells.values) > MOST_LEVERAGE
+    most = MOST_MEAN_FIELD_LEVERAGE if mean_field else MOST_LEVERAGE
+    return left_out.mean_leverage(predictor, cells.index, cells.values) > most
 
 
 def correct(

@@ -66,7 +66,8 @@ def _calibrated(
         return crossfit.calibrate(observations, choice, trained)
     drawn = recipe.rows == "draw"
     predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
-    if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor)):
+    mean_field = not drawn and choice.spec.kind != "dynamic"
+    if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor, mean_field)):
         return predictor, diagnostics.validation(predictor, sample, expected, "leave_one_out")
     if heritage:  # a rehearsal would cost what the update is there to save
         return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None

@@ -17,7 +17,9 @@ from tuckerbox.modes import UNKNOWN
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 
-CELLS = 2000
+CELLS = 1200
+CELLS_A_SLICE = 300
+MOST_CELLS = 6000
 LEAST_CELLS = 50
 LEAST_LABELS = 5
 OUTLYING = 1e-3
@@ -42,7 +44,8 @@ def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> d
     counts, rng = np.bincount(sample.index[modes[0]]), np.random.default_rng(0)
     if (labels := int(np.count_nonzero(counts))) < LEAST_LABELS:
         return {}
-    chosen = _evenly(counts[sample.index[modes[0]]], rng)
+    wanted = min(max(CELLS, CELLS_A_SLICE * len(predictor.slices)), MOST_CELLS)
+    chosen = _evenly(counts[sample.index[modes[0]]], wanted, rng)
     chosen = chosen[_ordinary(predictor, sample.index[:, chosen], sample.values[chosen])]
     index, values, found = sample.index[:, chosen], sample.values[chosen], {}
     index[modes] = UNKNOWN
@@ -55,10 +58,10 @@ def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> d
     return found
 
 
-def _evenly(popularity: Ints, rng: np.random.Generator) -> Ints:
+def _evenly(popularity: Ints, count: int, rng: np.random.Generator) -> Ints:
     """Some cells, about as many of each label: a new label is not likely to be a popular one."""
     keys = rng.random(len(popularity)) * popularity
-    return np.argpartition(keys, min(CELLS, len(keys) - 1))[:CELLS]
+    return np.argpartition(keys, min(count, len(keys) - 1))[:count]
 
 
 def _ordinary(predictor: Predictor, index: Ints, values: Floats) -> Mask:

@@ -15,7 +15,7 @@ from tuckerbox.algebra import query_kernels
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.ensemble import Ensemble
 
-SLIGHT = 0.1  # a row whose variance cannot change by more than this share is left alone
+SLIGHT = 0.1  # a row is left alone if its variance changes by less, or is less than this share of the noise
 ROUNDING = 1e-4  # below this share of S, the difference that is left cannot be trusted
 
 
@@ -30,7 +30,9 @@ class Shrinkage:
         self.loose.flags.writeable = False  # as when mapped from a file, so one compiled kernel serves
 
     @classmethod
-    def of(cls, ensemble: Ensemble, precisions: Mapping[int, Floats], informed: list[Mask]) -> Self | None:
+    def of(
+        cls, ensemble: Ensemble, precisions: Mapping[int, Floats], informed: list[Mask], index: Ints
+    ) -> Self | None:
         """From L for the modes that have a ridge. None if it matters for no row."""
         excess = np.zeros((len(ensemble.ranks), max(ensemble.ranks), max(ensemble.ranks)))
         loose = np.zeros(len(ensemble.table), bool)
@@ -40,7 +42,8 @@ class Shrinkage:
             traces = ensemble.covariances[ensemble.slots[rows, None], 0, diagonal].sum(axis=1, dtype=float)
             moment = _second_moment(ensemble.table[rows, 0, :rank], traces)
             excess[mode, :rank, :rank] = precision @ moment @ precision - precision
-            loose[rows] = traces * np.linalg.norm(excess[mode], 2) > SLIGHT
+            counts = np.bincount(index[mode], minlength=ensemble.sizes[mode])[informed[mode]]
+            loose[rows] = (traces * np.linalg.norm(excess[mode], 2) > SLIGHT) & (rank > SLIGHT * counts)
         return cls(excess, loose) if loose.any() else None
 
     def touches(self, rows: Ints) -> bool:
