@@ -36,8 +36,8 @@ class Calibration:
 
     @classmethod
     def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
-        """To the scores that are no outliers."""
-        kept = ~outliers.gross(z)
+        """To the scores that are no outliers among those of a like predictor m."""
+        kept = ~outliers.gross(z / np.interp(m, *_widths(np.abs(z), m, 0.75, most_knots)) if z.any() else z)
         return cls.matching(z[kept], m[kept], most_knots)
 
     @classmethod
@@ -46,12 +46,7 @@ class Calibration:
         size = np.abs(z)
         if len(size) < LEAST_SCORES or not size.any():
             return cls(freedom=max(len(size), 3.0))
-        bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
-        knots = np.array([np.median(m[cells]) for cells in bins])
-        widths = np.array([np.quantile(size[cells], 0.9) for cells in bins])
-        widths = np.maximum(
-            widths, 1e-3 * size.max() if not widths.any() else 0.05 * np.quantile(size, 0.9) + 1e-12
-        )
+        knots, widths = _widths(size, m, 0.9, most_knots)
         relative = size / np.interp(m, knots, widths)
         # Weibull's rule counts the next cell among the sample, which matters when that is small.
         reach = np.quantile(relative, 0.9, method="weibull") or 1.0
@@ -85,6 +80,15 @@ class Calibration:
         size = np.abs(t)
         p = np.maximum(2 * special.stdtr(self.freedom, -size), SMALLEST_P)
         return p, np.where(p > SMALLEST_P, 0.0, np.log10(1 + size)) - np.log10(p)
+
+
+def _widths(size: Floats, m: Floats, level: float, most_knots: int) -> tuple[Floats, Floats]:
+    """Knots along m, and a quantile of the sizes around each."""
+    bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
+    knots = np.array([np.median(m[cells]) for cells in bins])
+    widths = np.array([np.quantile(size[cells], level) for cells in bins])
+    least = 0.05 * np.quantile(size, level) + 1e-12 if widths.any() else 1e-3 * size.max()
+    return knots, np.maximum(widths, least)
 
 
 @lru_cache(maxsize=256)
