@@ -43,3 +43,9 @@ def test_a_fit_can_be_cancelled_before_its_first_sweep():
 
     with pytest.raises(KeyboardInterrupt, match="0"):
         fitting.fit(plant(observed=0.2).observations, parse_spec({"kind": "cp", "rank": 2}), cancel)
+
+
+def test_more_unknowns_than_cells_do_not_silence_the_noise():
+    planted = plant(shape=(30, 20, 10), observed=0.06)
+    model = fit(planted.observations, kind="bayesian_cp", rank=12, inference="moments")
+    assert model.report.diagnostics.slices[0].dispersion > 0.01

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerbox.algebra.network import others
-from tuckerbox.arrays import Ints
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.cellwise import Cellwise
@@ -21,6 +21,7 @@ from tuckerbox.inference.problem import FIRST_NOISE
 from tuckerbox.inference.response import Response
 from tuckerbox.inference.run import Runner
 from tuckerbox.inference.sweep import State
+from tuckerbox.planning import unknowns
 from tuckerbox.recipe import SPARE_RANK, Recipe
 
 SWEEPS = (10, 150)
@@ -53,14 +54,16 @@ def start(runner: Runner, monitor: Monitor) -> State | None:
         time=None,
     )
     try:
-        found = _wandered(wide, sweeps, quiet)
+        drawn = _wandered(wide, sweeps, quiet)
         if runner.recipe.core:
-            return _with_core(_settled(wide, found, SWEEPS_A_DROP, quiet), runner)
+            found = _settled(wide, drawn, SWEEPS_A_DROP, quiet)
+            fresh = runner.state(_leading_directions(found.blocks, runner), np.zeros(runner.ranks))
+            return _handed_over(drawn, fresh, runner)
         last_sweeps = LAST_SWEEPS if runner.recipe.learned_priors else SWEEPS_A_DROP
-        found = _pruned(wide, found, runner.ranks[0], last_sweeps, quiet)
+        found = _pruned(wide, drawn, runner.ranks[0], last_sweeps, quiet)
     except FitDiverged:
         return None
-    state = _handed_over(found, runner.state(found.blocks.means.factors, None))
+    state = _handed_over(found, runner.state(found.blocks.means.factors, None), runner)
     return state.moved(state.blocks, np.nan, runner.dtype) if isinstance(state.response, Cellwise) else state
 
 
@@ -71,12 +74,20 @@ def _sweeps(runner: Runner) -> int:
         return 0
     cells = runner.problem.index.shape[1]
     plenty = cells / (rank * math.sqrt(math.prod(shape)))
-    if recipe.max_sweeps < QUICK_FIT or (plenty > AMPLE and not recipe.learned_priors):
+    if recipe.max_sweeps < QUICK_FIT or (
+        _underdetermined(runner) if recipe.learned_priors else plenty > AMPLE
+    ):
         return 0
     affordable = MOST_CELL_VISITS / (cells + CELLS_A_ROW * sum(shape))
     return (
         int(min(np.clip(SWEEPS_AT_THRESHOLD / plenty, *SWEEPS), affordable)) if affordable > SWEEPS[0] else 0
     )
+
+
+def _underdetermined(runner: Runner) -> bool:
+    """Then a point estimate passes through the cells, and its noise is far too low."""
+    shape, cells = runner.problem.layout.shape, len(runner.problem.index.T)
+    return 2 * unknowns(shape, runner.ranks, bool(runner.recipe.core)) > cells
 
 
 def _loud(response: Response) -> Response:
@@ -128,20 +139,20 @@ def _most_missed(blocks: Blocks, count: int) -> Ints:
     return kept
 
 
-def _with_core(found: State, runner: Runner) -> State:
+def _leading_directions(blocks: Blocks, runner: Runner) -> list[Floats]:
     """Each mode's leading singular vectors of the CP model. A sweep solves for the core first."""
-    rows, factors = found.blocks.rows, []
+    rows, factors = blocks.rows, []
     for mode, (rank, variance) in enumerate(zip(runner.ranks, runner.variances, strict=True)):
         basis, weights = np.linalg.qr(rows[mode].mean)
         rest = np.prod([rows[other].gram for other in others(mode, len(rows))], axis=0)
         leading = np.linalg.eigh(weights @ rest @ weights.T)[1][:, ::-1][:, :rank]
         factors.append(basis @ leading * math.sqrt(len(basis) * variance))
-    return _handed_over(found, runner.state(factors, np.zeros(runner.ranks)))
+    return factors
 
 
-def _handed_over(found: State, fresh: State) -> State:
+def _handed_over(found: State, fresh: State, runner: Runner) -> State:
     """With the offsets and the noise that were found. The usual noise would shrink weak components away."""
-    response = found.response
+    response = fresh.response if _underdetermined(runner) else found.response
     if isinstance(fresh.response, Cellwise):
         response = replace(fresh.response, slices=response.slices)
     return replace(fresh, blocks=replace(fresh.blocks, shifts=found.blocks.shifts), response=response)
