@@ -240,3 +240,16 @@ def test_a_forecast_starts_from_each_series_own_lasting_departure(kind, tmp_path
 def test_plain_noise_is_not_carried_forward():
     _, values = seasonal(60)
     assert fit(dense(values), kind="bayesian_cp", rank=2, time={"mode": "c"}).predictor.departures is None
+
+
+@pytest.mark.parametrize("kind", ["bayesian_cp", "dynamic"])
+def test_a_last_wild_value_is_not_carried_forward_but_a_shift_is(kind):
+    mean, _ = seasonal(61, periods=())
+    values = mean + signal.lfilter([0.1], [1, -0.8], np.random.default_rng(1).standard_normal(mean.shape))
+    seen = values[..., :60].copy()
+    seen[0, 0, -1] += 20
+    seen[1, 1, -3:] += 3
+    model = fit(dense(seen), kind=kind, rank=2, likelihood="student_t", time={"mode": "c"})
+    errors = ahead(model, 1, (10, 8))["mean"][..., 0] - values[..., 60]
+    assert abs(errors[0, 0]) < 1
+    assert errors[1, 1] > 2

@@ -16,6 +16,7 @@ LAGS = 4
 LEAST_PAIRS = 30
 CLEAR = 3.0  # standard errors by which neighbouring residuals must agree
 MOST_DECAY = 0.99
+LONE = 3.0  # times its series' spread, by which a residual may exceed both its neighbours
 LONGER = 5.0  # than the residuals show, since the fit has seen both their sides and taken their slow part
 
 
@@ -36,6 +37,7 @@ class Departures:
         places, repeats = np.unique(own * width + ages, return_inverse=True)
         residuals = np.bincount(repeats, residuals) / np.bincount(repeats)
         own, ages = np.divmod(places, width)
+        residuals = _without_spikes(own, residuals)
         spreads = np.sqrt(np.bincount(own, residuals**2) / np.bincount(own)) + 1e-300
         if not (walk := _walk(places, residuals / spreads[own])):
             return None
@@ -64,6 +66,18 @@ def series_keys(index: Ints, sizes: tuple[int, ...], mode: int) -> Ints:
     rest = np.delete(index, mode, axis=0)
     keys = np.ravel_multi_index(tuple(rest), sizes[:mode] + sizes[mode + 1 :], mode="clip")
     return np.where((rest >= 0).all(axis=0), keys, -1)
+
+
+def _without_spikes(series: Ints, residuals: Floats) -> Floats:
+    """One wild value is no departure until the next bears it out. Each series' residuals come in order."""
+    sizes, same = np.abs(residuals), np.diff(series) == 0
+    beside = np.zeros(len(sizes))
+    beside[1:] = sizes[:-1] * same
+    beside[:-1] = np.maximum(beside[:-1], sizes[1:] * same)
+    squares = np.minimum(sizes, beside) ** 2
+    usual = squares.sum() / max(len(squares), 1)  # counts as one more cell, for a series with few
+    limits = beside + LONE * np.sqrt((np.bincount(series, squares) + usual) / np.bincount(series))[series]
+    return np.asarray(np.clip(residuals, -limits, limits))
 
 
 def _walk(places: Ints, residuals: Floats) -> tuple[float, float] | None:
