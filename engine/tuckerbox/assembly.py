@@ -57,7 +57,7 @@ def assemble(
         (Calibration(),) * len(slices),
         run.core_variance,
         0.0,
-        _trend_clock(members, time, np.dtype(run.dtype)) if time and not clock else clock,
+        _trend_clock(members, observations, time, np.dtype(run.dtype)) if time and not clock else clock,
     )
     return replace(
         predictor,
@@ -142,7 +142,9 @@ def _fill(
     return 1 + len(informed)
 
 
-def _trend_clock(members: Sequence[Member], time: TimeAxis, dtype: np.dtype) -> TrendClock:
+def _trend_clock(
+    members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
+) -> TrendClock:
     trends = [prior for member in members if isinstance(prior := member.priors[time.mode], TrendPrior)]
     rank = len(trends[0].rest.mean)
     seasons = [
@@ -163,19 +165,24 @@ def _trend_clock(members: Sequence[Member], time: TimeAxis, dtype: np.dtype) -> 
         packed.pack(np.linalg.inv([trend.drift.precision for trend in trends])),
         packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
         np.array(doubts),
-        _outlook(members, trends, time),
+        _outlook(members, trends, observations, time),
     )
 
 
-def _outlook(members: Sequence[Member], trends: list[TrendPrior], time: TimeAxis) -> Outlook | None:
+def _outlook(
+    members: Sequence[Member], trends: list[TrendPrior], observations: Observations, time: TimeAxis
+) -> Outlook | None:
+    """From the times with cells. The others' rows are the prior's smooth guess, and would hide the noise."""
+    cells = np.bincount(observations.index[time.mode], minlength=len(time.times))
+    seen = np.flatnonzero((cells > 0) | (observations.absent != "missing"))[-MOST_TIMES:]
     paths, doubts = [], []
     for member, trend in zip(members, trends, strict=True):
         rows = member.blocks.rows[time.mode]
-        paths.append((rows.mean - trend.pattern + trend.level.mean)[-MOST_TIMES:])
+        paths.append((rows.mean - trend.pattern + trend.level.mean)[seen])
         own = rows.covariance
-        doubts.append(np.zeros(packed.width(rows.mean.shape[1])) if own is None else own[-1])
+        doubts.append(np.zeros(packed.width(rows.mean.shape[1])) if own is None else own[seen[-1]])
     metrics = packed.unpack(np.array([whole_gram(member.blocks, time.mode) for member in members], float))
-    return Outlook.of(time.times[-MOST_TIMES:], np.array(paths), metrics, np.array(doubts))
+    return Outlook.of(time.times[seen] - time.times[-1], np.array(paths), metrics, np.array(doubts))
 
 
 def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:

@@ -253,3 +253,14 @@ def test_a_last_wild_value_is_not_carried_forward_but_a_shift_is(kind):
     errors = ahead(model, 1, (10, 8))["mean"][..., 0] - values[..., 60]
     assert abs(errors[0, 0]) < 1
     assert errors[1, 1] > 2
+
+
+@pytest.mark.parametrize("kind", ["cp", "bayesian_cp"])
+def test_last_times_without_cells_change_no_forecast(kind):
+    _, values = seasonal(85, periods=(), drift=0.3)
+    spec = {"kind": kind, "rank": 2, "time": {"mode": "c", "seasons": []}}
+    keep = np.broadcast_to(np.arange(80) < 60, (10, 8, 80))
+    padded = ahead(fit(dense(values[..., :80], keep), **spec), 5, (10, 8))
+    plain = ahead(fit(dense(values[..., :60]), **spec), 25, (10, 8))
+    assert padded["sd"].mean() == pytest.approx(plain["sd"][..., 20:].mean(), rel=0.15)
+    assert rms(padded["mean"] - plain["mean"][..., 20:]) < 0.2 * rms(padded["sd"])

@@ -36,13 +36,16 @@ class Outlook:
     directions: Floats
     """(members, K, R)."""
     courses: Floats
-    """(members, K, 8): for each direction, the numbers that `rows` names."""
+    """(members, K, 9): for each direction, the numbers that `rows` names."""
     remainder: Floats
     """(members, P): the packed covariance of what the directions leave."""
 
     @classmethod
     def of(cls, times: Floats, paths: Floats, metrics: Floats, doubts: Floats) -> Self | None:
-        """From rows (members, T, R), the metric (members, R, R) of their slices, and their own covariance."""
+        """From rows (members, T, R), the metric (members, R, R) of their slices, and their own covariance.
+
+        `times` are counted from the mode's last, so they end below 0 if that has no cells.
+        """
         if len(times) < LEAST_TIMES:
             return None
         centre = paths.mean(axis=1)
@@ -63,7 +66,8 @@ class Outlook:
     def rows(self, ahead: Floats) -> tuple[Floats, Floats]:
         """Means (n, members, R) and packed covariances. A slope fades over the span that it was seen for."""
         courses = self.courses.transpose(2, 0, 1)[..., None]
-        level, slope, decay, span, level_doubt, slope_doubt, step, noise = courses
+        level, slope, decay, span, last, level_doubt, slope_doubt, step, noise = courses
+        ahead = ahead - last
         kept, reach = carried(decay, ahead), -span * np.expm1(-ahead / span)
         series = kept * level + reach * slope
         variances = kept**2 * level_doubt + reach**2 * slope_doubt + spread(decay, ahead) * step + noise
@@ -76,7 +80,7 @@ class Outlook:
 
 
 def _courses(times: Floats, series: Floats) -> Floats:
-    """(8, n), for the series (T, n)."""
+    """(9, n), for the series (T, n)."""
     grid = [(decay, share, 0.0) for decay in DECAYS for share in STEP_SHARES]
     decay, share, sloped = np.array(grid + [(1.0, share, 1.0) for share in STEP_SHARES]).T[..., None]
     span, centred = times[-1] - times[0], times - times.mean()
@@ -93,7 +97,8 @@ def _courses(times: Floats, series: Floats) -> Floats:
     level_doubt = mean(scale * doubt + (level - mean(level)) ** 2)
     slope_doubt = mean(sloped * scale * share / span + (slope - mean(slope)) ** 2)
     variances = level_doubt, slope_doubt, mean(scale * share), mean(scale * (1 - share))
-    return np.array([mean(level), mean(slope), np.minimum(mean(decay), 1.0), mean(span), *variances])
+    extent = np.broadcast_to([[span], [times[-1]]], (2, series.shape[1]))
+    return np.array([mean(level), mean(slope), np.minimum(mean(decay), 1.0), *extent, *variances])
 
 
 def _filtered(
