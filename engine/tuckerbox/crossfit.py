@@ -15,6 +15,7 @@ from scipy import special
 from tuckerbox import diagnostics, left_out
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.calibration import LEAST_SCORES, Calibration
+from tuckerbox.implicit import fitted_values
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations, first_of_each_cell
@@ -115,7 +116,8 @@ def _distinct(observations: Observations) -> int:
 
 def _cells_an_unknown(observations: Observations, predictor: Predictor) -> float:
     ranks, cores = predictor.ensemble.ranks, predictor.ensemble.cores
-    return _distinct(observations) / unknowns(used_shape(observations), ranks, cores is not None)
+    count = unknowns(used_shape(observations), ranks, cores is not None)
+    return _distinct(observations) / max(count, 1)  # a Tucker rank may exceed the labels that have cells
 
 
 def _has_gaps(observations: Observations) -> bool:
@@ -184,7 +186,7 @@ def _with_noise(predictor: Predictor, cells: Observations, f: Floats, v: Floats)
 
 def _as_noisy_as(predictor: Predictor, cells: Observations) -> Predictor:
     """For too few cells to say more than that new values will vary as these do."""
-    slices, values = list(predictor.slices), cells.values
+    slices, values = list(predictor.slices), fitted_values(cells)
     centre = np.array([values.mean() if len(values) > 2 else 0.0])
     for number, own in predictor.slices_of(cells.index):
         if (part := slices[number]).family.additive and len(values[own]):

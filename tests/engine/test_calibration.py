@@ -168,3 +168,18 @@ def test_sending_the_same_rows_again_leaves_the_model_no_surer():
     assert len(child.observations.values) == 2 * planted.train.sum()
     assert planted.error(child) < 1.25 * planted.error(parent)
     assert_calibrated(judged(child, planted.values, ~planted.train))
+
+
+def test_a_tucker_rank_above_the_labels_that_have_cells_fits():
+    model = fit(listed((3, 3), [[0], [0]], [5.0]), kind="tucker", rank=2)
+    assert np.isfinite(imputed(model, [[0, 1], [0, 1]])["upper"]).all()
+
+
+def test_two_likes_give_the_same_intervals_whatever_their_size():
+    small, large = (
+        imputed(
+            fit(listed((3, 3), [[0, 1], [0, 1]], [size, size], "implicit"), kind="cp", rank=1), [[0], [1]]
+        )
+        for size in (1.0, 1e200)
+    )
+    assert large["sd"] == pytest.approx(small["sd"])
