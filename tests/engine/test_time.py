@@ -8,7 +8,20 @@ import pyarrow as pa
 import pytest
 from scipy import signal
 
-from tests.engine.planted import ask, columns, coverage, dense, everywhere, fit, imputed, plant, rms, scored
+from tests.engine.planted import (
+    ask,
+    columns,
+    coverage,
+    dense,
+    everywhere,
+    fit,
+    imputed,
+    listed,
+    plant,
+    rms,
+    scored,
+)
+from tuckerbox import fitting
 from tuckerbox.algebra import packed
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import InvalidInput
@@ -264,3 +277,16 @@ def test_last_times_without_cells_change_no_forecast(kind):
     plain = ahead(fit(dense(values[..., :60]), **spec), 25, (10, 8))
     assert padded["sd"].mean() == pytest.approx(plain["sd"][..., 20:].mean(), rel=0.15)
     assert rms(padded["mean"] - plain["mean"][..., 20:]) < 0.2 * rms(padded["sd"])
+
+
+def test_the_forward_filter_counts_independent_replicates_in_full():
+    mean, _ = seasonal(40, periods=(), drift=0.2)
+    index = np.repeat(np.indices(mean.shape).reshape(3, -1), 8, axis=1)
+    values = mean[tuple(index)] + 1.5 * np.random.default_rng(1).standard_normal(index.shape[1])
+    old, spec = index[2] < 30, {"kind": "dynamic", "rank": 2, "time": {"mode": "c"}}
+    parent = fit(listed((10, 8, 30), index[:, old], values[old]), **spec)
+    child = fitting.update(parent, listed(mean.shape, index[:, ~old], values[~old]), threads=1)
+    whole = fit(listed(mean.shape, index, values), **spec)
+    last = np.ascontiguousarray(index[:, index[2] == 39], np.int32)
+    doubts = [model.predictor.moments(last)[2].sum() for model in (child, whole)]
+    assert doubts[0] == pytest.approx(doubts[1], rel=0.15)

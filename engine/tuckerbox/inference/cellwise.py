@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from tuckerbox import parallel
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.inference import dispersion
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.contract import Equations, Sites
@@ -140,8 +140,8 @@ class Cellwise:
             response = self.with_learned_repeats(self.f[own], v)
         return response._with_learned_noise(rng)
 
-    def with_learned_repeats(self, f: Floats, v: Floats) -> Self:
-        """Given the factorization's mean and variance at the repeats' witnesses."""
+    def with_learned_repeats(self, f: Floats, v: Floats, counted: Mask | bool = True) -> Self:
+        """Given the factorization's mean and variance at the repeats' witnesses, and which of them count."""
         assert self.repeats
         witnesses, (residuals, doubts) = self.repeats.witnesses, np.zeros((2, len(f)))
         for number, own in enumerate(split(self.sample.slice_of[None, witnesses], 0, len(self.slices))):
@@ -150,7 +150,7 @@ class Cellwise:
             weight = family.expected(y, m, v[own], phi).curvature
             precision = weight if family.additive else 1 / (family.variance(m, 0 * m, phi) + 1e-12)
             residuals[own], doubts[own] = (y - family.mean(m, v[own])) * np.sqrt(precision), weight * v[own]
-        return replace(self, repeats=self.repeats.learned(residuals, doubts))
+        return replace(self, repeats=self.repeats.learned(residuals * counted, doubts * counted))
 
     def _with_learned_noise(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):

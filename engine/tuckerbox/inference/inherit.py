@@ -146,12 +146,17 @@ def _response(runner: Runner, heritage: Heritage) -> Response:
     if response.labels:
         variances = tuple(parent.noise[heritage.rows(mode)] for mode in range(len(runner.ranks)))
         response = replace(response, labels=replace(response.labels, variances=variances))
-    if response.repeats:
-        _, f, parts = parent.moments(
-            _in_parent(response.sample.index[:, response.repeats.witnesses], heritage)
-        )
-        response = response.with_learned_repeats(f, parts.sum(axis=1))
+    response = with_parents_repeats(response, heritage)
     return response if all_gaussian(response.slices) else _at_parent(response, heritage)
+
+
+def with_parents_repeats(response: Cellwise, heritage: Heritage, only_old: bool = False) -> Cellwise:
+    """With the correlation that the parent's errors show. At later times they would share a forecast's."""
+    if not response.repeats:
+        return response
+    own = response.repeats.witnesses
+    _, f, parts = heritage.predictor.moments(_in_parent(response.sample.index[:, own], heritage))
+    return response.with_learned_repeats(f, parts.sum(axis=1), ~heritage.new[own] if only_old else True)
 
 
 def with_parents_slices(fresh: Cellwise, heritage: Heritage) -> Cellwise:

@@ -47,6 +47,10 @@ class Repeats:
         """Each value's weight."""
         return np.asarray(1 / (1 + (self.counts - 1) * self.correlation))
 
+    def only(self, places: Ints) -> Self:
+        """For some of the values, with no witnesses: the correlation stays as it is."""
+        return replace(self, counts=self.counts[places], witnesses=places[:0], starts=places[:0])
+
     def learned(self, residuals: Floats, doubts: Floats) -> Self:
         """From the witnesses' standardised residuals, and the variance that the fit's doubt adds to each."""
         sums, squares, doubt = np.add.reduceat([residuals, residuals**2, doubts], self.starts, axis=1)

@@ -15,7 +15,7 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference import start
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.cellwise import Cellwise
-from tuckerbox.inference.inherit import Heritage, with_parents_slices
+from tuckerbox.inference.inherit import Heritage, with_parents_repeats, with_parents_slices
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import Problem
 from tuckerbox.inference.run import Run, Runner
@@ -32,7 +32,8 @@ def fit(runner: Runner, heritage: Heritage | None, monitor: Monitor) -> tuple[Ru
     assert isinstance(response, Cellwise)
     paths = Paths.of(problem.index, problem.layout.shape, time)
     layout = SparseLayout(tuple(map(len, paths.labels)), paths.index)
-    response = with_parents_slices(response, heritage) if heritage else response
+    if heritage:
+        response = with_parents_repeats(with_parents_slices(response, heritage), heritage, only_old=True)
     response = replace(response, sample=replace(response.sample, layout=layout, index=paths.index))
     nodes_problem = Problem(layout, paths.index, response, whole=False)
     on_nodes = replace(runner, problem=nodes_problem, ranks=runner.ranks[1:], time=None)

@@ -17,7 +17,6 @@ from tuckerbox.inference.cellwise import Cellwise, Sample
 from tuckerbox.inference.contract import RowSystems
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.repeats import Repeats
 from tuckerbox.inference.run import Run, Runner
 from tuckerbox.inference.sweep import State
 from tuckerbox.inference.update import Update
@@ -69,9 +68,8 @@ def filtered(
         selections = split(response.sample.slice_of[None, step], 0, len(response.slices))
         layout = SparseLayout(tuple(map(len, nodes)), local)
         sample = Sample(layout, local, response.sample.y[step], selections, drawn=False)
-        state = _corrected(
-            runner, priors, replace(response, sample=sample, repeats=Repeats.of(local, sample.y))
-        )
+        repeats = response.repeats and response.repeats.only(step)
+        state = _corrected(runner, priors, replace(response, sample=sample, repeats=repeats))
         for own, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
             assert before.covariance is not None
             before.mean[own], before.covariance[own] = after.mean, after.covariance
