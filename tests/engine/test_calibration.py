@@ -183,3 +183,14 @@ def test_two_likes_give_the_same_intervals_whatever_their_size():
         for size in (1.0, 1e200)
     )
     assert large["sd"] == pytest.approx(small["sd"])
+
+
+@pytest.mark.parametrize("moved", [0, 6])
+def test_replicates_tell_the_effect_of_a_label_that_has_just_one_cell(moved):
+    rng, classes = np.random.default_rng(0), np.r_[:100, :moved]
+    cells = np.array([classes, np.arange(len(classes)) // 20 % 6])
+    means = np.exp(1 + rng.standard_normal(100))[classes]
+    counts = rng.poisson(means[:, None], (len(means), 4))
+    observations = listed((100, 6), np.repeat(cells, 4, axis=1), counts.ravel())
+    model = fit(observations, kind="bayesian_cp", rank=3, likelihood="negative_binomial")
+    assert rms(imputed(model, cells)["mean"] - means) < 1.2 * rms(counts.mean(axis=1) - means)

@@ -29,11 +29,11 @@ class Repeats:
 
     @classmethod
     def of(cls, index: Ints, y: Floats) -> Self | None:
-        """None if no cell is repeated.
+        """None if no cell is repeated, or if what a cell's repeats share may as well be its label's effect.
 
         At first all that repeats share counts as error: a fit that had absorbed it would show no trace of it.
         """
-        if (first := first_of_each_cell(index)).all():
+        if (first := first_of_each_cell(index)).all() or _nested(index[:, first]):
             return None
         sizes = np.diff(np.flatnonzero(first), append=len(first)).astype(np.int32)
         repeated, chosen = np.flatnonzero(sizes > 1), np.zeros(len(sizes), bool)
@@ -58,3 +58,8 @@ class Repeats:
         shared = np.sum(((sums**2 - squares) / (counts - 1) + doubt) / counts)
         whole = np.sum((squares + doubt) / counts)
         return replace(self, correlation=float(np.clip(shared / whole, 0, 1))) if 0 < whole < np.inf else self
+
+
+def _nested(cells: Ints) -> bool:
+    """Whether most cells are told by one mode's label alone, as a class tells its school."""
+    return any(2 * (np.bincount(labels) == 1).sum() > len(labels) for labels in cells)
