@@ -20,7 +20,9 @@ from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice
 from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
 from tuckerbox.temporal.departures import Departures
-from tuckerbox.temporal.outlook import Outlook
+from tuckerbox.temporal.outlook import COURSE_NUMBERS, Outlook
+
+_Shape = tuple[Any, tuple[int, ...], Any]  # an array, and the shape and type that it must have
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -117,7 +119,7 @@ def _consistent(model: Model) -> bool:
     ranks, sizes, members = ensemble.ranks, ensemble.sizes, ensemble.members
     count = len(model.observations.values)
     rows, floats = sum(sizes) + SPECIAL_ROWS * len(sizes), ensemble.table.dtype
-    shapes = [
+    shapes: list[_Shape] = [
         (ensemble.table, (rows, members, table_width(ranks)), floats),
         (ensemble.covariances, (len(ensemble.covariances), members, covariance_width(ranks)), floats),
         (ensemble.cores, (members, *ranks), floats),
@@ -134,6 +136,7 @@ def _consistent(model: Model) -> bool:
             (shrinkage.excess, (len(ranks), max(ranks), max(ranks)), np.float64),
             (shrinkage.loose, (rows,), np.bool_),
         ]
+    shapes += _forecast_shapes(predictor)
     slices = 1 if predictor.by is None else sizes[predictor.by] + 1
     present = [(array, shape, dtype) for array, shape, dtype in shapes if array is not None]
     return (
@@ -149,3 +152,21 @@ def _consistent(model: Model) -> bool:
         and len(predictor.slices) == len(predictor.calibrations) == slices
         and all(part.family for part in predictor.slices)
     )
+
+
+def _forecast_shapes(predictor: Predictor) -> list[_Shape]:
+    shapes: list[_Shape] = []
+    if departures := predictor.departures:
+        count = (max(len(departures.keys), 1),)
+        shapes += [(departures.keys, count, np.int64)]
+        shapes += [(array, count, np.float64) for array in (departures.sizes, departures.decays)]
+    if isinstance(clock := predictor.clock, TrendClock) and (outlook := clock.outlook):
+        members, rank = predictor.ensemble.members, predictor.ensemble.ranks[clock.mode]
+        directions = outlook.directions.shape[1]
+        shapes += [
+            (outlook.centre, (members, rank), np.float64),
+            (outlook.directions, (members, directions, rank), np.float64),
+            (outlook.courses, (members, directions, COURSE_NUMBERS), np.float64),
+            (outlook.remainder, (members, packed.width(rank)), np.float64),
+        ]
+    return shapes

@@ -21,10 +21,10 @@ from tests.engine.planted import (
     rms,
     scored,
 )
-from tuckerbox import fitting
+from tuckerbox import container, fitting
 from tuckerbox.algebra import packed
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.errors import InvalidInput
+from tuckerbox.errors import DamagedArchive, InvalidInput
 from tuckerbox.modes import Mode
 from tuckerbox.queries.forecast import ForecastQuery, forecast
 from tuckerbox.queries.recommend import RecommendQuery, recommend
@@ -290,3 +290,16 @@ def test_the_forward_filter_counts_independent_replicates_in_full():
     last = np.ascontiguousarray(index[:, index[2] == 39], np.int32)
     doubts = [model.predictor.moments(last)[2].sum() for model in (child, whole)]
     assert doubts[0] == pytest.approx(doubts[1], rel=0.15)
+
+
+def test_a_file_whose_forecast_arrays_do_not_fit_is_refused(tmp_path):
+    values = np.cumsum(np.random.default_rng(0).standard_normal((6, 5, 40)), axis=2)
+    save_model(fit(dense(values), kind="cp", rank=2, time={"mode": "c"}), tmp_path / "model")
+    whole = container.read(tmp_path / "model", "model")
+    names = [name for name in whole.arrays if name.startswith(("outlook/", "departures/"))]
+    assert len(names) == 7
+    for name in names:
+        arrays = {**whole.arrays, name: whole.arrays[name][..., 1:].copy()}
+        container.write(tmp_path / "cut", "model", container.Contents(whole.header, arrays))
+        with pytest.raises(DamagedArchive, match="do not fit together"):
+            load_model(tmp_path / "cut")

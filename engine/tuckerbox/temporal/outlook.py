@@ -21,6 +21,7 @@ from tuckerbox.temporal.walk import carried, spread
 LEAST_TIMES = 8
 MOST_TIMES = 1000
 DIRECTIONS = 8
+COURSE_NUMBERS = 9
 DECAYS = (0.3, 0.6, 0.8, 0.9, 0.96, 0.99, 1.0)
 STEP_SHARES = (0.003, 0.02, 0.1, 0.3, 0.6, 0.99)  # a step's variance, over that plus the noise's
 DECAY_PRICE = 2.0  # in log likelihood
@@ -36,7 +37,7 @@ class Outlook:
     directions: Floats
     """(members, K, R)."""
     courses: Floats
-    """(members, K, 9): for each direction, the numbers that `rows` names."""
+    """(members, K, COURSE_NUMBERS): for each direction, the numbers that `rows` names."""
     remainder: Floats
     """(members, P): the packed covariance of what the directions leave."""
 
@@ -48,7 +49,7 @@ class Outlook:
         """
         if len(times) < LEAST_TIMES:
             return None
-        centre = paths.mean(axis=1)
+        centre = paths.mean(axis=1, dtype=np.float64)
         paths = paths - centre[:, None]
         values, vectors = np.linalg.eigh(metrics)
         weighed = paths @ (vectors * np.sqrt(np.maximum(values, 0))[:, None])
@@ -80,7 +81,7 @@ class Outlook:
 
 
 def _courses(times: Floats, series: Floats) -> Floats:
-    """(9, n), for the series (T, n)."""
+    """(COURSE_NUMBERS, n), for the series (T, n)."""
     grid = [(decay, share, 0.0) for decay in DECAYS for share in STEP_SHARES]
     decay, share, sloped = np.array(grid + [(1.0, share, 1.0) for share in STEP_SHARES]).T[..., None]
     span, centred = times[-1] - times[0], times - times.mean()
