@@ -35,8 +35,10 @@ def taxi_events(options: Options) -> Iterator[Line]:
 def kinetic_outliers(options: Options) -> Iterator[Line]:
     rows = data.load("kinetic", options)
     labels, seconds = _top_ten(rows, "experiment", options)
-    hits = np.isin(np.searchsorted(np.unique(rows.experiment), labels), LISTED_EXPERIMENTS).sum()
-    yield ["listed experiments in the top ten", f"{hits} of 5", "≥ 4", verdict(hits >= 4), seconds]
+    positions = np.searchsorted(np.unique(rows.experiment), labels)
+    hits = np.isin(positions, LISTED_EXPERIMENTS).sum()
+    found = f"{hits} of 5; the first are at {positions[:3].tolist()}"
+    yield ["listed experiments in the top ten", found, "≥ 4", verdict(hits >= 4), seconds]
 
 
 def pwt_indicators(options: Options) -> Iterator[Line]:

@@ -129,7 +129,8 @@ class Predictor:
         strangers = query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
         if self.departures and self.clock and times is not None:
             keys = series_keys(index, self.ensemble.sizes, self.clock.mode)
-            f += self.departures.at(keys, times - self.clock.times[-1])
+            left, gained = self.departures.at(keys, times - self.clock.times[-1])
+            f, v = f + left, v + gained
         beliefs = self.by_slice(index, rows, f, v)
         return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
 

@@ -29,6 +29,7 @@ SWEEPS_AT_THRESHOLD = 300
 MOST_CELL_VISITS = 3e7
 CELLS_A_ROW = 20  # that cost as much as solving for it
 AMPLE = 25  # times the threshold, where a point estimate's singular vectors lead straight to the structure
+AMPLE_FOR_A_CORE = 8
 QUICK_FIT = 30  # sweeps, below which scouting would cost more than the caller meant to spend
 LOUDER = 6.0  # times the usual first noise, so that the chain does not start by passing through every cell
 KEPT_SHARE = 0.6
@@ -74,9 +75,9 @@ def _sweeps(runner: Runner) -> int:
         return 0
     cells = runner.problem.index.shape[1]
     plenty = cells / (rank * math.sqrt(math.prod(shape)))
-    if recipe.max_sweeps < QUICK_FIT or (
-        _underdetermined(runner) if recipe.learned_priors else plenty > AMPLE
-    ):
+    ample = math.inf if recipe.learned_priors else AMPLE_FOR_A_CORE if recipe.core else AMPLE
+    spare = _underdetermined(runner) and (recipe.learned_priors or recipe.core)
+    if recipe.max_sweeps < QUICK_FIT or plenty > ample or spare:
         return 0
     affordable = MOST_CELL_VISITS / (cells + CELLS_A_ROW * sum(shape))
     return (

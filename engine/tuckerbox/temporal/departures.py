@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.temporal.walk import carried, spread
 
 LAGS = 4
 LEAST_PAIRS = 30
@@ -28,6 +29,8 @@ class Departures:
     sizes: Floats
     """At the model's last time, in units of the linear predictor."""
     decays: Floats
+    steps: Floats
+    """The variance that the walk gains in one step."""
 
     @classmethod
     def of(cls, keys: Ints, ages: Ints, residuals: Floats) -> Self | None:
@@ -41,24 +44,26 @@ class Departures:
         spreads = np.sqrt(np.bincount(own, residuals**2) / np.bincount(own)) + 1e-300
         if not (walk := _walk(places, residuals / spreads[own])):
             return None
-        decay, gain = walk
+        decay, share, gain = walk
         lasting = decay ** (1 / LONGER)
         youngest = ages[np.searchsorted(own, np.arange(len(series)))]
         weights = gain * (decay * (1 - gain)) ** (ages - youngest[own])
         sizes = np.bincount(own, weights * residuals) * lasting**youngest
-        return cls(series, sizes, np.full(len(series), lasting))
+        return cls(series, sizes, np.full(len(series), lasting), spreads**2 * share * (1 - decay**2))
 
     @classmethod
     def joined(cls, parts: list["Departures"]) -> Self:
         order = np.argsort(keys := np.concatenate([part.keys for part in parts]))
-        sizes, decays = np.hstack([[part.sizes, part.decays] for part in parts])[:, order]
-        return cls(keys[order], sizes, decays)
+        numbers = np.hstack([[part.sizes, part.decays, part.steps] for part in parts])
+        return cls(keys[order], *numbers[:, order])
 
-    def at(self, keys: Ints, ahead: Floats) -> Floats:
-        """What is left of them `ahead` steps past the last time. Nothing, where that is not positive."""
+    def at(self, keys: Ints, ahead: Floats) -> tuple[Floats, Floats]:
+        """What is left of them `ahead` steps past the last time, and the variance beyond the noise."""
         places = np.searchsorted(self.keys, keys) % len(self.keys)
-        left = self.sizes[places] * self.decays[places] ** np.maximum(ahead, 0)
-        return np.where((self.keys[places] == keys) & (ahead > 0), left, 0.0)
+        found = (self.keys[places] == keys) & (ahead > 0)
+        decays, ahead = self.decays[places], np.where(found, ahead, 0.0)
+        further = spread(decays, ahead) - spread(decays**LONGER, ahead)
+        return found * self.sizes[places] * carried(decays, ahead), self.steps[places] * further
 
 
 def series_keys(index: Ints, sizes: tuple[int, ...], mode: int) -> Ints:
@@ -80,8 +85,8 @@ def _without_spikes(series: Ints, residuals: Floats) -> Floats:
     return np.asarray(np.clip(residuals, -limits, limits))
 
 
-def _walk(places: Ints, residuals: Floats) -> tuple[float, float] | None:
-    """The decay and the steady Kalman gain that the autocorrelations imply. None if those could be chance."""
+def _walk(places: Ints, residuals: Floats) -> tuple[float, float, float] | None:
+    """The decay, the share and the steady Kalman gain, from the autocorrelations. None if they are chance."""
     correlations = []
     for lag in range(1, LAGS + 1):
         later = np.searchsorted(places, places + lag) % len(places)
@@ -99,4 +104,4 @@ def _walk(places: Ints, residuals: Floats) -> tuple[float, float] | None:
     for _ in range(50):
         gain = doubt / (doubt + 1 - share)
         doubt = decay**2 * doubt * (1 - gain) + share * (1 - decay**2)
-    return decay, gain
+    return decay, share, gain
