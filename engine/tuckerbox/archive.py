@@ -159,7 +159,9 @@ def _forecast_shapes(predictor: Predictor) -> list[_Shape]:
     if departures := predictor.departures:
         count = (max(len(departures.keys), 1),)
         shapes += [(departures.keys, count, np.int64)]
-        shapes += [(array, count, np.float64) for array in (departures.sizes, departures.decays)]
+        shapes += [
+            (array, count, np.float64) for array in (departures.sizes, departures.decays, departures.steps)
+        ]
     if isinstance(clock := predictor.clock, TrendClock) and (outlook := clock.outlook):
         members, rank = predictor.ensemble.members, predictor.ensemble.ranks[clock.mode]
         directions = outlook.directions.shape[1]

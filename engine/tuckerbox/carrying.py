@@ -19,9 +19,7 @@ def with_departures(predictor: Predictor, observations: Observations) -> Predict
     if not clock or math.prod(shape) >= 2**63:
         return predictor
     ages = (
-        np.rint(clock.times[-1] - clock.times)
-        .clip(max=MOST_STEPS)
-        .astype(np.int8)[observations.index[clock.mode]]
+        np.rint(clock.end - clock.times).clip(0, MOST_STEPS).astype(np.int8)[observations.index[clock.mode]]
     )
     steps = int(np.searchsorted(np.cumsum(np.bincount(ages)), MOST_CELLS))
     recent = ages < min(max(steps, 3), MOST_STEPS)

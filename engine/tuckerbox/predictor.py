@@ -14,6 +14,7 @@ from tuckerbox.ensemble import Ensemble, ExtraRows
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.likelihoods.family import Family, Numbers
 from tuckerbox.likelihoods.student_t import BULK_VARIANCE
+from tuckerbox.modes import UNKNOWN
 from tuckerbox.shrinkage import Shrinkage, with_bias
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock
@@ -115,12 +116,14 @@ class Predictor:
         self, index: Ints, extra: ExtraRows | None, times: Floats | None
     ) -> tuple[Ints, Ensemble, Ints]:
         """The cells' table rows, an ensemble that has all the rows they need, and the cells as rows of it."""
+        index, times = self._beyond_the_data(index, times)
         rows = self.rows(index)
         return rows, *self._with_rows(rows, index, extra, times)
 
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> Iterator[tuple[Selection, Predictive]]:
+        index, times = self._beyond_the_data(index, times)
         rows, unknown = self._found(index, times)
         ensemble, cells = self._with_rows(rows, index, extra, times)
         (f, parts), v = ensemble.moments(cells), np.empty(len(rows))
@@ -129,7 +132,7 @@ class Predictor:
         strangers = query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
         if self.departures and self.clock and times is not None:
             keys = series_keys(index, self.ensemble.sizes, self.clock.mode)
-            left, gained = self.departures.at(keys, times - self.clock.times[-1])
+            left, gained = self.departures.at(keys, times - self.clock.end)
             f, v = f + left, v + gained
         beliefs = self.by_slice(index, rows, f, v)
         return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
@@ -180,6 +183,17 @@ class Predictor:
                     yield cells, belief
                 else:
                     yield places[cells][own == case], belief.of(own == case)
+
+    def _beyond_the_data(self, index: Ints, times: Floats | None) -> tuple[Ints, Floats | None]:
+        """Labels of the time mode that come after all the cells are forecast, as if they were no labels."""
+        if not (clock := self.clock) or clock.end >= clock.times[-1]:
+            return index, times
+        own = clock.times[np.maximum(index[clock.mode], 0)]
+        if not (late := own > clock.end).any():
+            return index, times
+        index = index.copy()
+        index[clock.mode, late] = UNKNOWN
+        return index, np.where(late, own, np.nan if times is None else times)
 
     def _found(self, index: Ints, times: Floats | None) -> tuple[Ints, Mask]:
         rows = index.T.astype(np.int32, "C")

@@ -297,9 +297,19 @@ def test_a_file_whose_forecast_arrays_do_not_fit_is_refused(tmp_path):
     save_model(fit(dense(values), kind="cp", rank=2, time={"mode": "c"}), tmp_path / "model")
     whole = container.read(tmp_path / "model", "model")
     names = [name for name in whole.arrays if name.startswith(("outlook/", "departures/"))]
-    assert len(names) == 7
+    assert len(names) == 8
     for name in names:
         arrays = {**whole.arrays, name: whole.arrays[name][..., 1:].copy()}
         container.write(tmp_path / "cut", "model", container.Contents(whole.header, arrays))
         with pytest.raises(DamagedArchive, match="do not fit together"):
             load_model(tmp_path / "cut")
+
+
+def test_last_times_without_cells_are_forecast_like_times_that_are_no_labels():
+    rng, steps = np.random.default_rng(0), np.arange(50)
+    mean = np.einsum("i,j,t->ijt", rng.random(10) + 1, rng.random(8) + 1, 0.1 * steps)
+    values = mean + 0.1 * rng.standard_normal(mean.shape)
+    keep = np.broadcast_to(steps < 40, mean.shape)
+    model = fit(dense(values, keep), kind="bayesian_cp", rank=2, time={"mode": "c"}, max_sweeps=200)
+    means = imputed(model, np.array((~keep).nonzero()))["mean"]
+    assert rms(means - mean[~keep]) < 0.2 * rms(mean[..., 39:40] - mean[..., 40:])

@@ -193,7 +193,7 @@ def _designs(model: Model, context: _Context) -> Floats | None:
         predictor.departures
         and predictor.clock
         and context.times is not None
-        and context.times[0] > predictor.clock.times[-1]
+        and context.times[0] > predictor.clock.end
     ):
         return None
     if isinstance(predictor.clock, PathClock) and (

@@ -1,6 +1,7 @@
 """Rows for any time, from a fitted model that has a time mode."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class TrendClock:
     outlook: Outlook | None = None
     """Answers for the times after the last, if there were enough to learn it from."""
 
+    @cached_property
+    def end(self) -> float:
+        """Forecasts start after it, even if later times are labels without cells."""
+        return float(self.times[-1]) + (self.outlook.last if self.outlook else 0.0)
+
     def place(
         self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None
     ) -> tuple[Ints, ExtraRows | None]:
@@ -59,7 +65,7 @@ class TrendClock:
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
         doubt = (weights.before + weights.after) ** 2 * self.doubt
         covariances = self.rest + weights.variance * self.drift + doubt
-        if self.outlook and (ahead := times > self.times[-1]).any():
+        if self.outlook and (ahead := times > self.end).any():
             means[ahead], covariances[ahead] = self.outlook.rows(times[ahead] - self.times[-1])
         return means + self.seasons_at(times), covariances
 
@@ -85,6 +91,10 @@ class PathClock:
     means: Floats
     covariances: Floats
     drifts: Floats
+
+    @property
+    def end(self) -> float:
+        return float(self.times[-1])
 
     def place(
         self, ensemble: Ensemble, index: Ints, times: Floats | None, extra: ExtraRows | None

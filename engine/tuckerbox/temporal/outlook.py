@@ -64,6 +64,11 @@ class Outlook:
     def joined(cls, parts: Sequence["Outlook"]) -> Self:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
+    @property
+    def last(self) -> float:
+        """The last time that had cells."""
+        return float(self.courses[0, 0, 4])
+
     def rows(self, ahead: Floats) -> tuple[Floats, Floats]:
         """Means (n, members, R) and packed covariances. A slope fades over the span that it was seen for."""
         courses = self.courses.transpose(2, 0, 1)[..., None]
@@ -72,6 +77,7 @@ class Outlook:
         kept, reach = carried(decay, ahead), -span * np.expm1(-ahead / span)
         series = kept * level + reach * slope
         variances = kept**2 * level_doubt + reach**2 * slope_doubt + spread(decay, ahead) * step + noise
+        variances += ((ahead - reach) * slope) ** 2  # the slope may just as well hold
         means, covariances = series.mT @ self.directions, variances.mT @ self._squares
         return self.centre + means.swapaxes(0, 1), self.remainder + covariances.swapaxes(0, 1)
 
