@@ -15,6 +15,7 @@ SHARE = 0.1
 SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
 SMALL = 5000
 MOST_CELLS = 50_000
+MOST_FOLDS = 255
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
 SHORTEST_FIBRE = 5
@@ -41,13 +42,9 @@ def hold_out(
         return
     noisy, mode = count < SMALL or observations.absent == "implicit", _gap_direction(observations)
     share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
-    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
-    groups = (
-        np.cumsum(first_of_each_cell(observations.index)) - 1 if mode is None else _fibres(observations, mode)
-    )
-    draws, last = rng.random(groups.max() + 1) / share, _last_steps(observations, time)
-    for fold in range(int(1 / share)):
-        hidden = ((fold <= draws) & (draws < fold + 1))[groups] | last
+    folds, last = _folds(observations, mode, share, rng), _last_steps(observations, time)
+    for fold in range(min(int(1 / share), MOST_FOLDS)):
+        hidden = (folds == fold) | last
         if 0 < hidden.sum() < count:
             kept, away = _only(observations, ~hidden), _only(observations, hidden)
             if observations.absent == "zero":  # or they would count as zeros
@@ -55,6 +52,15 @@ def hold_out(
                     kept, gaps=np.hstack([kept.gaps, away.index[:, first_of_each_cell(away.index)]])
                 )
             yield Holdout(kept, away, mode)
+
+
+def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
+    """Each cell's, in a byte, since they are held while the folds are fitted."""
+    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
+    groups = (
+        np.cumsum(first_of_each_cell(observations.index)) - 1 if mode is None else _fibres(observations, mode)
+    )
+    return np.asarray(np.minimum(rng.random(groups.max() + 1) / share, MOST_FOLDS).astype(np.uint8)[groups])
 
 
 def pooled(holdouts: Sequence[Holdout]) -> Observations:
