@@ -45,12 +45,12 @@ def predictor_contents(predictor: Predictor) -> Contents:
     if predictor.shrinkage:
         arrays |= _arrays(predictor.shrinkage)
     if predictor.departures:
-        arrays |= {f"departures/{name}": array for name, array in _arrays(predictor.departures).items()}
+        arrays |= _arrays(predictor.departures, "departures/")
     if clock := predictor.clock:
         header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
-        arrays |= {f"clock/{name}": array for name, array in _arrays(clock).items()}
+        arrays |= _arrays(clock, "clock/")
     if isinstance(clock, TrendClock) and clock.outlook:
-        arrays |= {f"outlook/{name}": array for name, array in _arrays(clock.outlook).items()}
+        arrays |= _arrays(clock.outlook, "outlook/")
     return Contents(header, arrays)
 
 
@@ -66,8 +66,8 @@ def load_model(path: Path) -> Model:
     return model
 
 
-def _arrays(record: Any) -> dict[str, Any]:
-    values = {field.name: getattr(record, field.name) for field in fields(record)}
+def _arrays(record: Any, prefix: str = "") -> dict[str, Any]:
+    values = {prefix + field.name: getattr(record, field.name) for field in fields(record)}
     return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
 

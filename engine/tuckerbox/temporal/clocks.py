@@ -67,9 +67,9 @@ class TrendClock:
         covariances = self.rest + weights.variance * self.drift + doubt
         if self.outlook and (ahead := times > self.end).any():
             means[ahead], covariances[ahead] = self.outlook.rows(times[ahead] - self.times[-1])
-        return means + self.seasons_at(times), covariances
+        return means + self._seasons_at(times), covariances
 
-    def seasons_at(self, times: Floats) -> Numbers:
+    def _seasons_at(self, times: Floats) -> Numbers:
         steps, firsts = np.rint(times).astype(np.int64), np.cumsum(self.periods) - self.periods
         return sum(
             self.seasons[first + steps % period] for period, first in zip(self.periods, firsts, strict=True)
