@@ -54,7 +54,7 @@ def main() -> None:
         try:
             reporter.send(result=fit_order.carry_out(order, reporter.on_progress))
         except Exception as error:
-            reporter.send(fault=fault_of(error))
+            reporter.send(fault=fault_of(error, in_the_fit=True))
 
 
 def _read_orders(orders: queue.SimpleQueue[Order], stop: threading.Event) -> None:

@@ -80,7 +80,8 @@ class Faulted(Exception):
         self.fault = fault
 
 
-def fault_of(error: Exception) -> Fault:
+def fault_of(error: Exception, *, in_the_fit: bool = False) -> Fault:
+    """A fit is seeded and sees only its files, so unless the disk failed, its fault would come again."""
     if isinstance(error, Faulted):
         return error.fault
     if isinstance(error, TuckerboxError):
@@ -90,5 +91,7 @@ def fault_of(error: Exception) -> Fault:
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, OSError) and error.errno:
         return Fault(cause=f"the worker's disk failed: {os.strerror(error.errno)}", retry=True, trace=trace)
-    cause = f"an internal error ({type(error).__name__}); the worker's log has the details"
-    return Fault(cause=cause, retry=True, trace=trace)
+    cause = f"an internal error ({type(error).__name__})"
+    if in_the_fit:
+        cause = f"the fit met {cause}, and would again with the same data and spec"
+    return Fault(cause=f"{cause}; the worker's log has the details", retry=not in_the_fit, trace=trace)
