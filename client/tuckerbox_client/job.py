@@ -60,6 +60,8 @@ class Job:
                 left = max(deadline - time.monotonic(), 0)
                 show(job := self.describe(min(left, _REDRAW_SECONDS if shown else _LONG_POLL_SECONDS)))
                 if job["state"] == "succeeded":
+                    if conflict := job.get("alias_conflict"):  # an older service has no such field
+                        log.warning("%s made %s, but %s", self.id, job["model"], conflict)
                     return Model(self._connection, job["model"], self._frames)
                 if job["state"] not in ("queued", "running"):
                     raise JobFailed(job)

@@ -111,7 +111,9 @@ def _created(record: Document) -> Document:
 
 def _job_row(job: Document) -> Document:
     row = {"job": job["id"], "state": job["state"], "done": f"{job['progress']['fraction']:.0%}"}
-    return row | _created(job) | {name: job[name] for name in ("alias", "model", "error")}
+    return (
+        row | _created(job) | {name: job.get(name) for name in ("alias", "model", "error", "alias_conflict")}
+    )
 
 
 def _model_row(model: Document) -> Document:

@@ -20,6 +20,11 @@ _MODEL_ID = (
 )
 
 
+def will_move(name: str) -> sa.ColumnElement[bool]:
+    """True of the jobs that are yet to point this alias at their model."""
+    return sa.and_(jobs.c.alias == name, jobs.c.state.in_(UNFINISHED), jobs.c.alias_conflict.is_(None))
+
+
 def check_alias_name(name: str) -> None:
     if not is_name(name):
         raise InvalidInput("alias: use up to 128 letters, digits, '.', '_' or '-', from a letter or digit on")
@@ -43,6 +48,8 @@ class Aliases(Listing[Alias]):
             if expected is not None and not (current and {"*", current.model} & set(expected)):
                 found = f"points at {current.model}" if current else "does not exist"
                 raise PreconditionFailed(f"If-Match: the alias {name!r} {found}; read it and try again")
+            if current is None or current.model != target:
+                _overrule_jobs(connection, name, f"pointed at {target}")
             self.move(connection, name, target)
             return self.require(connection, name)
 
@@ -60,6 +67,7 @@ class Aliases(Listing[Alias]):
             self.require(connection, name)
             if job := connection.scalar(waiting.limit(1)):
                 raise Conflict(f"{job} is to update the alias {name!r}; wait for it to end, or cancel it")
+            _overrule_jobs(connection, name, "deleted")
             self.remove(connection, name)
 
     def of_models(self, models: Collection[str]) -> dict[str, list[str]]:
@@ -93,11 +101,20 @@ class Aliases(Listing[Alias]):
         return sqlite3.connect(file, isolation_level=None, check_same_thread=False) if file else None
 
 
+def _overrule_jobs(connection: sa.Connection, name: str, change: str) -> None:
+    """A caller's change outranks the jobs that came before it. Updates of the alias build on it instead."""
+    conflict = (
+        f"the alias {name!r} was {change} after this job was accepted, so the job leaves it alone; "
+        f"to serve the job's model, PUT /v1/aliases/{name}"
+    )
+    overruled = jobs.update().where(will_move(name), jobs.c["update"].is_distinct_from(name))
+    connection.execute(overruled.values(alias_conflict=conflict))
+
+
 def _model_id(connection: sa.Connection, name: str) -> str:
     if is_name(name):
         if model := connection.scalar(sa.text(_MODEL_ID), {"name": name}):
             return str(model)
-        coming = sa.select(jobs.c.id).where(jobs.c.alias == name, jobs.c.state.in_(UNFINISHED))
-        if job := connection.scalar(coming.limit(1)):
+        if job := connection.scalar(sa.select(jobs.c.id).where(will_move(name)).limit(1)):
             raise NotFound(f"the model {name!r} is still being fitted; wait with GET /v1/jobs/{job}?wait=60")
     raise NotFound(f"there is no model or alias {name!r}; GET /v1/models lists them")

@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuckerbox.progress import Progress
-from tuckerbox_store.aliases import Aliases, check_alias_name
+from tuckerbox_store.aliases import Aliases, check_alias_name, will_move
 from tuckerbox_store.catalog import Datasets
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict, Overloaded
 from tuckerbox_store.listing import Listing
-from tuckerbox_store.records import UNFINISHED, Idempotency, Job, JobOrder, ModelEntry, State, new_id
+from tuckerbox_store.records import Idempotency, Job, JobOrder, ModelEntry, State, new_id
 from tuckerbox_store.schema import jobs
 
 
@@ -38,12 +38,13 @@ class Jobs(Listing[Job]):
     def check(self, order: JobOrder) -> None:
         """Raise what `submit` would raise now."""
         with self.database.read() as connection:
-            self._check(connection, order)
+            self._check(connection, self._by_alias(connection, order))
 
     def submit(self, order: JobOrder, webhook: str | None = None, request: Idempotency | None = None) -> Job:
         with self.database.write() as connection:
             if earlier := self._created_by(connection, request):
                 return earlier
+            order = self._by_alias(connection, order)
             self._check(connection, order)
             return self.insert(
                 connection,
@@ -94,18 +95,43 @@ class Jobs(Listing[Job]):
             oldest = sa.select(NOW - sa.func.min(jobs.c.created_at)).where(jobs.c.state == "queued")
             return connection.scalar(oldest) or 0.0
 
+    def _by_alias(self, connection: sa.Connection, order: JobOrder) -> JobOrder:
+        """An update of the model that its alias points at is an update of the alias, and takes its turn."""
+        alias = self._aliases.find(connection, order.alias) if order.alias else None
+        return (
+            order.model_copy(update={"update": alias.name})
+            if alias and alias.model == order.update
+            else order
+        )
+
     def _check(self, connection: sa.Connection, order: JobOrder) -> None:
         self._datasets.require(connection, order.dataset)
         if order.alias is not None:
             check_alias_name(order.alias)
         if order.update is not None:
-            refuse_absorbed(self._aliases.resolve(connection, order.update), order.dataset)
-            self._refuse_pending(connection, order)
+            refuse_absorbed(parent := self._aliases.resolve(connection, order.update), order.dataset)
+            self._refuse_pending(connection, order.update, order.dataset)
+            if order.alias and order.alias != order.update:
+                self._refuse_undoing(connection, order.alias, order.update, parent)
         queued = connection.execute(sa.select(sa.func.count()).where(jobs.c.state == "queued")).scalar_one()
         if queued >= self._max_queued:
             raise Overloaded(f"{queued} jobs are queued, the most that TUCKERBOX_MAX_QUEUED_JOBS allows")
 
-    def _refuse_pending(self, connection: sa.Connection, order: JobOrder) -> None:
-        same = sa.select(jobs.c.id).filter_by(alias=order.update, dataset=order.dataset)
-        if job := connection.scalar(same.where(jobs.c.state.in_(UNFINISHED)).limit(1)):
-            raise Conflict(f"dataset: {job} is already adding {order.dataset} to {order.update!r}")
+    def _refuse_pending(self, connection: sa.Connection, alias: str, dataset: str) -> None:
+        same = sa.select(jobs.c.id).where(will_move(alias), jobs.c.dataset == dataset)
+        if job := connection.scalar(same.limit(1)):
+            raise Conflict(f"dataset: {job} is already adding {dataset} to {alias!r}")
+
+    def _refuse_undoing(self, connection: sa.Connection, name: str, update: str, parent: ModelEntry) -> None:
+        """For an update that starts from elsewhere than its alias, and so replaces what the alias holds."""
+        remedy = f'to build on that, send "update": "{name}"'
+        adding = sa.select(jobs.c.id).where(will_move(name), jobs.c["update"].is_not(None))
+        if job := connection.scalar(adding.limit(1)):
+            raise Conflict(f"update: {job} is adding rows to {name!r}, which this job would undo; {remedy}")
+        if update == parent.id and (alias := self._aliases.find(connection, name)):
+            absorbed = self._aliases.resolve(connection, name).datasets
+            if alias.previous == update or set(parent.datasets) < set(absorbed):
+                raise Conflict(
+                    f"update: {name!r} has moved on from {update} to {alias.model}, which this job would "
+                    f"undo; {remedy}; to go back, first point the alias at {update}"
+                )

@@ -88,13 +88,14 @@ class Leases:
                 self._requeue(connection, job)
                 return False
             done = ending("succeeded") | {"model": model, "error": None, "progress": progress.model_dump()}
-            if not connection.execute(jobs.update().where(held(job)).values(done)).rowcount:
+            ended = connection.execute(jobs.update().where(held(job)).values(done).returning(jobs)).first()
+            if ended is None:
                 return False
             inherited = self._models.require(connection, job.parent).datasets if job.parent else []
             lineage = {"job": job.id, "parent": job.parent, "datasets": [*inherited, job.dataset]}
             self._models.files.adopt(connection, model)
             self._models.insert(connection, None, id=model, bytes=size, outline=outline, **lineage)
-            if job.alias:
+            if job.alias and not ended.alias_conflict:
                 self._aliases.move(connection, job.alias, model)
             return True
 

@@ -86,6 +86,8 @@ class Job(JobOrder):
     """The result, once the job has succeeded."""
     error: str | None
     """Why the job failed; while it is being retried, why the last attempt did."""
+    alias_conflict: str | None
+    """Why the job leaves `alias` alone: someone changed it after the job was accepted. The model is kept."""
     parent: str | None
     """The model that `update` named when the job started."""
     attempt: int

@@ -73,6 +73,7 @@ jobs = _resource(
     Column("dataset", Text, nullable=False),
     Column("spec", JSON),
     Column("alias", Text),
+    Column("alias_conflict", Text),  # once set, the job leaves its alias alone
     Column("update", Text),
     Column("parent", Text),
     Column("attempt", Integer, nullable=False, default=0),

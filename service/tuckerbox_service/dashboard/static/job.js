@@ -6,7 +6,12 @@ import { errorNote, fill, h, link, number, panel, tile, whole } from "./dom.js";
 
 const MOST_POINTS = 1000;
 const RECONNECT_MS = 1000;
-const TITLES = { queued: "Waiting to fit", failed: "Could not fit", canceled: "Stopped fitting" };
+const TITLES = {
+  queued: "Waiting to fit",
+  succeeded: "Fitted",
+  failed: "Could not fit",
+  canceled: "Stopped fitting",
+};
 
 export const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
@@ -21,7 +26,7 @@ export async function jobPage(id, signal) {
 
   function show(job) {
     const { fraction, sweep, objective, stage } = job.progress;
-    fill(title, `${TITLES[job.state] ?? "Fitting"} ${job.alias ?? "a model"}`);
+    fill(title, `${TITLES[job.state] ?? "Fitting"} ${(!job.alias_conflict && job.alias) || "a model"}`);
     fill(
       tiles,
       tile(
@@ -32,18 +37,23 @@ export async function jobPage(id, signal) {
       tile("Done", `${Math.floor(100 * fraction)}%`, job.state === "running" && stage),
       tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
     );
-    fill(notes, job.error && errorNote({ message: job.error }));
+    fill(notes, job.error && errorNote({ message: job.error }), job.alias_conflict && conflictNote(job));
     bar.value = fraction;
     cancel.hidden = bar.hidden = hasEnded(job);
     curve.add(job.progress);
     card.hidden = hasEnded(job) && objective === null;
-    if (job.state === "succeeded") location.replace(link("models", job.model));
+    if (job.state === "succeeded" && !job.alias_conflict) location.replace(link("models", job.model));
     else if (hasEnded(job)) dispatchEvent(new Event("jobended"));
   }
 
   show(first);
   follow(id, signal, show, (error) => fill(notes, errorNote(error)));
   return [h("header", title, h("p.quiet", id)), tiles, notes, card];
+}
+
+function conflictNote({ alias_conflict, model }) {
+  const made = model && ["The fit made ", h("a", { href: link("models", model) }, model), ", but "];
+  return h("p.note", { role: "status" }, made, alias_conflict);
 }
 
 /** A job outlives a restart of the service, so a stream that breaks is opened again. */

@@ -48,6 +48,7 @@ async function readLists() {
     group("Models with an alias", named),
     group("Models", models.filter((model) => !model.aliases.length).map(modelEntry)),
     models.length === 0 && h("p.quiet", "No models yet"),
+    group("Alias not moved", jobs.filter((job) => job.model && job.alias_conflict).map(jobEntry)),
     group("Failed or canceled", jobs.filter((job) => hasEnded(job) && !job.model).map(jobEntry)),
   ];
 }
