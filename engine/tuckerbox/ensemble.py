@@ -29,6 +29,13 @@ class ExtraRows:
     def joined(self, more: "ExtraRows") -> "ExtraRows":
         return ExtraRows(np.vstack([self.means, more.means]), np.vstack([self.covariances, more.covariances]))
 
+    def needed_by(self, index: Ints) -> tuple[Ints, "ExtraRows"]:
+        """Only the rows that these positions point at, and the positions among them."""
+        index, own = index.copy(), index <= FIRST_EXTRA
+        kept, which = np.unique(FIRST_EXTRA - index[own], return_inverse=True)
+        index[own] = FIRST_EXTRA - which
+        return index, ExtraRows(self.means[kept], self.covariances[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
@@ -60,6 +67,16 @@ class Ensemble:
     @cached_property
     def firsts(self) -> Ints:
         return first_rows(self.sizes)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """Of the rows, which `with_extra` copies as far as the cells need them."""
+        return self.table.nbytes + self.covariances.nbytes
+
+    @cached_property
+    def extra_row_bytes(self) -> int:
+        """About what making one extra row takes: a few arrays of its size, in float64."""
+        return 5 * 8 * self.members * int(self.table.shape[2] + self.covariances.shape[2])
 
     def factor(self, mode: int) -> Floats:
         """(I, members, R)."""

@@ -1,12 +1,13 @@
 """The predictive distribution of any cell."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from tuckerbox import batches
 from tuckerbox.algebra import query_kernels
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.calibration import Calibration
@@ -17,7 +18,7 @@ from tuckerbox.likelihoods.student_t import BULK_VARIANCE
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.shrinkage import Shrinkage, with_bias
 from tuckerbox.slices import Selection, Slice, split
-from tuckerbox.temporal.clocks import Clock
+from tuckerbox.temporal.clocks import Clock, PathClock
 from tuckerbox.temporal.departures import Departures, series_keys
 
 
@@ -109,13 +110,36 @@ class Predictor:
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> tuple[Ints, Floats, Floats]:
         """The cells' table rows, and their `Ensemble.moments`. `times` serve where a time is no label."""
-        rows, ensemble, cells = self.placed(index, extra, times)
-        return rows, *ensemble.moments(cells)
+        index, times = self._beyond_the_data(index, times)
+        rows = self.rows(index)
+        return rows, *self._moments(rows, index, extra, times, None)
+
+    def batches(self, index: Ints, times: Floats | None, each: int = 0) -> Sequence[Selection]:
+        """Groups of cells to be `placed` together, by time. `each` is the caller's own bytes for a cell."""
+        index, times = self._beyond_the_data(index, times)
+        count, each_time = index.shape[1], 0
+        if not batches.fits(self.ensemble.nbytes):
+            each += len(index) * self.ensemble.nbytes // len(self.ensemble.table)
+        if isinstance(self.clock, PathClock):  # each label of a cell gets a row for its time
+            each += (len(index) - 1) * self.ensemble.extra_row_bytes
+            times = self.clock.cell_times(index, times)
+        elif times is not None:
+            each_time = self.ensemble.extra_row_bytes
+        if batches.fits(count * (each + each_time)):
+            return [slice(None)]
+        if times is None:
+            return batches.cut(np.full(count, each))
+        order = np.argsort(times, kind="stable")
+        first_of_its_time = np.diff(times[order], prepend=-np.inf) > 0
+        return [order[run] for run in batches.cut(each + each_time * first_of_its_time)]
 
     def placed(
         self, index: Ints, extra: ExtraRows | None, times: Floats | None
     ) -> tuple[Ints, Ensemble, Ints]:
-        """The cells' table rows, an ensemble that has all the rows they need, and the cells as rows of it."""
+        """The cells' table rows, an ensemble that has all the rows they need, and the cells as rows of it.
+
+        Its memory grows with the cells, so give it one of their `batches` at a time.
+        """
         index, times = self._beyond_the_data(index, times)
         rows = self.rows(index)
         return rows, *self._with_rows(rows, index, extra, times)
@@ -125,10 +149,7 @@ class Predictor:
     ) -> Iterator[tuple[Selection, Predictive]]:
         index, times = self._beyond_the_data(index, times)
         rows, unknown = self._found(index, times)
-        ensemble, cells = self._with_rows(rows, index, extra, times)
-        (f, parts), v = ensemble.moments(cells), np.empty(len(rows))
-        if self.shrinkage and self.shrinkage.touches(rows):
-            parts = with_bias(parts, self.shrinkage.parts(ensemble, rows, cells))
+        (f, parts), v = self._moments(rows, index, extra, times, self.shrinkage), np.empty(len(rows))
         strangers = query_kernels.add_parts(parts, unknown, self.core_variance, self.interaction_variance, v)
         if self.departures and self.clock and times is not None:
             keys = series_keys(index, self.ensemble.sizes, self.clock.mode)
@@ -203,9 +224,34 @@ class Predictor:
             unknown[:, self.clock.mode] &= np.isnan(times)
         return rows, unknown
 
+    def _moments(
+        self,
+        rows: Ints,
+        index: Ints,
+        extra: ExtraRows | None,
+        times: Floats | None,
+        shrinkage: Shrinkage | None,
+    ) -> tuple[Floats, Floats]:
+        def of(rows: Ints, index: Ints, times: Floats | None) -> tuple[Floats, Floats]:
+            ensemble, cells = self._with_rows(rows, index, extra, times)
+            f, parts = ensemble.moments(cells)
+            if shrinkage and shrinkage.touches(rows):
+                parts = with_bias(parts, shrinkage.parts(ensemble, rows, cells))
+            return f, parts
+
+        makes_rows = extra or times is not None or isinstance(self.clock, PathClock)
+        if not makes_rows or len(groups := self.batches(index, times)) == 1:
+            return of(rows, index, times)
+        f, parts = np.empty(len(rows)), np.empty((len(rows), len(index) + 1))
+        for own in groups:
+            f[own], parts[own] = of(rows[own], index[:, own], None if times is None else times[own])
+        return f, parts
+
     def _with_rows(
         self, rows: Ints, index: Ints, extra: ExtraRows | None, times: Floats | None
     ) -> tuple[Ensemble, Ints]:
+        if extra and len(extra.means) > len(rows):
+            index, extra = extra.needed_by(index)
         if self.clock:
             index, extra = self.clock.place(self.ensemble, index, times, extra)
         return self.ensemble.with_extra(rows, index, extra) if extra else (self.ensemble, rows)

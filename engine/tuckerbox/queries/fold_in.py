@@ -1,12 +1,11 @@
 """Rows for new or changed labels, from their cells and the fitted rest of the model, for one request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tuckerbox.algebra import cell_kernels, cholesky, packed
-from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
@@ -16,10 +15,11 @@ from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN
 from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
+from tuckerbox.queries.designs import Designs
 from tuckerbox.queries.times import times_of
 from tuckerbox.queries.walks import Walk
 from tuckerbox.recipe import learns_priors
-from tuckerbox.slices import all_gaussian
+from tuckerbox.slices import Selection, all_gaussian
 from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
@@ -67,13 +67,8 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
     predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     index, values, times = _with_training(model, mode, past, own)
-    rows, ensemble, cells = predictor.placed(index, None, times)
-    designs = ensemble.designs(cells, mode).transpose(1, 0, 2)
+    ensemble, designs = predictor.ensemble, Designs(predictor, mode, index, times)
     precision, pull = _prior(model, mode)
-    # Doubt about the other rows acts as more noise. Draws show theirs by differing, unless the row is new.
-    doubt = np.zeros(len(values))
-    if ensemble.slots[cells[:, others(mode, len(index))]].max() >= 0:
-        doubt = np.delete(ensemble.moments(cells)[1][:, :-1], mode, axis=1).sum(axis=1)
     exact = all_gaussian(predictor.slices)
     f, clock = None, predictor.clock
     walk = Walk(clock, mode, clock.cell_times(index, times), at) if isinstance(clock, PathClock) else None
@@ -82,33 +77,46 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
         if _has_background(model):
             weights, targets = _sites_over_background(model, mode, index, values)
         else:
-            weights, targets = _sites(model, index, rows, values, f, doubt)
+            weights, targets = _sites(model, index, designs.rows, values, f, designs.doubt)
         means, covariances = solve(designs, weights, targets, precision, pull)
         if exact:
             break
-        by_cell = means[None, walk.of_cells] if walk else means[:, None]
-        fitted = np.einsum("snr,snr->n", designs[:, :, :rank], by_cell) / ensemble.members
+        fitted = np.empty(len(values))
+        for cells, design in designs:
+            by_cell = means[None, walk.of_cells[cells]] if walk else means[:, None]
+            fitted[cells] = np.einsum("snr,snr->n", design[:, :, :rank], by_cell) / ensemble.members
         f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
     if walk:
-        return ensemble.extra_rows(means[walk.asked, None], covariances[walk.asked, None])
+        return ensemble.extra_rows(means[walk.asked, None], covariances[:, None])
     return ensemble.extra_rows(means[None], covariances[None])
 
 
 def solve_members(
-    designs: Floats, weights: Floats, targets: Floats, precision: Floats, pull: Floats
+    designs: Iterable[tuple[Selection, Floats]],
+    weights: Floats,
+    targets: Floats,
+    precision: Floats,
+    pull: Floats,
 ) -> tuple[Floats, Floats]:
-    """Means and covariances, from designs (members, n, padded R), sites (n,) and a prior by member."""
+    """Means and covariances, from batches of `Designs`, sites (n,) and a prior by member."""
+    for cells, design in designs:
+        grams, rights = _systems(design, weights[cells], targets[cells], pull.shape[1])
+        precision, pull = grams + precision, rights + pull
+    means, covariances = np.empty(pull.shape), np.empty(precision.shape)
+    cholesky.solve(np.zeros(precision.shape[1]), 1.0, precision, pull, cholesky.NOTHING, means, covariances)
+    return means, covariances
+
+
+def _systems(designs: Floats, weights: Floats, targets: Floats, rank: int) -> tuple[Floats, Floats]:
+    """What these cells add to each member's packed precision, and to its precision times mean."""
     members, count, width = designs.shape
-    grams, rights = np.empty(precision.shape, designs.dtype), np.empty(pull.shape, designs.dtype)
+    grams, rights = (np.empty((members, size), designs.dtype) for size in (packed.width(rank), rank))
     table = designs.transpose(1, 0, 2).reshape(-1, width)  # as they lie in memory
     cells = np.arange(len(table), dtype=np.int32).reshape(count, members).T.ravel()[:, None]
     w, h = sites = np.empty((2, members * count), designs.dtype)
     sites.reshape(2, members, count)[:] = np.array([weights, targets])[:, None]
     cell_kernels.cp_systems(table, cells, np.arange(members + 1) * count, w, h, grams, rights)
-    means, covariances = np.empty(pull.shape), np.empty(precision.shape)
-    shared = np.zeros(precision.shape[1])
-    cholesky.solve(shared, 1.0, grams + precision, rights + pull, cholesky.NOTHING, means, covariances)
-    return means, covariances
+    return grams, rights
 
 
 def _sites(

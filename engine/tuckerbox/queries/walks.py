@@ -1,30 +1,85 @@
-"""Fold-in for the dynamic model, where a label's row is a random walk."""
+"""Fold-in for the dynamic model, where a label's row is a random walk.
+
+A long walk is smoothed a stretch at a time, and each stretch starts at the last node of the one before. A
+pass forward finds what the earlier stretches say of that node, and a pass back what the later ones do.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 
+from tuckerbox import batches
 from tuckerbox.algebra import chain, packed
 from tuckerbox.arrays import Floats
+from tuckerbox.slices import Selection
 from tuckerbox.temporal.clocks import PathClock
+
+Belief = tuple[Floats, Floats]
+"""About one node: a precision (R, R), and that times the mean."""
 
 
 class Walk:
-    """One label's nodes: the times of its cells, and the times that are asked about."""
+    """One label's nodes: the times of its cells, and the times that are asked about, which come in order."""
 
     def __init__(self, clock: PathClock, mode: int, times: Floats, asked: Floats) -> None:
         distinct, nodes = np.unique(np.r_[times, asked], return_inverse=True)
         self.of_cells, self.asked = nodes[: len(times)], nodes[len(times) :]
         self.links, self.drift = np.r_[0.0, 1 / np.diff(distinct)], np.diag(clock.drifts[mode])
+        self._dtype = clock.covariances.dtype
+        self._stretches = batches.cut(np.full(len(distinct), 6 * self.drift.nbytes))  # as `smooth` copies
 
     def solve(
-        self, designs: Floats, weights: Floats, targets: Floats, precision: Floats, pull: Floats
+        self,
+        designs: Iterable[tuple[Selection, Floats]],
+        weights: Floats,
+        targets: Floats,
+        precision: Floats,
+        pull: Floats,
     ) -> tuple[Floats, Floats]:
-        """As `fold_in.solve_members` for one member, but a row for each node."""
-        count, rank = len(self.links), len(self.drift)
-        design, grams, rights = designs[0, :, :rank], np.zeros((count, rank, rank)), np.zeros((count, rank))
+        """As `fold_in.solve_members` for one member: each node's mean, and the asked ones' covariances."""
+        rank = len(self.drift)
+        design = np.empty((len(weights), rank))
+        for cells, own in designs:
+            design[cells] = own[0, :, :rank]
+
+        def smooth(stretch: slice, before: Belief, after: Belief) -> chain.Smoothed:
+            first = max(stretch.start - 1, 0)
+            grams, rights = self._sites(stretch, first, design, weights, targets)
+            for node, belief in (0, before), (-1, after):
+                grams[node] += belief[0]
+                rights[node] += belief[1]
+            links = np.r_[0.0, self.links[first + 1 : stretch.stop]]
+            return chain.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=True)
+
+        befores, after = [(packed.unpack(precision[0]), pull[0])], (np.zeros((rank, rank)), np.zeros(rank))
+        for stretch in self._stretches[:-1]:
+            befores.append(_belief(smooth(stretch, befores[-1], after), -1))
+        means = np.empty((len(self.links), rank))
+        covariances = np.empty((len(self.asked), packed.width(rank)), self._dtype)
+        for stretch, before in zip(self._stretches[::-1], befores[::-1], strict=True):
+            path = smooth(stretch, before, after)  # its nodes are found from its end
+            asked = slice(*self.asked.searchsorted([stretch.start, stretch.stop]))
+            means[stretch] = path.mean[stretch.start - stretch.stop :]
+            covariances[asked] = packed.pack(path.covariance[self.asked[asked] - stretch.stop])
+            if stretch.start:
+                whole = _belief(path, 0)
+                after = whole[0] - before[0], whole[1] - before[1]
+        return means, covariances
+
+    def _sites(
+        self, stretch: slice, first: int, design: Floats, weights: Floats, targets: Floats
+    ) -> tuple[Floats, Floats]:
+        """What the stretch's own cells say of the nodes from `first` to its end."""
+        own = (stretch.start <= self.of_cells) & (self.of_cells < stretch.stop)
+        nodes, design, weights = self.of_cells[own] - first, design[own], weights[own]
+        count, rank = stretch.stop - first, len(self.drift)
+        grams, rights = np.zeros((count, rank, rank)), np.zeros((count, rank))
         for r in range(rank):
-            np.add.at(grams[:, r], self.of_cells, (weights * design[:, r])[:, None] * design)
-        np.add.at(rights, self.of_cells, targets[:, None] * design)
-        grams[0] += packed.unpack(precision[0])
-        rights[0] += pull[0]
-        path = chain.smooth(grams, rights, self.links, np.ones(count), self.drift, covariances=True)
-        return path.mean, packed.pack(path.covariance)
+            np.add.at(grams[:, r], nodes, (weights * design[:, r])[:, None] * design)
+        np.add.at(rights, nodes, targets[own, None] * design)
+        return grams, rights
+
+
+def _belief(path: chain.Smoothed, node: int) -> Belief:
+    precision = np.linalg.inv(path.covariance[node])
+    return precision, precision @ path.mean[node]

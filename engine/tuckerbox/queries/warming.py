@@ -25,7 +25,8 @@ def warm_up() -> None:
         for cores in None, np.zeros((1, *ranks), dtype):
             ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
             _predictor(ensemble).means(np.zeros((2, 1), np.int32))
-        solve_members(table[:1].copy(), np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
+        designs = [(slice(None), table[:1].copy())]
+        solve_members(designs, np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
     scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)
