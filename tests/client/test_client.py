@@ -244,3 +244,9 @@ def test_json_cells_have_no_value_column_to_name(model):
             params={"value": "stars"},
             json={"cells": [CELL | {"stars": 1}]},
         )
+
+
+def test_waiting_warns_of_an_alias_that_the_job_left_alone(client, api, caplog):
+    job = api.overruled_job("client-overruled")
+    assert client.job(job["id"]).wait().name == job["model"]
+    assert f"{job['id']} made {job['model']}, but {job['alias_conflict']}" in caplog.messages

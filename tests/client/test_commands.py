@@ -162,3 +162,15 @@ from tuckerbox_client.cli import main
 main()"""
     command = [sys.executable, "-c", script, "fit", file, "--read", "dry_run=true", "--url", server.url]
     assert subprocess.check_output(command).splitlines()[-1] == b"set()"
+
+
+def test_fit_and_jobs_tell_of_an_alias_that_was_left_alone(tuckerbox, server, api):
+    arguments = ["fit", "ratings.csv", "--url", server.url, "--alias", "overruled", "--kind", "cp", "--json"]
+    with api.worker_busy():
+        command = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        eventually(lambda: api.everything("jobs", alias="overruled"))
+        api.put("/v1/aliases/overruled", json={"model": "demo"})
+    printed, told = command.communicate()
+    assert (command.returncode, json.loads(printed)["aliases"]) == (0, [])
+    assert "leaves it alone" in told.decode()
+    assert "leaves it alone" in tuckerbox("jobs", "--limit", "1")

@@ -265,3 +265,13 @@ def test_the_page_asks_for_the_key(page, api, tmp_path):
         assert run_shown_command(page, TUCKERBOX_API_KEY=key)["model"] == model
         assert model in run(tmp_path, "models", "--url", guarded.url, api_key=key).stdout
         assert "TUCKERBOX_API_KEY" in run(tmp_path, "models", "--url", guarded.url).stderr
+
+
+def test_a_job_that_left_its_alias_alone_says_so_and_leads_to_its_model(page, server, api):
+    job = api.overruled_job("page-overruled")
+    page.goto(server.url)
+    expect(page.locator("#lists")).to_contain_text("Alias not moved")
+    page.locator(f"#lists a[href$={job['id']}]").click()
+    expect(page.locator("main .note")).to_contain_text(job["alias_conflict"])
+    page.locator("main .note a").click()
+    expect(page.locator("main header")).to_contain_text(job["model"])

@@ -89,3 +89,21 @@ def test_updates_of_an_alias_build_on_each_other_and_count_each_dataset_once(api
     assert unknown == [["day"], []]
     assert "absorbed" in problem(api.post("/v1/jobs", json={"dataset": later[0], "update": "growing"}), 409)
     assert "modes" in problem(api.post("/v1/jobs", json={"dataset": first, "update": "demo"}), 422)
+
+
+def test_updates_by_the_id_of_an_aliass_model_lose_no_rows(api):
+    parts = [{cell: value for cell, value in OBSERVED.items() if cell[2] == day} for day in (1, 2, 3, 4)]
+    first, *later, late = (api.upload(ratings_csv(part), modes="user,item,day") for part in parts)
+    order = {"update": api.fit(first, alias="by-id"), "alias": "by-id"}
+    with api.worker_busy():
+        jobs = [api.submit(dataset, None, **order) for dataset in later]
+    assert [api.ended(job)["update"] for job in jobs] == ["by-id"] * 2
+    assert body(api.get("/v1/models/by-id"))["observed"] == sum(map(len, parts[:3]))
+    assert '"update": "by-id"' in problem(api.post("/v1/jobs", json=order | {"dataset": late}), 409)
+
+
+def test_a_refit_keeps_its_model_and_says_so_when_its_alias_was_switched(api):
+    job = api.overruled_job("switched")
+    assert body(api.get("/v1/models/switched"))["id"] == body(api.get("/v1/models/demo"))["id"]
+    assert "PUT /v1/aliases/switched" in job["alias_conflict"]
+    assert answering(api, job["model"]) == job["model"]

@@ -1,9 +1,11 @@
 """An HTTP client with the steps that most tests repeat."""
 
+from contextlib import contextmanager
+
 import httpx
 
 from tests.support.processes import eventually
-from tests.support.samples import QUICK, ratings_csv
+from tests.support.samples import ENDLESS, QUICK, ratings_csv
 
 
 def body(response, status=200):
@@ -53,6 +55,22 @@ class Client(httpx.Client):
 
     def fit(self, dataset=None, spec=QUICK, **fields):
         return self.ended(self.submit(dataset, spec, **fields))["model"]
+
+    @contextmanager
+    def worker_busy(self):
+        """Jobs that are submitted meanwhile wait."""
+        blocker = self.submit(spec=ENDLESS)
+        try:
+            yield
+        finally:
+            self.post(f"/v1/jobs/{blocker}/cancel")
+
+    def overruled_job(self, alias):
+        """A refit that has ended, whose alias was set while it waited."""
+        with self.worker_busy():
+            job = self.submit(alias=alias)
+            body(self.put(f"/v1/aliases/{alias}", json={"model": "demo"}))
+        return self.ended(job)
 
     def ask(self, model, query, **fields):
         return body(self.post(f"/v1/models/{model}/{query}", json=fields))

@@ -129,3 +129,19 @@ def test_no_child_outlives_the_supervisor(server):
     server.kill()
     eventually(lambda: have_ended(children))
     server.start()
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "numpy.linalg.cholesky(-numpy.eye(2))"])
+def test_a_fault_in_the_engine_fails_its_job_at_once(tmp_path, fault):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'tuckerbox_worker.fit_main' in sys.orig_argv:\n"
+        "    import numpy, tuckerbox.fitting\n"
+        "    tuckerbox.fitting.warm_up = lambda: None\n"
+        f"    tuckerbox.fitting.fit = lambda *_, **__: {fault}\n"
+    )
+    with serve(tmp_path, PYTHONPATH=tmp_path, **IMPATIENT) as server:
+        failed = server.client.ended(server.client.submit(), "failed")
+        assert failed["attempt"] == 1
+        assert re.search(r"\((ZeroDivision|LinAlg)Error\), and would again", failed["error"])
+        assert "Traceback" in server.output()
