@@ -122,7 +122,7 @@ def check_job(store: Store, asked: JobRequest) -> Estimate:
 
 
 def _plan(store: Store, asked: JobRequest) -> Plan:
-    with store.scratch.folder() as folder:
+    with store.scratch.downloads() as folder:
         observations = store.datasets.load(asked.dataset, load_observations, folder)
         if asked.update:
             parent = store.models.load(store.aliases.model_id(asked.update), load_model, folder)

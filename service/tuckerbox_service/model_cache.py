@@ -59,5 +59,5 @@ class ModelCache:
 
     def _read(self, model_id: str) -> Served:
         models = self._store.models
-        with self._store.scratch.folder() as folder:
+        with self._store.scratch.downloads() as folder:
             return Served(models.get(model_id), models.load(model_id, load_model, folder))

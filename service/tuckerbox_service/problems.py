@@ -1,6 +1,5 @@
 """The one place where an error becomes an HTTP status and an RFC 9457 body."""
 
-import errno
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +12,16 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from tuckerbox.errors import DamagedArchive, InvalidInput, TooLarge, TuckerboxError
-from tuckerbox_store.errors import Conflict, Lapsed, NotFound, Overloaded, PreconditionFailed, Unavailable
+from tuckerbox_store.errors import (
+    Conflict,
+    DiskFull,
+    Lapsed,
+    NotFound,
+    Overloaded,
+    PreconditionFailed,
+    Unavailable,
+)
+from tuckerbox_store.room import FULL
 
 log = structlog.get_logger()
 
@@ -30,6 +38,7 @@ _STATUS: dict[type[TuckerboxError], int] = {
     Overloaded: 429,
     DamagedArchive: 500,
     Lapsed: 503,
+    DiskFull: 507,
     Unavailable: 503,
 }
 
@@ -79,8 +88,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return error.status_code, error.detail
         case ClientDisconnect():
             return 400, "the connection closed before the whole body had come"
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return 507, "the server's disk is full, and nothing was stored; delete datasets or models"
+        case OSError() if error.errno in FULL:
+            return _explain(DiskFull())
         case MemoryError():
             return 503, "the server is out of memory; send less at a time"
         case _:

@@ -42,7 +42,7 @@ class Aliases(Listing[Alias]):
     def put(self, name: str, model: str, expected: Collection[str] | None = None) -> Alias:
         """Point `name` at a model, if it now points at one of `expected` ("*" is any)."""
         check_alias_name(name)
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             target = self.resolve(connection, model).id
             current = self.find(connection, name)
             if expected is not None and not (current and {"*", current.model} & set(expected)):
@@ -63,7 +63,7 @@ class Aliases(Listing[Alias]):
 
     def delete(self, name: str) -> None:
         waiting = sa.select(jobs.c.id).where(jobs.c["update"] == name, jobs.c.state.in_(UNFINISHED))
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             self.require(connection, name)
             if job := connection.scalar(waiting.limit(1)):
                 raise Conflict(f"{job} is to update the alias {name!r}; wait for it to end, or cancel it")

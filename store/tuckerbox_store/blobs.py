@@ -13,7 +13,8 @@ import obstore.exceptions
 import obstore.store
 import structlog
 
-from tuckerbox_store.errors import Misconfigured, Unavailable
+from tuckerbox_store.errors import DiskFull, Misconfigured, Unavailable
+from tuckerbox_store.room import is_full
 from tuckerbox_store.settings import Settings
 
 log = structlog.get_logger()
@@ -24,13 +25,13 @@ class Blobs(Protocol):
         """Store the file durably. The source may be gone afterwards."""
 
     def fetch(self, key: str, folder: Path) -> Path:
-        """A local path to read, downloaded into `folder` if need be. Raises FileNotFoundError."""
+        """A local path to read. A download makes `folder` and goes there. Raises FileNotFoundError."""
 
     def delete(self, key: str) -> None:
         """Remove the file, if it is there."""
 
     def check(self) -> None:
-        """Raise Unavailable unless the storage answers."""
+        """Raise Unavailable unless the storage answers, and can take files."""
 
 
 def open_blobs(settings: Settings) -> Blobs:
@@ -65,6 +66,8 @@ class Folder:
     def check(self) -> None:
         if not os.access(self._root, os.W_OK):
             raise Unavailable("the storage folder cannot be written to")
+        if is_full(self._root):
+            raise DiskFull
 
 
 class Bucket:
@@ -77,6 +80,7 @@ class Bucket:
             self._bucket.put(key, source, chunk_size=16 * 2**20)
 
     def fetch(self, key: str, folder: Path) -> Path:
+        folder.mkdir(exist_ok=True)
         with _reaching_storage(), (folder / key).open("wb") as file:
             file.writelines(self._bucket.get(key).stream())
         return folder / key

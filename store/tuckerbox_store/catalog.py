@@ -46,7 +46,7 @@ class Catalog(Listing[Row], ABC):
             raise DamagedArchive(f"{key} is damaged ({error}); {self.if_damaged}") from error
 
     def delete(self, key: str) -> None:
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             self.require(connection, key)
             for users, remedy in self._users(key):
                 if user := connection.scalar(users.limit(1)):
@@ -58,7 +58,7 @@ class Catalog(Listing[Row], ABC):
         """Delete what is older than this and not in use."""
         unused = (~users.exists() for users, _ in self._users(self.table.c.id))
         old = sa.select(self.table.c.id).where(self.table.c.created_at < NOW - seconds, *unused)
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             for key in connection.scalars(old.limit(100)).all():
                 self._discard(connection, key)
 

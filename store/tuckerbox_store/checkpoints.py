@@ -36,7 +36,7 @@ class Checkpoints:
 
     def remove_unwanted(self) -> None:
         wanted = sa.exists().where(jobs.c.id == checkpoints.c.job, jobs.c.state.in_(UNFINISHED))
-        with self._database.write() as connection:
+        with self._database.freeing() as connection:
             self._discard(connection, ~wanted)
 
     def _discard(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from filelock import FileLock
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from tuckerbox_store.errors import Misconfigured, Unavailable
+from tuckerbox_store.errors import DiskFull, Misconfigured, Unavailable
+from tuckerbox_store.room import Reserve, is_full
 from tuckerbox_store.settings import Settings
 
 log = structlog.get_logger()
@@ -46,8 +47,9 @@ NOW = _Now()
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
-        self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        self.file = sqlite_file(settings)
         self.engine = _sqlite_engine(url) if self.file else _postgresql_engine(url, settings.lease_seconds)
+        self.reserve = Reserve(self.file) if self.file else None
         self._quiet_until = 0.0
 
     @contextmanager
@@ -60,6 +62,8 @@ class Database:
             if not _is_outage(error):
                 raise
             self._log_outage(error)
+            if self.file and _lacked_room(error, self.file):
+                raise DiskFull from error
             raise Unavailable("the database is not available; try again shortly") from error
 
     @contextmanager
@@ -76,6 +80,12 @@ class Database:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
             yield connection
             connection.commit()
+
+    @contextmanager
+    def freeing(self) -> Iterator[sa.Connection]:
+        """A `write` on the way to freeing room, which must go through even on a full disk."""
+        with self.reserve.lent() if self.reserve else nullcontext(), self.write() as connection:
+            yield connection
 
     def migrate(self) -> None:
         config = alembic.config.Config()
@@ -94,6 +104,11 @@ class Database:
             log.warning("the database failed", cause=str(getattr(error, "orig", error)))
 
 
+def sqlite_file(settings: Settings) -> Path | None:
+    url = _url(settings)
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+
+
 def use_write_ahead_log(file: Path) -> None:
     """Let readers of a SQLite file run beside its writer. The switch does not wait for locks by itself."""
     with FileLock(f"{file}.lock"), closing(sqlite3.connect(file)) as connection:
@@ -103,6 +118,12 @@ def use_write_ahead_log(file: Path) -> None:
 def _is_outage(error: Exception) -> bool:
     outages = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
     return isinstance(error, outages) or getattr(error, "connection_invalidated", False)
+
+
+def _lacked_room(error: Exception, file: Path) -> bool:
+    """SQLite reports a spent quota, and no room for its index, as plain I/O errors."""
+    code = getattr(getattr(error, "orig", None), "sqlite_errorcode", None)
+    return code == sqlite3.SQLITE_FULL or is_full(file.parent)
 
 
 def _url(settings: Settings) -> sa.URL:

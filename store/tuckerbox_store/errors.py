@@ -23,6 +23,13 @@ class Unavailable(TuckerboxError):
     """The database, the storage or the broker does not answer."""
 
 
+class DiskFull(Unavailable):
+    """Nothing more can be stored until something is deleted."""
+
+    def __str__(self) -> str:
+        return "the server's disk is full, and nothing was stored; delete datasets or models"
+
+
 class Lapsed(TuckerboxError):
     """A file was given up as abandoned before its row could be written. It must be made again."""
 

@@ -63,9 +63,9 @@ class Files:
         self._remove(loose_files.c.due_at <= NOW)
 
     def _remove(self, which: sa.ColumnElement[bool]) -> None:
-        with self._database.write() as connection:  # waits for an adoption that is about to commit
+        with self._database.freeing() as connection:  # waits for an adoption that is about to commit
             keys = connection.scalars(sa.select(loose_files.c.key).where(which).limit(100)).all()
         for key in keys:
             self.blobs.delete(key)
-            with self._database.write() as connection:
+            with self._database.freeing() as connection:
                 connection.execute(loose_files.delete().filter_by(key=key))

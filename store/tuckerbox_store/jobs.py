@@ -60,7 +60,7 @@ class Jobs(Listing[Job]):
 
     def cancel(self, job_id: str) -> Job:
         """End the job now. Its worker finds out at the next heartbeat and stops the fit."""
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             job = self.require(connection, job_id)
             if not job.ended:
                 connection.execute(jobs.update().filter_by(id=job_id).values(ending("canceled")))
@@ -69,14 +69,14 @@ class Jobs(Listing[Job]):
             return self.require(connection, job_id)
 
     def delete(self, job_id: str) -> None:
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             if not self.require(connection, job_id).ended:
                 raise Conflict(f"{job_id} has not ended; cancel it first")
             self.remove(connection, job_id)
 
     def expire(self, seconds: float) -> None:
         settled = jobs.c.webhook_state.is_distinct_from("sending")
-        with self.database.write() as connection:
+        with self.database.freeing() as connection:
             connection.execute(jobs.delete().where(jobs.c.ended_at < NOW - seconds, settled))
 
     def get_many(self, ids: Collection[str]) -> dict[str, Job]:
@@ -129,8 +129,8 @@ class Jobs(Listing[Job]):
         if job := connection.scalar(adding.limit(1)):
             raise Conflict(f"update: {job} is adding rows to {name!r}, which this job would undo; {remedy}")
         if update == parent.id and (alias := self._aliases.find(connection, name)):
-            absorbed = self._aliases.resolve(connection, name).datasets
-            if alias.previous == update or set(parent.datasets) < set(absorbed):
+            served = self._aliases.resolve(connection, name)
+            if alias.previous == update or (served.parent and set(parent.datasets) < set(served.datasets)):
                 raise Conflict(
                     f"update: {name!r} has moved on from {update} to {alias.model}, which this job would "
                     f"undo; {remedy}; to go back, first point the alias at {update}"

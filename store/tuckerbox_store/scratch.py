@@ -27,6 +27,15 @@ class Scratch:
         with tempfile.TemporaryDirectory(dir=self.own, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
+    @contextmanager
+    def downloads(self) -> Iterator[Path]:
+        """A folder that is left for a download to make, so that local files can be read on a full disk."""
+        folder = self.own / f"tmp{secrets.token_hex(8)}"
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
     def remove_abandoned(self) -> None:
         for folder in self._root.glob("*/"):
             if folder != self.own:

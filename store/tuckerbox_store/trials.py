@@ -97,7 +97,7 @@ class Trials:
             return list(connection.scalars(query))
 
     def remove_unwanted(self) -> None:
-        with self._database.write() as connection:
+        with self._database.freeing() as connection:
             keys = connection.scalars(trials.delete().where(~_wanted()).returning(trials.c.file)).all()
             for key in filter(None, keys):
                 self._files.disown(connection, key)

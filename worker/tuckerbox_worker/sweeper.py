@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.errors import DiskFull, Unavailable
 from tuckerbox_store.records import new_id
 from tuckerbox_store.store import Store
 from tuckerbox_worker.work import work_is_ready
@@ -41,6 +41,8 @@ class Sweeper:
         for chore in (self._sign, self._recover, self._wake, *tidying):
             try:
                 chore()
+            except DiskFull:
+                continue  # tidying is what makes room
             except Unavailable:
                 return  # logged where it was raised; the next sweep tries again
             except Exception:

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tuckerbox_service.context import Shared
+from tuckerbox_store.errors import DiskFull, Unavailable
 from tuckerbox_store.records import Record
 
 router = APIRouter(tags=["operations"])
@@ -25,10 +26,12 @@ async def alive() -> Health:
 
 @router.get("/readyz", openapi_extra={"security": [{}]})
 def ready(shared: Shared) -> Readiness:
-    """503 unless the database, the storage and the broker all answer."""
+    """503 unless the database, the storage and the broker all answer, and no disk is full."""
     workers = shared.store.roster.count()
-    shared.store.files.blobs.check()
-    shared.store.wakeups.check()
+    try:
+        shared.store.check()
+    except DiskFull as error:
+        raise Unavailable("the server's disk is full; delete datasets or models") from error
     return Readiness(workers=workers)
 
 

@@ -99,7 +99,7 @@ async def import_model(
 
 
 def _open_archive(store: Store, model_id: str) -> BinaryIO:
-    with store.scratch.folder() as folder:
+    with store.scratch.downloads() as folder:
         return store.files.fetch(model_id, folder).open("rb")
 
 
