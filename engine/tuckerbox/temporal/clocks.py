@@ -54,6 +54,16 @@ class TrendClock:
         return index, extra.joined(rows) if extra else rows
 
     def rows_at(self, times: Floats) -> tuple[Floats, Floats]:
+        ahead = times > self.end
+        if self.outlook and ahead.all():
+            means, covariances = self.outlook.rows(times - self.times[-1])
+        else:
+            means, covariances = self._bridged(times)
+            if self.outlook and ahead.any():
+                means[ahead], covariances[ahead] = self.outlook.rows(times[ahead] - self.times[-1])
+        return means + self._seasons_at(times), covariances
+
+    def _bridged(self, times: Floats) -> tuple[Floats, Floats]:
         later = np.searchsorted(self.times, times)
         known = np.r_[-np.inf, self.times, np.inf]
         weights = bridge(
@@ -64,10 +74,7 @@ class TrendClock:
         means = self.centre + weights.before * self.level[later - 1]
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
         doubt = (weights.before + weights.after) ** 2 * self.doubt
-        covariances = self.rest + weights.variance * self.drift + doubt
-        if self.outlook and (ahead := times > self.end).any():
-            means[ahead], covariances[ahead] = self.outlook.rows(times[ahead] - self.times[-1])
-        return means + self._seasons_at(times), covariances
+        return means, self.rest + weights.variance * self.drift + doubt
 
     def _seasons_at(self, times: Floats) -> Numbers:
         steps, firsts = np.rint(times).astype(np.int64), np.cumsum(self.periods) - self.periods
