@@ -13,6 +13,7 @@ from benchmarks.suite import Options
 MODULES = {
     "accuracy": ["accuracy", "findings"],
     "more_data": ["more_data", "more_tasks"],
+    "ordinary": ["ordinary"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
     "kernels": ["kernels"],
