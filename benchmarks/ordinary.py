@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-
 from benchmarks import shortfalls, small_tables
 from benchmarks.small_tables import SmallTable
 from benchmarks.suite import Line, Options, Table

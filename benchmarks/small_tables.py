@@ -71,7 +71,9 @@ def air_quality(start: str, hours: int) -> Load:
 def metro(stations: int, days: int) -> Load:
     def load(folder: Path) -> pd.DataFrame:
         rows = pd.read_parquet(folder / "hangzhou.parquet").query(f"station < {stations} and day < {days}")
-        return pd.DataFrame({"station": rows.station, "step": rows.day * 108 + rows.slot, "value": rows.value})
+        return pd.DataFrame(
+            {"station": rows.station, "step": rows.day * 108 + rows.slot, "value": rows.value}
+        )
 
     return load
 
@@ -135,7 +137,9 @@ TABLES = {
         12,
     ),
     "bread": SmallTable(shared("bread", "bread attribute judge", "bread >= 0")),
-    "investment": SmallTable(wide("AER::Grunfeld", "firm year", "measure", "invest value capital"), "year", 2),
+    "investment": SmallTable(
+        wide("AER::Grunfeld", "firm year", "measure", "invest value capital"), "year", 2
+    ),
     "cigarettes": SmallTable(long("plm::Cigar", "state year", "sales"), "year", 3),
     "petrol": SmallTable(wide("plm::Gasoline", "country year", "measure", slice(3, 7)), "year", 2),
     "employment": SmallTable(long("plm::EmplUK", "firm year", "emp"), "year", 2),
@@ -160,7 +164,12 @@ TABLES = {
     "summer": SmallTable(weather, "date", 7),
     "crimea": SmallTable(wide("HistData::Nightingale", "Date", "cause", "Disease Wounds Other"), "Date", 3),
     "measles": SmallTable(
-        long("dslabs::us_contagious_diseases", "state year", "count", "disease == 'Measles' and 1955 < year < 1976"),
+        long(
+            "dslabs::us_contagious_diseases",
+            "state year",
+            "count",
+            "disease == 'Measles' and 1955 < year < 1976",
+        ),
         "year",
         2,
     ),
@@ -171,7 +180,9 @@ TABLES = {
     "states": SmallTable(wide("datasets::state.x77", "rownames", "measure", AFTER_FIRST)),
     "irises": SmallTable(wide("datasets::iris", "rownames", "measure", slice(1, 5))),
     "penguins": SmallTable(wide("palmerpenguins::penguins", "rownames", "measure", slice(3, 7))),
-    "volcano": SmallTable(wide("datasets::volcano", "rownames", "column", slice(1, None, 2), slice(0, None, 2))),
+    "volcano": SmallTable(
+        wide("datasets::volcano", "rownames", "column", slice(1, None, 2), slice(0, None, 2))
+    ),
     "penicillin": SmallTable(long("lme4::Penicillin", "plate sample", "diameter")),
     "fingers": SmallTable(long("datasets::crimtab", "Var1 Var2", "Freq")),
     "religion": SmallTable(wide("tidyr::relig_income", "religion", "income", slice(2, None))),

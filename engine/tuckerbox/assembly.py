@@ -145,7 +145,8 @@ def _fill(
 def _trend_clock(
     members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
 ) -> TrendClock:
-    trends = [prior for member in members if isinstance(prior := member.priors[time.mode], TrendPrior)]
+    priors = (member.priors[time.mode] for member in members)
+    trends = [prior.sorted_out() for prior in priors if isinstance(prior, TrendPrior)]
     rank = len(trends[0].rest.mean)
     seasons = [
         np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends

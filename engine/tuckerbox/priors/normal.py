@@ -45,12 +45,13 @@ class LearnedPrior(NormalPrior):
     scales: Floats
     usual_scale: float
     free_mean: bool
+    least_scale: float
 
     @classmethod
-    def around(cls, rank: int, variance: float, free_mean: bool = True) -> Self:
-        """The prior whose entries start with this variance."""
-        scale = rank * variance
-        return cls(np.zeros(rank), np.eye(rank) / variance, np.full(rank, scale), scale, free_mean)
+    def around(cls, rank: int, variance: float, free_mean: bool = True, least: float = 1e-10) -> Self:
+        """The prior whose entries start with this variance. Its scales may shrink to `least` of theirs."""
+        scale, precision = rank * variance, np.eye(rank) / variance
+        return cls(np.zeros(rank), precision, np.full(rank, scale), scale, free_mean, least * scale)
 
     def matching(self, mean: Floats, covariance: Floats) -> Self:
         """This hyperprior, having learned that mean and covariance."""
@@ -79,7 +80,7 @@ class LearnedPrior(NormalPrior):
         half = linalg.lapack.dtrtrs(root, bartlett, lower=True, trans=True)[0]
         precision = half @ half.T
         scales = shapes / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)
-        scales = np.maximum(scales, 1e-10 * self.usual_scale)
+        scales = np.maximum(scales, self.least_scale)
         return replace(self, mean=mean, precision=precision, scales=scales)
 
     @property

@@ -3,6 +3,10 @@
 The level is a random walk, damped if the data say so: over a gap of g steps it keeps decay^g of itself and
 gains the variance drift (1 - decay^2g) / (1 - decay^2). Each season's phases, and the e_t, are independent
 rows under learned priors.
+
+Without draws, the posterior is q(level) q(season_1) ... q(u | pattern), the pattern being the level plus the
+seasons. Each variance is learned from expectations under all of it. Were the pattern taken as known, it would
+follow the data ever more closely, and the e_t and the noise would shrink to nothing.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +27,7 @@ from tuckerbox.temporal.walk import carried, spread
 
 DECAYS = np.append(1 - np.geomspace(0.6, 1e-4, 40), 1.0)
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
+LEAST_DRIFT = 1e-4  # of the first: a level that stands still in some direction leaves its chain singular
 EARLY = 8  # a chain's first updates, none of which skips the pattern
 
 
@@ -56,15 +61,17 @@ class TrendPrior:
     seasons: tuple[Season, ...]
     rest: LearnedPrior
     """Of the e_t. Its mean is the centre."""
+    rest_scatter: Floats
+    """The e_t's posterior covariances, summed. Zero for a draw."""
     updates: int = 0
 
     @classmethod
     def around(cls, times: Floats, periods: list[int], rank: int, variance: float) -> Self:
         steps, prior = np.rint(times).astype(np.int64), LearnedPrior.around(rank, variance, free_mean=False)
         seasons = tuple(Season(_indicators(steps, p), Rows(np.zeros((p, rank))), prior) for p in periods)
-        drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False)
+        drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False, least=LEAST_DRIFT)
         level, rest = Rows(np.zeros((len(times), rank))), LearnedPrior.around(rank, variance)
-        return cls(times, level, np.zeros((rank, rank)), 1.0, drift, seasons, rest)
+        return cls(times, level, np.zeros((rank, rank)), 1.0, drift, seasons, rest, np.zeros((rank, rank)))
 
     @cached_property
     def pattern(self) -> Floats:
@@ -80,39 +87,60 @@ class TrendPrior:
             systems = systems.given(own, right)
             prior = prior._with_pattern(systems, update, old)
         around_pattern = NormalPrior(prior.rest.mean + prior.pattern, self.rest.precision)
-        return prior, *update.rows(systems, around_pattern, old)
+        rows, misfit = update.rows(systems, around_pattern, old)
+        return (prior, rows, misfit) if drawn else prior._marginal(systems, rows, misfit)
 
     def penalty(self, rows: Rows) -> float:
-        parts = self.rest.penalty(replace(rows, mean=rows.mean - self.pattern))
-        parts += sum(season.prior.penalty(Rows(season.rows.mean)) for season in self.seasons)
-        return float(parts + self.drift.penalty(Rows(self._steps @ self.level.mean)))
+        parts = self.rest.penalty(self._rests(rows)) + self.drift.penalty(self._innovations)
+        parts += sum(season.prior.penalty(season.rows) for season in self.seasons)
+        return float(parts + len(self.rest.mean) * np.log(spread(self.decay, self._gaps)).sum() / 2)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
-        # In this order: sorting takes a share of the level's steps, and the drift would dwindle to nothing.
-        return self._relearned(rows, rng)._sorted_out()
-
-    def _relearned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         seasons = tuple(
             replace(season, prior=season.prior.learned(season.rows, rng)) for season in self.seasons
         )
-        rest = self.rest.learned(replace(rows, mean=rows.mean - self.pattern), rng)
+        rest = self.rest.learned(self._rests(rows), rng)
         prior = replace(self, seasons=seasons, rest=rest, decay=self._likely_decay(rng))
-        steps = prior._steps @ self.level.mean
-        doubt = packed.pack(self.level_scatter) / len(steps)
-        innovations = Rows(steps, np.broadcast_to(doubt, (len(steps), len(doubt))))
-        return replace(prior, drift=self.drift.learned(innovations, rng))
+        prior = replace(prior, drift=self.drift.learned(prior._innovations, rng))
+        # Sorting is no step of the sampler: done at every sweep, it would drain the level into the seasons.
+        return prior.sorted_out() if self.updates <= EARLY else prior
+
+    def _rests(self, rows: Rows) -> Rows:
+        return _with_scatter(rows.mean - self.pattern, self.rest_scatter, rows.entropy)
+
+    @property
+    def _innovations(self) -> Rows:
+        """The level's, each scaled to the variance of one step."""
+        steps = self.level.mean.copy()
+        steps[1:] -= carried(self.decay, self._gaps[1:, None]) * self.level.mean[:-1]
+        steps /= np.sqrt(spread(self.decay, self._gaps[:, None]))
+        return _with_scatter(steps, self.level_scatter, self.level.entropy)
+
+    def _marginal(self, systems: RowSystems, rows: Rows, misfit: float) -> tuple[Self, Rows, float]:
+        """From the rows given the pattern, of covariance S, to the rows when the pattern has covariance C.
+
+        A row follows the pattern by K = S P, for the e_t's precision P. So Cov(u) = S + K C K', and
+        Cov(e) = S + (I - K) C (I - K)'.
+        """
+        assert rows.covariance is not None
+        assert self.level.covariance is not None
+        seasonal = (season.phases @ season.rows.covariance for season in self.seasons)
+        pattern = packed.unpack(sum(seasonal, self.level.covariance))
+        given = packed.unpack(rows.covariance.astype(np.float64))
+        follows = given @ self.rest.precision
+        stays = np.eye(len(self.rest.mean)) - follows
+        added = follows @ pattern @ follows.mT
+        own = systems.whole()[0]
+        misfit += np.vdot(packed.unpack(systems.shared), added.sum(axis=0))
+        misfit += np.vdot(packed.unpack(own), added) if len(own) else 0.0
+        prior = replace(self, rest_scatter=(given + stays @ pattern @ stays.mT).sum(axis=0))
+        covariance = packed.pack(given + added).astype(rows.covariance.dtype)
+        return prior, replace(rows, covariance=covariance), float(misfit)
 
     @cached_property
     def _gaps(self) -> Floats:
         """The time before each step. The level starts from zero, one whole span before the first."""
         return np.diff(self.times, prepend=-self.times[-1] - 1)
-
-    @cached_property
-    def _steps(self) -> sparse.csr_array:
-        """(T, T): takes the level to its innovations, each scaled to the variance of one step."""
-        scale = spread(self.decay, self._gaps) ** -0.5
-        diagonals = [scale, -(scale * carried(self.decay, self._gaps))[1:]]
-        return sparse.diags_array(diagonals, offsets=[0, -1], shape=(len(scale),) * 2, format="csr")
 
     def _with_pattern(self, systems: RowSystems, update: Update, old: Floats) -> Self:
         """The seasons and the level, with the rows integrated out so that they are free to move."""
@@ -140,14 +168,20 @@ class TrendPrior:
         left = rights - np.einsum("trs,ts->tr", grams, self.pattern - self.level.mean)
         links, decays = 1 / spread(self.decay, self._gaps), carried(self.decay, self._gaps)
         grams[0] += links[0] * self.drift.precision
-        links[0] = 0.0
+        first_link, links[0] = links[0], 0.0
         level = chain.smooth(
             grams, left, links, decays, np.linalg.inv(self.drift.precision), covariances=not rng, rng=rng
         )
-        covariance = None if rng else packed.pack(level.covariance)
-        return replace(self, level=Rows(level.mean, covariance), level_scatter=level.innovations)
+        if rng:
+            return replace(self, level=Rows(level.mean))
+        entropy = (level.log_determinant + level.mean.size) / 2
+        return replace(
+            self,
+            level=Rows(level.mean, packed.pack(level.covariance), entropy),
+            level_scatter=level.innovations + first_link * level.covariance[0],
+        )
 
-    def _sorted_out(self) -> Self:
+    def sorted_out(self) -> Self:
         """The same pattern, with all that recurs given to the shortest season that can hold it.
 
         The data fix only the sum of the parts. Left to the priors, the level would keep the smooth part of a
@@ -165,10 +199,12 @@ class TrendPrior:
                 part = _phase_means(within, long.rows.mean)
                 seasons[a] = short.at(short.rows.mean + part)
                 seasons[b] = long.at(long.rows.mean - within @ part)
-        centre = level.mean(axis=0)
-        rest = replace(self.rest, mean=self.rest.mean + centre)
+        centres = [season.values.mean(axis=0) for season in seasons]
         return replace(
-            self, seasons=tuple(seasons), level=replace(self.level, mean=level - centre), rest=rest
+            self,
+            seasons=tuple(own.at(own.rows.mean - at) for own, at in zip(seasons, centres, strict=True)),
+            level=replace(self.level, mean=level - level.mean(axis=0)),
+            rest=replace(self.rest, mean=self.rest.mean + sum(centres, level.mean(axis=0))),
         )
 
     def _likely_decay(self, rng: np.random.Generator | None) -> float:
@@ -179,6 +215,12 @@ class TrendPrior:
         squared = (lengths - 2 * kept * lagged + kept**2 * np.r_[0.0, lengths[:-1]]) / wide
         log_likelihood = -(squared + level.shape[1] * np.log(wide)).sum(axis=1) / 2
         return float(DECAYS[np.argmax(log_likelihood + (rng.gumbel(size=len(DECAYS)) if rng else 0))])
+
+
+def _with_scatter(means: Floats, scatter: Floats, entropy: float) -> Rows:
+    """Rows that share these summed covariances evenly."""
+    each = packed.pack(scatter) / len(means)
+    return Rows(means, np.broadcast_to(each, (len(means), len(each))), entropy)
 
 
 def _indicators(steps: Floats, period: int) -> sparse.csr_array:

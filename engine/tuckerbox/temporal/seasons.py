@@ -14,7 +14,7 @@ LONGEST = 800
 MOST = 3
 MOST_CYCLES = 12  # of one season within a longer one
 LEAST_CHANGES = 8
-CYCLES = 2.5  # a period must fit into the data this many times
+CYCLES = 2  # a period must fit into the data this many times
 
 
 def find_seasons(observations: Observations, mode: int, times: Floats) -> list[int]:
@@ -40,7 +40,7 @@ def _from_steps(changes: Floats, steps: Ints) -> list[int]:
     """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
     found: list[int] = []
     while len(found) < MOST and changes.any():
-        periods = range(2, min(int(len(steps) / CYCLES), LONGEST) + 1)
+        periods = range(2, min((len(steps) + 1) // CYCLES, LONGEST) + 1)
         gains = {period: _gain(changes, steps % period) for period in periods}
         best = max(gains, key=gains.__getitem__)
         if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
