@@ -28,7 +28,8 @@ _Shape = tuple[Any, tuple[int, ...], Any]  # an array, and the shape and type th
 def save_model(model: Model, path: Path) -> None:
     data, fitted = dataset_archive.to_contents(model.observations), predictor_contents(model.predictor)
     header = data.header | fitted.header | {"report": model.report.model_dump(mode="json")}
-    container.write(path, "model", Contents(header, {**data.arrays, **fitted.arrays}))
+    arrays = {**data.arrays, **fitted.arrays, "set_aside": model.set_aside}
+    container.write(path, "model", Contents(header, arrays))
 
 
 def predictor_contents(predictor: Predictor) -> Contents:
@@ -74,7 +75,8 @@ def _arrays(record: Any, prefix: str = "") -> dict[str, Any]:
 def _model(contents: Contents) -> Model:
     observations = dataset_archive.from_contents(contents)
     report = Report.model_validate(contents.header["report"])
-    return Model(observations, predictor_from(contents, observations.shape), report)
+    set_aside = contents.arrays.get("set_aside", np.empty(0, np.int64))  # from version 4
+    return Model(observations, predictor_from(contents, observations.shape), report, set_aside)
 
 
 def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
@@ -130,6 +132,7 @@ def _consistent(model: Model) -> bool:
         (predictor.noise_evidence, (rows,), np.float64),
         (index, (len(sizes), count), np.int32),
         (model.observations.values, (count,), np.float64),
+        (model.set_aside, (model.set_aside.size,), np.int64),
     ]
     if shrinkage := predictor.shrinkage:
         shapes += [
@@ -148,6 +151,7 @@ def _consistent(model: Model) -> bool:
         and ensemble.slots.max() < len(ensemble.covariances)
         and (not shrinkage or ensemble.slots[shrinkage.loose].min(initial=0) >= 0)
         and index.min(initial=0) >= 0
+        and bool(((model.set_aside >= 0) & (model.set_aside < count)).all())
         and bool((index.max(axis=1, initial=0) < sizes).all())
         and len(predictor.slices) == len(predictor.calibrations) == slices
         and all(part.family for part in predictor.slices)

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from tuckerbox.errors import DamagedArchive
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _WORTH_A_THREAD = 1 << 20
 
 

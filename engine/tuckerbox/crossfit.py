@@ -65,7 +65,7 @@ def calibrate(
     predictor = _with_noise(predictor, hidden, f, v)
     beliefs = predictor.by_slice(hidden.index, predictor.rows(hidden.index), f, v)
     calibrations = left_out.calibrations(predictor, hidden.index, hidden.values, beliefs)
-    validation = diagnostics.validation(predictor, hidden, predicted, "held_out")
+    validation = diagnostics.held_out_validation(predictor, folds, predicted)
     return replace(predictor, calibrations=calibrations), validation
 
 
@@ -107,7 +107,7 @@ def correct(
         pairs = zip(predictor.calibrations, predictor.slices, strict=True)
         calibrations = tuple(own if part.name == "bernoulli" else own.corrected(found) for own, part in pairs)
         predictor = replace(predictor, calibrations=calibrations)
-    return predictor, diagnostics.validation(predictor, pooled(folds), np.concatenate(predicted), "held_out")
+    return predictor, diagnostics.held_out_validation(predictor, folds, np.concatenate(predicted))
 
 
 def _distinct(observations: Observations) -> int:

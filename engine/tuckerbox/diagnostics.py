@@ -1,12 +1,15 @@
 """Figures that tell whether a fit can be trusted."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 from scipy import special
 
 from tuckerbox.algebra.network import Network, others
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Mask
 from tuckerbox.canonical import Canonical, canonical
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.problem import Problem
@@ -14,12 +17,14 @@ from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
+from tuckerbox.selection.holdout import GAPS, Holdout, pooled
 from tuckerbox.slices import Slice
 from tuckerbox.spec import AnySpec
 
 MAX_CONSISTENCY_CORE = 20_000
 MAX_CONSISTENCY_CELLS = 10_000_000
 CANCELLING = -0.85  # the congruence of two components below which they are taken to cancel
+UNSEEN = 0.5  # a component's mean square at the observed cells, over that at all, if it hides in the gaps
 
 
 def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, share: float) -> Diagnostics:
@@ -30,11 +35,16 @@ def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, sh
         effective_rank=effective_rank(form, predictor, share),
         slices=[
             SliceReport(
-                label=label, likelihood=s.name, offset=s.offset, scale=s.scale, dispersion=s.dispersion
+                label=label,
+                likelihood=s.name,
+                offset=s.offset,
+                scale=s.scale,
+                dispersion=s.dispersion,
+                support=(s.low, s.high),
             )
             for label, s in zip(labels, predictor.slices, strict=False)
         ],
-        degenerate=_degenerate(form) if form.core is None else None,
+        degenerate=_degenerate(form, observations, spec) if form.core is None else None,
     )
 
 
@@ -100,14 +110,16 @@ def core_consistency(problem: Problem, blocks: Blocks) -> float | None:
 
 
 def validation(
-    predictor: Predictor, cells: Observations, expected: Floats, method: Literal["leave_one_out", "held_out"]
+    predictor: Predictor,
+    cells: Observations,
+    expected: Floats,
+    baseline: Floats,
+    method: Literal["leave_one_out", "held_out"],
 ) -> Validation | None:
     if not len(cells.values):
         return None
-    labels, baseline = _slice_labels(predictor, cells), np.empty(len(expected))
-    by_slice = {}
+    labels, by_slice = _slice_labels(predictor, cells), {}
     for number, own in predictor.slices_of(cells.index):
-        baseline[own] = cells.values[own].mean()
         flags = predictor.slices[number].name == "bernoulli"
         by_slice[str(labels[number])] = _figures(cells.values[own], expected[own], baseline[own], flags)
     if predictor.by is None:
@@ -115,6 +127,34 @@ def validation(
         return Validation(method=method, **figures.model_dump())
     pooled = _figures(cells.values, expected, baseline, flags=False)
     return Validation(method=method, slices=by_slice, **pooled.model_dump())
+
+
+def left_out_validation(predictor: Predictor, cells: Observations, expected: Floats) -> Validation | None:
+    baseline = np.empty(len(expected))
+    for _, own in predictor.slices_of(cells.index):
+        values = cells.values[own]
+        baseline[own] = values.mean() + (values.mean() - values) / max(len(values) - 1, 1)  # of the others
+    return validation(predictor, cells, expected, baseline, "leave_one_out")
+
+
+def held_out_validation(
+    predictor: Predictor, folds: Sequence[Holdout], expected: Floats
+) -> Validation | None:
+    """The figures are for cells like those that the data lack: in their gaps or, without any, ahead."""
+    cells, gaps = pooled(folds), np.concatenate([fold.gaps for fold in folds])
+    baseline = np.concatenate([fold.baseline(predictor.by) for fold in folds])
+
+    def of(chosen: Mask) -> Validation | None:
+        own = replace(cells, index=cells.index[:, chosen], values=cells.values[chosen])
+        return validation(predictor, own, expected[chosen], baseline[chosen], "held_out")
+
+    by_gap = {gap: found for number, gap in enumerate(GAPS) if (found := of(gaps == number))}
+    if len(by_gap) < 2:
+        return next(iter(by_gap.values()), None)
+    ahead = gaps == GAPS.index("ahead")
+    whole = of(ahead if ahead.any() and folds[0].complete else ~ahead)
+    figures = {gap: Figures(**own.model_dump()) for gap, own in by_gap.items()}
+    return whole and whole.model_copy(update={"by_gap": figures})
 
 
 def log_loss(flags: Floats, probabilities: Floats) -> float:
@@ -152,10 +192,18 @@ def _explained(values: Floats, fitted: Floats) -> float:
     return 1 - min(root_mean_square(values - fitted) / spread, 1e6) ** 2 if spread else 1.0
 
 
-def _degenerate(form: Canonical) -> bool:
+def _degenerate(form: Canonical, cells: Observations, spec: AnySpec) -> bool:
     strong = form.weights[0] > 0.01 * form.weights[0][0]
-    congruence = np.prod([factor[:, strong].T @ factor[:, strong] for factor in form.factors], axis=0)
-    return bool((congruence < CANCELLING).any())
+    factors = [factor[:, strong] for factor in form.factors]
+    congruence = np.prod([factor.T @ factor for factor in factors], axis=0)
+    if (congruence < CANCELLING).any():
+        return True
+    if spec.kind != "cp" or cells.absent != "missing":
+        return False
+    seen = [factor[np.unique(labels)] for factor, labels in zip(factors, cells.index, strict=True)]
+    everywhere = np.prod([np.mean(factor**2, axis=0) for factor in seen], axis=0)
+    at_cells = reduce(np.multiply, (f[labels] ** 2 for f, labels in zip(factors, cells.index, strict=True)))
+    return bool((at_cells.mean(axis=0) < UNSEEN * everywhere).any())
 
 
 def _slice_labels(predictor: Predictor, observations: Observations) -> list[str | None]:

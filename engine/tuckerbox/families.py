@@ -112,6 +112,7 @@ def _unlike(slices: list[Floats]) -> bool:
     varying = [values for values in slices if len(values) >= ENOUGH_TO_TELL and values.min() < values.max()]
     if len(varying) < 2:
         return False
-    counts = [not FAMILIES["poisson"].outside(values).any() for values in varying]
+    # Halves count too: a user who gives only whole stars rates on the same scale as the others.
+    counts = [not FAMILIES["poisson"].outside(2 * values).any() for values in varying]
     sizes = [np.abs(values - np.median(values)).mean() for values in varying]
     return not all(counts) and (any(counts) or max(sizes) > 1000 * min(sizes))

@@ -13,6 +13,7 @@ from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Convergence, ModeSize, Report, Validation
+from tuckerbox.selection.baseline import loses
 from tuckerbox.selection.choosing import Choice
 from tuckerbox.trained import Trained
 
@@ -45,7 +46,7 @@ def finish(
         modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
         observed=len(observations.values),
         members=predictor.ensemble.members,
-        validation=choice.validation or validation,
+        validation=_reported(choice.validation, validation),
         ranking=choice.ranking,
         diagnostics=described.model_copy(update=trained.diagnostics),
         convergence=_convergence(trained, time.monotonic() - began),
@@ -68,10 +69,15 @@ def _calibrated(
     predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
     mean_field = not drawn and choice.spec.kind != "dynamic"
     if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor, mean_field)):
-        return predictor, diagnostics.validation(predictor, sample, expected, "leave_one_out")
+        return predictor, diagnostics.left_out_validation(predictor, sample, expected)
     if heritage:  # a rehearsal would cost what the update is there to save
         return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None
     return crossfit.correct(observations, choice, predictor, drawn)
+
+
+def _reported(searched: Validation | None, own: Validation | None) -> Validation | None:
+    """The search's short run may not have found the structure that the whole fit has."""
+    return own if searched is None or (own and loses(searched)) else searched
 
 
 def _convergence(trained: Trained, seconds: float) -> Convergence:

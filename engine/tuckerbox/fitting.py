@@ -16,18 +16,18 @@ from tuckerbox.finishing import finish
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import with_zeros_listed
-from tuckerbox.merging import Merged, merge, novel
+from tuckerbox.merging import merge, novel
 from tuckerbox.model import Model
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.progress import OnProgress
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
+from tuckerbox.selection import baseline
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.question import Question
 from tuckerbox.selection.trial import Trials
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
-from tuckerbox.temporal.timeline import Timeline
 from tuckerbox.trained import Trained
 from tuckerbox.training import Training
 
@@ -47,7 +47,8 @@ def fit(
     """`candidates` and `restarts` are the work that `try_candidate` and `run_restart` have done already."""
     monitor = _monitor(spec, on_progress)
     with parallel.threads(threads):
-        chooser = Chooser(question := _question(observations, spec))
+        plan = planning.plan(observations, spec)
+        chooser = Chooser(question := _planned(plan))
         if checkpoint:
             checkpoint.load(observations.shape)
             candidates = [*candidates, *checkpoint.candidates]
@@ -57,7 +58,11 @@ def fit(
         training = Training(question.observations, choice.spec, choice.families, checkpoint=checkpoint)
         trained = training.whole(final, _loaded(restarts or {}, observations.shape))
         del training  # it holds the cells' layouts, and finishing may fit a second time
-        return finish(question.observations, choice, trained, monitor.began)
+        model = finish(question.observations, choice, trained, monitor.began)
+        if plain := baseline.in_place_of(model.report, question):
+            trained = Training(question.observations, plain.spec, plain.families).whole(Monitor(None))
+            model = finish(question.observations, plain, trained, monitor.began)
+        return _with_wild(model, observations, plan)
 
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -108,18 +113,25 @@ def update(
     threads: int | None = None,
 ) -> Model:
     """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
+    if baseline.is_one(parent.report):  # it has nothing to carry on, and more cells may show some structure
+        merged = merge(parent.observations, observations)
+        return fit(merged.observations, baseline.asked_for(parent.report), on_progress, threads)
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
-        merged = merge(parent.observations, observations)
-        question = _question(merged.observations, parent.report.spec)
-        cells = question.observations
+        planned = planning.plan_update(parent, observations)
+        question, merged, clock = _planned(planned.plan), planned.merged, parent.predictor.clock
+        cells, new = question.observations, planned.unfitted
+        if cells is not planned.plan.cells:
+            new = novel(cells, merged.positions, parent.fitted)
         choice = Choice(question.spec, question.families, parent.report.selection)
-        new = novel(cells, merged.positions, parent.observations)
-        heritage = Heritage(parent.predictor, merged.positions, new, _time_shift(parent, merged))
+        time_shift = float(merged.times(clock.mode, clock.step)[0]) if clock else 0.0
+        heritage = Heritage(parent.predictor, merged.positions, new, time_shift)
         training = Training(cells, choice.spec, choice.families, heritage)
         trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
         del training
-        return finish(cells, choice, trained, monitor.began, heritage)
+        return _with_wild(
+            finish(cells, choice, trained, monitor.began, heritage), merged.observations, planned.plan
+        )
 
 
 def warm_up() -> None:
@@ -145,7 +157,11 @@ def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
 
 
 def _question(observations: Observations, spec: AnySpec) -> Question:
-    plan = planning.plan(observations, spec)
+    return _planned(planning.plan(observations, spec))
+
+
+def _planned(plan: planning.Plan) -> Question:
+    observations = plan.cells
     if planning.writes_out_zeros(observations, plan.families):
         observations = with_zeros_listed(observations)
     if plan.spec.time:
@@ -154,8 +170,16 @@ def _question(observations: Observations, spec: AnySpec) -> Question:
     return Question(observations, plan.spec, plan.families)
 
 
-def _time_shift(parent: Model, merged: Merged) -> float:
-    if not (clock := parent.predictor.clock):
-        return 0.0
-    times = Timeline.of(merged.observations.modes[clock.mode], clock.step).times
-    return -float(times[(merged.positions[clock.mode] == 0).argmax()])
+def _with_wild(model: Model, observations: Observations, plan: planning.Plan) -> Model:
+    """The model of the plan's cells, made to hold all the observations."""
+    if plan.cells is observations:
+        return model
+    if (fitted := model.observations) is not plan.cells:
+        observations = with_zeros_listed(observations)
+    positions = tuple(np.arange(size, dtype=np.int32) for size in fitted.shape)
+    set_aside = np.flatnonzero(novel(observations, positions, fitted))
+    diagnostics = model.report.diagnostics.model_copy(update={"set_aside": len(set_aside)})
+    report = model.report.model_copy(
+        update={"observed": len(observations.values), "diagnostics": diagnostics}
+    )
+    return Model(observations, model.predictor, report, set_aside)

@@ -29,9 +29,13 @@ CALIBRATION_CELLS = 40_000
 def cavities(
     predictor: Predictor, index: Ints, values: Floats, drawn: bool
 ) -> Iterator[tuple[Selection, Predictive]]:
-    rows, ensemble, placed = predictor.placed(index, None, None)
-    f, parts = ensemble.moments(placed)
-    shrunk = predictor.shrinkage.parts(ensemble, rows, placed) if predictor.shrinkage else None
+    rows, f, parts = predictor.moments(index)
+    shrunk = None
+    if predictor.shrinkage:
+        shrunk = np.empty(parts.shape)
+        for batch in predictor.batches(index, None):
+            own_rows, ensemble, placed = predictor.placed(index[:, batch], None, None)
+            shrunk[batch] = predictor.shrinkage.parts(ensemble, own_rows, placed)
     ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
     parts[:, -1] += predictor.core_variance
     for cells, fitted in predictor.by_slice(index, rows, f, np.zeros(len(f))):

@@ -11,6 +11,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.labels import is_text, sort_order
 from tuckerbox.modes import UNKNOWN, Mode
 from tuckerbox.observations import Observations
+from tuckerbox.temporal.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,14 @@ class Merged:
     observations: Observations
     positions: tuple[Ints, ...]
     """By mode, each label's position among the old ones, or UNKNOWN."""
+
+    def in_parent(self, index: Ints) -> Ints:
+        return _moved(index, self.positions)
+
+    def times(self, mode: int, step: float) -> Floats:
+        """Of that mode's labels, counted from the first of the old ones."""
+        times = Timeline.of(self.observations.modes[mode], step).times
+        return np.asarray(times - times[(self.positions[mode] == 0).argmax()])
 
 
 def merge(old: Observations, new: Observations) -> Merged:

@@ -1,8 +1,12 @@
 """A fitted model: immutable, and all that a query needs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from tuckerbox.arrays import Ints, Mask
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
@@ -14,9 +18,22 @@ class Model:
     observations: Observations
     predictor: Predictor
     report: Report
+    set_aside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The places, among the observations, of the wild values that it was not fitted to."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What queries work out on first use and keep: see `queries.derived`."""
 
     @property
     def modes(self) -> tuple[Mode, ...]:
         return self.observations.modes
+
+    @cached_property
+    def wild(self) -> Mask:
+        """`set_aside`, over the observations."""
+        wild = np.zeros(len(self.observations.values), bool)
+        wild[self.set_aside] = True
+        return wild
+
+    @property
+    def fitted(self) -> Observations:
+        return self.observations.without(self.wild)

@@ -1,12 +1,12 @@
 """A tensor as a list of cells: what every reader yields and every fit takes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.modes import Label, Mode
 from tuckerbox.ordering import sort_cells
@@ -64,6 +64,17 @@ class Observations:
     def size(self) -> int:
         """The number of cells of the whole tensor, which may pass 2**63."""
         return math.prod(self.shape)
+
+    def without(self, dropped: Mask) -> Self:
+        """As if these values were missing."""
+        if not dropped.any():
+            return self
+        index, gaps = self.index.compress(~dropped, axis=1), self.gaps
+        if self.absent != "missing":
+            first = first_of_each_cell(self.index)
+            first[first] = np.logical_and.reduceat(dropped, np.flatnonzero(first))
+            gaps = np.hstack([gaps, self.index[:, first]])
+        return replace(self, index=index, values=self.values[~dropped], gaps=gaps)
 
     def cell(self, number: int) -> dict[str, Label]:
         """The labels of the listed cell at this place."""

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tuckerbox import screening, support
 from tuckerbox import spec as specs
 from tuckerbox.algebra import packed
 from tuckerbox.arrays import Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.families import ONE_GAUSSIAN, Families, check_support, infer, mixed_mode, named
-from tuckerbox.merging import merge
+from tuckerbox.merging import Merged, merge, novel
 from tuckerbox.model import Model
 from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations
@@ -31,28 +32,67 @@ class Plan:
     """With the likelihood resolved, unless the kind is "auto". The rank may still be "auto"."""
     families: Families
     memory_bytes: int
+    cells: Observations
+    """Those to fit: all but the wild ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class UpdatePlan:
+    plan: Plan
+    merged: Merged
+    unfitted: Mask
+    """Which of the plan's cells the parent was not fitted to."""
 
 
 def plan(observations: Observations, spec: AnySpec) -> Plan:
+    if _screened(observations, spec):
+        observations = observations.without(screening.in_first_fit(observations))
+    return _plan(observations, spec)
+
+
+def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
+    """For continuing a model with these cells."""
+    merged, spec = merge(parent.observations, observations), parent.report.spec
+    cells = merged.observations
+    new = novel(cells, merged.positions, parent.observations)
+    unfitted = novel(cells, merged.positions, parent.fitted) if len(parent.set_aside) else new
+    wild = (
+        screening.in_update(parent, merged, new, unfitted) if _screened(cells, spec) else np.zeros_like(new)
+    )
+    return UpdatePlan(_plan(cells.without(wild), spec), merged, unfitted[~wild])
+
+
+def check_update(parent: Model, observations: Observations) -> Plan:
+    return plan_update(parent, observations).plan
+
+
+def is_exact(observations: Observations, spec: AnySpec) -> bool:
+    """Whether this is the singular value decomposition of a whole tensor, which takes it just as it is."""
+    whole = observations.absent == "zero" or len(observations.values) >= observations.size
+    return spec.kind in ("svd", "hosvd") and whole
+
+
+def _screened(observations: Observations, spec: AnySpec) -> bool:
+    """An implicit value counts only by its logarithm."""
+    return observations.absent != "implicit" and not is_exact(observations, spec)
+
+
+def _plan(observations: Observations, spec: AnySpec) -> Plan:
     if not len(observations.values) and observations.absent == "missing":
         raise InvalidInput("the dataset has no observed value to fit")
     for name in spec.damping or ():
         mode_number(observations.modes, name, "spec.damping")
-    families = _families(observations, spec)
+    families = support.allowing(observations, spec, _families(observations, spec))
     _check_likelihood(observations, spec, families)
     check_support(observations, families)
+    support.check(observations, spec, families.by)
     spec = _with_time(observations, spec, families)
     if isinstance(spec, specs.AutoSpec):
         likely = specs.BayesianCpSpec(rank=spec.rank)
-        return Plan(spec, families, memory(observations, likely, families))
+        return Plan(spec, families, memory(observations, likely, families), observations)
     spec = spec.model_copy(update={"likelihood": families.as_spec(observations)})
     _check_rank(observations, spec, recipe_for(spec, families))
-    return Plan(spec, families, memory(observations, spec, families))
-
-
-def check_update(parent: Model, observations: Observations) -> Plan:
-    """The plan for continuing a model with these cells."""
-    return plan(merge(parent.observations, observations).observations, parent.report.spec)
+    return Plan(spec, families, memory(observations, spec, families), observations)
 
 
 def ranks_of(spec: AnySpec, order: int) -> tuple[int, ...]:

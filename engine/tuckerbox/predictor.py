@@ -71,9 +71,10 @@ class Predictive:
 
     def _shape(self) -> tuple[Family, tuple[Floats, Floats, Numbers]]:
         """The family whose normal scores are calibrated, and its arguments."""
+        m = self.slice.within_support(self.m)
         if self.calibration.of_residual:
-            return FAMILIES["gaussian"], (self.m, self.v, BULK_VARIANCE * self.phi)
-        return self.slice.family, (self.m, self.v, self.phi)
+            return FAMILIES["gaussian"], (m, self.v, BULK_VARIANCE * self.phi)
+        return self.slice.family, (m, self.v, self.phi)
 
 
 @dataclass(frozen=True, eq=False)

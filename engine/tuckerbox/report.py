@@ -4,9 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from tuckerbox.spec import FamilyName, Spec
+from tuckerbox.spec import FamilyName, Spec, Support
 
 StoppedBy = Literal["tolerance", "max_sweeps", "time_limit", "direct"]
+Gap = Literal["lone", "outage", "ahead"]
 
 
 class _Record(BaseModel):
@@ -33,6 +34,8 @@ class Validation(Figures):
     method: Literal["leave_one_out", "held_out"]
     """`leave_one_out` is approximate: it is computed from the fit, not by refitting."""
     slices: dict[str, Figures] = {}
+    by_gap: dict[Gap, Figures] = {}
+    """If cells were held out in more ways than one: alone, in outages, or ahead of the last time."""
 
 
 class Ranking(_Record):
@@ -65,6 +68,8 @@ class SliceReport(_Record):
     offset: float
     scale: float
     dispersion: float
+    support: Support = (None, None)
+    """The ends that its predictions stay between, null for an open one."""
 
 
 class Diagnostics(_Record):
@@ -73,10 +78,12 @@ class Diagnostics(_Record):
     effective_rank: list[int]
     """By mode, the components that stand above the noise."""
     slices: list[SliceReport]
+    set_aside: int = 0
+    """How many values are so wild that the model was not fitted to them. `anomalies` lists them."""
     core_consistency: float | None = None
     """For CP: 100 if the best Tucker core for its factors is diagonal, far less if the rank is too high."""
     degenerate: bool | None = None
-    """For CP: whether two components mostly cancel each other."""
+    """For CP: whether two components mostly cancel each other, or one lies mostly in the gaps."""
     singular_values: list[list[float]] | None = None
     """By mode, for `svd` and `hosvd`."""
     numerical_rank: list[int] | None = None
@@ -103,7 +110,7 @@ class Selection(_Record):
     """What `loss` is. The plain baseline has a loss of 1."""
     held_out: int
     hidden_along: str | None
-    """The mode whose whole fibres were held out, because the data's gaps have that shape."""
+    """The mode along which runs or whole fibres were held out, because the data's gaps have that shape."""
     candidates: list[Candidate]
     reason: str
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,17 @@ class Slice:
     def standard(self, values: Floats) -> Floats:
         """As the family takes them."""
         return (np.sqrt(np.maximum(values, 0)) if self.family.rooted else values) / self.scale
+
+    def within_support(self, m: Floats) -> Floats:
+        """An additive family's linear predictor, cut at the bounds, or a value on one could seem far."""
+        low, high = self._standard_ends
+        m = m if low is None else np.maximum(m, low)
+        return m if high is None else np.minimum(m, high)
+
+    @cached_property
+    def _standard_ends(self) -> list[float | None]:
+        ends = (self.low, self.high) if self.family.additive else (None, None)
+        return [None if end is None else float(self.standard(np.array(end))) for end in ends]
 
     def in_units(self, y: Floats) -> Floats:
         """On the data's scale, and within the bounds."""

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 from tuckerbox.errors import InvalidInput
 
@@ -12,6 +20,15 @@ FamilyName: TypeAlias = Literal[
     "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"
 ]
 Rank: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
+
+
+def _ascending(ends: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    if ends[0] is not None and ends[1] is not None and ends[0] > ends[1]:
+        raise ValueError("the low end is above the high one")
+    return ends
+
+
+Support: TypeAlias = Annotated[tuple[float | None, float | None], AfterValidator(_ascending)]
 
 
 class Strict(BaseModel):
@@ -40,6 +57,8 @@ class Time(Strict):
 class _Common(Strict):
     likelihood: Literal["auto"] | FamilyName | PerSlice = "auto"
     time: Time | None = None
+    support: Support | dict[str, Support] | None = None
+    """The values' [low, high], null for an open end; or that by slice label. Inferred if left out."""
     confidence: float | None = Field(None, gt=0, le=1e4)
     """For absent=implicit: how many absent cells a typical listed one outweighs."""
     damping: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None
@@ -64,7 +83,7 @@ class _RankPerMode(_Common):
 
 class _Ridge(Strict):
     ridge: float | None = Field(None, ge=0, le=1e9)
-    """The weight of the Gaussian prior on the factors. Default: 1, but 0 for least squares with no gaps."""
+    """The weight of the Gaussian prior on the factors. By default it follows the modes' sizes."""
 
 
 class _Bayesian(Strict):
@@ -175,6 +194,7 @@ _FORMS = {
     "rank": f'a whole number from 1 to {MAX_RANK}, or "auto"; Tucker kinds also take a list by mode',
     "likelihood": f'"auto", one of {list(get_args(FamilyName))}, '
     'or {"by": MODE, "families": {LABEL: FAMILY}}',
+    "support": "[LOW, HIGH] with LOW at most HIGH and null for an open end, or {LABEL: [LOW, HIGH]}",
 }
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tuckerbox import spectral
+from tuckerbox import spectral, support
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.assembly import assemble, informed_labels
-from tuckerbox.bounds import with_bounds
 from tuckerbox.canonical import canonical
 from tuckerbox.carrying import with_departures
 from tuckerbox.checkpoint import Checkpoint
@@ -27,7 +26,7 @@ from tuckerbox.inference.run import Run, Runner, TimeAxis
 from tuckerbox.inference.sweep import State
 from tuckerbox.modes import Mode, mode_number
 from tuckerbox.observations import Observations
-from tuckerbox.planning import ranks_of
+from tuckerbox.planning import is_exact, ranks_of
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import Recipe, recipe_for
 from tuckerbox.report import StoppedBy
@@ -114,9 +113,9 @@ class Training:
     def _assembled(self, run: Run, clock: Clock | None) -> Trained:
         observations, recipe = self.observations, self._recipe
         predictor = assemble(run, observations, self._informed, self.families.by, self._time, clock)
-        if recipe.centred and observations.absent != "implicit":
+        if observations.absent != "implicit" and (self.spec.support or not is_exact(observations, self.spec)):
             piles = recipe.learned_priors and lists_every_observation(observations)
-            predictor = with_bounds(predictor, observations, piles)
+            predictor = support.bounded(predictor, observations, self.spec, piles)
         return Trained(predictor, min(member.loss for member in run.members), run.trace, run.converged)
 
     def _runner(self, number: int) -> Runner:
@@ -165,10 +164,24 @@ def _ridge(
 ) -> float:
     ridge: float | None = getattr(spec, "ridge", 1.0)
     if ridge is None:
-        ridge = 0.0 if problem.whole and not recipe.centred else 1.0
+        ridge = 1.0 if observations.absent == "implicit" else _balancing(problem.layout.shape, ranks, recipe)
+        ridge = 0.0 if problem.whole and not recipe.centred else ridge
     if observations.absent == "implicit" and isinstance(problem.response, LeastSquares) and not recipe.core:
         return ridge * usual_ridge(problem.response.sites.targets, problem.layout.shape, ranks[0])
     return ridge
+
+
+def _balancing(shape: tuple[int, ...], ranks: tuple[int, ...], recipe: Recipe) -> float:
+    """The ridge whose prior is as wide as the rows of the largest mode, which have the fewest cells.
+
+    At a point estimate, every factor (and the core) bears the same penalty, however many rows it has. So a
+    large mode's rows are far smaller than the prior's variance says, and a ridge of 1 would not hold them.
+    """
+    sizes, columns = np.array(shape, float), np.array(ranks, float)
+    if recipe.core is None:
+        return float(sizes.max() / np.exp(np.log(sizes).mean()))
+    each = np.exp(np.log(sizes * columns**2).sum() / (len(shape) + 1))
+    return max(float((sizes * columns).max() / each), 1.0)
 
 
 def _own_diagnostics(

@@ -81,10 +81,10 @@ def test_validation_hides_whole_fibres_when_the_gaps_are_whole_fibres():
     planted = plant()
     days = np.broadcast_to(planted.train[:, :, :1], planted.train.shape)
     holdout, second, *_ = hold_out(dense(planted.values, days), seed=0)
-    assert holdout.fibres_of == 2
+    assert holdout.along == 2
     assert set(np.unique(holdout.hidden.index[:2], axis=1, return_counts=True)[1]) == {12}
     assert not set(map(tuple, holdout.hidden.index.T)) & set(map(tuple, second.hidden.index.T))
-    assert next(hold_out(planted.observations, seed=0)).fibres_of is None
+    assert next(hold_out(planted.observations, seed=0)).along is None
 
 
 def test_repeats_of_a_cell_are_hidden_together():

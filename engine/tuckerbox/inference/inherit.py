@@ -14,7 +14,7 @@ from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.cellwise import Cellwise
 from tuckerbox.inference.least_squares import LeastSquares
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.response import Response
+from tuckerbox.inference.response import LEAST_NOISE, Response
 from tuckerbox.inference.run import Run, Runner
 from tuckerbox.inference.sweep import State
 from tuckerbox.modes import UNKNOWN
@@ -140,7 +140,7 @@ def _response(runner: Runner, heritage: Heritage) -> Response:
         if fresh.fixed:
             return fresh.learned(None)
         [old] = parent.slices
-        return replace(fresh, variance=old.dispersion * (old.scale / fresh.scale) ** 2)
+        return replace(fresh, variance=max(old.dispersion * (old.scale / fresh.scale) ** 2, LEAST_NOISE))
     assert isinstance(fresh, Cellwise)
     response = with_parents_slices(fresh, heritage)
     if response.labels:

@@ -89,14 +89,22 @@ def _verdicts(model: Model) -> _Verdicts:
     index, values = model.observations.index, fitted_values(model.observations)
     drawn = model.report.convergence.converged is None
     verdicts = _Verdicts(*np.empty((3, len(values))))
+    tame = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
 
     def fill(span: slice) -> None:
-        for cells, belief in cavities(model.predictor, index[:, span], values[span], drawn):
+        for cells, belief in cavities(model.predictor, index[:, span], tame[span], drawn):
             verdicts.expected[span][cells] = belief.mean()
-            verdicts.residual[span][cells] = residual = belief.residual(values[span][cells])
+            verdicts.residual[span][cells] = residual = belief.residual(tame[span][cells])
             verdicts.score[span][cells] = belief.calibration.surprise(residual)[1]
 
     parallel.each(fill, parallel.spans(len(values), 200))
+    for cells, belief in model.predictor.predict(index[:, model.set_aside]):
+        own = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
+        (mean, sd, _, _), wild = belief.summary(0.5), values[own]
+        with np.errstate(all="ignore"):
+            residual = np.nan_to_num((wild - mean) / sd)
+        verdicts.expected[own], verdicts.residual[own] = mean, residual
+        verdicts.score[own] = belief.calibration.surprise(residual)[1]
     return verdicts
 
 

@@ -174,6 +174,7 @@ def _with_training(
 ) -> tuple[Ints, Floats, Floats | None]:
     index, values, times = past.index[:, chosen], past.values[chosen], times_of(model, past)
     own = training_cells(model, mode, index[mode, 0])
+    own = own[~model.wild[own]] if len(model.set_aside) else own
     if len(own):
         restated = set(map(tuple, index.T.tolist()))
         own = own[[tuple(cell) not in restated for cell in model.observations.index[:, own].T.tolist()]]

@@ -69,11 +69,11 @@ class Chooser:
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
         folds, details = self._trials.folds, ("validation", "ranking", "active_ranks", "mode_ranks")
-        fibres = folds[0].fibres_of
+        along = folds[0].along
         return Selection(
             measure=judging.RANKING if self.question.ranking else judging.ERRORS,
             held_out=sum(len(fold.hidden.values) for fold in folds),
-            hidden_along=None if fibres is None else self._observations.modes[fibres].name,
+            hidden_along=None if along is None else self._observations.modes[along].name,
             candidates=[outcome.model_copy(update=dict.fromkeys(details)) for outcome in tried],
             reason="; ".join(reasons) or "it was the only candidate",
         )

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
-from tuckerbox.algebra.network import others
-from tuckerbox.arrays import Ints, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations, first_of_each_cell
+from tuckerbox.report import Gap
+from tuckerbox.selection import gaps
 from tuckerbox.spec import Time
 
 SHARE = 0.1
@@ -18,15 +20,27 @@ MOST_CELLS = 50_000
 MOST_FOLDS = 255
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
-SHORTEST_FIBRE = 5
+GAPS: tuple[Gap, ...] = get_args(Gap)
 
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
     kept: Observations
     hidden: Observations
-    fibres_of: int | None
-    """The mode along which whole fibres are hidden, if any."""
+    gaps: Ints
+    """For each hidden cell, its place in GAPS."""
+    along: int | None
+    """The mode along which runs or whole fibres are hidden, if any."""
+    complete: bool
+    """Whether the data have no gaps of their own."""
+
+    def baseline(self, by: int | None) -> Floats:
+        """For each hidden cell, the mean of the kept values in its slice."""
+        values = self.kept.values
+        if by is None:
+            return np.full(len(self.gaps), values.mean())
+        sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))
+        return np.where(counts > 0, sums / np.maximum(counts, 1), values.mean()).take(self.hidden.index[by])
 
 
 def hold_out(
@@ -40,27 +54,28 @@ def hold_out(
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < least:
         return
-    noisy, mode = count < SMALL or observations.absent == "implicit", _gap_direction(observations)
+    noisy = count < SMALL or observations.absent == "implicit"
     share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
-    folds, last = _folds(observations, mode, share, rng), _last_steps(observations, time)
+    groups, last = gaps.groups(observations, share, rng), _last_steps(observations, time)
+    # Each cell's fold is a byte, since they are held while the folds are fitted.
+    folds = np.minimum(rng.random(groups.numbers.max() + 1) / share, MOST_FOLDS).astype(np.uint8)[
+        groups.numbers
+    ]
+    kinds = np.where(last, np.int8(GAPS.index("ahead")), groups.in_outage.astype(np.int8))
+    along, complete = groups.along, first_of_each_cell(observations.index).sum() == observations.size
+    del groups
     for fold in range(min(int(1 / share), MOST_FOLDS)):
         hidden = (folds == fold) | last
         if 0 < hidden.sum() < count:
-            kept, away = _only(observations, ~hidden), _only(observations, hidden)
-            if observations.absent == "zero":  # or they would count as zeros
-                kept = replace(
-                    kept, gaps=np.hstack([kept.gaps, away.index[:, first_of_each_cell(away.index)]])
-                )
-            yield Holdout(kept, away, mode)
-
-
-def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
-    """Each cell's, in a byte, since they are held while the folds are fitted."""
-    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
-    groups = (
-        np.cumsum(first_of_each_cell(observations.index)) - 1 if mode is None else _fibres(observations, mode)
-    )
-    return np.asarray(np.minimum(rng.random(groups.max() + 1) / share, MOST_FOLDS).astype(np.uint8)[groups])
+            away = replace(
+                observations,
+                index=observations.index.compress(hidden, axis=1),
+                values=observations.values[hidden],
+            )
+            kept = observations.without(hidden)
+            if observations.absent == "implicit":  # to the fit, a hidden like is one not seen yet
+                kept = replace(kept, gaps=observations.gaps)
+            yield Holdout(kept, away, kinds[hidden], along, bool(complete))
 
 
 def pooled(holdouts: Sequence[Holdout]) -> Observations:
@@ -76,35 +91,3 @@ def _last_steps(observations: Observations, time: Time | None) -> Mask:
     steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
     horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
     return np.asarray(steps > steps.max() - horizon)
-
-
-def _only(observations: Observations, chosen: Mask) -> Observations:
-    return replace(
-        observations, index=observations.index.compress(chosen, axis=1), values=observations.values[chosen]
-    )
-
-
-def _gap_direction(observations: Observations) -> int | None:
-    """The mode whose fibres are mostly either there or wholly missing, such as the slots of a lost day."""
-    count, size = len(observations.values), observations.size
-    if (
-        observations.absent != "missing"
-        or len(observations.shape) < 3
-        or not 0.05 * size < count < 0.98 * size
-    ):
-        return None
-    for mode in np.argsort(observations.shape)[::-1].tolist():
-        length = observations.shape[mode]
-        present = np.bincount(_fibres(observations, mode), minlength=size // length) > 0
-        wholly_missing = (~present).sum() * length / (size - count)
-        by_chance = (1 - count / size) ** (length - 1)
-        if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
-            return int(mode)
-    return None
-
-
-def _fibres(observations: Observations, mode: int) -> Ints:
-    rest = others(mode, len(observations.shape))
-    return np.asarray(
-        np.ravel_multi_index(tuple(observations.index[rest]), [observations.shape[m] for m in rest])
-    )

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuckerbox import planning
+from tuckerbox import planning, support
 from tuckerbox.arrays import Floats
 from tuckerbox.families import ENOUGH_TO_TELL, ONE_GAUSSIAN, Families, slice_values
 from tuckerbox.likelihoods import FAMILIES
@@ -24,10 +24,12 @@ class Change(NamedTuple):
     """How much more than usual it must gain."""
 
 
-def starting_specs(observations: Observations, asked: AnySpec, families: Families) -> list[AnySpec]:
+def starting_specs(
+    observations: Observations, asked: AnySpec, families: Families, time: Time | None
+) -> list[AnySpec]:
     """CP under each plausible likelihood, the likeliest first."""
     choices = [families] if asked.likelihood != "auto" else _likelihoods(observations, families)
-    time = asked.time or _dates(observations, families)
+    choices = list(dict.fromkeys(support.allowing(observations, asked, own) for own in choices))
     fields = asked.model_dump(exclude={"kind"}) | {"time": time}
     return [BayesianCpSpec(**fields | {"likelihood": own.as_spec(observations)}) for own in choices]
 
@@ -81,7 +83,7 @@ def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[Fam
     return names
 
 
-def _dates(observations: Observations, families: Families) -> Time | None:
+def dates(observations: Observations, families: Families) -> Time | None:
     dated = [m for number, m in enumerate(observations.modes) if number != families.by and is_dated(m)]
     longest = max(dated, key=len, default=None)
     if longest is None or len(longest) < LEAST_TIMES:

@@ -11,7 +11,7 @@ from tuckerbox.observations import Observations
 from tuckerbox.recipe import recipe_for
 from tuckerbox.selection import feedback, options
 from tuckerbox.selection.effort import RANKING_SWEEPS, SWEEPS, TRIAL_SWEEPS, Effort
-from tuckerbox.spec import AnySpec
+from tuckerbox.spec import AnySpec, Time
 
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
@@ -33,6 +33,11 @@ class Question:
     def ranking(self) -> bool:
         """Implicit feedback: spare rank is harmless, and the measure is too noisy to cut it by."""
         return self.observations.absent == "implicit"
+
+    @cached_property
+    def time(self) -> Time | None:
+        """For `auto`: as asked, or else a mode of dates."""
+        return self.spec.time or options.dates(self.observations, self.families)
 
     @cached_property
     def effort(self) -> Effort:
@@ -63,7 +68,7 @@ class Question:
         if spec.kind == "auto" and self.ranking:
             spec = feedback.starting_spec(self.observations, spec)
         elif spec.kind == "auto":
-            spec = options.starting_specs(self.observations, spec, self.families)[0]
+            spec = options.starting_specs(self.observations, spec, self.families, self.time)[0]
         if spec.rank == "auto" and spec.time_limit and spec.kind == "bayesian_cp":
             return self._highest_within(spec, spec.time_limit)
         return self.generous(spec)

@@ -29,7 +29,7 @@ def search(question: Question) -> Search:
 
 def _everything(question: Question) -> Search:
     """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
-    specs = options.starting_specs(question.observations, question.spec, question.families)
+    specs = options.starting_specs(question.observations, question.spec, question.families, question.time)
     outcomes = yield [question.generous(spec) for spec in specs]
     first = first_of_best(outcomes, MARGIN, _overall)
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.

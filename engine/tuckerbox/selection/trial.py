@@ -14,7 +14,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Candidate
 from tuckerbox.selection import judging
-from tuckerbox.selection.holdout import Holdout, hold_out, pooled
+from tuckerbox.selection.holdout import Holdout, hold_out
 from tuckerbox.selection.question import Question
 from tuckerbox.spec import AnySpec, CpSpec
 from tuckerbox.training import Training
@@ -30,11 +30,11 @@ class Trials:
     def folds(self) -> list[Holdout]:
         """Several where one would hide too few cells, or too few fibres, to tell candidates apart."""
         question, spec = self.question, self.question.spec
-        folds = hold_out(question.observations, spec.seed, spec.time if spec.kind == "auto" else None)
+        folds = hold_out(question.observations, spec.seed, question.time if spec.kind == "auto" else None)
         first = list(islice(folds, 1))
         if not first or spec.kind != "auto" or question.ranking:
             return first
-        more = 2 if question.effort.few_cells else 0 if first[0].fibres_of is None else 1
+        more = 2 if question.effort.few_cells else 0 if first[0].along is None else 1
         return first + list(islice(folds, more))
 
     def run(self, spec: AnySpec, monitor: Monitor) -> Candidate:
@@ -51,7 +51,7 @@ class Trials:
         loss, validation = float(np.mean([own.loss for own in verdicts])), None
         if loss < FAILED and not question.ranking:
             predicted = np.concatenate([own.predicted for own in verdicts])
-            validation = diagnostics.validation(trained.predictor, pooled(self.folds), predicted, "held_out")
+            validation = diagnostics.held_out_validation(trained.predictor, self.folds, predicted)
         return Candidate(
             spec=spec,
             loss=loss if loss < FAILED else FAILED,

@@ -1,0 +1,45 @@
+"""The model that predicts each slice's mean, which `auto` gives where its best fit would do worse."""
+
+import numpy as np
+
+from tuckerbox.inference.problem import lists_every_observation
+from tuckerbox.report import Report, Selection, Validation
+from tuckerbox.selection import judging
+from tuckerbox.selection.choosing import Choice
+from tuckerbox.selection.question import Question
+from tuckerbox.spec import AutoSpec, EtfSpec
+
+RIDGE = 1e9  # leaves only the offsets
+SWEEPS = 20
+REASON = "no model did better than the mean"
+
+
+def loses(validation: Validation) -> bool:
+    """Slices count alike, so that none outweighs the others by its units."""
+    parts = [own for own in validation.slices.values() or [validation] if own.baseline_rmse]
+    return bool(parts) and bool(np.mean([own.rmse / own.baseline_rmse for own in parts]) > 1)
+
+
+def in_place_of(report: Report, question: Question) -> Choice | None:
+    """None if the fit may stand."""
+    asked, explained = question.spec, report.diagnostics.explained_variance or 0.0
+    if asked.kind != "auto" or asked.rank != "auto" or not lists_every_observation(question.observations):
+        return None
+    if explained >= 0 and not (report.validation and loses(report.validation)):
+        return None
+    fields = asked.model_dump(exclude={"kind"}) | {"time": report.spec.time, "rank": 1, "max_sweeps": SWEEPS}
+    likelihood = question.families.as_spec(question.observations)
+    tried = report.selection or Selection(
+        measure=judging.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""
+    )
+    spec = EtfSpec(**fields | {"likelihood": likelihood}, ridge=RIDGE)
+    return Choice(spec, question.families, tried.model_copy(update={"reason": REASON}))
+
+
+def is_one(report: Report) -> bool:
+    return report.selection is not None and report.selection.reason == REASON
+
+
+def asked_for(report: Report) -> AutoSpec:
+    """To choose again, once a baseline has more cells."""
+    return AutoSpec(**report.spec.model_dump(include={"time", "support", "seed", "time_limit"}))
