@@ -12,7 +12,7 @@ from tuckerbox.families import Families
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations
 from tuckerbox.report import Candidate, Ranking, Selection, Validation
-from tuckerbox.selection import judging
+from tuckerbox.selection import judging, ranking
 from tuckerbox.selection.question import Question
 from tuckerbox.selection.search import search
 from tuckerbox.selection.trial import Trials
@@ -71,7 +71,7 @@ class Chooser:
         folds, details = self._trials.folds, ("validation", "ranking", "active_ranks", "mode_ranks")
         fibres = folds[0].fibres_of
         return Selection(
-            measure=judging.RANKING if self.question.ranking else judging.ERRORS,
+            measure=ranking.RANKING if self.question.ranking else judging.ERRORS,
             held_out=sum(len(fold.hidden.values) for fold in folds),
             hidden_along=None if fibres is None else self._observations.modes[fibres].name,
             candidates=[outcome.model_copy(update=dict.fromkeys(details)) for outcome in tried],
