@@ -9,7 +9,7 @@ from tuckerbox.algebra.network import Network, others
 from tuckerbox.arrays import Floats
 from tuckerbox.canonical import Canonical, canonical
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.problem import Problem
+from tuckerbox.inference.problem import Problem, lists_every_observation
 from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
@@ -143,8 +143,27 @@ def _explained_variance(predictor: Predictor, observations: Observations) -> flo
     if not len(cells.values):
         return 1.0
     fitted = predictor.means(cells.index)
+    if observations.absent == "zero" and not lists_every_observation(observations):
+        return _explained_with_zeros(predictor, observations, cells.values, fitted)
     shares = [_explained(cells.values[own], fitted[own]) for _, own in predictor.slices_of(cells.index)]
     return float(np.mean(shares))
+
+
+def _explained_with_zeros(
+    predictor: Predictor, observations: Observations, values: Floats, fitted: Floats
+) -> float:
+    """The absent zeros are training values too. Random cells stand for them, weighted by their number."""
+    rng, shape = np.random.default_rng(0), observations.shape
+    drawn, mixers = (
+        rng.integers(shape, size=(100_000, len(shape)), dtype=np.int32).T,
+        rng.integers(2**63, size=len(shape)),
+    )
+    zeros = drawn[:, ~np.isin(mixers @ drawn, mixers @ np.hstack([observations.index, observations.gaps]))]
+    listed, unit = len(observations.values) / observations.size, np.abs(values).max() or 1.0
+    error = listed * np.mean(((values - fitted) / unit) ** 2)
+    error += (1 - listed) * np.sum((predictor.means(zeros) / unit) ** 2) / max(zeros.shape[1], 1)
+    variance = listed * np.mean((values / unit) ** 2) - (listed * np.mean(values / unit)) ** 2
+    return float(1 - error / variance) if variance > 0 else 1.0
 
 
 def _explained(values: Floats, fitted: Floats) -> float:

@@ -37,7 +37,9 @@ def finish(
     predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
     if not implicit:
         predictor = masking.calibrate(predictor, sample)
-    described = diagnostics.diagnose(predictor, sample, choice.spec, diagnostics.observed_share(observations))
+    described = diagnostics.diagnose(
+        predictor, observations, choice.spec, diagnostics.observed_share(observations)
+    )
     if implicit:  # errors on the liked cells alone say nothing about a ranking
         validation, described = None, described.model_copy(update={"explained_variance": None})
     report = Report(

@@ -53,6 +53,7 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         values=_describe_values(observations.values),
     )
     summary.notes.extend(doubts.notes(modes, observations.values, summary.values.min))
+    summary.notes.extend(doubts.notes_on_events(modes, observations.values, options))
     return Reading(observations, summary)
 
 

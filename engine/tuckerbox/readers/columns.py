@@ -119,7 +119,8 @@ def _value_columns(header: Header, first: pa.Table, free: list[int], options: Re
 def no_value_column(header: Header) -> InvalidInput:
     return InvalidInput(
         f"value: which column holds the values is not clear; set `value` to one of {listing(header.names)} "
-        "(or `values` for a wide table, or `count=true` for an event log)"
+        "(or `values` for a wide table, or `count=true` for an event log, with `absent=implicit` to "
+        "recommend from it)"
         + ("; if these are several columns, set `delimiter`" if len(header.names) == 1 else "")
     )
 

@@ -17,6 +17,7 @@ from tuckerbox.readers.columns import Header, Roles, folded, no_value_column
 from tuckerbox.readers.numbers import has_fractions
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.upload import listing, shown
+from tuckerbox.temporal.timeline import is_dated
 
 _ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
 _BATCH_ROWS = 5_000  # in fewer, as in an update, so may the items
@@ -99,6 +100,17 @@ def notes(modes: Sequence[Mode], values: Floats, lowest: float) -> Iterator[str]
                 f"{lowest:.0f} stands {count:,} times, far below all other values; "
                 f"if it marks gaps, upload again with `missing={lowest:.0f}`"
             )
+
+
+def notes_on_events(modes: Sequence[Mode], values: Floats, options: ReadOptions) -> Iterator[str]:
+    """Who met what is seldom meant as a measurement, which is how it is read unless `absent` is given."""
+    if options.absent or sum(not is_dated(mode) for mode in modes) < 2:
+        return
+    remedy = "to recommend from clicks, plays or purchases, upload again with `absent=implicit`"
+    if options.count:
+        yield f"a cell without a row counts as 0; {remedy}"
+    elif len(values) >= _ENOUGH_ROWS and values.min() == values.max() == 1:
+        yield f"every value is 1; {remedy}"
 
 
 def _alike(labels: pa.Array) -> list[str]:

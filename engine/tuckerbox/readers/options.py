@@ -46,7 +46,7 @@ class ReadOptions(Strict):
     value: str | None = None
     """The value column. By default the one called `value`, else the only one with fractional numbers."""
     count: bool = False
-    """For event logs: a cell's value is its number of rows."""
+    """For event logs: a cell's value is its number of rows. To recommend, also set `absent=implicit`."""
     modes: Listed = Field([])
     """The mode columns, comma-separated, or names for an array's axes. By default all other columns."""
     values: Listed = Field([])
