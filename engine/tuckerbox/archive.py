@@ -28,7 +28,12 @@ _Shape = tuple[Any, tuple[int, ...], Any]  # an array, and the shape and type th
 def save_model(model: Model, path: Path) -> None:
     data, fitted = dataset_archive.to_contents(model.observations), predictor_contents(model.predictor)
     header = data.header | fitted.header | {"report": model.report.model_dump(mode="json")}
-    container.write(path, "model", Contents(header, {**data.arrays, **fitted.arrays}))
+    arrays = {**data.arrays, **fitted.arrays}
+    if model.without_context:
+        second = predictor_contents(model.without_context)
+        header["without_context"] = second.header
+        arrays |= {f"without_context/{name}": array for name, array in second.arrays.items()}
+    container.write(path, "model", Contents(header, arrays))
 
 
 def predictor_contents(predictor: Predictor) -> Contents:
@@ -59,7 +64,7 @@ def load_model(path: Path) -> Model:
     contents = container.read(path, "model")
     try:
         model = _model(contents)
-        if not _consistent(model):
+        if not all(_consistent(own) for own in (model, model.context_free) if own):
             raise ValueError("its parts do not fit together")
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedArchive(f"the file is not a whole Tuckerbox model: {error}") from error
@@ -74,7 +79,10 @@ def _arrays(record: Any, prefix: str = "") -> dict[str, Any]:
 def _model(contents: Contents) -> Model:
     observations = dataset_archive.from_contents(contents)
     report = Report.model_validate(contents.header["report"])
-    return Model(observations, predictor_from(contents, observations.shape), report)
+    second = None
+    if header := contents.header.get("without_context"):
+        second = predictor_from(Contents(header, _under("without_context/", contents)), observations.shape)
+    return Model(observations, predictor_from(contents, observations.shape), report, second)
 
 
 def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:

@@ -36,7 +36,7 @@ class Checkpoint:
             for number, header in contents.header.get("restarts", {}).items():
                 arrays = {name: contents.arrays[f"{number}/{name}"] for name in header["arrays"]}
                 kept = self.finished if header["finished"] else self.unfinished
-                kept[int(number)] = Trained.of(Contents(header, arrays), shape)
+                kept[int(number)] = Trained.of(Contents(header, arrays), tuple(header.get("shape", shape)))
 
     def add(self, candidate: Candidate) -> None:
         self.candidates.append(candidate)
@@ -56,6 +56,7 @@ class Checkpoint:
         for number, restart in (self.unfinished | self.finished).items():
             own = restart.contents()
             headers[str(number)] = own.header | {"finished": number in self.finished, "arrays": [*own.arrays]}
+            headers[str(number)]["shape"] = restart.predictor.ensemble.sizes  # pooled modes are not in it
             arrays |= {f"{number}/{name}": array for name, array in own.arrays.items()}
         candidates = [outcome.model_dump(mode="json") for outcome in self.candidates]
         partial = self.path.with_suffix(".partial")

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from tuckerbox.report import Candidate
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.question import Question
 from tuckerbox.selection.trial import Trials
-from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
+from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, second_spec
 from tuckerbox.temporal.timeline import Timeline
 from tuckerbox.trained import Trained
 from tuckerbox.training import Training
@@ -57,7 +58,10 @@ def fit(
         training = Training(question.observations, choice.spec, choice.families, checkpoint=checkpoint)
         trained = training.whole(final, _loaded(restarts or {}, observations.shape))
         del training  # it holds the cells' layouts, and finishing may fit a second time
-        return finish(question.observations, choice, trained, monitor.began)
+        model = finish(question.observations, choice, trained, monitor.began)
+    if second := second_spec(choice.spec):
+        return replace(model, without_context=fit(observations, second, threads=threads).predictor)
+    return model
 
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -119,7 +123,10 @@ def update(
         training = Training(cells, choice.spec, choice.families, heritage)
         trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
         del training
-        return finish(cells, choice, trained, monitor.began, heritage)
+        model = finish(cells, choice, trained, monitor.began, heritage)
+    if second := parent.context_free:
+        return replace(model, without_context=update(second, observations, threads=threads).predictor)
+    return model
 
 
 def warm_up() -> None:

@@ -11,6 +11,7 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.spec import AnySpec
+from tuckerbox.temporal.timeline import is_dated
 
 DEFAULT_CONFIDENCE = 2.0
 
@@ -33,9 +34,18 @@ def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
     return float(least * power * rank ** (-1 / order))
 
 
-def users_and_items(shape: tuple[int, ...]) -> list[int]:
-    """The two largest modes, in their order, since items usually follow users. The rest are context."""
-    return sorted(np.argsort(shape)[-2:].tolist())
+def prominence(observations: Observations, mode: int) -> int:
+    """Users and items have more labels than their context, and usually lead: the first two count double."""
+    return observations.shape[mode] * (2 if mode < 2 else 1)
+
+
+def users_and_items(observations: Observations, spec: AnySpec) -> list[int]:
+    """The two most prominent modes that are no times, in their order. The rest are context."""
+    modes = observations.modes
+    if len(modes) == 2:
+        return [0, 1]
+    timed = [is_dated(mode) or (spec.time is not None and mode.name == spec.time.mode) for mode in modes]
+    return sorted(sorted(range(len(modes)), key=lambda m: (timed[m], -prominence(observations, m)))[:2])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,14 @@
 """A fitted model: immutable, and all that a query needs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Report
+from tuckerbox.spec import second_spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,9 +16,18 @@ class Model:
     observations: Observations
     predictor: Predictor
     report: Report
+    without_context: Predictor | None = None
+    """The second fit of a spec that has one."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What queries work out on first use and keep: see `queries.derived`."""
 
     @property
     def modes(self) -> tuple[Mode, ...]:
         return self.observations.modes
+
+    @cached_property
+    def context_free(self) -> "Model | None":
+        """The second fit as a model of its own."""
+        if not (self.without_context and (spec := second_spec(self.report.spec))):
+            return None
+        return Model(self.observations, self.without_context, self.report.model_copy(update={"spec": spec}))

@@ -38,6 +38,7 @@ def plan(observations: Observations, spec: AnySpec) -> Plan:
         raise InvalidInput("the dataset has no observed value to fit")
     for name in spec.damping or ():
         mode_number(observations.modes, name, "spec.damping")
+    _check_pooled(observations, spec)
     families = _families(observations, spec)
     _check_likelihood(observations, spec, families)
     check_support(observations, families)
@@ -120,6 +121,17 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return named(observations, specs.PerSlice(by=observations.modes[by].name))
     name = infer(observations.values, with_zeros)
     return ONE_GAUSSIAN if spec.kind == "cp" and name != "bernoulli" else Families(None, (name,))
+
+
+def _check_pooled(observations: Observations, spec: AnySpec) -> None:
+    if not isinstance(spec, specs.CpSpec):
+        return
+    second = spec.without_context and spec.without_context.pooled
+    for field, names in ("spec.pooled", spec.pooled), ("spec.without_context.pooled", second):
+        if names is not None and observations.absent != "implicit":
+            raise InvalidInput(f"{field}: it is for a dataset that was uploaded with absent=implicit")
+        for name in names or ():
+            mode_number(observations.modes, name, field)
 
 
 def _check_likelihood(observations: Observations, spec: AnySpec, families: Families) -> None:

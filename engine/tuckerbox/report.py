@@ -36,12 +36,16 @@ class Validation(Figures):
 
 
 class Ranking(_Record):
-    """NDCG of held-out cells in the first `depth` labels of `mode`. The baseline lists the most popular."""
+    """NDCG of a user's held-out items in the first `depth` of `mode`. The baseline lists the most popular."""
 
     mode: str
     depth: int
     ndcg: float
     baseline_ndcg: float
+    standard_error: float = 0.0
+    """Of the difference between the two, over the users."""
+    context_gain: float = 1.0
+    """About the factor by which giving the context too raises the NDCG of what was liked in it."""
 
 
 class Convergence(_Record):

@@ -90,11 +90,24 @@ class SvdSpec(_Ridge, _OneRank):
     kind: Literal["svd"] = "svd"
 
 
+class WithoutContext(Strict):
+    """The fields in which the second fit differs from the first."""
+
+    pooled: list[str]
+    rank: Rank
+    ridge: float | None = Field(None, ge=0, le=1e9)
+    confidence: float | None = Field(None, gt=0, le=1e4)
+
+
 class CpSpec(_Ridge, _OneRank):
     """CP (PARAFAC) by alternating least squares."""
 
     kind: Literal["cp"] = "cp"
     nonnegative: bool = False
+    pooled: list[str] | None = None
+    """For absent=implicit: modes that are summed over, and whose labels only scale the scores."""
+    without_context: WithoutContext | None = None
+    """For absent=implicit: a second fit, from which `recommend` answers when it is given no context."""
 
 
 class TuckerSpec(_Ridge, _RankPerMode):
@@ -194,6 +207,14 @@ def _faults(fields: dict[str, Any], error: ValidationError) -> list[str]:
         else:
             faults[name] = f"{'.'.join(['spec', name, *inner])}: {fault['msg']}"
     return list(faults.values())[:10]
+
+
+def second_spec(spec: AnySpec) -> AnySpec | None:
+    """That of the fit `without_context`. Like other further fits, it may add a quarter to a time limit."""
+    if not (isinstance(spec, CpSpec) and spec.without_context):
+        return None
+    rest = {"without_context": None, "time_limit": spec.time_limit and spec.time_limit / 4}
+    return spec.model_copy(update=dict(spec.without_context) | rest)
 
 
 def parse_spec(fields: dict[str, Any]) -> AnySpec:

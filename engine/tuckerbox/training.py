@@ -28,6 +28,7 @@ from tuckerbox.inference.sweep import State
 from tuckerbox.modes import Mode, mode_number
 from tuckerbox.observations import Observations
 from tuckerbox.planning import ranks_of
+from tuckerbox.pooling import Pooling
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import Recipe, recipe_for
 from tuckerbox.report import StoppedBy
@@ -50,6 +51,8 @@ class Training:
 
     def whole(self, monitor: Monitor, elsewhere: Mapping[int, Trained] | None = None) -> Trained:
         """Every restart that has not been run `elsewhere`, and then all of them joined."""
+        if pooling := Pooling.of(self.observations, self.spec):
+            return self._pooled(pooling, monitor)
         finished, count = self.checkpoint.finished if self.checkpoint else {}, self._recipe.restarts
         finished |= elsewhere or {}
         for number in range(count):
@@ -90,6 +93,16 @@ class Training:
             stopped_by="direct" if spectra else "tolerance" if run.converged else ran_out,
             diagnostics=_own_diagnostics(self.spec, runner.problem, run, trained.predictor, spectra),
         )
+
+    def _pooled(self, pooling: Pooling, monitor: Monitor) -> Trained:
+        if pooling.popular:
+            return Trained(pooling.widened(pooling.popularity()), 0.0, [], True, "direct")
+        if heritage := self.heritage:
+            positions = tuple(heritage.positions[mode] for mode in pooling.kept)
+            heritage = replace(heritage, predictor=pooling.narrowed(heritage.predictor), positions=positions)
+        narrow = replace(self, observations=pooling.cells, spec=pooling.kept_spec, heritage=heritage)
+        trained = narrow.whole(monitor)
+        return replace(trained, predictor=pooling.widened(trained.predictor))
 
     def _resuming(self, number: int, runner: Runner, monitor: Monitor) -> Heritage | None:
         """Have the monitor keep checkpoints, and give the last one as a parent with nothing new to learn."""

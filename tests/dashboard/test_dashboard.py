@@ -217,8 +217,10 @@ def test_a_model_of_noise_says_so(page, server, api):
     expect(page.locator(".note").first).to_contain_text("no better than the baseline")
 
 
-def test_implicit_feedback_shows_its_ranking_and_tells_its_candidates_apart(page, server, api, data):
-    model = api.fit(api.upload((data / "ratings.csv").read_bytes(), absent="implicit"), {})
+def test_implicit_feedback_shows_its_ranking_and_tells_its_candidates_apart(page, server, api):
+    liked = np.random.default_rng(0).random((80, 60)) < np.kron(np.eye(2), np.full((40, 30), 0.4)) + 0.02
+    rows = [{"user": user, "item": item, "value": 1} for user, item in np.argwhere(liked).tolist()]
+    model = api.fit(api.upload(json.dumps(rows), format="json", absent="implicit"), {})
     page.goto(f"{server.url}/#models/{model}")
     settle(page)
     described = api.get(f"/v1/models/{model}").json()
@@ -240,6 +242,15 @@ def test_a_ranking_that_popularity_matches_says_so(page, server, api):
     dataset = api.upload(json.dumps(rows), format="json", absent="implicit")
     page.goto(f"{server.url}/#models/{api.fit(dataset, {'kind': 'cp', 'ridge': 0.01})}")
     expect(page.locator(".note").first).to_contain_text("ranks unseen cells no better than the baseline")
+
+
+def test_a_model_of_the_most_popular_shows_why_it_was_chosen(page, server, api):
+    liked = np.random.default_rng(0).random((80, 60)) < np.linspace(0.6, 0.01, 60)
+    rows = [{"user": user, "item": item, "value": 1} for user, item in np.argwhere(liked).tolist()]
+    dataset = api.upload(json.dumps(rows), format="json", absent="implicit")
+    page.goto(f"{server.url}/#models/{api.fit(dataset, {})}")
+    expect(page.locator("main")).to_contain_text("nothing ranked clearly better than the most popular")
+    assert "Pooled" in page.locator("th").all_text_contents()
 
 
 def test_no_tab_is_wider_than_a_phone(page, server, api):

@@ -56,7 +56,7 @@ def test_gradient_steps_end_where_exact_solves_do(shape, monkeypatch):
 def test_auto_eases_the_ridge_where_many_weak_components_are_real():
     tried = fit(clicks((600, 300), 100, 0.9, 0.01)).report
     assert tried.ranking.ndcg > 5 * tried.ranking.baseline_ndcg
-    assert tried.spec.ridge < tried.selection.candidates[1].spec.ridge
+    assert tried.spec.ridge < tried.selection.candidates[2].spec.ridge
 
 
 def uneven_clicks():

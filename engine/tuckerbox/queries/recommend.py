@@ -9,15 +9,18 @@ from pydantic import Field
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.ensemble import AVERAGE, FIRST_EXTRA, ExtraRows
 from tuckerbox.errors import InvalidInput
+from tuckerbox.implicit import prominence, users_and_items
 from tuckerbox.labels import meaning
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries import fold_in
 from tuckerbox.queries.cells import Cells, JsonLabel
 from tuckerbox.queries.derived import derived, training_cells
+from tuckerbox.queries.pooled import only_scales
 from tuckerbox.queries.ranking import best
 from tuckerbox.queries.shortlist import rough_scores
 from tuckerbox.queries.times import time_of
+from tuckerbox.queries.unknown import unknown_in_history
 from tuckerbox.recipe import learns_priors
 from tuckerbox.spec import Strict
 from tuckerbox.temporal.clocks import PathClock
@@ -79,22 +82,21 @@ def _ranked(
     excluded: Ints,
 ) -> dict[str, Any]:
     context, barred = _context(model, given, target, query.history), [excluded]
+    _check_ranks(model, context, query.exclude_seen)
+    if model.context_free and _lacks_context(model, context):
+        model = model.context_free
     if query.exclude_seen and context.subject is not None:
         own = training_cells(model, context.subject, context.positions[context.subject])
         own = own if model.observations.absent == "missing" else own[model.observations.values[own] != 0]
         barred.append(model.observations.index[target].take(own))
+    past = None
     if query.history:
         context, past = _with_history(model, context, given, query.history)
         if query.exclude_seen:
             barred.append(past.index[target][past.index[target] != UNKNOWN])
     elif context.subject is not None and context.positions[context.subject] in _idle(model, context.subject):
         context.positions[context.subject] = AVERAGE
-    flags = model.predictor.unknown(context.positions[:, None], context.times)[0]
-    unknown = [mode.name for mode, flag in zip(model.modes, flags.tolist(), strict=True) if flag]
-    if unknown and query.unknown == "error":
-        raise InvalidInput(
-            f"given.{unknown[0]}: the model has no observation of the label {given[unknown[0]]!r}"
-        )
+    unknown = _unknown(model, context, given, past, query.unknown == "error")
     designs = _designs(model, context)
     candidates = _candidates(model, target, designs, included, np.concatenate(barred), 3 * query.k + 30)
     scores, predictors = _expected(model, context, designs, candidates)
@@ -107,6 +109,56 @@ def _ranked(
         {"label": label, "score": score} for label, score in zip(labels, scores[top].tolist(), strict=True)
     ]
     return {"items": items, "unknown": unknown}
+
+
+def _check_ranks(model: Model, context: _Context, exclude_seen: bool) -> None:
+    """Refuse where events were read as measurements, since the order would be an accident."""
+    remedy = "to recommend from clicks, plays or purchases, upload them with `absent=implicit`"
+    if _all_alike(model):
+        raise InvalidInput(
+            f"every value that this model has seen is {model.observations.values[0]:g} and the other cells "
+            f"are missing, so no label ranks above another; {remedy}"
+        )
+    pair = context.subject, context.target
+    unseen = exclude_seen and all(mode is not None and not _dated(model, mode) for mode in pair)
+    if unseen and model.observations.absent == "zero" and model.report.selection:
+        raise InvalidInput(
+            "exclude_seen: it leaves only cells that are 0 under `absent=zero`, and this model was chosen "
+            f"to predict them as 0, not to rank them; {remedy}, or else set `exclude_seen` to false"
+        )
+
+
+@derived
+def _all_alike(model: Model) -> bool:
+    values = model.observations.values
+    return model.observations.absent == "missing" and bool(values.min() == values.max())
+
+
+def _lacks_context(model: Model, context: _Context) -> bool:
+    """Whether the query leaves out, or has an unknown label in, each mode of context that was fitted."""
+    unknown = model.predictor.unknown(context.positions[:, None], context.times)[0]
+    told = (context.positions != AVERAGE) & ~unknown
+    told[context.target] = True
+    return not told[_fitted_contexts(model)].any()
+
+
+@derived
+def _fitted_contexts(model: Model) -> list[int]:
+    pair = users_and_items(model.observations, model.report.spec)
+    return [mode for mode in range(len(model.modes)) if mode not in pair and not only_scales(model, mode)]
+
+
+def _unknown(
+    model: Model, context: _Context, given: dict[str, JsonLabel], past: Cells | None, refuse: bool
+) -> list[str]:
+    """The modes in which `given` or the history has a label that the prior stands in for."""
+    flags = model.predictor.unknown(context.positions[:, None], context.times)[0]
+    if refuse and flags.any():
+        name = model.modes[flags.argmax()].name
+        raise InvalidInput(f"given.{name}: the model has no observation of the label {given[name]!r}")
+    if past and context.subject is not None:
+        flags |= unknown_in_history(model, past, context.subject, refuse).any(axis=0)
+    return [mode.name for mode, flag in zip(model.modes, flags.tolist(), strict=True) if flag]
 
 
 def _context(
@@ -123,13 +175,13 @@ def _context(
         elif mode != model.predictor.by:
             subjects.append(mode)
 
-    def fitness(number: int) -> tuple[bool, bool, bool, int]:
-        """The subject is whom the history is about, and is no date. Else it is the largest mode."""
+    def fitness(number: int) -> tuple[bool, bool, int]:
+        """The subject is no date, and is whom the history is about. A label's being new says nothing."""
         mode = model.modes[number]
         steady = all(
             meaning(cell.get(mode.name, given[mode.name])) == meaning(given[mode.name]) for cell in history
         )
-        return not _dated(model, number), steady, bool(history) and positions[number] == UNKNOWN, len(mode)
+        return not _dated(model, number), steady, prominence(model.observations, number)
 
     subject = max(subjects, key=fitness) if len(subjects) > 1 else next(iter(subjects), None)
     return _Context(target, positions, subject, times)

@@ -26,6 +26,7 @@ FEW_CELLS = 20_000
 TRIAL_SWEEPS = 60
 TRIAL_MEMBERS = 24
 RANKING_SWEEPS = 6
+CONTEXT_SWEEPS = 15  # with a third mode, too strong a ridge takes this long to show that it kills components
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,9 @@ class Effort:
         """The spec as a trial: just long enough to tell it from the others."""
         full = self.full(spec)
         if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
-            most = (
-                RANKING_SWEEPS
-                if self.observations.absent == "implicit" and spec.kind == "cp"
-                else TRIAL_SWEEPS
-            )
+            most = TRIAL_SWEEPS
+            if self.observations.absent == "implicit" and spec.kind == "cp":
+                most = RANKING_SWEEPS if len(self.shape) - len(spec.pooled or ()) <= 2 else CONTEXT_SWEEPS
             return spec.model_copy(
                 update={"max_sweeps": min(spec.max_sweeps or most, most), "tolerance": 1e-4}
             )

@@ -9,7 +9,7 @@ from tuckerbox.implicit import users_and_items
 from tuckerbox.observations import Observations
 from tuckerbox.report import Candidate
 from tuckerbox.selection.rounds import Rounds, Search
-from tuckerbox.spec import AnySpec, CpSpec
+from tuckerbox.spec import AnySpec, CpSpec, WithoutContext
 
 SWEEPS = 30
 TOLERANCE = 1e-3  # the order of the labels settles long before their scores do
@@ -17,21 +17,58 @@ CONFIDENCE = 3.0
 DAMPING = (0.5, 0.2)  # of users and of items
 RIDGE_STEP = 1.35
 CONFIDENCE_STEP = 3.0
+CONTEXT_STEPS = 2  # of the ridge, whose best is higher with a third mode
 MOST_STEPS = 6
 LUCK = 0.01  # a ranking measure is far noisier than an error is
 
 
 def starting_spec(observations: Observations, asked: AnySpec) -> CpSpec:
+    """With all the context pooled: it spreads a user's few likes thin, so it has to earn its place."""
     confidence = asked.confidence or CONFIDENCE
-    names = [observations.modes[mode].name for mode in users_and_items(observations.shape)]
+    names = [observations.modes[mode].name for mode in users_and_items(observations, asked)]
     fields = {
         "likelihood": "gaussian",
         "max_sweeps": asked.max_sweeps or SWEEPS,
         "tolerance": TOLERANCE if asked.tolerance is None else asked.tolerance,
         "confidence": confidence,
         "damping": dict(zip(names, DAMPING, strict=True)) if asked.damping is None else asked.damping,
+        "pooled": [mode.name for mode in observations.modes if mode.name not in names] or None,
     }
     return CpSpec(**asked.model_dump(exclude={"kind"}) | fields, ridge=_rounded(_ridge_for(confidence)))
+
+
+def popular_spec(observations: Observations, first: AnySpec) -> AnySpec:
+    """The baseline as a model."""
+    return first.model_copy(update={"rank": 1, "pooled": [mode.name for mode in observations.modes]})
+
+
+def with_context(asked: AnySpec, first: AnySpec, best: Candidate) -> Search:
+    """Each mode of context in turn, which stays if it clearly helps."""
+    assert isinstance(first, CpSpec)
+    reasons, pooled, start = [], first.pooled or [], _ridge_moved(first, CONTEXT_STEPS)
+    for name in first.pooled or []:
+        rest = [other for other in pooled if other != name]
+        outcome, _ = yield from search(asked, start.model_copy(update={"pooled": rest or None}))
+        if helps := clearly_better(outcome, best):
+            best, pooled = outcome, rest
+        reasons.append(f"{name} {'helped' if helps else 'did not help'} as a context")
+    return best, reasons
+
+
+def joined(in_context: Candidate, alone: Candidate) -> Candidate:
+    """One model of both. Averaged over its contexts, the first may rank far worse than the second."""
+    assert alone.ranking
+    second = WithoutContext(**alone.spec.model_dump(include=set(WithoutContext.model_fields)))
+    spec = in_context.spec.model_copy(update={"without_context": second})
+    ranking = alone.ranking.model_copy(update={"context_gain": alone.loss / in_context.loss})
+    return in_context.model_copy(update={"spec": spec, "ranking": ranking})
+
+
+def clearly_better(outcome: Candidate, simpler: Candidate) -> bool:
+    """The best of several trials owes something to luck, so it must win by two standard errors."""
+    if not (found := outcome.ranking):
+        return False
+    return outcome.loss * found.ndcg < simpler.loss * (found.ndcg - 2 * found.standard_error)
 
 
 def search(asked: AnySpec, first: AnySpec) -> Search:

@@ -13,7 +13,6 @@ from tuckerbox.predictor import Predictor
 from tuckerbox.report import Ranking
 from tuckerbox.selection import density
 from tuckerbox.selection.holdout import Holdout
-from tuckerbox.selection.ranking import ranking
 from tuckerbox.slices import Selection, split
 
 ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
@@ -30,9 +29,6 @@ class Verdict(NamedTuple):
 def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verdict:
     """`distributions` also judges the whole predictive, which intervals and anomalies rest on."""
     kept, hidden = holdout.kept, holdout.hidden
-    if kept.absent == "implicit":
-        found = ranking(holdout, predictor)
-        return Verdict((found.baseline_ndcg + 1e-3) / (found.ndcg + 1e-3), np.empty(0), found)
     predicted = predictor.means(hidden.index)
     if not np.isfinite(predicted).all():
         return Verdict(np.inf, predicted)

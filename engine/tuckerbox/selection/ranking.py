@@ -1,60 +1,119 @@
-"""How well a candidate ranks the hidden likes of implicit feedback."""
+"""How well a candidate ranks the hidden likes of implicit feedback, asked as `recommend` is asked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
+from scipy import sparse
 
-from tuckerbox.arrays import Floats, Ints
-from tuckerbox.implicit import users_and_items
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.ensemble import AVERAGE
+from tuckerbox.observations import Observations
+from tuckerbox.pooling import summed_onto
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Ranking
-from tuckerbox.selection.holdout import Holdout
+from tuckerbox.selection.effort import FEW_CELLS
+from tuckerbox.selection.holdout import Holdout, hold_out
 
-RANKING = "NDCG@30 of the most popular labels over that of the model, on held-out cells"
+RANKING = (
+    "NDCG@30 of the most popular labels over that of the model, with its gain from the context, "
+    "on held-out pairs of a user and an item"
+)
 MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
 
 
-def ranking(holdout: Holdout, predictor: Predictor) -> Ranking:
-    """Ranks the items in the hidden cells' contexts."""
-    kept, hidden = holdout.kept, holdout.hidden
-    target = users_and_items(kept.shape)[1]
-    size, (mine, theirs) = kept.shape[target], _contexts(kept.index, hidden.index, target)
-    contexts, firsts = np.unique(theirs[hidden.values > 0], return_index=True)
-    step = len(contexts) * size // MOST_SCORES + 1
-    contexts, firsts = contexts[::step], np.flatnonzero(hidden.values > 0)[firsts[::step]]
-    if not len(contexts):
-        return Ranking(mode=kept.modes[target].name, depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
-    ensemble = predictor.ensemble
-    designs = ensemble.designs(predictor.rows(hidden.index[:, firsts]), target)
-    designs = designs[:, :, : ensemble.ranks[target]]
-    scores = designs.reshape(len(contexts), -1) @ ensemble.factor(target).reshape(size, -1).T
-    seen, wanted = (
-        _marks(contexts, own, cells.index[target], cells.values, size)
-        for own, cells in ((mine, kept), (theirs, hidden))
+def hold_out_pairs(observations: Observations, pair: list[int], seed: int) -> list[Holdout]:
+    """Each fold hides a user's item in every context, as `recommend` leaves out what was seen in any."""
+    pairs, folds = summed_onto(observations, pair), []
+    keys = np.ravel_multi_index(tuple(observations.index[pair]), pairs.shape)
+    for fold in islice(hold_out(pairs, seed), None if len(pairs.values) < FEW_CELLS else 1):
+        hidden = np.isin(keys, np.ravel_multi_index(tuple(fold.hidden.index), pairs.shape))
+        folds.append(replace(fold, kept=_only(observations, ~hidden), hidden=_only(observations, hidden)))
+    return folds
+
+
+def averaged(folds: Sequence[Ranking]) -> Ranking:
+    names = "ndcg", "baseline_ndcg", "context_gain", "standard_error"
+    means = {name: float(np.mean([getattr(fold, name) for fold in folds])) for name in names}
+    means["standard_error"] /= len(folds) ** 0.5
+    return folds[0].model_copy(update=means)
+
+
+def loss(found: Ranking) -> float:
+    return (found.baseline_ndcg + 1e-3) / (found.ndcg * found.context_gain + 1e-3)
+
+
+def ranking(holdout: Holdout, predictor: Predictor, pair: list[int]) -> Ranking:
+    """Of the users and items that the kept cells know, as a model knows no others."""
+    kept, hidden, (user, item) = holdout.kept, holdout.hidden, pair
+    known = [np.isin(hidden.index[mode], kept.index[mode, kept.values > 0]) for mode in pair]
+    likes = hidden.index[:, (hidden.values > 0) & known[0] & known[1]]
+    if not likes.size:
+        return Ranking(mode=kept.modes[item].name, depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
+    alone = _Queries(kept, likes, pair, [user])
+    popularity = np.bincount(alone.liked.indices, minlength=kept.shape[item])
+    own, popular = alone.ndcg(_scores(predictor, alone.cells, item)), alone.ndcg(popularity)
+    gain, contexts = 1.0, [mode for mode in range(len(kept.modes)) if mode not in pair]
+    if any(_reorders(predictor, mode) for mode in contexts):
+        queries = _Queries(kept, likes, pair, [user, *contexts])
+        untold = queries.cells.copy()
+        untold[contexts] = AVERAGE
+        given, without = (queries.ndcg(_scores(predictor, c, item)).mean() for c in (queries.cells, untold))
+        gain = (given + 1e-3) / (without + 1e-3)
+    return Ranking(
+        mode=kept.modes[item].name,
+        depth=DEPTH,
+        ndcg=own.mean(),
+        baseline_ndcg=popular.mean(),
+        standard_error=(own - popular).std() / len(own) ** 0.5,
+        context_gain=gain,
     )
-    popularity = np.bincount(kept.index[target], kept.values > 0, size)
-    ndcg, baseline = (_ndcg(np.where(seen, -np.inf, own), wanted) for own in (scores, popularity))
-    return Ranking(mode=kept.modes[target].name, depth=DEPTH, ndcg=ndcg, baseline_ndcg=baseline)
 
 
-def _contexts(kept: Ints, hidden: Ints, target: int) -> list[Ints]:
-    """A number for each distinct combination of the other modes' labels."""
-    codes = np.zeros(kept.shape[1] + hidden.shape[1], np.int64)
-    for labels in np.delete(np.hstack([kept, hidden]), target, axis=0):
-        codes = np.unique(codes * (int(labels.max()) + 1) + labels, return_inverse=True)[1]
-    return np.split(codes, [kept.shape[1]])
+class _Queries:
+    """One for each combination of the `given` modes' labels among the hidden likes, or a sample of them."""
+
+    def __init__(self, kept: Observations, likes: Ints, pair: list[int], given: list[int]) -> None:
+        (user, item), shape = pair, (kept.shape[pair[0]], kept.shape[pair[1]])
+        labels, asker = np.unique(likes[given], axis=1, return_inverse=True)
+        chosen = slice(None, None, labels.shape[1] * shape[1] // MOST_SCORES + 1)
+        self.cells = np.full((len(likes), len(labels[0, chosen])), AVERAGE, np.int32)
+        self.cells[given] = labels[:, chosen]
+        self.liked = _marks(kept.index[pair][:, kept.values > 0], shape)
+        self._wanted = _marks(np.array([asker, likes[item]]), (labels.shape[1], shape[1]))[chosen].toarray()
+        self._barred = _marks(kept.index[pair][:, kept.values != 0], shape)[self.cells[user]].toarray()
+        self._barred |= np.bincount(kept.index[item], minlength=shape[1]) == 0
+
+    def ndcg(self, scores: Floats) -> Floats:
+        """Each query's, from the scores of all the items."""
+        scores, depth = np.where(self._barred, np.inf, -scores), min(DEPTH, scores.shape[-1])
+        top = np.argpartition(scores, depth - 1, axis=1)[:, :depth]
+        top = np.take_along_axis(top, np.argsort(np.take_along_axis(scores, top, axis=1), axis=1), axis=1)
+        discounts = 1 / np.log2(np.arange(depth) + 2)
+        ideal = np.cumsum(discounts)[np.minimum(self._wanted.sum(axis=1), depth) - 1]
+        return np.asarray(np.take_along_axis(self._wanted, top, axis=1) @ discounts / ideal)
 
 
-def _marks(contexts: Ints, own: Ints, labels: Ints, values: Floats, size: int) -> Floats:
-    places = np.searchsorted(contexts, own) % len(contexts)
-    chosen, marks = (contexts[places] == own) & (values > 0), np.zeros((len(contexts), size), bool)
-    marks[places[chosen], labels[chosen]] = True
-    return marks
+def _scores(predictor: Predictor, cells: Ints, item: int) -> Floats:
+    ensemble = predictor.ensemble
+    designs = ensemble.designs(predictor.rows(cells), item)[:, :, : ensemble.ranks[item]]
+    return np.asarray(
+        designs.reshape(len(designs), -1) @ ensemble.factor(item).reshape(-1, designs[0].size).T
+    )
 
 
-def _ndcg(scores: Floats, wanted: Floats) -> float:
-    depth = min(DEPTH, scores.shape[1])
-    top = np.argpartition(-scores, depth - 1, axis=1)[:, :depth]
-    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, axis=1), axis=1), axis=1)
-    discounts = 1 / np.log2(np.arange(depth) + 2)
-    ideal = np.cumsum(discounts)[np.minimum(wanted.sum(axis=1), depth) - 1]
-    return float(np.mean(np.take_along_axis(wanted, top, axis=1) @ discounts / ideal))
+def _reorders(predictor: Predictor, mode: int) -> bool:
+    """A row that weighs all the components alike, as a pooled mode's does, only scales the scores."""
+    return bool(np.ptp(predictor.ensemble.factor(mode), axis=2).any())
+
+
+def _marks(index: Ints, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(index.shape[1], bool), tuple(index)), shape)
+
+
+def _only(observations: Observations, chosen: Mask) -> Observations:
+    return replace(
+        observations, index=observations.index.compress(chosen, 1), values=observations.values[chosen]
+    )

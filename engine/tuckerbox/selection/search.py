@@ -59,11 +59,26 @@ def _everything(question: Question) -> Search:
 
 
 def _for_ranking(question: Question) -> Search:
-    best, reasons = yield from feedback.search(question.spec, question.first_guess())
-    if question.spec.rank != "auto":
-        return best, reasons
-    best, why = yield from ranks.resized(question, best)
-    return best, reasons + why
+    """The baseline is tried first, so that it stands among the candidates even if the time runs out."""
+    first = question.first_guess()
+    (popular,) = yield [feedback.popular_spec(question.observations, first)]
+    alone, reasons = yield from feedback.search(question.spec, first)
+    alone, why = yield from _resized_if_open(question, alone)
+    reasons += why
+    if not feedback.clearly_better(alone, popular):
+        alone, reasons = (
+            popular,
+            ["given the user alone, nothing ranked clearly better than the most popular"],
+        )
+    best, why = yield from feedback.with_context(question.spec, first, alone)
+    if best is alone:
+        return alone, reasons + why
+    best, _ = yield from _resized_if_open(question, best)
+    return feedback.joined(best, alone), reasons + why
+
+
+def _resized_if_open(question: Question, best: Candidate) -> Search:
+    return (yield from ranks.resized(question, best)) if question.spec.rank == "auto" else (best, [])
 
 
 def _changed(question: Question, best: Candidate) -> Search:

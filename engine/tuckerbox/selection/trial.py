@@ -10,10 +10,11 @@ import numpy as np
 from tuckerbox import diagnostics
 from tuckerbox.canonical import canonical
 from tuckerbox.errors import FitDiverged
+from tuckerbox.implicit import users_and_items
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Candidate
-from tuckerbox.selection import judging
+from tuckerbox.selection import judging, ranking
 from tuckerbox.selection.holdout import Holdout, hold_out, pooled
 from tuckerbox.selection.question import Question
 from tuckerbox.spec import AnySpec, CpSpec
@@ -30,9 +31,11 @@ class Trials:
     def folds(self) -> list[Holdout]:
         """Several where one would hide too few cells, or too few fibres, to tell candidates apart."""
         question, spec = self.question, self.question.spec
+        if question.ranking:
+            return ranking.hold_out_pairs(question.observations, self._pair, spec.seed)
         folds = hold_out(question.observations, spec.seed, spec.time if spec.kind == "auto" else None)
         first = list(islice(folds, 1))
-        if not first or spec.kind != "auto" or question.ranking:
+        if not first or spec.kind != "auto":
             return first
         more = 2 if question.effort.few_cells else 0 if first[0].fibres_of is None else 1
         return first + list(islice(folds, more))
@@ -47,9 +50,13 @@ class Trials:
                 trained = training.whole(monitor.part(monitor.stage, *shares, own_deadline=False))
             except FitDiverged:
                 return Candidate(spec=spec, loss=FAILED, sweeps=0)
-            verdicts.append(judging.verdict(fold, trained.predictor, question.spec.kind == "auto"))
+            verdicts.append(self._verdict(fold, trained.predictor))
         loss, validation = float(np.mean([own.loss for own in verdicts])), None
-        if loss < FAILED and not question.ranking:
+        found = None
+        if question.ranking:
+            found = ranking.averaged([own.ranking for own in verdicts if own.ranking])
+            loss = ranking.loss(found)
+        elif loss < FAILED:
             predicted = np.concatenate([own.predicted for own in verdicts])
             validation = diagnostics.validation(trained.predictor, pooled(self.folds), predicted, "held_out")
         return Candidate(
@@ -58,9 +65,19 @@ class Trials:
             vagueness=float(np.mean([own.vagueness for own in verdicts])),
             sweeps=len(trained.trace),
             validation=validation,
-            ranking=verdicts[0].ranking,
+            ranking=found,
             **self._ranks_in_use(trained.predictor, spec),
         )
+
+    def _verdict(self, fold: Holdout, predictor: Predictor) -> judging.Verdict:
+        if not self.question.ranking:
+            return judging.verdict(fold, predictor, self.question.spec.kind == "auto")
+        found = ranking.ranking(fold, predictor, self._pair)
+        return judging.Verdict(ranking.loss(found), np.empty(0), found)
+
+    @cached_property
+    def _pair(self) -> list[int]:
+        return users_and_items(self.question.observations, self.question.spec)
 
     def _for_fold(self, spec: AnySpec, number: int) -> AnySpec:
         fields: dict[str, Any] = {"seed": spec.seed + number}

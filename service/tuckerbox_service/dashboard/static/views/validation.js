@@ -86,6 +86,7 @@ function candidates(selection) {
     ["Noise", ({ spec }) => spec.noise ?? ""],
     ["Ridge", ({ spec }) => spec.ridge ?? ""],
     ["Confidence", ({ spec }) => spec.confidence ?? ""],
+    ["Pooled", ({ spec }) => spec.pooled?.join(", ") ?? ""],
     ["Loss", ({ loss }) => loss, number],
   ].filter(([, of]) => selection.candidates.some((candidate) => of(candidate) !== ""));
   const ranked = selection.candidates.toSorted((a, b) => a.loss - b.loss);

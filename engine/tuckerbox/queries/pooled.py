@@ -1,0 +1,44 @@
+"""A history on a model with pooled modes: it is pooled too, and folded into the model of the other modes."""
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.ensemble import ExtraRows
+from tuckerbox.model import Model
+from tuckerbox.modes import UNKNOWN
+from tuckerbox.pooling import Pooling
+from tuckerbox.queries.derived import derived
+
+
+def only_scales(model: Model, mode: int) -> bool:
+    pooling = Pooling.of(model.observations, model.report.spec)
+    return pooling is not None and not pooling.fits(mode)
+
+
+def standing_row(model: Model, mode: int, index: Ints) -> ExtraRows:
+    """For a mode that only scales, no history can change an order."""
+    ensemble, row = model.predictor.ensemble, model.predictor.rows(index[:, :1])[0, mode]
+    prior = ensemble.slots[ensemble.firsts[mode] + UNKNOWN]
+    return ExtraRows(ensemble.table[[row]], ensemble.covariances[[prior]])
+
+
+def narrowed(
+    model: Model, mode: int, index: Ints, values: Floats, times: Floats | None
+) -> tuple[Model, int, Ints, Floats, Floats | None]:
+    """The arguments again, in terms of the modes that were fitted."""
+    if not (pooling := Pooling.of(model.observations, model.report.spec)):
+        return model, mode, index, values, times
+    narrow, mode, index = _narrow_model(model), pooling.kept.index(mode), index[pooling.kept]
+    # Unknown labels share a position, but may well differ.
+    apart = (np.delete(index, mode, axis=0) < 0).any(axis=0) * np.arange(1, len(values) + 1)
+    _, firsts, cell = np.unique(np.vstack([index, apart]), True, True, axis=1)
+    times = times[firsts] if narrow.predictor.clock and times is not None else None
+    return narrow, mode, index[:, firsts], np.bincount(cell, np.maximum(values, 0)), times
+
+
+@derived
+def _narrow_model(model: Model) -> Model:
+    pooling = Pooling.of(model.observations, model.report.spec)
+    assert pooling
+    report = model.report.model_copy(update={"spec": pooling.kept_spec})
+    return Model(pooling.cells, pooling.narrowed(model.predictor), report)
