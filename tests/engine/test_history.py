@@ -9,9 +9,13 @@ import pytest
 
 from tests.engine.planted import ask, dense, fit, plant, rms
 from tests.engine.test_time import drifting
+from tuckerbox.errors import InvalidInput
 from tuckerbox.modes import Mode
+from tuckerbox.queries.cells import from_records
 from tuckerbox.queries.forecast import ForecastQuery, forecast
+from tuckerbox.queries.impute import impute
 from tuckerbox.queries.recommend import RecommendQuery, recommend
+from tuckerbox.queries.score import score
 
 
 def ranked(model, **query):
@@ -40,10 +44,10 @@ def test_a_history_drifts_under_the_dynamic_model(likelihood):
     assert rms(found["mean"] - mean[18:][~seen[18:]]) < 0.25 * mean.std()
     assert 0.85 < np.mean((found["lower"] < hidden) & (hidden < found["upper"])) < 0.95
     own = [cell for cell in history if cell["a"] == 18]
-    [(item, score)] = ranked(
+    [(item, best)] = ranked(
         model, given={"a": 18, "c": 3}, mode="b", k=1, history=own, exclude_seen=False
     ).items()
-    assert score == pytest.approx(ask(model, {"a": 18, "b": item, "c": 3}, history=own)[0]["mean"], rel=1e-4)
+    assert best == pytest.approx(ask(model, {"a": 18, "b": item, "c": 3}, history=own)[0]["mean"], rel=1e-4)
 
 
 def test_a_history_is_the_users_even_if_there_are_more_contexts_than_users():
@@ -69,3 +73,49 @@ def test_future_dates_and_new_labels_are_taken_as_the_caller_spells_them():
     assert (spelled, iso["unknown"]) == (iso, [])
     answers = forecast(model, ForecastQuery(steps=1, given={"a": [1, 999], "b": 0})).records()
     assert [(answer["cell"]["a"], answer["unknown"]) for answer in answers] == [(1, []), (999, ["a"])]
+
+
+@pytest.mark.parametrize("absent", ["missing", "implicit"])
+@pytest.mark.parametrize("columns", ["abc", "cab", "acb"])
+@pytest.mark.parametrize("named", [{}, {"c": "new"}, {"a": 0, "c": "new"}, {"c": 1}])
+def test_a_history_in_a_new_context_is_still_the_users(absent, columns, named):
+    planted, order = plant(shape=(30, 20, 4), observed=0.3), ["abc".index(name) for name in columns]
+    planted.train[0, 10:] = False
+    planted.train[0, :10, 0] = True
+    cells = dense(np.abs(planted.values).transpose(order), planted.train.transpose(order), absent)
+    modes = tuple(replace(mode, name=name) for mode, name in zip(cells.modes, columns, strict=True))
+    model = fit(replace(cells, modes=modes), kind="cp", rank=2)
+    history = [{"b": 10, "value": 1} | named]
+    assert sorted(ranked(model, given={"a": 0, "c": "new"}, mode="b", k=20, history=history)) == [
+        *range(11, 20)
+    ]
+
+
+def test_recommend_reports_the_unknown_items_of_a_history():
+    model = fit(plant(shape=(30, 20)).observations, kind="cp", rank=2)
+    history = [{"b": 3, "value": 1}, {"b": "typo", "value": 1}]
+
+    def unknown(history, **query):
+        return recommend(model, RecommendQuery(given={"a": "new"}, mode="b", history=history, **query))[
+            "unknown"
+        ]
+
+    assert (unknown(history[:1], unknown="error"), unknown(history)) == ([], ["b"])
+    with pytest.raises(InvalidInput, match=r"history\[1\]\.b: .* 'typo'"):
+        unknown(history, unknown="error")
+
+
+@pytest.mark.parametrize("query", [impute, score])
+def test_cells_report_the_unknown_labels_of_their_own_history(query):
+    model = fit(plant(shape=(30, 20)).observations, kind="cp", rank=2)
+    history = [{"a": a, "b": b, "value": 1} for a, b in [("x", 3), ("y", 4), ("y", "typo")]]
+
+    def unknown(history, users, refuse):
+        records = [{"a": a, "b": 0, "value": 1} for a in users]
+        cells = from_records(model.modes, records, with_values=True, refuse_unknown=refuse)
+        return [answer["unknown"] for answer in query(model, cells, history=history).records()]
+
+    assert unknown(history, ["x", "y", 0], False) == [[], ["b"], []]
+    assert unknown(history[:2], ["x", "y"], True) == [[], []]
+    with pytest.raises(InvalidInput, match=r"history\[2\]\.b: .* 'typo'"):
+        unknown(history, ["x", "y"], True)

@@ -97,9 +97,9 @@ def answer(
     compute: Callable[[Predictive, Floats], Sequence[Floats]],
 ) -> Answers:
     """`compute` gives the fields for one slice's cells, from their predictive and their values."""
-    index, extra = cells.index, None
+    index, extra, in_history = cells.index, None, None
     if history:
-        index, extra = fold_in.for_cells(model, cells, history)
+        index, extra, in_history = fold_in.for_cells(model, cells, history)
     times = times_of(model, cells)
     unknown = model.predictor.unknown(index, times)
     if cells.refuse_unknown and unknown.any():
@@ -108,6 +108,8 @@ def answer(
             f"{cells.field}[{number}].{model.modes[mode].name}: the model has no observation of the label "
             f'{cells.labels(mode, np.array([number]))[0]!r}; without "unknown": "error" the prior answers'
         )
+    if in_history is not None:
+        unknown |= in_history
 
     def numbers_at(span: slice) -> Floats:
         positions, values = index[:, span], cells.values[span]

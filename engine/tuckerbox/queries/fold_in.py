@@ -14,9 +14,11 @@ from tuckerbox.implicit import Confidence
 from tuckerbox.labels import meaning
 from tuckerbox.model import Model
 from tuckerbox.modes import UNKNOWN
+from tuckerbox.queries import pooled
 from tuckerbox.queries.cells import Cells, check_values, from_records
 from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.times import times_of
+from tuckerbox.queries.unknown import unknown_in_history
 from tuckerbox.queries.walks import Walk
 from tuckerbox.recipe import learns_priors
 from tuckerbox.slices import all_gaussian
@@ -34,8 +36,13 @@ def read(model: Model, history: Sequence[Mapping[str, Any]]) -> Cells:
     return cells
 
 
-def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) -> tuple[Ints, ExtraRows]:
-    """The cells' index, pointing at new rows for the labels that the history is about."""
+def for_cells(
+    model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]
+) -> tuple[Ints, ExtraRows, Mask]:
+    """The cells' index, pointing at new rows for the labels that the history is about.
+
+    The mask (n, order) has the modes in which a cell's history has an unknown label.
+    """
     past = read(model, history)
     mode = _subject(model, past, cells)
     theirs, asked = _identities(past, mode), _identities(cells, mode)
@@ -48,12 +55,16 @@ def for_cells(model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]) 
     owner = np.array([numbers[identity] for identity in theirs])
     askers = np.array([numbers.get(identity, -1) for identity in asked])
     index, times, rows = cells.index.copy(), times_of(model, cells), list[ExtraRows]()
+    strangers = unknown_in_history(model, past, mode, cells.refuse_unknown)
+    unknown = np.zeros(index.T.shape, bool)
     for n in range(len(numbers)):
         own = askers == n
+        unknown[own] = strangers[owner == n].any(axis=0)
         at, which = times_asked(model, index[:, own], None if times is None else times[own])
         index[mode, own] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
         rows.append(row(model, mode, past, at, owner == n))
-    return index, ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
+    extra = ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
+    return index, extra, unknown
 
 
 def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
@@ -65,8 +76,11 @@ def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats
 
 def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = slice(None)) -> ExtraRows:
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
-    predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     index, values, times = _with_training(model, mode, past, own)
+    if pooled.only_scales(model, mode):
+        return pooled.standing_row(model, mode, index)
+    model, mode, index, values, times = pooled.narrowed(model, mode, index, values, times)
+    predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
     rows, ensemble, cells = predictor.placed(index, None, times)
     designs = ensemble.designs(cells, mode).transpose(1, 0, 2)
     precision, pull = _prior(model, mode)
