@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.suite import Options
 
 MODULES = {
-    "accuracy": ["accuracy", "findings"],
+    "accuracy": ["accuracy", "findings", "event_logs"],
     "more_data": ["more_data", "more_tasks"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
