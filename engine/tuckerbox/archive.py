@@ -82,7 +82,7 @@ def _model(contents: Contents) -> Model:
     second = None
     if header := contents.header.get("without_context"):
         second = predictor_from(Contents(header, _under("without_context/", contents)), observations.shape)
-    return Model(observations, predictor_from(contents, observations.shape), report, second)
+    return Model(observations, predictor_from(contents, observations.shape), report, without_context=second)
 
 
 def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
