@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from tuckerbox.selection import baseline
 from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.question import Question
 from tuckerbox.selection.trial import Trials
-from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec
+from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, second_spec
 from tuckerbox.trained import Trained
 from tuckerbox.training import Training
 
@@ -62,7 +63,10 @@ def fit(
         if plain := baseline.in_place_of(model.report, question):
             trained = Training(question.observations, plain.spec, plain.families).whole(Monitor(None))
             model = finish(question.observations, plain, trained, monitor.began)
-        return _with_wild(model, observations, plan)
+        model = _with_wild(model, observations, plan)
+    if second := second_spec(choice.spec):
+        return replace(model, without_context=fit(observations, second, threads=threads).predictor)
+    return model
 
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -129,9 +133,11 @@ def update(
         training = Training(cells, choice.spec, choice.families, heritage)
         trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
         del training
-        return _with_wild(
-            finish(cells, choice, trained, monitor.began, heritage), merged.observations, planned.plan
-        )
+        model = finish(cells, choice, trained, monitor.began, heritage)
+        model = _with_wild(model, merged.observations, planned.plan)
+    if second := parent.context_free:
+        return replace(model, without_context=update(second, observations, threads=threads).predictor)
+    return model
 
 
 def warm_up() -> None:

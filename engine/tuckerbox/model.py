@@ -11,6 +11,7 @@ from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Report
+from tuckerbox.spec import second_spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,8 @@ class Model:
     report: Report
     set_aside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """The places, among the observations, of the wild values that it was not fitted to."""
+    without_context: Predictor | None = None
+    """The second fit of a spec that has one."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What queries work out on first use and keep: see `queries.derived`."""
 
@@ -37,3 +40,10 @@ class Model:
     @property
     def fitted(self) -> Observations:
         return self.observations.without(self.wild)
+
+    @cached_property
+    def context_free(self) -> "Model | None":
+        """The second fit as a model of its own."""
+        if not (self.without_context and (spec := second_spec(self.report.spec))):
+            return None
+        return Model(self.observations, self.without_context, self.report.model_copy(update={"spec": spec}))

@@ -65,16 +65,20 @@ class Observations:
         """The number of cells of the whole tensor, which may pass 2**63."""
         return math.prod(self.shape)
 
+    def only(self, chosen: Mask) -> Self:
+        """With these listed cells alone."""
+        return replace(self, index=self.index.compress(chosen, axis=1), values=self.values[chosen])
+
     def without(self, dropped: Mask) -> Self:
         """As if these values were missing."""
         if not dropped.any():
             return self
-        index, gaps = self.index.compress(~dropped, axis=1), self.gaps
+        gaps = self.gaps
         if self.absent != "missing":
             first = first_of_each_cell(self.index)
             first[first] = np.logical_and.reduceat(dropped, np.flatnonzero(first))
             gaps = np.hstack([gaps, self.index[:, first]])
-        return replace(self, index=index, values=self.values[~dropped], gaps=gaps)
+        return replace(self.only(~dropped), gaps=gaps)
 
     def cell(self, number: int) -> dict[str, Label]:
         """The labels of the listed cell at this place."""

@@ -68,7 +68,8 @@ def check_update(parent: Model, observations: Observations) -> Plan:
 
 def is_exact(observations: Observations, spec: AnySpec) -> bool:
     """Whether this is the singular value decomposition of a whole tensor, which takes it just as it is."""
-    whole = observations.absent == "zero" or len(observations.values) >= observations.size
+    zeros = observations.absent == "zero"
+    whole = not observations.gaps.size if zeros else len(observations.values) >= observations.size
     return spec.kind in ("svd", "hosvd") and whole
 
 
@@ -82,6 +83,7 @@ def _plan(observations: Observations, spec: AnySpec) -> Plan:
         raise InvalidInput("the dataset has no observed value to fit")
     for name in spec.damping or ():
         mode_number(observations.modes, name, "spec.damping")
+    _check_pooled(observations, spec)
     families = support.allowing(observations, spec, _families(observations, spec))
     _check_likelihood(observations, spec, families)
     check_support(observations, families)
@@ -160,6 +162,17 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return named(observations, specs.PerSlice(by=observations.modes[by].name))
     name = infer(observations.values, with_zeros)
     return ONE_GAUSSIAN if spec.kind == "cp" and name != "bernoulli" else Families(None, (name,))
+
+
+def _check_pooled(observations: Observations, spec: AnySpec) -> None:
+    if not isinstance(spec, specs.CpSpec):
+        return
+    second = spec.without_context and spec.without_context.pooled
+    for field, names in ("spec.pooled", spec.pooled), ("spec.without_context.pooled", second):
+        if names is not None and observations.absent != "implicit":
+            raise InvalidInput(f"{field}: it is for a dataset that was uploaded with absent=implicit")
+        for name in names or ():
+            mode_number(observations.modes, name, field)
 
 
 def _check_likelihood(observations: Observations, spec: AnySpec, families: Families) -> None:

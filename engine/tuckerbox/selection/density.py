@@ -11,17 +11,23 @@ from tuckerbox.diagnostics import root_mean_square
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictive, Predictor
 
+ALARM = 1e-4
 LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
 
 
-def densities(predictor: Predictor, hidden: Observations) -> Floats:
-    """Of each value, once calibrated on them all. For whole numbers it is the chance of that number."""
+def densities(predictor: Predictor, hidden: Observations) -> tuple[Floats, float]:
+    """Of each value, once calibrated on them all, and the share of them that would still raise an alarm.
+
+    For whole numbers the density is the chance of that number.
+    """
     index, values = hidden.index, hidden.values
-    beliefs, found = list(predictor.predict(index)), np.empty(len(values))
+    beliefs, (found, p_values) = list(predictor.predict(index)), np.empty((2, len(values)))
     calibrations = left_out.calibrations(predictor, index, values, beliefs)
     for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
-        found[cells] = _density(replace(belief, calibration=calibrations[number]), values[cells])
-    return found
+        calibrated = replace(belief, calibration=calibrations[number])
+        found[cells] = _density(calibrated, values[cells])
+        p_values[cells] = calibrations[number].surprise(calibrated.residual(values[cells]))[0]
+    return found, float(np.mean(p_values < ALARM))
 
 
 def log_vagueness(found: Floats, baseline_errors: Floats) -> float:

@@ -77,6 +77,9 @@ def _runs(observations: Observations, mode: int, share: float, rng: np.random.Ge
     gaps, fibres = np.diff(distinct)[inner] - 1, fibres[1:][inner]
     # At random, a gap goes on as often as a cell is followed by one.
     rates = (np.bincount(fibres, gaps > 0) + 1) / (np.bincount(fibres) + 2)
+    rates = np.maximum(
+        rates, np.count_nonzero(gaps) / max(len(gaps), 1)
+    )  # a short fibre's may be low by luck
     outages = gaps * np.log(rates[fibres]) < np.log(CHANCE / max(len(gaps), 1))
     if not outages.any():
         return None

@@ -40,7 +40,8 @@ class Holdout:
         if by is None:
             return np.full(len(self.gaps), values.mean())
         sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))
-        return np.where(counts > 0, sums / np.maximum(counts, 1), values.mean()).take(self.hidden.index[by])
+        means: Floats = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
+        return means[self.hidden.index[by]]
 
 
 def hold_out(
@@ -67,15 +68,8 @@ def hold_out(
     for fold in range(min(int(1 / share), MOST_FOLDS)):
         hidden = (folds == fold) | last
         if 0 < hidden.sum() < count:
-            away = replace(
-                observations,
-                index=observations.index.compress(hidden, axis=1),
-                values=observations.values[hidden],
-            )
-            kept = observations.without(hidden)
-            if observations.absent == "implicit":  # to the fit, a hidden like is one not seen yet
-                kept = replace(kept, gaps=observations.gaps)
-            yield Holdout(kept, away, kinds[hidden], along, bool(complete))
+            away = observations.only(hidden)
+            yield Holdout(observations.without(hidden), away, kinds[hidden], along, bool(complete))
 
 
 def pooled(holdouts: Sequence[Holdout]) -> Observations:

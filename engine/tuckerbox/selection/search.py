@@ -15,6 +15,7 @@ VAGUENESS_SHARE = 0.25
 CLOSE = 1.15  # a rival likelihood within this factor of the best gets a second try
 LARGEST_TRIED_CORE = 500
 CLEAR_STRUCTURE = 0.5  # a loss above it is mostly noise, or structure that only a long chain will find
+FEW_ALARMS = 0.005
 LEAN_MARGIN = 0.01  # a long chain gains about this much on its trial
 
 
@@ -50,7 +51,7 @@ def _everything(question: Question) -> Search:
     leaner = [own for own in (_variational(best), _with_core(question, best)) if own]
     if leaner:
         outcome = min((yield leaner), key=attrgetter("loss"))
-        if outcome.loss < best.loss * (1 - LEAN_MARGIN):
+        if outcome.loss < best.loss * (1 - LEAN_MARGIN) and _as_calm(outcome, best):
             form = (
                 "moments at the rank" if outcome.spec.kind == "bayesian_cp" else "a Tucker core of the ranks"
             )
@@ -59,11 +60,26 @@ def _everything(question: Question) -> Search:
 
 
 def _for_ranking(question: Question) -> Search:
-    best, reasons = yield from feedback.search(question.spec, question.first_guess())
-    if question.spec.rank != "auto":
-        return best, reasons
-    best, why = yield from ranks.resized(question, best)
-    return best, reasons + why
+    """The baseline is tried first, so that it stands among the candidates even if the time runs out."""
+    first = question.first_guess()
+    (popular,) = yield [feedback.popular_spec(question.observations, first)]
+    alone, reasons = yield from feedback.search(question.spec, first)
+    alone, why = yield from _resized_if_open(question, alone)
+    reasons += why
+    if not feedback.clearly_better(alone, popular):
+        alone, reasons = (
+            popular,
+            ["given the user alone, nothing ranked clearly better than the most popular"],
+        )
+    best, why = yield from feedback.with_context(question.spec, first, alone)
+    if best is alone:
+        return alone, reasons + why
+    best, _ = yield from _resized_if_open(question, best)
+    return feedback.joined(best, alone), reasons + why
+
+
+def _resized_if_open(question: Question, best: Candidate) -> Search:
+    return (yield from ranks.resized(question, best)) if question.spec.rank == "auto" else (best, [])
 
 
 def _changed(question: Question, best: Candidate) -> Search:
@@ -71,7 +87,7 @@ def _changed(question: Question, best: Candidate) -> Search:
         return best, []
     outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
     for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: _overall(pair[0])):
-        if _overall(outcome) < _overall(best) * (1 - change.margin - MARGIN):
+        if _overall(outcome) < _overall(best) * (1 - change.margin - MARGIN) and _as_calm(outcome, best):
             return outcome, [f"{change.name} did better"]
     return best, []
 
@@ -103,6 +119,11 @@ def _with_core(question: Question, best: Candidate) -> AnySpec | None:
     leaner = math.prod(sizes) <= LARGEST_TRIED_CORE and question.unknowns(spec) < question.unknowns(best.spec)
     quick = question.effort.seconds(spec, 1) < 3 * question.effort.seconds(best.spec, 1)
     return spec if leaner and quick else None
+
+
+def _as_calm(simpler: Candidate, best: Candidate) -> bool:
+    """Less error is no gain if ordinary values then pass for anomalies."""
+    return simpler.alarms <= max(best.alarms, FEW_ALARMS)
 
 
 def _overall(outcome: Candidate) -> float:
