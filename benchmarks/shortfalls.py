@@ -29,8 +29,8 @@ class Shortfall(NamedTuple):
     bound: str
 
 
-def with_gaps(rows: pd.DataFrame, spec: Spec, seeds: Sequence[int] = SEEDS) -> Iterator[Run]:
-    """Each seed hides another fifth."""
+def with_gaps(rows: pd.DataFrame, spec: Spec, seeds: Sequence[int] = range(FOLDS)) -> Iterator[Run]:
+    """Each seed hides another fifth. With fewer than all five, one spike would decide the true error."""
     folds = np.random.default_rng(0).permutation(len(rows)) % FOLDS
     for seed in seeds:
         yield _run(rows, folds == seed, spec | {"seed": seed}, ahead=False)

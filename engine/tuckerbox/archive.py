@@ -15,7 +15,7 @@ from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.errors import DamagedArchive
 from tuckerbox.model import Model
 from tuckerbox.predictor import Predictor
-from tuckerbox.report import Report
+from tuckerbox.report import Report, Widening
 from tuckerbox.shrinkage import Shrinkage
 from tuckerbox.slices import Slice
 from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
@@ -49,6 +49,8 @@ def predictor_contents(predictor: Predictor) -> Contents:
     arrays = _arrays(predictor) | _arrays(predictor.ensemble)
     if predictor.shrinkage:
         arrays |= _arrays(predictor.shrinkage)
+    if predictor.widening:
+        header["widening"] = predictor.widening.model_dump()
     if predictor.departures:
         arrays |= _arrays(predictor.departures, "departures/")
     if clock := predictor.clock:
@@ -107,6 +109,7 @@ def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
         arrays.get("noise_evidence"),
         {(number, case): Calibration(**own) for number, case, own in header.get("masked", ())},
         Departures(**parts) if (parts := _under("departures/", contents)) else None,
+        Widening(**header["widening"]) if "widening" in header else None,
     )
 
 

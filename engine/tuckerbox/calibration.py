@@ -15,7 +15,7 @@ from tuckerbox import outliers
 from tuckerbox.arrays import Floats
 from tuckerbox.likelihoods.family import Numbers
 
-FREEDOMS = np.geomspace(2.5, 300, 60)
+FREEDOMS = np.geomspace(outliers.HEAVIEST, 300, 60)
 CELLS_PER_KNOT = 500
 MAX_KNOTS = 16
 LEAST_SCORES = 20

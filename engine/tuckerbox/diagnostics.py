@@ -16,7 +16,7 @@ from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.report import Diagnostics, Figures, SliceReport, Validation
-from tuckerbox.selection.holdout import GAPS, Holdout, pooled
+from tuckerbox.selection.holdout import AHEAD, GAPS, Holdout, pooled
 from tuckerbox.slices import Slice
 from tuckerbox.spec import AnySpec
 
@@ -147,10 +147,8 @@ def held_out_validation(
         return validation(predictor, cells.only(chosen), expected[chosen], baseline[chosen], "held_out")
 
     by_gap = {gap: found for number, gap in enumerate(GAPS) if (found := of(gaps == number))}
-    if len(by_gap) < 2:
-        return next(iter(by_gap.values()), None)
-    ahead = gaps == GAPS.index("ahead")
-    whole = of(ahead if ahead.any() and folds[0].complete else ~ahead)
+    ahead = gaps == AHEAD
+    whole = of(ahead if ahead.all() or (ahead.any() and folds[0].complete) else ~ahead)
     figures = {gap: Figures(**own.model_dump()) for gap, own in by_gap.items()}
     return whole and whole.model_copy(update={"by_gap": figures})
 

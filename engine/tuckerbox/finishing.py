@@ -13,6 +13,7 @@ from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Convergence, ModeSize, Report, Validation
+from tuckerbox.selection import gaps
 from tuckerbox.selection.baseline import loses
 from tuckerbox.selection.choosing import Choice
 from tuckerbox.trained import Trained
@@ -36,6 +37,7 @@ def finish(
     implicit = observations.absent == "implicit"
     sample = left_out.sampled(observations, IMPLICIT_CELLS if implicit else left_out.CALIBRATION_CELLS)
     predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
+    predictor = replace(predictor, widening=choice.widening)
     if not implicit:
         predictor = masking.calibrate(predictor, sample)
     described = diagnostics.diagnose(
@@ -65,12 +67,15 @@ def _calibrated(
     heritage: Heritage | None,
 ) -> tuple[Predictor, Validation | None]:
     predictor, recipe = trained.predictor, recipe_for(choice.spec, choice.families)
+    # Leaving out one cell says nothing of an outage, so without a search's figures some must be hidden.
+    outages = not (choice.validation or heritage) and gaps.are_runs(observations)
     if crossfit.too_few_cells(observations, predictor, recipe.learned_priors):
         return crossfit.calibrate(observations, choice, trained)
     drawn = recipe.rows == "draw"
     predictor, expected = left_out.calibrate(predictor, sample.index, sample.values, drawn)
     mean_field = not drawn and choice.spec.kind != "dynamic"
-    if not (recipe.learned_priors and crossfit.follows_its_cells(observations, predictor, mean_field)):
+    follows = recipe.learned_priors and crossfit.follows_its_cells(observations, predictor, mean_field)
+    if not (follows or outages):
         return predictor, diagnostics.left_out_validation(predictor, sample, expected)
     if heritage:  # a rehearsal would cost what the update is there to save
         return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None
@@ -78,8 +83,13 @@ def _calibrated(
 
 
 def _reported(searched: Validation | None, own: Validation | None) -> Validation | None:
-    """The search's short run may not have found the structure that the whole fit has."""
-    return own if searched is None or (own and loses(searched)) else searched
+    """The search's runs are short, and may not have found the structure that the whole fit has."""
+    if searched is None or own is None:
+        return searched or own
+    if own.method == "leave_one_out" and not loses(searched):
+        return searched
+    ahead = {gap: figures for gap, figures in searched.by_gap.items() if gap == "ahead"}
+    return own.model_copy(update={"by_gap": own.by_gap | ahead})
 
 
 def _convergence(trained: Trained, seconds: float) -> Convergence:

@@ -127,7 +127,15 @@ def update(
         cells, new = question.observations, planned.unfitted
         if cells is not planned.plan.cells:
             new = novel(cells, merged.positions, parent.fitted)
-        choice = Choice(question.spec, question.families, parent.report.selection)
+        known = parent.report.validation  # an update hides no outages of its own
+        known = known if known and "outage" in known.by_gap else None
+        choice = Choice(
+            question.spec,
+            question.families,
+            parent.report.selection,
+            known,
+            widening=parent.predictor.widening,
+        )
         time_shift = float(merged.times(clock.mode, clock.step)[0]) if clock else 0.0
         heritage = Heritage(parent.predictor, merged.positions, new, time_shift)
         training = Training(cells, choice.spec, choice.families, heritage)

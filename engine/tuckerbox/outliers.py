@@ -7,6 +7,7 @@ from scipy import optimize, special
 
 from tuckerbox.arrays import Floats, Mask
 
+HEAVIEST = 2.5  # degrees of freedom of Student's t
 ENOUGH = 50
 MOST_SHARE = 0.125
 EDGES = np.r_[0.0, np.arange(1.0, 12.5, 0.5), np.inf]  # of |z|, in the bulk's standard deviations
@@ -21,14 +22,14 @@ def gross(z: Floats) -> Mask:
     size = np.abs(z)
     if len(z) < ENOUGH or not (quartile := np.quantile(size, 0.75)):
         return np.zeros(len(z), bool)
-    normal, heavy = quartile / special.ndtri(0.875), quartile / special.stdtrit(4, 0.875)
+    normal, heavy = quartile / special.ndtri(0.875), quartile / special.stdtrit(HEAVIEST, 0.875)
     return np.asarray((size / heavy >= _unexplained(size / heavy)) | _clustered(size / normal))
 
 
 def _unexplained(size: Floats) -> float:
-    """Where the discoveries start, were the tail as heavy as Student's t with 4 degrees of freedom."""
+    """Where the discoveries start, were the tail the heaviest that a calibration can have."""
     largest = np.sort(size)[::-1][: int(MOST_SHARE * len(size))]
-    discovered = 2 * special.stdtr(4, -largest) <= 0.2 * np.arange(1, len(largest) + 1) / len(size)
+    discovered = 2 * special.stdtr(HEAVIEST, -largest) <= 0.2 * np.arange(1, len(largest) + 1) / len(size)
     return float(largest[discovered].min(initial=np.inf))
 
 

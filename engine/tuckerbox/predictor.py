@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.likelihoods.family import Family, Numbers
 from tuckerbox.likelihoods.student_t import BULK_VARIANCE
 from tuckerbox.modes import UNKNOWN
+from tuckerbox.report import Widening
 from tuckerbox.shrinkage import Shrinkage, with_bias
 from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock, PathClock
@@ -31,10 +32,14 @@ class Predictive:
     m: Floats
     v: Floats
     phi: Numbers
+    widening: Numbers = 1.0
+    """A further factor on the calibration's scale, for forecasts."""
 
     def of(self, cells: Mask) -> "Predictive":
-        phi = self.phi[cells] if isinstance(self.phi, np.ndarray) else self.phi
-        return Predictive(self.slice, self.calibration, self.m[cells], self.v[cells], phi)
+        phi, widening = (
+            own[cells] if isinstance(own, np.ndarray) else own for own in (self.phi, self.widening)
+        )
+        return Predictive(self.slice, self.calibration, self.m[cells], self.v[cells], phi, widening)
 
     def mean(self) -> Floats:
         if self.slice.family.rooted:  # the mean of a square
@@ -46,7 +51,7 @@ class Predictive:
     def summary(self, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, the standard deviation and a central interval of a new observation."""
         (family, belief), unit = self._shape(), self.slice.scale
-        scale = self.calibration.scale(self.m)
+        scale = self.calibration.scale(self.m) * self.widening
         reach = scale * self.calibration.reach(level)
         sd = self._spread(scale) * unit
         if self.slice.family.rooted:
@@ -62,7 +67,9 @@ class Predictive:
 
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
-        return np.asarray(np.clip(0.0, *self.normal_scores(values)) / self.calibration.scale(self.m))
+        return np.asarray(
+            np.clip(0.0, *self.normal_scores(values)) / (self.calibration.scale(self.m) * self.widening)
+        )
 
     def _spread(self, scale: Numbers) -> Floats:
         """The calibrated standard deviation of the family's y."""
@@ -102,6 +109,7 @@ class Predictor:
     masked: Mapping[tuple[int, int], Calibration] = field(default_factory=dict)
     """For cells with unknown labels, by slice and by the mode of the label, or SEVERAL."""
     departures: Departures | None = None
+    widening: Widening | None = None
 
     def rows(self, index: Ints) -> Ints:
         """Positions (order, n) as the table rows (n, order) that answer for them."""
@@ -157,6 +165,11 @@ class Predictor:
             left, gained = self.departures.at(keys, times - self.clock.end)
             f, v = f + left, v + gained
         beliefs = self.by_slice(index, rows, f, v)
+        if self.widening and self.clock and times is not None:
+            # It was measured over all the backtest's steps, and so holds in full from their middle.
+            shares = np.nan_to_num(2 * (times - self.clock.end) / self.widening.steps).clip(0, 1)
+            factors = self.widening.factor**shares
+            beliefs = ((cells, replace(belief, widening=factors[cells])) for cells, belief in beliefs)
         return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
 
     def unknown(self, index: Ints, times: Floats | None = None) -> Mask:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from tuckerbox.spec import FamilyName, Spec, Support
 
@@ -35,7 +35,7 @@ class Validation(Figures):
     """`leave_one_out` is approximate: it is computed from the fit, not by refitting."""
     slices: dict[str, Figures] = {}
     by_gap: dict[Gap, Figures] = {}
-    """If cells were held out in more ways than one: alone, in outages, or ahead of the last time."""
+    """If `held_out`, by how the cells were hidden: alone, in outages, or ahead of the last time."""
 
 
 class Ranking(_Record):
@@ -49,6 +49,13 @@ class Ranking(_Record):
     """Of the difference between the two, over the users."""
     context_gain: float = 1.0
     """About the factor by which giving the context too raises the NDCG of what was liked in it."""
+
+
+class Widening(_Record):
+    """Forecasts of the last `steps` erred `factor` times more, for their intervals, than other cells did."""
+
+    factor: float = Field(ge=1)
+    steps: float = Field(gt=0)
 
 
 class Convergence(_Record):
@@ -107,6 +114,7 @@ class Candidate(_Record):
     sweeps: int
     validation: Validation | None = None
     ranking: Ranking | None = None
+    widening: Widening | None = None
     active_ranks: list[int] | None = None
     mode_ranks: list[int] | None = None
 

@@ -8,6 +8,7 @@ It is wild unless other suspects bear it out (see `witnesses`), as those of a ch
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.merging import Merged
 from tuckerbox.model import Model
 from tuckerbox.observations import Observations
@@ -101,17 +102,24 @@ def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
     if not len(varying := np.abs(sample[sample != centre] - centre)):
         return np.zeros(len(values))
     spread = np.quantile(varying, 0.5, method="lower")
-    best, usual = np.log(spread / 2), None
+    best, usual = _misfit(sample, centre, spread) - np.log(2), None
     for labels, size in zip(index, shape, strict=True):
         own = labels[chosen]
         centres = medians(own, sample, size, LEAST_CELLS)
         deviations = np.abs(sample - centres[own])
         spreads = medians(own[deviations > 0], deviations[deviations > 0], size, LEAST_CELLS // 2)
         centres, spreads = np.nan_to_num(centres, nan=centre), np.nan_to_num(spreads, nan=spread)
-        if (width := np.log(spreads[own]).mean()) < best:
-            best, usual = width, (labels, centres, spreads)
+        if (misfit := _misfit(sample, centres[own], spreads[own])) < best:
+            best, usual = misfit, (labels, centres, spreads)
     if usual:
         labels, centres, spreads = usual
         centre, spread = centres[labels], spreads[labels]
     sizes = values - centre
     return np.asarray(np.divide(np.abs(sizes, out=sizes), spread, out=sizes))
+
+
+def _misfit(values: Floats, centres: Numbers, spreads: Numbers) -> float:
+    """The mean negative log density of a Cauchy distribution, which no single value decides."""
+    return float(
+        np.mean(np.log(spreads) + 2 * np.log(np.hypot(1, (values - centres) / spreads).clip(max=1e300)))
+    )

@@ -52,7 +52,8 @@ def test_wild_rows_in_a_first_fit_are_flagged_and_leave_the_other_answers(name, 
     places = np.flatnonzero(PLANTED.train)[5::601][: len(wild)]
     values.flat[places] = wild
     model = fit(dense(values, PLANTED.train), **SPECS[name])
-    assert PLANTED.error(model) < 1.03 * PLANTED.error(fit(PLANTED.observations, **SPECS[name]))
+    without = fit(dense(values, PLANTED.train & ~np.isin(values, wild)), **SPECS[name])
+    assert everywhere(model) == pytest.approx(everywhere(without))
     assert sorted(item["value"] for item in worst(model, len(wild))) == sorted(wild)
 
 

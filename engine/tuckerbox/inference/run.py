@@ -24,6 +24,7 @@ from tuckerbox.priors.trend import TrendPrior
 from tuckerbox.recipe import Recipe
 
 SMALL_WORK = 500_000  # cells times rank below which float32 would save nothing
+NEWTON_STEPS = 4
 LEAST_RIDGE = 1e-9  # keeps a row without cells defined
 
 
@@ -72,7 +73,30 @@ class Runner:
             state, converged = orthogonal.iterate(state, *limits)
         else:
             state, converged = optimise(state, self.sweep, *limits)
-        return self.finish(state, monitor.trace, converged, needed(self.dtype, state))
+        dtype = needed(self.dtype, state)
+        return self.finish(self._held(state, dtype) if self.time else state, monitor.trace, converged, dtype)
+
+    def _held(self, state: State, dtype: DTypeLike) -> State:
+        """Each ridge made as narrow as its mode's rows are, and those rows solved again.
+
+        A time mode's prior is learned, so its rows can grow while the others shrink out of a ridge's reach.
+        """
+        if not self.ridge or (isinstance(state.response, LeastSquares) and state.response.fixed):
+            return state
+        for mode, prior in enumerate(state.priors):
+            if type(prior) is not NormalPrior:
+                continue
+            variance = np.median(np.mean(state.blocks.rows[mode].mean ** 2, axis=1))
+            if not 0 < variance * prior.precision[0, 0] < 1:
+                continue
+            prior = replace(prior, precision=np.eye(len(prior.mean)) / variance)
+            state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
+            for _ in range(1 if state.response.exact else NEWTON_STEPS):
+                systems = state.response.equations(state.blocks, dtype, None).rows(state.blocks, mode)
+                update = Update("mode", state.response.gain, self.rng, measuring=True)
+                rows, misfit = update.rows(systems, prior, state.blocks.rows[mode].mean)
+                state = state.moved(state.blocks.with_rows(mode, rows), misfit, dtype)
+        return state
 
     def finish(self, state: State, trace: list[float], converged: bool, dtype: DTypeLike) -> Run:
         """Give point rows the covariance that their curvature implies, for the sake of honest intervals."""

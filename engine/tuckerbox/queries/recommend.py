@@ -28,6 +28,7 @@ from tuckerbox.temporal.timeline import is_dated
 
 MAX_CONTEXTS = 10_000
 ENOUGH_CELLS = 5
+NO_GAIN = 0.99  # of a search's loss
 
 
 class RecommendQuery(Strict):
@@ -121,11 +122,19 @@ def _check_ranks(model: Model, context: _Context, exclude_seen: bool) -> None:
         )
     pair = context.subject, context.target
     unseen = exclude_seen and all(mode is not None and not _dated(model, mode) for mode in pair)
-    if unseen and model.observations.absent == "zero" and model.report.selection:
+    if unseen and _found_only_zeros(model):
         raise InvalidInput(
-            "exclude_seen: it leaves only cells that are 0 under `absent=zero`, and this model was chosen "
-            f"to predict them as 0, not to rank them; {remedy}, or else set `exclude_seen` to false"
+            "exclude_seen: it leaves only cells that are 0 under `absent=zero`, and this model predicts them "
+            f"hardly better than 0 does, so it cannot rank them; {remedy}, or else set `exclude_seen` to false"
         )
+
+
+@derived
+def _found_only_zeros(model: Model) -> bool:
+    selection = model.report.selection
+    if model.observations.absent != "zero" or not selection:
+        return False
+    return all(candidate.loss > NO_GAIN for candidate in selection.candidates)
 
 
 @derived

@@ -11,7 +11,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.families import Families
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.observations import Observations
-from tuckerbox.report import Candidate, Ranking, Selection, Validation
+from tuckerbox.report import Candidate, Ranking, Selection, Validation, Widening
 from tuckerbox.selection import judging, ranking
 from tuckerbox.selection.question import Question
 from tuckerbox.selection.search import search
@@ -35,6 +35,7 @@ class Choice:
     selection: Selection | None = None
     validation: Validation | None = None
     ranking: Ranking | None = None
+    widening: Widening | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,19 @@ class Chooser:
             winner, reasons = min(tried, key=attrgetter("loss")), ["the time limit ended the search"]
         choice = self._choice(self._truncated(winner.spec, monitor) if self._by_tolerance else winner.spec)
         selection = self._selection(tried, reasons)
-        return replace(choice, selection=selection, validation=winner.validation, ranking=winner.ranking)
+        return replace(
+            choice,
+            selection=selection,
+            validation=winner.validation,
+            ranking=winner.ranking,
+            widening=winner.widening,
+        )
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
-        folds, details = self._trials.folds, ("validation", "ranking", "active_ranks", "mode_ranks")
+        folds, details = (
+            self._trials.folds,
+            ("validation", "ranking", "widening", "active_ranks", "mode_ranks"),
+        )
         along = folds[0].along
         return Selection(
             measure=ranking.RANKING if self.question.ranking else judging.ERRORS,

@@ -1,6 +1,6 @@
-"""Groups of cells that are held out together, so that the hidden cells are as hard as the missing ones."""
+"""The shape of the data's gaps, so that held-out cells can be made as hard as the missing ones."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow as pa
 from tuckerbox.algebra.network import others
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.labels import label_values
+from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations, first_of_each_cell
 from tuckerbox.temporal.timeline import is_dated
 
@@ -15,37 +16,74 @@ LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and 
 SHORTEST_FIBRE = 5
 CHANCE = 0.05  # of a run as long as an outage anywhere in the tensor, were cells missing at random
 LEAST_OUTAGES = 5  # in a fold, which limits their length
+GLANCE = 200_000  # cells
 
 
-class Groups(NamedTuple):
-    numbers: Ints
-    """Each cell's group. Its repeats are in the same one, or the kept would give the hidden away."""
-    in_outage: Mask
-    along: int | None
+@dataclass(frozen=True, eq=False)
+class Outages:
+    """Runs of missing cells along one mode, too long for chance. A late start or an early stop is none."""
+
+    mode: int
+    starts: Ints
+    lengths: Ints
+    share: float
+    """Of the missing cells."""
+
+    @classmethod
+    def of(cls, observations: Observations) -> "Outages | None":
+        if not _shaped(observations) or (mode := _ordered(observations)) is None:
+            return None
+        places = np.unique(_places(observations, mode))
+        owners, steps = np.divmod(places, observations.shape[mode])
+        inner = owners[1:] == owners[:-1]
+        gaps, owners, starts = np.diff(places)[inner] - 1, owners[1:][inner], steps[:-1][inner] + 1
+        if not gaps.any():
+            return None
+        # At random, a gap goes on as often as a cell is followed by one. A short fibre may seem to have few.
+        rates = np.maximum((np.bincount(owners, gaps > 0) + 1) / (np.bincount(owners) + 2), np.mean(gaps > 0))
+        if not (long := gaps * np.log(rates[owners]) < np.log(CHANCE / len(gaps))).any():
+            return None
+        return cls(mode, starts[long], gaps[long], float(gaps[long].sum() / gaps.sum()))
+
+    def copied(self, observations: Observations, count: float, rng: np.random.Generator) -> Mask:
+        """About `count` cells, under copies of the outages in other fibres.
+
+        A copy keeps its place, or moves by its own length. So a lost day stays a whole day, which is far
+        harder than two half days are.
+        """
+        places, length = _places(observations, self.mode), observations.shape[self.mode]
+        ordered, lengths = np.sort(places), np.minimum(self.lengths, max(int(count / LEAST_OUTAGES), 2))
+        drawn = rng.integers(len(lengths), size=int(count / lengths.mean() / LEAST_OBSERVED) + 1)
+        starts = self.starts[drawn] + lengths[drawn] * rng.integers(-1, 2, len(drawn))
+        ends = np.clip([starts, starts + lengths[drawn]], 0, length)
+        ends += rng.choice(places, len(drawn)) // length * length
+        covered = np.diff(np.searchsorted(ordered, ends), axis=0)[0]
+        first, last = np.sort(ends[:, np.cumsum(covered) - covered / 2 <= count])
+        return np.asarray(np.searchsorted(first, places, "right") > np.searchsorted(last, places, "right"))
 
 
-def groups(observations: Observations, share: float, rng: np.random.Generator) -> Groups:
-    """`share` of the cells will be hidden at a time."""
-    first = first_of_each_cell(observations.index)
-    if (
-        observations.absent == "missing"
-        and LEAST_OBSERVED * observations.size < first.sum() < observations.size
-    ):
-        if (mode := _lost_fibres(observations)) is not None:
-            return Groups(_fibres(observations, mode), np.ones(len(first), bool), mode)
-        if (mode := _ordered(observations)) is not None and (runs := _runs(observations, mode, share, rng)):
-            return runs
-    return Groups(np.cumsum(first) - 1, np.zeros(len(first), bool), None)
+def are_runs(observations: Observations) -> bool:
+    """Whether most missing cells lie in outages or lost fibres. The first labels' cells tell."""
+    if observations.absent == "missing" and len(observations.values) > GLANCE:
+        first, *rest = observations.modes
+        labels = int(observations.index[0, GLANCE]) + 1
+        count = np.searchsorted(observations.index[0], labels)
+        modes = (Mode(first.name, first.labels[:labels]), *rest)
+        observations = replace(
+            observations, modes=modes, index=observations.index[:, :count], values=observations.values[:count]
+        )
+    outages = Outages.of(observations)
+    return (outages is not None and outages.share > 0.5) or lost_fibres(observations) is not None
 
 
-def _lost_fibres(observations: Observations) -> int | None:
+def lost_fibres(observations: Observations) -> int | None:
     """The mode whose fibres are mostly either there or wholly missing, such as the slots of a lost day."""
     count, size = len(observations.values), observations.size
-    if len(observations.shape) < 3 or count >= 0.98 * size:
+    if len(observations.shape) < 3 or not _shaped(observations) or count >= 0.98 * size:
         return None
     for mode in np.argsort(observations.shape)[::-1].tolist():
         length = observations.shape[mode]
-        present = np.bincount(_fibres(observations, mode), minlength=size // length) > 0
+        present = np.bincount(fibres(observations, mode), minlength=size // length) > 0
         wholly_missing = (~present).sum() * length / (size - count)
         by_chance = (1 - count / size) ** (length - 1)
         if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
@@ -64,35 +102,18 @@ def _ordered(observations: Observations) -> int | None:
     return max(ordered, key=observations.shape.__getitem__, default=None)
 
 
-def _runs(observations: Observations, mode: int, share: float, rng: np.random.Generator) -> Groups | None:
-    """The fibres cut into pieces whose lengths are drawn from those of their gaps. None without outages.
-
-    A fibre that starts late or stops early has no gap there.
-    """
-    length = observations.shape[mode]
-    places = _fibres(observations, mode) * length + observations.index[mode]
-    distinct = np.unique(places)
-    fibres = distinct // length
-    inner = fibres[1:] == fibres[:-1]
-    gaps, fibres = np.diff(distinct)[inner] - 1, fibres[1:][inner]
-    # At random, a gap goes on as often as a cell is followed by one.
-    rates = (np.bincount(fibres, gaps > 0) + 1) / (np.bincount(fibres) + 2)
-    rates = np.maximum(
-        rates, np.count_nonzero(gaps) / max(len(gaps), 1)
-    )  # a short fibre's may be low by luck
-    outages = gaps * np.log(rates[fibres]) < np.log(CHANCE / max(len(gaps), 1))
-    if not outages.any():
-        return None
-    longest = max(int(share * len(distinct) / LEAST_OUTAGES), 2)
-    lengths = np.r_[np.minimum(gaps[outages], longest), 1]
-    weights = np.r_[gaps[outages], gaps[~outages].sum()] / lengths
-    weights /= weights.sum()
-    pieces = rng.choice(lengths, int(observations.size / (weights @ lengths)) + 1, p=weights)
-    numbers = np.searchsorted(np.cumsum(pieces), places % pieces.sum(), "right")
-    return Groups(numbers, pieces[numbers] > 1, mode)
+def _shaped(observations: Observations) -> bool:
+    if observations.absent != "missing" or len(observations.values) <= LEAST_OBSERVED * observations.size:
+        return False
+    return bool(first_of_each_cell(observations.index).sum() < observations.size)
 
 
-def _fibres(observations: Observations, mode: int) -> Ints:
+def _places(observations: Observations, mode: int) -> Ints:
+    """With the fibres laid end to end."""
+    return np.asarray(fibres(observations, mode) * observations.shape[mode] + observations.index[mode])
+
+
+def fibres(observations: Observations, mode: int) -> Ints:
     rest = others(mode, len(observations.shape))
     return np.asarray(
         np.ravel_multi_index(tuple(observations.index[rest]), [observations.shape[m] for m in rest])

@@ -21,6 +21,7 @@ MOST_FOLDS = 255
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
 GAPS: tuple[Gap, ...] = get_args(Gap)
+KEPT, LONE, OUTAGE, AHEAD = range(-1, len(GAPS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,8 @@ class Holdout:
         if by is None:
             return np.full(len(self.gaps), values.mean())
         sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))
-        means: Floats = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
-        return means[self.hidden.index[by]]
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
+        return np.asarray(means[self.hidden.index[by]])
 
 
 def hold_out(
@@ -57,19 +58,28 @@ def hold_out(
         return
     noisy = count < SMALL or observations.absent == "implicit"
     share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
-    groups, last = gaps.groups(observations, share, rng), _last_steps(observations, time)
-    # Each cell's fold is a byte, since they are held while the folds are fitted.
-    folds = np.minimum(rng.random(groups.numbers.max() + 1) / share, MOST_FOLDS).astype(np.uint8)[
-        groups.numbers
-    ]
-    kinds = np.where(last, np.int8(GAPS.index("ahead")), groups.in_outage.astype(np.int8))
-    along, complete = groups.along, first_of_each_cell(observations.index).sum() == observations.size
-    del groups
+    along, last = gaps.lost_fibres(observations), _last_steps(observations, time)
+    outages = gaps.Outages.of(observations) if along is None else None
+    in_runs = outages.share if outages else 0.0
+    folds = _folds(observations, along, share * (1 - in_runs), rng)
+    complete = bool(first_of_each_cell(observations.index).sum() == observations.size)
     for fold in range(min(int(1 / share), MOST_FOLDS)):
-        hidden = (folds == fold) | last
-        if 0 < hidden.sum() < count:
-            away = observations.only(hidden)
-            yield Holdout(observations.without(hidden), away, kinds[hidden], along, bool(complete))
+        kinds = np.where(folds == fold, np.int8(LONE if along is None else OUTAGE), np.int8(KEPT))
+        if outages:
+            kinds[outages.copied(observations, share * in_runs * count, rng)] = OUTAGE
+        kinds[last] = AHEAD
+        if 0 < (hidden := kinds != KEPT).sum() < count:
+            kept, away = observations.without(hidden), observations.only(hidden)
+            yield Holdout(kept, away, kinds[hidden], outages.mode if outages else along, complete)
+
+
+def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
+    """Each cell's, in a byte, since they are held while the folds are fitted."""
+    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
+    first = first_of_each_cell(observations.index)
+    groups = np.cumsum(first) - 1 if mode is None else gaps.fibres(observations, mode)
+    folds = rng.random(groups.max() + 1) / (share or np.finfo(float).tiny)
+    return np.asarray(np.minimum(folds, MOST_FOLDS).astype(np.uint8)[groups])
 
 
 def pooled(holdouts: Sequence[Holdout]) -> Observations:
@@ -81,7 +91,7 @@ def pooled(holdouts: Sequence[Holdout]) -> Observations:
 
 def _last_steps(observations: Observations, time: Time | None) -> Mask:
     if not time or observations.absent == "implicit":
-        return np.zeros(1, bool)
+        return np.zeros(len(observations.values), bool)
     steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
     horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
     return np.asarray(steps > steps.max() - horizon)

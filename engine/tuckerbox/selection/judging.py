@@ -10,9 +10,9 @@ from tuckerbox.diagnostics import log_loss, root_mean_square
 from tuckerbox.families import infer
 from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.predictor import Predictor
-from tuckerbox.report import Ranking
+from tuckerbox.report import Ranking, Widening
 from tuckerbox.selection import density
-from tuckerbox.selection.holdout import Holdout
+from tuckerbox.selection.holdout import AHEAD, Holdout
 from tuckerbox.slices import Selection, split
 
 ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
     ranking: Ranking | None = None
     vagueness: float = 1.0
     alarms: float = 0.0
+    widening: Widening | None = None
 
 
 def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verdict:
@@ -46,7 +47,28 @@ def verdict(holdout: Holdout, predictor: Predictor, distributions: bool) -> Verd
             vagueness.append(density.log_vagueness(densities[own], values - known.mean()))
     # Slices count alike, so that none outweighs the others by its units.
     loss, log_vagueness = float(np.mean(ratios or 1)), sum(vagueness) / (len(ratios) or 1)
-    return Verdict(loss, predicted, vagueness=float(np.exp(log_vagueness)), alarms=alarms)
+    return Verdict(
+        loss,
+        predicted,
+        vagueness=float(np.exp(log_vagueness)),
+        alarms=alarms,
+        widening=_widening(holdout, predictor),
+    )
+
+
+def _widening(holdout: Holdout, predictor: Predictor) -> Widening | None:
+    """A model is too sure of the future, and only its forecasts of hidden steps show by how much."""
+    hidden, ahead, clock = holdout.hidden, holdout.gaps == AHEAD, predictor.clock
+    if not clock or ahead.all() or not ahead.any():
+        return None
+    scores = np.empty(len(ahead))
+    for cells, belief in predictor.predict(hidden.index):
+        mean, sd, _, _ = belief.summary(0.5)
+        scores[cells] = np.abs(hidden.values[cells] - mean) / (sd + 1e-300)
+    forecasts, usual = (float(np.quantile(scores[own], 0.9)) for own in (ahead, ~ahead))
+    first = int(hidden.index[clock.mode, ahead].min())
+    steps = float(clock.times[-1] - clock.times[first - 1])
+    return Widening(factor=forecasts / usual, steps=steps) if 0 < usual < forecasts else None
 
 
 def _by_slice(holdout: Holdout, by: int | None) -> Iterator[tuple[Floats, Selection]]:

@@ -67,6 +67,7 @@ class Trials:
             sweeps=len(trained.trace),
             validation=validation,
             ranking=found,
+            widening=verdicts[0].widening,
             **self._ranks_in_use(trained.predictor, spec),
         )
 

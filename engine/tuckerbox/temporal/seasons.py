@@ -40,7 +40,7 @@ def _from_steps(changes: Floats, steps: Ints) -> list[int]:
     """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
     found: list[int] = []
     while len(found) < MOST and changes.any():
-        periods = range(2, min((len(steps) + 1) // CYCLES, LONGEST) + 1)
+        periods = range(2, min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST) + 1)
         gains = {period: _gain(changes, steps % period) for period in periods}
         best = max(gains, key=gains.__getitem__)
         if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
@@ -55,7 +55,7 @@ def _from_steps(changes: Floats, steps: Ints) -> list[int]:
 def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
     """A multiple of the period, as a week is of a day. A weekend differs too smoothly to show in steps."""
     cycles = len(steps) / period
-    multiples = range(2, min(int((cycles + 1) / CYCLES), MOST_CYCLES) + 1) if changes.any() else ()
+    multiples = range(2, min(int(cycles / CYCLES), MOST_CYCLES) + 1) if changes.any() else ()
     margins = {k: _gain(changes, steps % (k * period)) - 0.1 - math.sqrt(k) / cycles for k in multiples}
     enough = max(0.75 * max(margins.values(), default=0.0), 1e-9)
     return [k * period for k, margin in margins.items() if margin >= enough][:1]
