@@ -17,6 +17,8 @@ from tuckerbox.fitting import fit
 from tuckerbox.observations import Observations
 from tuckerbox.spec import parse_spec
 
+TINY = 1e-300  # with a mask and no tolerance at all, TensorLy takes a path several times slower
+
 Tick: TypeAlias = Callable[[int], object]
 """Is told the number of each sweep as it ends."""
 Fit: TypeAlias = Callable[..., Any]
@@ -105,7 +107,7 @@ def tensorly_cp(cells: Observations, rank: int, threads: int, ridge: float = 0.0
     def run(sweeps: int, watch: Callable[[list[Floats]], None] | None = None) -> Any:
         callback = watch and (lambda fitted, _: watch(fitted.factors))
         watching = {"return_errors": True, "callback": callback} if watch else {}
-        fitted = parafac(tensor, rank, sweeps, tol=0, **settings, **watching)
+        fitted = parafac(tensor, rank, sweeps, tol=TINY, **settings, **watching)
         return (fitted[0] if watch else fitted).factors
 
     return run

@@ -57,6 +57,24 @@ def pwt_indicators(options: Options) -> Iterator[Line]:
     yield [what, found, "all", verdict(better == len(ratios)), fitted.seconds]
 
 
+def road_interpolation(options: Options) -> Iterator[Line]:
+    rows, server = data.load("guangzhou_small", options), service.tuckerbox()
+    rows = rows.assign(hidden=data.drawn(rows, 0.2)).sort_values(["location", "day", "slot"])
+    train, test = data.split(rows, hidden := rows.hidden.to_numpy())
+    lines = (
+        rows.value.mask(hidden)
+        .groupby(rows.location)
+        .transform(lambda road: road.interpolate(limit_direction="both"))
+    )
+    fitted = server.fit(server.upload(train), options.spec_over())
+    ours, theirs = (
+        rmse(test.value, server.impute(fitted.model, test)["mean"]),
+        rmse(test.value, lines[hidden]),
+    )
+    what = "held-out RMSE, against linear interpolation along each road"
+    yield [what, f"{ours:.3f}", f"≤ {theirs:.3f}", verdict(ours <= theirs), fitted.seconds]
+
+
 def _top_ten(rows: pd.DataFrame, mode: str, options: Options) -> tuple[list[object], float]:
     server = service.tuckerbox()
     fitted = server.fit(server.upload(data.without_extras(rows)), options.spec_over())
@@ -74,6 +92,7 @@ TABLES = [
             "nab_nyc_taxi": taxi_events,
             "kinetic": kinetic_outliers,
             "pwt": pwt_indicators,
+            "guangzhou_small": road_interpolation,
         },
     )
 ]

@@ -12,9 +12,9 @@ from benchmarks.data import Split
 from benchmarks.suite import Line, Options, Table, text, verdict
 from tuckerbox.arrays import Floats
 
-RANKS = (1, 2, 4, 8)
+RANKS = (1, 2, 4, 8, 16, 32, 64, 128)
 RIDGES = (0.01, 3.0)
-SWEEPS = 50
+SWEEPS = 100
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from tuckerbox import absent_zeros
 from tuckerbox.algebra.network import Network, others
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.canonical import Canonical, canonical
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.problem import Problem, lists_every_observation
+from tuckerbox.inference.problem import Problem
 from tuckerbox.left_out import sampled
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
@@ -43,7 +44,7 @@ def diagnose(predictor: Predictor, observations: Observations, spec: AnySpec, sh
             )
             for label, s in zip(labels, predictor.slices, strict=False)
         ],
-        degenerate=_degenerate(form, observations, spec) if form.core is None else None,
+        degenerate=_degenerate(form, sampled(observations), spec) if form.core is None else None,
     )
 
 
@@ -128,9 +129,12 @@ def validation(
     return Validation(method=method, slices=by_slice, **pooled.model_dump())
 
 
-def left_out_validation(predictor: Predictor, cells: Observations, expected: Floats) -> Validation | None:
-    baseline = np.empty(len(expected))
-    for _, own in predictor.slices_of(cells.index):
+def left_out_validation(
+    predictor: Predictor, observations: Observations, cells: Observations, expected: Floats
+) -> Validation | None:
+    """Of `cells`, a sample of the observations."""
+    baseline = np.zeros(len(expected))
+    for _, own in () if absent_zeros.are_unlisted(observations) else predictor.slices_of(cells.index):
         values = cells.values[own]
         baseline[own] = values.mean() + (values.mean() - values) / max(len(values) - 1, 1)  # of the others
     return validation(predictor, cells, expected, baseline, "leave_one_out")
@@ -151,6 +155,18 @@ def held_out_validation(
     whole = of(ahead if ahead.all() or (ahead.any() and folds[0].complete) else ~ahead)
     figures = {gap: Figures(**own.model_dump()) for gap, own in by_gap.items()}
     return whole and whole.model_copy(update={"by_gap": figures})
+
+
+def with_zeros(listed: Validation, predictor: Predictor, observations: Observations) -> Validation:
+    """Over the unlisted zeros too. The baseline then predicts 0."""
+    errors, share = absent_zeros.predicted(predictor, observations), absent_zeros.listed_share(observations)
+    return Validation(
+        method=listed.method,
+        cells=listed.cells,
+        rmse=absent_zeros.overall_rmse(listed.rmse, root_mean_square(errors), observations),
+        mae=share * listed.mae + (1 - share) * float(np.abs(errors).mean()),
+        baseline_rmse=absent_zeros.overall_rmse(listed.baseline_rmse, 0.0, observations),
+    )
 
 
 def log_loss(flags: Floats, probabilities: Floats) -> float:
@@ -179,27 +195,14 @@ def _explained_variance(predictor: Predictor, observations: Observations) -> flo
     if not len(cells.values):
         return 1.0
     fitted = predictor.means(cells.index)
-    if observations.absent == "zero" and not lists_every_observation(observations):
-        return _explained_with_zeros(predictor, observations, cells.values, fitted)
+    if absent_zeros.are_unlisted(observations):
+        zeros = root_mean_square(absent_zeros.predicted(predictor, observations))
+        error = absent_zeros.overall_rmse(root_mean_square(cells.values - fitted), zeros, observations)
+        mean = absent_zeros.listed_share(observations) * cells.values.mean()
+        spread = absent_zeros.overall_rmse(root_mean_square(cells.values - mean), mean, observations)
+        return 1 - min(error / spread, 1e6) ** 2 if spread else 1.0
     shares = [_explained(cells.values[own], fitted[own]) for _, own in predictor.slices_of(cells.index)]
     return float(np.mean(shares))
-
-
-def _explained_with_zeros(
-    predictor: Predictor, observations: Observations, values: Floats, fitted: Floats
-) -> float:
-    """The absent zeros are training values too. Random cells stand for them, weighted by their number."""
-    rng, shape = np.random.default_rng(0), observations.shape
-    drawn, mixers = (
-        rng.integers(shape, size=(100_000, len(shape)), dtype=np.int32).T,
-        rng.integers(2**63, size=len(shape)),
-    )
-    zeros = drawn[:, ~np.isin(mixers @ drawn, mixers @ np.hstack([observations.index, observations.gaps]))]
-    listed, unit = len(observations.values) / observations.size, np.abs(values).max() or 1.0
-    error = listed * np.mean(((values - fitted) / unit) ** 2)
-    error += (1 - listed) * np.sum((predictor.means(zeros) / unit) ** 2) / max(zeros.shape[1], 1)
-    variance = listed * np.mean((values / unit) ** 2) - (listed * np.mean(values / unit)) ** 2
-    return float(1 - error / variance) if variance > 0 else 1.0
 
 
 def _explained(values: Floats, fitted: Floats) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox import crossfit, diagnostics, left_out, masking
+from tuckerbox import absent_zeros, crossfit, diagnostics, left_out, masking
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.model import Model
@@ -43,6 +43,11 @@ def finish(
     described = diagnostics.diagnose(
         predictor, observations, choice.spec, diagnostics.observed_share(observations)
     )
+    if absent_zeros.are_unlisted(observations):  # leaving out is too rough there to overrule a search
+        listed = choice.validation or validation
+        validation = listed and diagnostics.with_zeros(listed, predictor, observations)
+    else:
+        validation = _reported(choice.validation, validation)
     if implicit:  # errors on the liked cells alone say nothing about a ranking
         validation, described = None, described.model_copy(update={"explained_variance": None})
     report = Report(
@@ -50,7 +55,7 @@ def finish(
         modes=[ModeSize(name=mode.name, size=len(mode)) for mode in observations.modes],
         observed=len(observations.values),
         members=predictor.ensemble.members,
-        validation=_reported(choice.validation, validation),
+        validation=validation,
         ranking=choice.ranking,
         diagnostics=described.model_copy(update=trained.diagnostics),
         convergence=_convergence(trained, time.monotonic() - began),
@@ -76,7 +81,7 @@ def _calibrated(
     mean_field = not drawn and choice.spec.kind != "dynamic"
     follows = recipe.learned_priors and crossfit.follows_its_cells(observations, predictor, mean_field)
     if not (follows or outages):
-        return predictor, diagnostics.left_out_validation(predictor, sample, expected)
+        return predictor, diagnostics.left_out_validation(predictor, observations, sample, expected)
     if heritage:  # a rehearsal would cost what the update is there to save
         return replace(predictor, calibrations=heritage.calibrations(predictor.calibrations)), None
     return crossfit.correct(observations, choice, predictor, drawn)

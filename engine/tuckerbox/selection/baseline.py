@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tuckerbox.inference.problem import lists_every_observation
 from tuckerbox.report import Report, Selection, Validation
 from tuckerbox.selection import judging
 from tuckerbox.selection.choosing import Choice
@@ -23,7 +22,7 @@ def loses(validation: Validation) -> bool:
 def in_place_of(report: Report, question: Question) -> Choice | None:
     """None if the fit may stand."""
     asked, explained = question.spec, report.diagnostics.explained_variance or 0.0
-    if asked.kind != "auto" or asked.rank != "auto" or not lists_every_observation(question.observations):
+    if asked.kind != "auto" or asked.rank != "auto" or question.ranking:
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):
         return None

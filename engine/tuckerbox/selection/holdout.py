@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from tuckerbox import absent_zeros
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.modes import mode_number
 from tuckerbox.observations import Observations, first_of_each_cell
@@ -36,8 +37,10 @@ class Holdout:
     """Whether the data have no gaps of their own."""
 
     def baseline(self, by: int | None) -> Floats:
-        """For each hidden cell, the mean of the kept values in its slice."""
+        """For each hidden cell, the mean of the kept values in its slice; or 0, among countless zeros."""
         values = self.kept.values
+        if absent_zeros.are_unlisted(self.kept):
+            return np.zeros(len(self.gaps))
         if by is None:
             return np.full(len(self.gaps), values.mean())
         sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))

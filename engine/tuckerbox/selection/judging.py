@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuckerbox import absent_zeros
 from tuckerbox.arrays import Floats
 from tuckerbox.diagnostics import log_loss, root_mean_square
 from tuckerbox.families import infer
@@ -81,14 +82,11 @@ def _by_slice(holdout: Holdout, by: int | None) -> Iterator[tuple[Floats, Select
 
 
 def relative_error_with_zeros(holdout: Holdout, predictor: Predictor, predicted: Floats) -> float:
-    """For listed cells among very many zeros: random cells stand for the zeros, weighted by their number."""
+    """For listed cells among very many zeros, against predicting 0."""
     kept, values = holdout.kept, holdout.hidden.values
-    index = np.random.default_rng(0).integers(kept.shape, size=(100_000, len(kept.shape)), dtype=np.int32).T
-    zeros_per_listed = kept.size / (len(kept.values) + len(values)) - 1
-    error = np.hypot(
-        root_mean_square(values - predicted), zeros_per_listed**0.5 * root_mean_square(predictor.means(index))
-    )
-    return float(error / (root_mean_square(values) or 1.0))
+    zeros = root_mean_square(absent_zeros.predicted(predictor, kept))
+    error = absent_zeros.overall_rmse(root_mean_square(values - predicted), zeros, kept)
+    return error / (absent_zeros.overall_rmse(root_mean_square(values), 0.0, kept) or 1.0)
 
 
 def _error(values: Floats, predicted: Floats, flags: bool) -> float:

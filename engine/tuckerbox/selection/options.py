@@ -34,10 +34,29 @@ def starting_specs(
     return [BayesianCpSpec(**fields | {"likelihood": own.as_spec(observations)}) for own in choices]
 
 
+def safest(specs: list[AnySpec]) -> AnySpec:
+    """When none can be tried: the likeliest, but with roots for the skewed amounts that it takes as Gaussian.
+
+    One noise level for amounts that differ a thousandfold would drown the small ones.
+    """
+    rows = zip(*(_names(spec) for spec in specs), strict=True)
+    names = ["sqrt_gaussian" if own[0] == "gaussian" and "sqrt_gaussian" in own else own[0] for own in rows]
+    likelihood: object = names[0]
+    if isinstance(first := specs[0].likelihood, PerSlice):
+        likelihood = first.model_copy(update={"families": dict(zip(first.families, names, strict=True))})
+    return specs[0].model_copy(update={"likelihood": likelihood})
+
+
+def _names(spec: AnySpec) -> list[FamilyName]:
+    assert spec.likelihood != "auto"
+    return (
+        [*spec.likelihood.families.values()] if isinstance(spec.likelihood, PerSlice) else [spec.likelihood]
+    )
+
+
 def changes(asked: AnySpec, best: AnySpec) -> list[Change]:
-    names = best.likelihood.families.values() if isinstance(best.likelihood, PerSlice) else [best.likelihood]
     found = []
-    if any(name != "auto" and FAMILIES[name].additive for name in names):
+    if any(FAMILIES[name].additive for name in _names(best)):
         found.append(Change("one noise level for all labels", {"noise": "shared"}, margin=0.02))
     if best.time and not asked.time:  # dropping it also takes forecasts away
         found.append(Change(f"treating {best.time.mode!r} as unordered", {"time": None}, margin=0.03))

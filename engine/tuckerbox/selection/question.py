@@ -68,7 +68,8 @@ class Question:
         if spec.kind == "auto" and self.ranking:
             spec = feedback.starting_spec(self.observations, spec)
         elif spec.kind == "auto":
-            spec = options.starting_specs(self.observations, spec, self.families, self.time)[0]
+            specs = options.starting_specs(self.observations, spec, self.families, self.time)
+            spec = options.safest(specs)
         if spec.rank == "auto" and spec.time_limit and spec.kind == "bayesian_cp":
             return self._highest_within(spec, spec.time_limit)
         return self.generous(spec)
