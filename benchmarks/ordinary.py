@@ -18,12 +18,13 @@ def check(table: SmallTable, options: Options) -> Iterator[Line]:
             yield [task, *shortfall]
 
 
+def table_of(name: str, tables: dict[str, SmallTable], origin: str) -> Table:
+    caption = f"{len(tables)} small real tables {origin}. Those not listed met every bound."
+    rows = {row: partial(check, table) for row, table in tables.items()}
+    return Table(name, caption, ["hidden", "check", "found", "bound"], rows)
+
+
 TABLES = [
-    Table(
-        "ordinary",
-        f"{len(small_tables.TABLES)} small real tables, in-process with no spec, three seeds pooled. "
-        "A table that is not listed met every bound.",
-        ["hidden", "check", "found", "bound"],
-        {name: partial(check, table) for name, table in small_tables.TABLES.items()},
-    )
+    table_of("ordinary", small_tables.TABLES, "that served in developing the defaults"),
+    table_of("further_ordinary", small_tables.FURTHER, "that played no part in that"),
 ]

@@ -105,6 +105,12 @@ def aggression(_: Path) -> pd.DataFrame:
     return rows[["id", "item"]].assign(value=(rows.r2 == "Y").astype(int))
 
 
+def servers(folder: Path) -> pd.DataFrame:
+    rows = pd.read_parquet(folder / "nab_streams.parquet").query("'2014-02-15' <= timestamp < '2014-02-22'")
+    rows = rows[rows.sensor.str.contains("cpu")]
+    return rows.groupby(["sensor", rows.timestamp.dt.floor("h")]).value.mean().reset_index()
+
+
 AFTER_FIRST = slice(1, None)
 
 TABLES = {
@@ -192,4 +198,26 @@ TABLES = {
     "personality": SmallTable(wide("psych::bfi", "rownames", "question", slice(1, 26), slice(80))),
     "films": SmallTable(films),
     "aggression": SmallTable(aggression),
+}
+
+# These played no part in setting the defaults.
+FURTHER = {
+    "pigs": SmallTable(long("geepack::dietox", "Pig Time", "Weight"), "Time", 2),
+    "boys": SmallTable(long("nlme::Oxboys", "Subject Occasion", "height"), "Occasion", 1),
+    "road deaths": SmallTable(long("AER::Fatalities", "state year", "fatal"), "year", 1),
+    "consumption": SmallTable(wide("fpp2::uschange", "rownames", "measure", AFTER_FIRST)),
+    "quotes": SmallTable(wide("fpp2::insurance", "rownames", "measure", AFTER_FIRST)),
+    "exchange rates": SmallTable(
+        wide("Ecdat::Forward", "rownames", "pair", slice(1, 4), slice(100)), "row", 6
+    ),
+    "house sales": SmallTable(long("ggplot2::txhousing", "city date", "sales", "year >= 2013"), "date", 4),
+    "charts": SmallTable(wide("tidyr::billboard", "rownames", "week", slice(4, 24), slice(120))),
+    "server load": SmallTable(servers, "timestamp", 24),
+    "counters, 8 days": SmallTable(counters("2015-06-01", 9), "ts", 24),
+    "clerks": SmallTable(wide("datasets::attitude", "rownames", "question", AFTER_FIRST)),
+    "crabs": SmallTable(wide("MASS::crabs", "rownames", "measure", slice(4, None))),
+    "provinces": SmallTable(wide("datasets::swiss", "rownames", "measure", AFTER_FIRST)),
+    "mobility": SmallTable(long("datasets::occupationalStatus", "origin destination", "Freq")),
+    "wheeze": SmallTable(long("geepack::ohio", "id age", "resp", "id % 3 == 0")),
+    "soups": SmallTable(long("ordinal::soup", "RESP PRODID", "SURENESS", "RESP <= 60")),
 }

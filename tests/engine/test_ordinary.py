@@ -46,7 +46,7 @@ def short(runs):
 
 @pytest.mark.parametrize("plant", [counters, amounts, measures, ratings])
 def test_nothing_falls_short_with_gaps(plant):
-    assert short(shortfalls.with_gaps(plant(np.random.default_rng(0)), {}, seeds=[0, 1])) == []
+    assert short(shortfalls.with_gaps(plant(np.random.default_rng(0)), {}, seeds=range(3))) == []
 
 
 @pytest.mark.parametrize("days", [3, 8])
@@ -71,3 +71,38 @@ def test_the_checks_catch_a_model_that_is_wrong_and_sure_of_it():
     [run] = shortfalls.with_gaps(rows, {"kind": "cp", "rank": 1}, seeds=[0])
     wrong = run.judged.assign(mean=-100.0, lower=-101.0, upper=-99.0, p_value=0.0)
     assert len(short([run._replace(judged=wrong)])) == 5
+
+
+def test_two_cycles_of_a_season_are_fitted_by_a_long_chain_and_forecast():
+    rng, steps = np.random.default_rng(0), np.arange(3 * 84)
+    shapes = rng.normal(size=(4, 12))[:, steps % 12] + rng.normal(size=(4, 84))[:, steps % 84] / 2
+    rows = table(
+        rng.normal(size=(10, 4)) @ shapes + 0.2 * rng.normal(size=(10, len(steps))), "station", "step"
+    )
+    spec = {
+        "kind": "bayesian_cp",
+        "rank": 32,
+        "max_sweeps": 900,
+        "chains": 1,
+        "time": {"mode": "step", "seasons": [12, 84]},
+    }
+    runs = list(shortfalls.with_last_steps(rows, "step", 84, spec, seeds=[0]))
+    assert shortfalls.figures(runs)["error"] < 0.2
+    assert short(runs) == []
+
+
+def test_forecasts_are_widened_where_those_of_the_last_steps_were_too_sure():
+    rng = np.random.default_rng(0)
+    curves = rng.normal(size=(40, 16)).cumsum(axis=1).cumsum(axis=1) / 10 + 1000 * rng.normal(size=(40, 1))
+    found = shortfalls.figures(
+        list(shortfalls.with_last_steps(table(curves, "firm", "year"), "year", 2, {}, [0]))
+    )
+    assert found["alarms"] < 0.02
+    assert found["coverage"] > 0.7
+
+
+def test_a_hurried_fit_gives_small_amounts_their_own_size():
+    rows = amounts(np.random.default_rng(0))
+    [run] = shortfalls.with_gaps(rows, {"time_limit": 0.5}, seeds=[0])
+    assert (run.report.selection, run.report.spec.likelihood) == (None, "sqrt_gaussian")
+    assert run.judged["mean"].min() > 0

@@ -21,14 +21,31 @@ def with_outages(shape, length=20):
     return keep.repeat(length, axis=1)
 
 
-def test_outages_are_held_out_as_runs_so_the_reported_error_is_the_true_one():
-    values = wandering()
+@pytest.mark.parametrize("kind", ["auto", "bayesian_cp", "cp"])
+def test_outages_are_held_out_as_runs_so_the_reported_error_is_the_true_one(kind):
+    values = wandering(30, 400)
     keep = with_outages(values.shape)
-    model = fit(dense(values, keep), time={"mode": "b", "seasons": []}, rank=12, likelihood="gaussian")
+    spec = {"time": {"mode": "b", "seasons": []}, "rank": 12, "likelihood": "gaussian"}
+    model = fit(dense(values, keep), kind=kind, **spec)
     true = rms(imputed(model, (~keep).nonzero())["mean"] - values[~keep])
-    assert model.report.selection.hidden_along == "b"
     assert true / 1.5 < model.report.validation.rmse < true * 1.5
     assert model.report.validation.by_gap["outage"].rmse == model.report.validation.rmse
+
+
+def test_a_held_out_day_is_a_whole_day_as_the_lost_ones_are():
+    values = wandering(30, 400)
+    fold = next(hold_out(dense(values, with_outages(values.shape)), seed=0))
+    series, steps = fold.hidden.index
+    assert fold.along == 1
+    assert set(np.bincount(series * 20 + steps // 20).tolist()) == {0, 20}
+
+
+def test_unlisted_zeros_count_in_the_reported_error():
+    rng, rates = np.random.default_rng(0), np.kron(np.eye(10), np.full((40, 40), 0.5))
+    counts, fresh = (rng.poisson(rates) * 1.0 for _ in range(2))
+    model = fit(dense(counts, counts > 0, "zero"), kind="cp", rank=10)
+    assert model.report.validation.rmse == pytest.approx(rms(everywhere(model) - fresh), rel=0.1)
+    assert model.report.validation.baseline_rmse == pytest.approx(rms(counts))
 
 
 def test_lone_cells_and_runs_are_held_out_in_the_shares_that_the_gaps_have():

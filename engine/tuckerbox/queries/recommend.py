@@ -124,8 +124,8 @@ def _check_ranks(model: Model, context: _Context, exclude_seen: bool) -> None:
     unseen = exclude_seen and all(mode is not None and not _dated(model, mode) for mode in pair)
     if unseen and _found_only_zeros(model):
         raise InvalidInput(
-            "exclude_seen: it leaves only cells that are 0 under `absent=zero`, and this model predicts "
-            f"them hardly better than 0 does, so it cannot rank them; {remedy}, or else set `exclude_seen` to false"
+            "exclude_seen: it leaves only cells that are 0 under `absent=zero`, and this model found too "
+            f"little structure to rank them; {remedy}, or else set `exclude_seen` to false"
         )
 
 

@@ -55,8 +55,11 @@ class Outages:
         ordered, lengths = np.sort(places), np.minimum(self.lengths, max(int(count / LEAST_OUTAGES), 2))
         drawn = rng.integers(len(lengths), size=int(count / lengths.mean() / LEAST_OBSERVED) + 1)
         starts = self.starts[drawn] + lengths[drawn] * rng.integers(-1, 2, len(drawn))
-        ends = np.clip([starts, starts + lengths[drawn]], 0, length)
+        ends = np.array([starts, starts + lengths[drawn]])
+        inside = (ends[0] > 0) & (ends[1] < length)
         ends += rng.choice(places, len(drawn)) // length * length
+        # Beside a real gap, or at an end, it would be a harder one than it is a copy of.
+        ends = ends[:, inside & np.isin(ends[0] - 1, places) & np.isin(ends[1], places)]
         covered = np.diff(np.searchsorted(ordered, ends), axis=0)[0]
         first, last = np.sort(ends[:, np.cumsum(covered) - covered / 2 <= count])
         return np.asarray(np.searchsorted(first, places, "right") > np.searchsorted(last, places, "right"))

@@ -60,6 +60,7 @@ function headlines({ spec, validation, ranking, convergence, diagnostics, observ
           `${(100 * diagnostics.explained_variance).toFixed(1)}%`,
           `of ${whole(observed)} fitted values`,
         ),
+    diagnostics.set_aside ? tile("Set aside", whole(diagnostics.set_aside), "wild values; see Anomalies") : null,
     tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
   ];
 }

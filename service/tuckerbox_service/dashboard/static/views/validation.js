@@ -10,6 +10,8 @@ const METHODS = {
 
 const DRAWS = "This model averages random draws, so its objective wanders about a level instead of settling.";
 
+const GAPS = { lone: "alone", outage: "in outages", ahead: "ahead of the last time" };
+
 export function validationView({ model }) {
   const { validation, ranking, convergence, selection, diagnostics, spec } = model;
   const warnings = [
@@ -53,6 +55,7 @@ function figures({ validation, ranking, selection }) {
 function errors(validation) {
   const slices = Object.entries(validation.slices);
   const rows = slices.length ? slices : [["all", validation]];
+  const gaps = slices.length ? [] : Object.entries(validation.by_gap);
   const figure = (title, name) => [title, ([, own]) => own[name], number];
   const columns = [
     ["Slice", ([label]) => label],
@@ -65,6 +68,7 @@ function errors(validation) {
   ];
   return [
     table(columns, rows),
+    gaps.length > 1 ? table([["Held out", ([gap]) => GAPS[gap]], ...columns.slice(1, 4)], gaps) : null,
     h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`),
   ];
 }
