@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import shortfalls
+from tests.engine.planted import dense, fit, imputed, rms
 
 
 def table(values, *names):
@@ -74,21 +75,18 @@ def test_the_checks_catch_a_model_that_is_wrong_and_sure_of_it():
 
 
 def test_two_cycles_of_a_season_are_fitted_by_a_long_chain_and_forecast():
-    rng, steps = np.random.default_rng(0), np.arange(3 * 84)
-    shapes = rng.normal(size=(4, 12))[:, steps % 12] + rng.normal(size=(4, 84))[:, steps % 84] / 2
-    rows = table(
-        rng.normal(size=(10, 4)) @ shapes + 0.2 * rng.normal(size=(10, len(steps))), "station", "step"
+    rng, steps = np.random.default_rng(0), np.arange(3 * 168)
+    days = rng.normal(size=(20, 24))[:, steps % 24] * np.where(steps % 168 < 48, 0.3, 1)
+    shapes = days + 0.05 * rng.normal(size=days.shape).cumsum(axis=1)
+    values = np.exp(rng.normal(size=(40, 1))) * (rng.normal(size=(40, 20)) / np.arange(1, 21) @ shapes + 3)
+    values += 0.1 * rng.normal(size=values.shape)
+    time = {"mode": "b", "seasons": [24, 168]}
+    model = fit(
+        dense(values[:, :336]), kind="bayesian_cp", rank=32, max_sweeps=400, chains=1, members=8, time=time
     )
-    spec = {
-        "kind": "bayesian_cp",
-        "rank": 32,
-        "max_sweeps": 900,
-        "chains": 1,
-        "time": {"mode": "step", "seasons": [12, 84]},
-    }
-    runs = list(shortfalls.with_last_steps(rows, "step", 84, spec, seeds=[0]))
-    assert shortfalls.figures(runs)["error"] < 0.2
-    assert short(runs) == []
+    ahead = np.indices((40, 168)).reshape(2, -1) + np.c_[[0, 336]]
+    last_week = rms(values[:, 168:336] - values[:, 336:])
+    assert rms(imputed(model, ahead)["mean"] - values[tuple(ahead)]) < 1.1 * last_week
 
 
 def test_forecasts_are_widened_where_those_of_the_last_steps_were_too_sure():

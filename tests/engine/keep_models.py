@@ -1,0 +1,49 @@
+"""Keeps a model of each stored form, with its answers: `python -m tests.engine.keep_models VERSION`.
+
+Run it once for a release that changes the format, with that release's engine.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tests.engine.planted import dense, fit, imputed, plant, scored
+from tuckerbox import archive
+
+MODELS = Path(__file__).with_name("models")
+SHAPE = (8, 4, 24)
+# Known cells, an unknown label, and two times past the end.
+CELLS = np.array([[0, 3, 7, 99, 1, 2], [0, 1, 3, 2, 0, 3], [0, 11, 23, 5, 24, 30]])
+TIME = {"mode": "c", "seasons": [4]}
+DRAWS = {"kind": "bayesian_cp", "rank": 2, "members": 3, "max_sweeps": 30}
+FAMILIES = {"by": "b", "families": {"0": "poisson", "1": "sqrt_gaussian", "2": "student_t", "3": "gaussian"}}
+
+
+def fits():
+    rng, planted, counts = np.random.default_rng(0), plant(shape=SHAPE), plant("poisson", SHAPE)
+    walks = dense(planted.values + rng.normal(size=SHAPE).cumsum(axis=2) / 2, planted.train)
+    return {
+        "time": fit(walks, **DRAWS, time=TIME),
+        "dynamic": fit(walks, kind="dynamic", rank=2, time={"mode": "c"}),
+        "implicit": fit(dense(counts.values, counts.values > 6, "implicit"), kind="cp", rank=2),
+        "slices": fit(counts.observations, **DRAWS, likelihood=FAMILIES),
+        "variational": fit(planted.observations, kind="bayesian_tucker", rank=2, inference="moments"),
+        "point": fit(plant(shape=SHAPE, observed=0.2).observations, kind="cp", rank=2),
+    }
+
+
+def answers(model):
+    numbers = imputed(model, CELLS) | scored(model, CELLS, np.full(CELLS.shape[1], 2.0))
+    return {field: own.tolist() for field, own in numbers.items()}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for name, model in fits().items():
+            archive.save_model(model, Path(folder, f"{name}.model"))
+            Path(folder, f"{name}.json").write_text(json.dumps(answers(model)))
+        shutil.make_archive(str(MODELS / sys.argv[1]), "zip", folder)
