@@ -17,7 +17,7 @@ from tuckerbox.finishing import finish
 from tuckerbox.inference.inherit import Heritage
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import with_zeros_listed
-from tuckerbox.merging import merge, novel
+from tuckerbox.merging import novel
 from tuckerbox.model import Model
 from tuckerbox.modes import Mode
 from tuckerbox.observations import Observations
@@ -60,7 +60,7 @@ def fit(
         trained = training.whole(final, _loaded(restarts or {}, observations.shape))
         del training  # it holds the cells' layouts, and finishing may fit a second time
         model = finish(question.observations, choice, trained, monitor.began)
-        if plain := baseline.in_place_of(model.report, question):
+        if plain := baseline.in_place_of(model.report, question, spec):
             trained = Training(question.observations, plain.spec, plain.families).whole(Monitor(None))
             model = finish(question.observations, plain, trained, monitor.began)
         model = _with_wild(model, observations, plan)
@@ -117,9 +117,8 @@ def update(
     threads: int | None = None,
 ) -> Model:
     """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
-    if baseline.is_one(parent.report):  # it has nothing to carry on, and more cells may show some structure
-        merged = merge(parent.observations, observations)
-        return fit(merged.observations, baseline.asked_for(parent.report), on_progress, threads)
+    if afresh := planning.afresh(parent, observations):
+        return fit(*afresh, on_progress, threads)
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
         planned = planning.plan_update(parent, observations)

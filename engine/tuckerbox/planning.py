@@ -62,7 +62,15 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     return UpdatePlan(_plan(cells.without(wild), spec), merged, unfitted[~wild])
 
 
+def afresh(parent: Model, observations: Observations) -> tuple[Observations, AnySpec] | None:
+    """What to fit in place of updating a model of the mean alone: more cells may show some structure."""
+    asked = parent.report.selection and parent.report.selection.asked
+    return (merge(parent.observations, observations).observations, asked) if asked else None
+
+
 def check_update(parent: Model, observations: Observations) -> Plan:
+    if again := afresh(parent, observations):
+        return plan(*again)
     return plan_update(parent, observations).plan
 
 

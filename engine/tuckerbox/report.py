@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuckerbox.spec import FamilyName, Spec, Support
+from tuckerbox.spec import AutoSpec, FamilyName, Spec, Support
 
 StoppedBy = Literal["tolerance", "max_sweeps", "time_limit", "direct"]
 Gap = Literal["lone", "outage", "ahead"]
@@ -127,6 +127,8 @@ class Selection(_Record):
     """The mode along which runs or whole fibres were held out, because the data's gaps have that shape."""
     candidates: list[Candidate]
     reason: str
+    asked: AutoSpec | None = None
+    """Only if no model did better than the mean: the spec by which an update chooses again."""
 
 
 class Report(_Record):

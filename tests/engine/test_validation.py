@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.engine.planted import dense, everywhere, fit, imputed, listed, low_rank, plant, rms
-from tuckerbox import fitting
+from tuckerbox import archive, fitting, planning
 from tuckerbox.selection.holdout import GAPS, hold_out
 
 
@@ -97,3 +97,26 @@ def test_whole_stars_from_some_users_do_not_make_each_user_a_measure():
     stars = np.clip(np.rint(2 * (3 + plant(shape=(12, 80)).values)) / 2, 0.5, 5)
     stars[:4] = np.ceil(stars[:4])
     assert fit(dense(stars), kind="bayesian_cp", rank=2, max_sweeps=10).report.spec.likelihood == "gaussian"
+
+
+def mean_only(draw, **spec):
+    models = (fit(dense(draw(np.random.default_rng(seed)) * 1.0), **spec) for seed in range(30))
+    return next(model for model in models if model.report.spec.kind == "etf")
+
+
+@pytest.mark.parametrize(
+    "spec", [{"likelihood": "poisson"}, {"likelihood": {"by": "b"}, "support": {"0": [0, 100]}}], ids=str
+)
+def test_a_model_that_found_nothing_chooses_again_within_what_was_asked(spec, tmp_path):
+    parent = mean_only(lambda rng: rng.poisson(8, (20, 4)), **spec)
+    archive.save_model(parent, tmp_path / "model")
+    rows = listed((21, 4), [[20] * 4, range(4)], [7, 8, 9, 8])
+    child = fitting.update(archive.load_model(tmp_path / "model"), rows)
+    assert child.report.spec.likelihood == parent.report.spec.likelihood
+    assert child.report.spec.support == parent.report.spec.support
+
+
+def test_an_update_that_chooses_again_is_not_held_to_the_family_that_was_guessed():
+    parent = mean_only(lambda rng: rng.random((20, 4)) < 0.5)
+    assert parent.report.spec.likelihood == "bernoulli"
+    assert planning.check_update(parent, listed((21, 4), [[20], [0]], [0.5])).spec.kind == "auto"

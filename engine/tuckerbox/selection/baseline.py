@@ -6,7 +6,7 @@ from tuckerbox.report import Report, Selection, Validation
 from tuckerbox.selection import judging
 from tuckerbox.selection.choosing import Choice
 from tuckerbox.selection.question import Question
-from tuckerbox.spec import AutoSpec, EtfSpec
+from tuckerbox.spec import AnySpec, EtfSpec, Time
 
 RIDGE = 1e9  # leaves only the offsets
 SWEEPS = 20
@@ -19,9 +19,9 @@ def loses(validation: Validation) -> bool:
     return bool(parts) and bool(np.mean([own.rmse / own.baseline_rmse for own in parts]) > 1)
 
 
-def in_place_of(report: Report, question: Question) -> Choice | None:
-    """None if the fit may stand."""
-    asked, explained = question.spec, report.diagnostics.explained_variance or 0.0
+def in_place_of(report: Report, question: Question, asked: AnySpec) -> Choice | None:
+    """None if the fit may stand. `asked` is the caller's spec, in which no seasons have been filled in."""
+    explained = report.diagnostics.explained_variance or 0.0
     if asked.kind != "auto" or asked.rank != "auto" or question.ranking:
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):
@@ -32,13 +32,6 @@ def in_place_of(report: Report, question: Question) -> Choice | None:
         measure=judging.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""
     )
     spec = EtfSpec(**fields | {"likelihood": likelihood}, ridge=RIDGE)
-    return Choice(spec, question.families, tried.model_copy(update={"reason": REASON}))
-
-
-def is_one(report: Report) -> bool:
-    return report.selection is not None and report.selection.reason == REASON
-
-
-def asked_for(report: Report) -> AutoSpec:
-    """To choose again, once a baseline has more cells."""
-    return AutoSpec(**report.spec.model_dump(include={"time", "support", "seed", "time_limit"}))
+    if spec.time and not asked.time:  # a model that forecasts must still do so after an update
+        asked = asked.model_copy(update={"time": Time(mode=spec.time.mode)})
+    return Choice(spec, question.families, tried.model_copy(update={"reason": REASON, "asked": asked}))
