@@ -38,3 +38,12 @@ def test_a_rare_label_gets_an_ordinary_mean_under_a_log_link(kind, time):
     rare = everywhere(model)[:100]
     assert rare.mean() == pytest.approx(mean[:100].mean(), rel=0.1)
     assert rms(rare - mean[:100]) < 1.1 * mean.std()
+
+
+@pytest.mark.parametrize("seed", [15, 18, 30])
+def test_rows_that_a_ridge_has_emptied_are_left_so_under_a_time_prior(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(5, 2, 2)) * (rng.random((5, 2, 2)) < 0.4)
+    time = {"mode": "b", "seasons": []}
+    model = fit(dense(values), kind="etf", rank=1, ridge=1e9, max_sweeps=20, time=time)
+    assert everywhere(model) == pytest.approx(values.mean(), abs=0.01)

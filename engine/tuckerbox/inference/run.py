@@ -87,7 +87,8 @@ class Runner:
             if type(prior) is not NormalPrior:
                 continue
             variance = np.median(np.mean(state.blocks.rows[mode].mean ** 2, axis=1))
-            if not 0 < variance * prior.precision[0, 0] < 1:
+            # Rows that have vanished need no holding, and their precision would overflow.
+            if not np.finfo(float).eps < variance * prior.precision[0, 0] < 1:
                 continue
             prior = replace(prior, precision=np.eye(len(prior.mean)) / variance)
             state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
