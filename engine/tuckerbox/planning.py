@@ -59,6 +59,7 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     wild = (
         screening.in_update(parent, merged, new, unfitted) if _screened(cells, spec) else np.zeros_like(new)
     )
+    wild &= not wild.all()  # every value was replaced, and no other is left to go by
     return UpdatePlan(_plan(cells.without(wild), spec), merged, unfitted[~wild])
 
 

@@ -1,5 +1,7 @@
 """A wild value is kept and flagged, and changes nothing else. A change of level is followed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -161,3 +163,10 @@ def test_an_enormous_value_that_is_fitted_does_not_break_an_update():
     parent = fit(dense(values), kind="cp", rank=2)
     child = fitting.update(parent, listed((31, 20), [[30] * 20, range(20)], [1e300] * 20))
     assert np.isfinite(everywhere(child)).all()
+
+
+def test_an_update_that_replaces_every_value_is_fitted():
+    parent = fit(replace(dense(5 + low_rank((6, 4), 1)), duplicates="last"), kind="cp", rank=2)
+    child = fitting.update(parent, dense(np.full((6, 4), 9999.0)))
+    assert child.report.diagnostics.set_aside == 0
+    assert everywhere(child) == pytest.approx(9999, rel=0.05)
