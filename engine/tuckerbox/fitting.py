@@ -117,14 +117,14 @@ def update(
     threads: int | None = None,
 ) -> Model:
     """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
-    if afresh := planning.afresh(parent, observations):
-        return fit(*afresh, on_progress, threads)
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
         planned = planning.plan_update(parent, observations)
+        if planned.afresh:
+            return fit(planned.merged.observations, planned.afresh, on_progress, threads)
         question, merged, clock = _planned(planned.plan), planned.merged, parent.predictor.clock
         cells, new = question.observations, planned.unfitted
-        if cells is not planned.plan.cells:
+        if new is None or cells is not planned.plan.cells:
             new = novel(cells, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None

@@ -21,6 +21,7 @@ from tuckerbox.temporal.seasons import find_seasons
 from tuckerbox.temporal.timeline import Timeline, is_dated
 
 MAX_POSTERIOR_CORE = 4096  # entries of a core whose K x K precision is formed
+OTHER_UNITS = 1000.0
 MAX_CORE = 2_000_000
 MAX_WRITTEN_OUT = 20_000_000  # cells of an absent=zero tensor that a likelihood may need to visit one by one
 GAUSSIAN_ONLY = {"svd": "cp", "hosvd": "etf", "tucker": "etf", "ptucker": "betf"}  # and what takes any family
@@ -40,8 +41,10 @@ class Plan:
 class UpdatePlan:
     plan: Plan
     merged: Merged
-    unfitted: Mask
+    unfitted: Mask | None = None
     """Which of the plan's cells the parent was not fitted to."""
+    afresh: AnySpec | None = None
+    """The spec to fit all the cells by, where the parent is no place to start from."""
 
 
 def plan(observations: Observations, spec: AnySpec) -> Plan:
@@ -53,26 +56,32 @@ def plan(observations: Observations, spec: AnySpec) -> Plan:
 def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     """For continuing a model with these cells."""
     merged, spec = merge(parent.observations, observations), parent.report.spec
-    cells = merged.observations
+    cells, selection = merged.observations, parent.report.selection
+    if selection and selection.asked:  # a model of the mean alone; more cells may show some structure
+        return UpdatePlan(plan(cells, selection.asked), merged, afresh=selection.asked)
     new = novel(cells, merged.positions, parent.observations)
     unfitted = novel(cells, merged.positions, parent.fitted) if len(parent.set_aside) else new
     wild = (
         screening.in_update(parent, merged, new, unfitted) if _screened(cells, spec) else np.zeros_like(new)
     )
     wild &= not wild.all()  # every value was replaced, and no other is left to go by
-    return UpdatePlan(_plan(cells.without(wild), spec), merged, unfitted[~wild])
-
-
-def afresh(parent: Model, observations: Observations) -> tuple[Observations, AnySpec] | None:
-    """What to fit in place of updating a model of the mean alone: more cells may show some structure."""
-    asked = parent.report.selection and parent.report.selection.asked
-    return (merge(parent.observations, observations).observations, asked) if asked else None
+    kept = cells.without(wild)
+    if _in_other_units(parent, kept, merged):
+        return UpdatePlan(plan(cells, spec), merged, afresh=spec)
+    return UpdatePlan(_plan(kept, spec), merged, unfitted[~wild])
 
 
 def check_update(parent: Model, observations: Observations) -> Plan:
-    if again := afresh(parent, observations):
-        return plan(*again)
     return plan_update(parent, observations).plan
+
+
+def _in_other_units(parent: Model, cells: Observations, merged: Merged) -> bool:
+    """Whether a slice's range has changed too much for the parent's scale and noise to be a start."""
+    by = parent.predictor.by
+    before = screening.ranges(parent.fitted, by)[0 if by is None else merged.positions[by]]
+    after = screening.ranges(cells, by)[:-1]
+    changed = np.maximum(before, after) / OTHER_UNITS > np.minimum(before, after)
+    return cells.absent != "implicit" and bool(changed.any())
 
 
 def is_exact(observations: Observations, spec: AnySpec) -> bool:
@@ -84,7 +93,9 @@ def is_exact(observations: Observations, spec: AnySpec) -> bool:
 
 def _screened(observations: Observations, spec: AnySpec) -> bool:
     """An implicit value counts only by its logarithm."""
-    return observations.absent != "implicit" and not is_exact(observations, spec)
+    return (
+        spec.wild_values != "fit" and observations.absent != "implicit" and not is_exact(observations, spec)
+    )
 
 
 def _plan(observations: Observations, spec: AnySpec) -> Plan:

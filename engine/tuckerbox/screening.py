@@ -12,10 +12,11 @@ from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.merging import Merged
 from tuckerbox.model import Model
 from tuckerbox.observations import Observations
-from tuckerbox.predictor import Predictor
+from tuckerbox.slices import split
 from tuckerbox.witnesses import Suspects, medians
 
-FAR = 3.0  # times as far out as any other value, or as the end of the model's interval at LEVEL
+APART = 5.0  # times as far out as any other value
+FAR = 3.0  # times the reach of the model's interval at LEVEL
 LEVEL = 0.999
 MOST_SHARE = 0.05  # of the cells; more than that are the data's nature
 LEAST_CELLS = 8  # from which a usual value and a usual deviation can be told
@@ -23,8 +24,7 @@ SAMPLE = 20_000
 
 
 def in_first_fit(cells: Observations) -> Mask:
-    suspects = Suspects(cells, *_standing_apart(cells.index, cells.values, cells.shape))
-    return suspects.without_witnesses(np.ones(len(cells.values), bool))
+    return Suspects(cells, *_standing_apart(cells.index, cells.values, cells.shape)).without_witnesses()
 
 
 def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
@@ -37,40 +37,49 @@ def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     # The model is too vague about a new label to doubt its values, which the other new values can.
     apart, by = _standing_apart(own, values, cells.shape)
     excess[apart] = np.maximum(excess[apart], by * predictor.unknown(index, times)[apart].any(axis=1))
-    suspects = Suspects(cells, places[excess > 0], excess[excess > 0])
-    if clock:  # a series changes its level at successive times, so scattered old suspects prove nothing
-        return suspects.without_witnesses(new)
-    # Each update may bring one more witness. A code such as 9999 comes again and again, and is none.
-    return suspects.without_witnesses(new | unfitted & _once(cells.values, unfitted))
+    excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
+    return Suspects(cells, places[excess > 0], excess[excess > 0]).without_witnesses(new)
 
 
-def _once(values: Floats, among: Mask) -> Mask:
-    _, which, counts = np.unique(values[among], return_inverse=True, return_counts=True)
-    once = np.zeros(len(values), bool)
-    once[among] = counts[which] == 1
-    return once
+def _unprecedented(cells: Observations, places: Ints, fitted: Mask) -> Mask:
+    """Whether each value lies outside all that one of its labels has shown. Others are no news."""
+    values = cells.values[places]
+    outside, judged = np.zeros((2, len(places)), bool)
+    for labels, size in zip(cells.index, cells.shape, strict=True) if len(places) else ():
+        near = fitted & np.isin(labels, labels[places])
+        least, most = np.full(size, np.inf), np.full(size, -np.inf)
+        np.minimum.at(least, labels[near], cells.values[near])
+        np.maximum.at(most, labels[near], cells.values[near])
+        low, high = least[labels[places]], most[labels[places]]
+        outside |= (low <= high) & ((values < low) | (values > high))
+        judged |= low <= high
+    return np.asarray(outside | ~judged)
 
 
 def _unexpected(parent: Model, index: Ints, times: Floats | None, values: Floats) -> Floats:
     """For a suspect, 1 + its error over the whole range of its slice's values. 0 for any other."""
-    excess, ranges = np.zeros(len(values)), _ranges(parent.predictor, parent.fitted)
+    excess, widths = np.zeros(len(values)), ranges(parent.fitted, parent.predictor.by)
     slices = np.zeros(len(values), np.intp) if parent.predictor.by is None else index[parent.predictor.by]
     for cells, belief in parent.predictor.predict(index, None, times):
         mean, _, lower, upper = belief.summary(LEVEL)
         reach = np.maximum(upper - mean, mean - lower) + belief.slice.family.discrete
         errors = np.abs(values[cells] - mean)
-        with np.errstate(over="ignore"):
-            excess[cells] = np.where(errors > FAR * reach, 1 + errors / ranges[slices[cells]], 0)
+        width = widths[slices[cells]]
+        far = (errors > FAR * reach) & (
+            width != 0
+        )  # a slice that has never varied cannot tell how far is far
+        with np.errstate(all="ignore"):
+            excess[cells] = np.where(far, 1 + np.nan_to_num(errors / width), 0)
     return excess
 
 
-def _ranges(predictor: Predictor, cells: Observations) -> Floats:
-    """By slice. Infinite where the values have none."""
-    ranges = np.full(len(predictor.slices), np.inf)
-    for number, own in predictor.slices_of(cells.index):
-        if len(values := cells.values[own]):
-            ranges[number] = np.ptp(values) or np.inf
-    return ranges
+def ranges(cells: Observations, by: int | None) -> Floats:
+    """Of each slice's values, with a last for unknown slices. NaN where there are none."""
+    count = 1 if by is None else cells.shape[by]
+    zero = [0.0] * (cells.absent == "zero")
+    parts = (cells.values[own] for own in split(cells.index, by, count))
+    ends = ([part.min(), part.max(), *zero] if len(part) else [np.nan] for part in parts)
+    return np.array([*(max(own) - min(own) for own in ends), np.nan])
 
 
 def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tuple[Ints, Floats]:
@@ -82,11 +91,11 @@ def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tupl
     most = int(MOST_SHARE * len(sizes)) + 1
     sample = sizes[:: len(sizes) // SAMPLE + 1]
     ordinary = max(np.quantile(sample, 1 - 2 * MOST_SHARE, method="lower"), 1.0)
-    far = np.flatnonzero(sizes > FAR * ordinary)
+    far = np.flatnonzero(sizes > APART * ordinary)
     far = far[np.argsort(-sizes[far], kind="stable")]
-    ranked = np.append(sizes[far], sizes.max(where=sizes <= FAR * ordinary, initial=1.0))[: most + 1]
+    ranked = np.append(sizes[far], sizes.max(where=sizes <= APART * ordinary, initial=1.0))[: most + 1]
     # The more values there are beyond it, the likelier that they are structure, so the wider the gap must be.
-    gaps = np.flatnonzero(ranked[:-1] / (FAR * np.sqrt(np.arange(1, len(ranked)))) > ranked[1:])
+    gaps = np.flatnonzero(ranked[:-1] / (APART * np.sqrt(np.arange(1, len(ranked)))) > ranked[1:])
     count = gaps[-1] + 1 if len(gaps) else 0
     order = np.argsort(far[:count])
     return far[order], ranked[order] / ranked[count]

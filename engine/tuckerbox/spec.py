@@ -59,6 +59,8 @@ class _Common(Strict):
     time: Time | None = None
     support: Support | dict[str, Support] | None = None
     """The values' [low, high], null for an open end; or that by slice label. Inferred if left out."""
+    wild_values: Literal["set_aside", "fit"] = "set_aside"
+    """Whether lone values far from all the others, such as a 9999, are left out of the fit."""
     confidence: float | None = Field(None, gt=0, le=1e4)
     """For absent=implicit: how many absent cells a typical listed one outweighs."""
     damping: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None

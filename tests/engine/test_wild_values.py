@@ -170,3 +170,50 @@ def test_an_update_that_replaces_every_value_is_fitted():
     child = fitting.update(parent, dense(np.full((6, 4), 9999.0)))
     assert child.report.diagnostics.set_aside == 0
     assert everywhere(child) == pytest.approx(9999, rel=0.05)
+
+
+def test_glitches_of_one_label_do_not_add_up_over_updates():
+    planted, rng = plant(shape=(600, 30), observed=0.4), np.random.default_rng(0)
+    model, later = fit(planted.observations, kind="cp", rank=2), planted.test[:, planted.test[1] == 0]
+    later = rng.permutation(later, axis=1)
+    for start in range(0, 300, 50):
+        usual, glitch = later[:, start : start + 49], later[:, start + 49, None]
+        model = fitting.update(model, listed((600, 30), usual, planted.values[tuple(usual)]))
+        model = fitting.update(model, listed((600, 30), glitch, [rng.uniform(5e3, 1e4)]))
+    assert model.report.diagnostics.set_aside == 6
+    assert planted.error(model) < 0.2
+
+
+def test_a_spike_that_comes_every_month_is_fitted_and_forecast():
+    values = 15 + np.random.default_rng(0).normal(size=(4, 390))
+    values[0, ::30] = 1000
+    model = fit(dense(values[:, :360]), kind="bayesian_cp", rank=3, time={"mode": "b", "seasons": [30]})
+    assert imputed(model, [[0], [360]])["mean"] == pytest.approx(1000, rel=0.1)
+    later = np.indices((4, 30)).reshape(2, -1) + np.c_[[0, 360]]
+    assert not len(fitting.update(model, listed(values.shape, later, values[tuple(later)])).set_aside)
+
+
+def test_a_measure_that_was_constant_may_start_to_vary():
+    rng, wave = np.random.default_rng(0), np.sin(np.arange(100) / 3)
+    mean = np.c_[20 + 2 * wave, 1000 + 5 * wave, 3 * wave, 0 * wave]
+    values = mean + rng.normal(size=mean.shape) * [0.2, 0.5, 0.3, 0]
+    values[[81, 82, 86, 91, 93, 99], 3] = 1
+    model = fit(dense(values[:80]), kind="bayesian_cp", rank=2, likelihood={"by": "b"}, time={"mode": "a"})
+    for step in range(80, 100):
+        model = fitting.update(model, listed((step + 1, 4), [[step] * 4, range(4)], values[step]))
+    assert model.report.diagnostics.set_aside == 0
+    assert rms((everywhere(model) - mean)[:, :3]) < 0.4
+    assert imputed(model, [[99], [3]])["sd"] > 0.05
+
+
+def test_a_lone_low_rating_is_no_wild_value():
+    stars = np.random.default_rng(0).choice([4.0, 5.0, 5.0], (10, 8))
+    stars[2, 3] = 1
+    assert not len(fit(dense(stars), kind="cp", rank=1).set_aside)
+
+
+def test_the_spec_can_ask_for_every_value_to_be_fitted():
+    model = fit(PLANTED.observations, kind="cp", rank=3, wild_values="fit")
+    child = fitting.update(model, new_rows(PLANTED, 500.0))
+    assert not len(child.set_aside)
+    assert imputed(child, PLANTED.test[:, :1])["mean"] > 100
