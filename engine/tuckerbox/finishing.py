@@ -12,7 +12,7 @@ from tuckerbox.model import Model
 from tuckerbox.observations import Observations
 from tuckerbox.predictor import Predictor
 from tuckerbox.recipe import recipe_for
-from tuckerbox.report import Convergence, ModeSize, Report, Validation
+from tuckerbox.report import Convergence, ModeSize, Report, Validation, Widening
 from tuckerbox.selection import gaps
 from tuckerbox.selection.baseline import loses
 from tuckerbox.selection.choosing import Choice
@@ -37,7 +37,7 @@ def finish(
     implicit = observations.absent == "implicit"
     sample = left_out.sampled(observations, IMPLICIT_CELLS if implicit else left_out.CALIBRATION_CELLS)
     predictor, validation = _calibrated(observations, sample, choice, trained, heritage)
-    predictor = replace(predictor, widening=choice.widening)
+    predictor = replace(predictor, widening=(choice.widening or Widening()) if predictor.clock else None)
     if not implicit:
         predictor = masking.calibrate(predictor, sample)
     described = diagnostics.diagnose(

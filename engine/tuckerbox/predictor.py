@@ -22,6 +22,8 @@ from tuckerbox.slices import Selection, Slice, split
 from tuckerbox.temporal.clocks import Clock, PathClock
 from tuckerbox.temporal.departures import Departures, series_keys
 
+_NORMAL_REACH = Calibration().reach(0.9)
+
 
 @dataclass(eq=False, slots=True)
 class Predictive:
@@ -165,12 +167,10 @@ class Predictor:
             left, gained = self.departures.at(keys, times - self.clock.end)
             f, v = f + left, v + gained
         beliefs = self.by_slice(index, rows, f, v)
+        beliefs = self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
         if self.widening and self.clock and times is not None:
-            # It was measured over all the backtest's steps, and so holds in full from their middle.
-            shares = np.nan_to_num(2 * (times - self.clock.end) / self.widening.steps).clip(0, 1)
-            factors = self.widening.factor**shares
-            beliefs = ((cells, replace(belief, widening=factors[cells])) for cells, belief in beliefs)
-        return self._by_unknown(index, unknown, beliefs) if strangers and self.masked else beliefs
+            return _widened(beliefs, np.nan_to_num(times - self.clock.end), self.widening)
+        return beliefs
 
     def unknown(self, index: Ints, times: Floats | None = None) -> Mask:
         """(n, order): which labels the prior answers for."""
@@ -277,3 +277,19 @@ class Predictor:
     @cached_property
     def _noise(self) -> Floats:
         return self.noise.copy()
+
+
+def _widened(
+    beliefs: Iterator[tuple[Selection, Predictive]], ahead: Floats, widening: Widening
+) -> Iterator[tuple[Selection, Predictive]]:
+    """The factor was measured over all the backtest's steps, and so holds in full from their middle.
+
+    A calibration comes from cells among others. However well those fit, it never narrows a forecast.
+    """
+    factors = widening.factor ** np.clip(2 * ahead / widening.steps, 0, 1)
+    for cells, belief in beliefs:
+        least = (ahead[cells] > 0) * _NORMAL_REACH / belief.calibration.reach(0.9)
+        yield (
+            cells,
+            replace(belief, widening=np.maximum(factors[cells], least / belief.calibration.scale(belief.m))),
+        )

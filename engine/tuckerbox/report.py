@@ -54,8 +54,8 @@ class Ranking(_Record):
 class Widening(_Record):
     """Forecasts of the last `steps` erred `factor` times more, for their intervals, than other cells did."""
 
-    factor: float = Field(ge=1)
-    steps: float = Field(gt=0)
+    factor: float = Field(1.0, ge=1)
+    steps: float = Field(1.0, gt=0)
 
 
 class Convergence(_Record):

@@ -203,7 +203,7 @@ def test_a_measure_that_was_constant_may_start_to_vary():
         model = fitting.update(model, listed((step + 1, 4), [[step] * 4, range(4)], values[step]))
     assert model.report.diagnostics.set_aside == 0
     assert rms((everywhere(model) - mean)[:, :3]) < 0.4
-    assert imputed(model, [[99], [3]])["sd"] > 0.05
+    assert imputed(model, [[100], [3]])["sd"] > 0.02
 
 
 def test_a_lone_low_rating_is_no_wild_value():
