@@ -146,7 +146,7 @@ def _trend_clock(
     members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
 ) -> TrendClock:
     priors = (member.priors[time.mode] for member in members)
-    trends = [prior.sorted_out() for prior in priors if isinstance(prior, TrendPrior)]
+    trends = [prior.sorted_out().centred() for prior in priors if isinstance(prior, TrendPrior)]
     rank = len(trends[0].rest.mean)
     seasons = [
         np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends

@@ -146,8 +146,11 @@ def held_out_validation(
     """The figures are for cells like those that the data lack: in their gaps or, without any, ahead."""
     cells, gaps = pooled(folds), np.concatenate([fold.gaps for fold in folds])
     baseline = np.concatenate([fold.baseline(predictor.by) for fold in folds])
+    # A label that a fold has hidden whole is an artefact of hiding: the data's own gaps have known labels.
+    known = np.concatenate([fold.known(predictor.clock.mode if predictor.clock else None) for fold in folds])
 
     def of(chosen: Mask) -> Validation | None:
+        chosen = chosen & known if (chosen & known).any() else chosen
         return validation(predictor, cells.only(chosen), expected[chosen], baseline[chosen], "held_out")
 
     by_gap = {gap: found for number, gap in enumerate(GAPS) if (found := of(gaps == number))}

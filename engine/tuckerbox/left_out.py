@@ -100,7 +100,10 @@ def raw_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> 
     """A calibration's `of_residual`, and the scores that it is fitted to."""
     # A Student-t would squeeze an outlier's score until it could not be told from the tail.
     plain = belief.slice.name == "student_t"
-    return plain, normal_scores(replace(belief, calibration=Calibration(of_residual=plain)), values, rng)
+    # Cut at the support, most scores near its ends would be 0, and the few others would look like outliers.
+    unbounded = replace(belief.slice, low=None, high=None)
+    raw = replace(belief, slice=unbounded, calibration=Calibration(of_residual=plain))
+    return plain, normal_scores(raw, values, rng)
 
 
 def normal_scores(belief: Predictive, values: Floats, rng: np.random.Generator) -> Floats:

@@ -199,13 +199,17 @@ class TrendPrior:
                 part = _phase_means(within, long.rows.mean)
                 seasons[a] = short.at(short.rows.mean + part)
                 seasons[b] = long.at(long.rows.mean - within @ part)
-        centres = [season.values.mean(axis=0) for season in seasons]
+        centre = level.mean(axis=0)
+        rest = replace(self.rest, mean=self.rest.mean + centre)
         return replace(
-            self,
-            seasons=tuple(own.at(own.rows.mean - at) for own, at in zip(seasons, centres, strict=True)),
-            level=replace(self.level, mean=level - level.mean(axis=0)),
-            rest=replace(self.rest, mean=self.rest.mean + sum(centres, level.mean(axis=0))),
+            self, seasons=tuple(seasons), level=replace(self.level, mean=level - centre), rest=rest
         )
+
+    def centred(self) -> Self:
+        """With the seasons' means given to the centre too, or updates could drive the two apart."""
+        means = [season.values.mean(axis=0) for season in self.seasons]
+        seasons = tuple(own.at(own.rows.mean - mean) for own, mean in zip(self.seasons, means, strict=True))
+        return replace(self, seasons=seasons, rest=replace(self.rest, mean=self.rest.mean + sum(means)))
 
     def _likely_decay(self, rng: np.random.Generator | None) -> float:
         level = self.level.mean

@@ -36,6 +36,11 @@ class Holdout:
     complete: bool
     """Whether the data have no gaps of their own."""
 
+    def known(self, time: int | None) -> Mask:
+        """The hidden cells whose labels all have a kept cell too, or a place in the `time` mode."""
+        modes = [mode for mode in range(len(self.kept.modes)) if mode != time]
+        return np.asarray(np.all([np.isin(self.hidden.index[m], self.kept.index[m]) for m in modes], axis=0))
+
     def baseline(self, by: int | None) -> Floats:
         """For each hidden cell, the mean of the kept values in its slice; or 0, among countless zeros."""
         values = self.kept.values
