@@ -31,13 +31,27 @@ def test_the_advice_for_an_event_log_leads_to_a_recommender():
     assert (reading.summary.absent, reading.summary.notes, groups(reading)) == ("implicit", [], "aaaaa")
 
 
-@pytest.mark.parametrize("ones", [False, True])
-def test_events_read_as_measurements_are_told_the_remedy(ones):
-    reading = load(table(ones), count=not ones)
+def test_ones_read_as_measurements_are_told_the_remedy():
+    reading = load(table(ones=True))
     assert "absent=implicit" in reading.summary.notes[0]
     with pytest.raises(InvalidInput, match="absent=implicit"):
         groups(reading)
-    assert groups(load(table(ones), count=not ones, absent="implicit")) == "aaaaa"
+    assert groups(load(table(ones=True), absent="implicit")) == "aaaaa"
+
+
+def test_counted_events_are_told_the_remedy_and_ranked_where_the_counts_have_structure():
+    reading = load(table(ones=False), count=True)
+    assert "absent=implicit" in reading.summary.notes[0]
+    assert groups(reading) == "aaaaa"
+
+
+def test_counts_in_which_a_search_finds_nothing_give_zeros_and_no_ranking():
+    rng = np.random.default_rng(0)
+    counts = (rng.random((400, 400)) < 0.01) * rng.zipf(2.5, (400, 400)) * 1.0
+    model = fit(dense(counts, counts > 0, "zero"))
+    assert model.report.validation.rmse <= 1.000001 * model.report.validation.baseline_rmse
+    with pytest.raises(InvalidInput, match="absent=implicit"):
+        recommend(model, RecommendQuery(given={"a": 0}, mode="b"))
 
 
 def test_counts_still_rank_all_cells_and_under_a_spec_of_ones_own():
