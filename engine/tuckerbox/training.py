@@ -193,6 +193,8 @@ def _balancing(shape: tuple[int, ...], ranks: tuple[int, ...], recipe: Recipe) -
     sizes, columns = np.array(shape, float), np.array(ranks, float)
     if recipe.core is None:
         return float(sizes.max() / np.exp(np.log(sizes).mean()))
+    if recipe.core == "moments":
+        return 1.0  # its prior is part of the model, and a narrower one would shrink what the data support
     each = np.exp(np.log(sizes * columns**2).sum() / (len(shape) + 1))
     return max(float((sizes * columns).max() / each), 1.0)
 

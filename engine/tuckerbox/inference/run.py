@@ -74,12 +74,13 @@ class Runner:
         else:
             state, converged = optimise(state, self.sweep, *limits)
         dtype = needed(self.dtype, state)
-        return self.finish(self._held(state, dtype) if self.time else state, monitor.trace, converged, dtype)
+        loose = self.time or (self.recipe.core == "moments" and not state.response.exact)
+        return self.finish(self._held(state, dtype) if loose else state, monitor.trace, converged, dtype)
 
     def _held(self, state: State, dtype: DTypeLike) -> State:
         """Each ridge made as narrow as its mode's rows are, and those rows solved again.
 
-        A time mode's prior is learned, so its rows can grow while the others shrink out of a ridge's reach.
+        Beside a time mode's learned prior, or a core with a posterior, rows shrink out of a ridge's reach.
         """
         if not self.ridge or (isinstance(state.response, LeastSquares) and state.response.fixed):
             return state
