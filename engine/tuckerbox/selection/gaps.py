@@ -16,7 +16,7 @@ LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and 
 SHORTEST_FIBRE = 5
 CHANCE = 0.05  # of a run as long as an outage anywhere in the tensor, were cells missing at random
 LEAST_OUTAGES = 5  # in a fold, which limits their length
-GLANCE = 200_000  # cells
+GLANCE = 100_000  # cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Outages:
     def of(cls, observations: Observations) -> "Outages | None":
         if not _shaped(observations) or (mode := _ordered(observations)) is None:
             return None
-        places = np.unique(_places(observations, mode))
+        places = np.sort(_places(observations, mode)[first_of_each_cell(observations.index)])
         owners, steps = np.divmod(places, observations.shape[mode])
         inner = owners[1:] == owners[:-1]
         gaps, owners, starts = np.diff(places)[inner] - 1, owners[1:][inner], steps[:-1][inner] + 1
@@ -70,7 +70,7 @@ def are_runs(observations: Observations) -> bool:
     if observations.absent == "missing" and len(observations.values) > GLANCE:
         first, *rest = observations.modes
         labels = int(observations.index[0, GLANCE]) + 1
-        count = np.searchsorted(observations.index[0], labels)
+        count = np.searchsorted(observations.index[0], np.int32(labels))
         modes = (Mode(first.name, first.labels[:labels]), *rest)
         observations = replace(
             observations, modes=modes, index=observations.index[:, :count], values=observations.values[:count]
