@@ -26,5 +26,5 @@ def table_of(name: str, tables: dict[str, SmallTable], origin: str) -> Table:
 
 TABLES = [
     table_of("ordinary", small_tables.TABLES, "that served in developing the defaults"),
-    table_of("further_ordinary", small_tables.FURTHER, "that played no part in that"),
+    table_of("further_ordinary", small_tables.FURTHER, "that were chosen afterwards"),
 ]

@@ -200,7 +200,7 @@ TABLES = {
     "aggression": SmallTable(aggression),
 }
 
-# These played no part in setting the defaults.
+# These were chosen once the defaults had been developed on the others.
 FURTHER = {
     "pigs": SmallTable(long("geepack::dietox", "Pig Time", "Weight"), "Time", 2),
     "boys": SmallTable(long("nlme::Oxboys", "Subject Occasion", "height"), "Occasion", 1),
