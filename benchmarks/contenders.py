@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import Spec
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.observations import Observations
 from tuckerbox.fitting import fit
-from tuckerbox.observations import Observations
 from tuckerbox.spec import parse_spec
 
 TINY = 1e-300  # with a mask and no tolerance at all, TensorLy takes a path several times slower

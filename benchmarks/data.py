@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from benchmarks.suite import Options
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.cell_rules import Absent
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.model import Model
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Absent, Observations
 from tuckerbox.queries.cells import from_table
 from tuckerbox.queries.impute import impute
 

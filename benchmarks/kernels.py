@@ -12,7 +12,7 @@ from benchmarks.timing import median_seconds
 from tuckerbox import parallel
 from tuckerbox.algebra import cholesky, packed
 from tuckerbox.algebra.dense import DenseTensor
-from tuckerbox.algebra.network import Network
+from tuckerbox.algebra.products import Factorization
 from tuckerbox.algebra.sparse import SparseLayout, SparseTensor
 from tuckerbox.arrays import Floats
 
@@ -55,11 +55,15 @@ def sparse(name: str, rank: int, scale: float) -> Work:
     layout, tensor = _cells(scale)
     factors, count, spans = _factors(layout.shape, rank), layout.index.shape[1], layout.spans(0, 1000, 0)
     if name == "expand":
-        return partial(layout.expand, Network(factors), np.float32), 2 * count * rank, count * 12 * (1 + rank)
+        return (
+            partial(layout.expand, Factorization(factors), np.float32),
+            2 * count * rank,
+            count * 12 * (1 + rank),
+        )
     rows, per_cell = {
         "mttkrp": (tensor.mttkrp(factors, 0), 2 * rank),
         "chain": (tensor.chain(factors, 0), rank + rank**2),
-        "systems": (tensor.systems(tensor, Network(factors), 0), 3 * rank + packed.width(rank)),
+        "systems": (tensor.systems(tensor, Factorization(factors), 0), 3 * rank + packed.width(rank)),
     }[name]
     return lambda: [rows(span) for span in spans], count * per_cell, count * (12 + 8 * rank)
 

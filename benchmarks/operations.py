@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import service
 from benchmarks.samples import WRITERS, Sample, sample
-from tuckerbox.writers import MEDIA_TYPES
+from tuckerbox.formats.writers import MEDIA_TYPES
 from tuckerbox_client import Client
 from tuckerbox_client.model import Model
 

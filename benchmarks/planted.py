@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 
 NAMES = ("user", "item", "context")
 CHUNK = 200_000

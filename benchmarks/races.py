@@ -15,9 +15,9 @@ from benchmarks.figures import NDCG, RMSE, TOP, Figure
 from benchmarks.planted import Planted, cp_at
 from benchmarks.suite import Line, Options, Table, at_least, text, verdict
 from benchmarks.timing import apart, median_seconds, timed
+from tuckerbox.data.implicit import usual_ridge
 from tuckerbox.fitting import fit, warm_up
-from tuckerbox.implicit import usual_ridge
-from tuckerbox.planning import used_shape
+from tuckerbox.planning.plan import used_shape
 from tuckerbox.queries.recommend import RecommendQuery, recommend
 from tuckerbox.spec import parse_spec
 

@@ -13,7 +13,7 @@ from scipy import io, sparse
 
 from benchmarks.planted import cp_at
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.writers import TableFormat, encode
+from tuckerbox.formats.writers import TableFormat, encode
 
 DAYS = 48
 SHEET_ROWS = 100_000

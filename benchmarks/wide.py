@@ -9,9 +9,9 @@ import pyarrow as pa
 from benchmarks.planted import cp_at
 from benchmarks.suite import Line, Options, Table
 from benchmarks.timing import timed
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.fitting import fit
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
 from tuckerbox.spec import parse_spec
 
 SWEEPS = 10

@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from tuckerbox import container, dataset_archive
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
-from tuckerbox.calibration import Calibration
-from tuckerbox.container import Contents
-from tuckerbox.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.errors import DamagedArchive
+from tuckerbox.formats import container, dataset_file
+from tuckerbox.formats.container import Contents
+from tuckerbox.likelihoods.slices import Slice
 from tuckerbox.model import Model
-from tuckerbox.predictor import Predictor
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.ridge_bias import Shrinkage
+from tuckerbox.model.series_residual import SeriesResidual
+from tuckerbox.model.time_rows import TimeRows, TrendRows, WalkRows
+from tuckerbox.model.trend_forecast import COURSE_NUMBERS, TrendForecast
 from tuckerbox.report import Report, Widening
-from tuckerbox.shrinkage import Shrinkage
-from tuckerbox.slices import Slice
-from tuckerbox.temporal.clocks import Clock, PathClock, TrendClock
-from tuckerbox.temporal.departures import Departures
-from tuckerbox.temporal.outlook import COURSE_NUMBERS, Outlook
 
 _Shape = tuple[Any, tuple[int, ...], Any]  # an array, and the shape and type that it must have
 
 
 def save_model(model: Model, path: Path) -> None:
-    data, fitted = dataset_archive.to_contents(model.observations), predictor_contents(model.predictor)
+    data, fitted = dataset_file.to_contents(model.observations), predictor_contents(model.predictor)
     header = data.header | fitted.header | {"report": model.report.model_dump(mode="json")}
     arrays = {**data.arrays, **fitted.arrays, "set_aside": model.set_aside}
     if model.without_context:
@@ -53,11 +53,15 @@ def predictor_contents(predictor: Predictor) -> Contents:
         header["widening"] = predictor.widening.model_dump()
     if predictor.departures:
         arrays |= _arrays(predictor.departures, "departures/")
-    if clock := predictor.clock:
-        header["clock"] = {"walks": isinstance(clock, PathClock), "mode": clock.mode, "step": clock.step}
-        arrays |= _arrays(clock, "clock/")
-    if isinstance(clock, TrendClock) and clock.outlook:
-        arrays |= _arrays(clock.outlook, "outlook/")
+    if time_rows := predictor.time_rows:
+        header["clock"] = {
+            "walks": isinstance(time_rows, WalkRows),
+            "mode": time_rows.mode,
+            "step": time_rows.step,
+        }
+        arrays |= _arrays(time_rows, "clock/")
+    if isinstance(time_rows, TrendRows) and time_rows.forecast:
+        arrays |= _arrays(time_rows.forecast, "outlook/")
     return Contents(header, arrays)
 
 
@@ -79,7 +83,7 @@ def _arrays(record: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def _model(contents: Contents) -> Model:
-    observations = dataset_archive.from_contents(contents)
+    observations = dataset_file.from_contents(contents)
     report = Report.model_validate(contents.header["report"])
     set_aside, second = contents.arrays.get("set_aside", np.empty(0, np.int64)), None  # from version 4
     if header := contents.header.get("without_context"):
@@ -101,23 +105,27 @@ def predictor_from(contents: Contents, shape: tuple[int, ...]) -> Predictor:
         arrays["noise"],
         header["by"],
         tuple(Slice(**part) for part in header["slices"]),
-        tuple(Calibration(**calibration) for calibration in header["calibrations"]),
+        tuple(Curve(**calibration) for calibration in header["calibrations"]),
         float(header["core_variance"]),
         float(header["interaction_variance"]),
         _clock(contents) if "clock" in header else None,
         Shrinkage(arrays["excess"], arrays["loose"]) if "loose" in arrays else None,
         arrays.get("noise_evidence"),
-        {(number, case): Calibration(**own) for number, case, own in header.get("masked", ())},
-        Departures(**parts) if (parts := _under("departures/", contents)) else None,
+        {(number, case): Curve(**own) for number, case, own in header.get("masked", ())},
+        SeriesResidual(**parts) if (parts := _under("departures/", contents)) else None,
         Widening(**header["widening"]) if "widening" in header else None,
     )
 
 
-def _clock(contents: Contents) -> Clock:
-    facts, parts, outlook = contents.header["clock"], _under("clock/", contents), _under("outlook/", contents)
-    if outlook:
-        parts["outlook"] = Outlook(**outlook)
-    return (PathClock if facts["walks"] else TrendClock)(int(facts["mode"]), float(facts["step"]), **parts)
+def _clock(contents: Contents) -> TimeRows:
+    facts, parts, forecast = (
+        contents.header["clock"],
+        _under("clock/", contents),
+        _under("outlook/", contents),
+    )
+    if forecast:
+        parts["forecast"] = TrendForecast(**forecast)
+    return (WalkRows if facts["walks"] else TrendRows)(int(facts["mode"]), float(facts["step"]), **parts)
 
 
 def _under(prefix: str, contents: Contents) -> dict[str, Any]:
@@ -175,13 +183,13 @@ def _forecast_shapes(predictor: Predictor) -> list[_Shape]:
         shapes += [
             (array, count, np.float64) for array in (departures.sizes, departures.decays, departures.steps)
         ]
-    if isinstance(clock := predictor.clock, TrendClock) and (outlook := clock.outlook):
-        members, rank = predictor.ensemble.members, predictor.ensemble.ranks[clock.mode]
-        directions = outlook.directions.shape[1]
+    if isinstance(time_rows := predictor.time_rows, TrendRows) and (forecast := time_rows.forecast):
+        members, rank = predictor.ensemble.members, predictor.ensemble.ranks[time_rows.mode]
+        directions = forecast.directions.shape[1]
         shapes += [
-            (outlook.centre, (members, rank), np.float64),
-            (outlook.directions, (members, directions, rank), np.float64),
-            (outlook.courses, (members, directions, COURSE_NUMBERS), np.float64),
-            (outlook.remainder, (members, packed.width(rank)), np.float64),
+            (forecast.centre, (members, rank), np.float64),
+            (forecast.directions, (members, directions, rank), np.float64),
+            (forecast.courses, (members, directions, COURSE_NUMBERS), np.float64),
+            (forecast.remainder, (members, packed.width(rank)), np.float64),
         ]
     return shapes

@@ -10,27 +10,29 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import container, parallel, planning
-from tuckerbox.checkpoint import Checkpoint
+from tuckerbox import parallel
+from tuckerbox.data.merge import novel
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.errors import DamagedArchive
-from tuckerbox.finishing import finish
-from tuckerbox.inference.inherit import Heritage
+from tuckerbox.formats import container
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.problem import with_zeros_listed
-from tuckerbox.merging import novel
 from tuckerbox.model import Model
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
+from tuckerbox.model.kinds import recipe_for
+from tuckerbox.planning.plan import Plan, plan, plan_update, with_seasons, writes_out_zeros
 from tuckerbox.progress import OnProgress
-from tuckerbox.recipe import recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection import baseline
-from tuckerbox.selection.choosing import SEARCH_SHARE, Choice, Chooser
-from tuckerbox.selection.question import Question
+from tuckerbox.selection.driver import SEARCH_SHARE, Choice, Chooser
+from tuckerbox.selection.space import SearchSpace
 from tuckerbox.selection.trial import Trials
 from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, second_spec
-from tuckerbox.trained import Trained
-from tuckerbox.training import Training
+from tuckerbox.training.checkpoint import Checkpoint
+from tuckerbox.training.result import TrainResult
+from tuckerbox.training.train import Training
+from tuckerbox.training.warm_start import WarmStart
+from tuckerbox.validation.finishing import finish
 
 TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
 
@@ -48,22 +50,22 @@ def fit(
     """`candidates` and `restarts` are the work that `try_candidate` and `run_restart` have done already."""
     monitor = _monitor(spec, on_progress)
     with parallel.threads(threads):
-        plan = planning.plan(observations, spec)
-        chooser = Chooser(question := _planned(plan))
+        first = plan(observations, spec)
+        chooser = Chooser(space := _planned(first))
         if checkpoint:
             checkpoint.load(observations.shape)
             candidates = [*candidates, *checkpoint.candidates]
         on_outcome = checkpoint.add if checkpoint else lambda _: None
         choice = chooser.choose(candidates, monitor.part("choosing", 0.0, SEARCH_SHARE), on_outcome)
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
-        training = Training(question.observations, choice.spec, choice.families, checkpoint=checkpoint)
+        training = Training(space.observations, choice.spec, choice.families, checkpoint=checkpoint)
         trained = training.whole(final, _loaded(restarts or {}, observations.shape))
         del training  # it holds the cells' layouts, and finishing may fit a second time
-        model = finish(question.observations, choice, trained, monitor.began)
-        if plain := baseline.in_place_of(model.report, question, spec):
-            trained = Training(question.observations, plain.spec, plain.families).whole(Monitor(None))
-            model = finish(question.observations, plain, trained, monitor.began)
-        model = _with_wild(model, observations, plan)
+        model = finish(space.observations, choice, trained, monitor.began)
+        if plain := baseline.in_place_of(model.report, space, spec):
+            trained = Training(space.observations, plain.spec, plain.families).whole(Monitor(None))
+            model = finish(space.observations, plain, trained, monitor.began)
+        model = _with_wild(model, observations, first)
     if second := second_spec(choice.spec):
         return replace(model, without_context=fit(observations, second, threads=threads).predictor)
     return model
@@ -105,8 +107,8 @@ def run_restart(
 ) -> None:
     """Write one of the planned restarts to a file that `fit` takes."""
     with parallel.threads(threads):
-        question = _question(observations, resolved)
-        training = Training(question.observations, resolved, question.families)
+        space = _question(observations, resolved)
+        training = Training(space.observations, resolved, space.families)
         container.write(path, "restart", training.restart(number, Monitor(on_progress)).contents())
 
 
@@ -119,28 +121,28 @@ def update(
     """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
-        planned = planning.plan_update(parent, observations)
+        planned = plan_update(parent, observations)
         if planned.afresh:
             return fit(planned.merged.observations, planned.afresh, on_progress, threads)
-        question, merged, clock = _planned(planned.plan), planned.merged, parent.predictor.clock
-        cells, new = question.observations, planned.unfitted
+        space, merged, time_rows = _planned(planned.plan), planned.merged, parent.predictor.time_rows
+        cells, new = space.observations, planned.unfitted
         if new is None or cells is not planned.plan.cells:
             new = novel(cells, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None
         choice = Choice(
-            question.spec,
-            question.families,
+            space.spec,
+            space.families,
             parent.report.selection,
             known,
             widening=parent.predictor.widening,
         )
-        time_shift = float(merged.times(clock.mode, clock.step)[0]) if clock else 0.0
-        heritage = Heritage(parent.predictor, merged.positions, new, time_shift)
-        training = Training(cells, choice.spec, choice.families, heritage)
+        time_shift = float(merged.times(time_rows.mode, time_rows.step)[0]) if time_rows else 0.0
+        warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
+        training = Training(cells, choice.spec, choice.families, warm_start)
         trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
         del training
-        model = finish(cells, choice, trained, monitor.began, heritage)
+        model = finish(cells, choice, trained, monitor.began, warm_start)
         model = _with_wild(model, merged.observations, planned.plan)
     if second := parent.context_free:
         return replace(model, without_context=update(second, observations, threads=threads).predictor)
@@ -157,11 +159,11 @@ def warm_up() -> None:
         fit(observations, CpSpec(rank=16, max_sweeps=1))
 
 
-def _loaded(restarts: Mapping[int, Path], shape: tuple[int, ...]) -> dict[int, Trained]:
+def _loaded(restarts: Mapping[int, Path], shape: tuple[int, ...]) -> dict[int, TrainResult]:
     whole = {}
     for number, path in restarts.items():
         with suppress(DamagedArchive):  # then it is run again
-            whole[number] = Trained.of(container.read(path, "restart"), shape)
+            whole[number] = TrainResult.of(container.read(path, "restart"), shape)
     return whole
 
 
@@ -169,21 +171,21 @@ def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
     return Monitor(on_progress, time.monotonic() + (spec.time_limit or math.inf))
 
 
-def _question(observations: Observations, spec: AnySpec) -> Question:
-    return _planned(planning.plan(observations, spec))
+def _question(observations: Observations, spec: AnySpec) -> SearchSpace:
+    return _planned(plan(observations, spec))
 
 
-def _planned(plan: planning.Plan) -> Question:
+def _planned(plan: Plan) -> SearchSpace:
     observations = plan.cells
-    if planning.writes_out_zeros(observations, plan.families):
+    if writes_out_zeros(observations, plan.families):
         observations = with_zeros_listed(observations)
     if plan.spec.time:
-        seasonal = planning.with_seasons(observations, plan.spec.time)
-        return Question(observations, plan.spec.model_copy(update={"time": seasonal}), plan.families)
-    return Question(observations, plan.spec, plan.families)
+        seasonal = with_seasons(observations, plan.spec.time)
+        return SearchSpace(observations, plan.spec.model_copy(update={"time": seasonal}), plan.families)
+    return SearchSpace(observations, plan.spec, plan.families)
 
 
-def _with_wild(model: Model, observations: Observations, plan: planning.Plan) -> Model:
+def _with_wild(model: Model, observations: Observations, plan: Plan) -> Model:
     """The model of the plan's cells, made to hold all the observations."""
     if plan.cells is observations:
         return model

@@ -8,9 +8,9 @@ import structlog
 from pydantic import ByteSize, Field, field_validator
 
 from tuckerbox.archive import load_model
-from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.planning import Plan, check_update, plan
+from tuckerbox.formats.dataset_file import load_observations, save_observations
+from tuckerbox.planning.plan import Plan, check_update, plan
 from tuckerbox.readers import Reading, read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec

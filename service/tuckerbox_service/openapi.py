@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from tuckerbox.writers import MEDIA_TYPES
+from tuckerbox.formats.writers import MEDIA_TYPES
 from tuckerbox_service import problems
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}

@@ -10,8 +10,8 @@ import pyarrow as pa
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from tuckerbox.formats.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox.parallel import CORES
-from tuckerbox.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox_service.context import header
 
 MODEL_HEADER = "tuckerbox-model"

@@ -9,7 +9,7 @@ from types import FrameType
 import structlog
 import uvicorn
 
-from tuckerbox.queries.warming import warm_up
+from tuckerbox.queries.warm_up import warm_up
 from tuckerbox_service.app import create_app
 from tuckerbox_service.context import Context
 from tuckerbox_service.demo import load_demo

@@ -7,8 +7,8 @@ import pyarrow as pa
 from scipy import special
 
 from tuckerbox import fitting
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.queries.cells import from_records, from_table
 from tuckerbox.queries.impute import impute
 from tuckerbox.queries.score import score

@@ -7,11 +7,11 @@ import pytest
 from scipy import linalg, optimize
 
 from tuckerbox import parallel
-from tuckerbox.algebra import chain, cholesky, nonnegative, packed
+from tuckerbox.algebra import cholesky, kalman, nonnegative, packed
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.inference.blocks import Blocks, Core, Rows
-from tuckerbox.inference.contract import Equations, Sites
+from tuckerbox.inference.normal_equations import Equations, Sites
 
 SHAPES = [(7, 5), (4, 6, 3), (3, 2, 4, 3), (2, 3, 2, 2, 3)]
 
@@ -169,7 +169,7 @@ def two_chains():
 def test_smoother_equals_the_joint_gaussian(two_chains):
     grams, rights, links, decays, drift = two_chains
     precision, steps = joint_precision(grams, links, decays, drift)
-    joint, smoothed = np.linalg.inv(precision), chain.smooth(*two_chains, covariances=True)
+    joint, smoothed = np.linalg.inv(precision), kalman.smooth(*two_chains, covariances=True)
     np.testing.assert_allclose(smoothed.mean.ravel(), joint @ rights.ravel(), atol=1e-9)
     np.testing.assert_allclose(
         smoothed.covariance, np.einsum("nrns->nrs", joint.reshape(9, 3, 9, 3)), atol=1e-9
@@ -182,7 +182,7 @@ def test_smoother_equals_the_joint_gaussian(two_chains):
 def test_chain_draws_have_the_joint_covariance(two_chains):
     grams, _, links, decays, drift = two_chains
     rng, joint = np.random.default_rng(1), np.linalg.inv(joint_precision(grams, links, decays, drift)[0])
-    draws = [chain.smooth(*two_chains, rng=rng).mean.ravel() for _ in range(4000)]
+    draws = [kalman.smooth(*two_chains, rng=rng).mean.ravel() for _ in range(4000)]
     np.testing.assert_allclose(np.cov(draws, rowvar=False), joint, atol=0.08 * joint.max())
 
 
@@ -192,6 +192,6 @@ def test_smoother_stays_positive_definite_over_ten_thousand_steps(drift):
     designs = rng.standard_normal((10_000, 4)) * [1e3, 1, 1, 1e-3] * (rng.random((10_000, 1)) < 0.3)
     grams, links = np.einsum("nr,ns->nrs", designs, designs), np.r_[0.0, np.ones(9999)]
     grams[0] += np.eye(4)
-    smoothed = chain.smooth(grams, designs, links, np.ones(10_000), drift * np.eye(4), covariances=True)
+    smoothed = kalman.smooth(grams, designs, links, np.ones(10_000), drift * np.eye(4), covariances=True)
     assert np.isfinite(smoothed.mean).all()
     assert np.linalg.eigvalsh(smoothed.covariance).min() > 0

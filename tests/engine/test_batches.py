@@ -105,6 +105,6 @@ def test_answers_do_not_depend_on_the_batches(spec, monkeypatch):
 
     whole = answers()
     for size in 1, 1500, 20_000:
-        monkeypatch.setattr("tuckerbox.batches.BATCH_BYTES", size)
+        monkeypatch.setattr("tuckerbox.algebra.batches.BATCH_BYTES", size)
         for found, expected in zip(answers(), whole, strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from tests.engine.planted import coverage, cp_tensor, dense, fit, imputed, listed, plant, rms, scored
-from tuckerbox import fitting, outliers
+from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import DamagedArchive
-from tuckerbox.model import Model
+from tuckerbox.model import Model, outliers
 from tuckerbox.queries.anomalies import anomalous_cells
 
 SHAPE = (500, 12, 8)

@@ -10,11 +10,11 @@ from tests.engine.planted import ask, dense, fit
 from tests.engine.test_history import ranked, with_days
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.errors import InvalidInput
 from tuckerbox.queries.forecast import ForecastQuery, forecast
 from tuckerbox.selection import trial
 from tuckerbox.spec import parse_spec
+from tuckerbox.training.checkpoint import Checkpoint
 
 
 def events(shape=(150, 100, 4), taste=1.5, context=0.0, seed=0):

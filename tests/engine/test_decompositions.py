@@ -139,7 +139,7 @@ def test_ptuckers_objective_is_the_marginal_likelihood():
     planted, ranks = plant(shape=(12, 10, 8), observed=0.8), (3, 2, 2)
     model = fit(planted.observations, kind="ptucker", rank=list(ranks), tolerance=1e-13, max_sweeps=20_000)
     rows, (part,), cells = (
-        model.predictor.ensemble.network(0).factors,
+        model.predictor.ensemble.factorization(0).factors,
         model.predictor.slices,
         model.observations,
     )

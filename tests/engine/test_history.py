@@ -9,8 +9,8 @@ import pytest
 
 from tests.engine.planted import ask, dense, fit, plant, rms
 from tests.engine.test_time import drifting
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.modes import Mode
 from tuckerbox.queries.cells import from_records
 from tuckerbox.queries.forecast import ForecastQuery, forecast
 from tuckerbox.queries.impute import impute

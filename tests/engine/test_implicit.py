@@ -4,7 +4,7 @@ import pytest
 from tests.engine.planted import dense, fit
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.errors import InvalidInput
-from tuckerbox.inference import contract
+from tuckerbox.inference import normal_equations
 from tuckerbox.queries.recommend import RecommendQuery, recommend
 
 
@@ -47,7 +47,7 @@ def test_repeated_gradient_steps_reach_the_exact_rows(shape, rank):
 def test_gradient_steps_end_where_exact_solves_do(shape, monkeypatch):
     cells = clicks(shape, 10, 0.2, 0.003)
     stepped = fit(cells, kind="cp", rank=32, max_sweeps=40).report.convergence.objective
-    monkeypatch.setattr(contract, "LEAST_DESCENT_RANK", 1000)
+    monkeypatch.setattr(normal_equations, "LEAST_DESCENT_RANK", 1000)
     exact = fit(cells, kind="cp", rank=32, max_sweeps=40).report.convergence.objective
     assert stepped != exact
     assert stepped[-1] == pytest.approx(exact[-1], rel=1e-3)

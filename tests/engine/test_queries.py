@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from tests.engine.planted import ask, cp_tensor, dense, everywhere, fit, imputed, listed, plant
-from tuckerbox import container
 from tuckerbox.archive import load_model, save_model
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.modes import Mode
+from tuckerbox.formats import container
 from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels, as_table
 from tuckerbox.queries.cells import from_records
 from tuckerbox.queries.completed import completed

@@ -6,8 +6,8 @@ import pytest
 from tests.engine.planted import dense, everywhere, fit, imputed, low_rank, plant
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.checkpoint import Checkpoint
 from tuckerbox.spec import parse_spec
+from tuckerbox.training.checkpoint import Checkpoint
 
 SPECS = [
     {"kind": "bayesian_cp", "rank": 16, "chains": 3, "members": 20},

@@ -8,8 +8,8 @@ import pytest
 
 from tests.engine.planted import STATIC, dense, everywhere, fit, imputed, listed, plant, shape_for
 from tuckerbox import fitting
+from tuckerbox.data.folds import hold_out
 from tuckerbox.report import Candidate
-from tuckerbox.selection.holdout import hold_out
 from tuckerbox.spec import parse_spec
 
 

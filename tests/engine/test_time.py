@@ -21,15 +21,16 @@ from tests.engine.planted import (
     rms,
     scored,
 )
-from tuckerbox import container, fitting
+from tuckerbox import fitting
 from tuckerbox.algebra import packed
 from tuckerbox.archive import load_model, save_model
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.seasonality import find_seasons
+from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import DamagedArchive, InvalidInput
-from tuckerbox.modes import Mode
+from tuckerbox.formats import container
 from tuckerbox.queries.forecast import ForecastQuery, forecast
 from tuckerbox.queries.recommend import RecommendQuery, recommend
-from tuckerbox.temporal.seasons import find_seasons
-from tuckerbox.temporal.timeline import Timeline
 
 WITH_PRIORS = ["cp", "ptucker", "etf", "betf", "bayesian_cp", "bayesian_tucker"]
 
@@ -179,7 +180,8 @@ def test_dynamic_forecasts_from_the_last_state_and_widens(tmp_path):
     assert answers["sd"][1].mean() > answers["sd"][2:].mean()
     assert 0.84 < coverage(answers, values[..., 50:]) < 0.96
     assert (
-        len(model.predictor.clock.keys) == seen[..., :50].any(axis=1).sum() + seen[..., :50].any(axis=0).sum()
+        len(model.predictor.time_rows.keys)
+        == seen[..., :50].any(axis=1).sum() + seen[..., :50].any(axis=0).sum()
     )
     for given, column in ({"a": 3, "c": 5}, everywhere(model)[3, :, 5]), ({"a": 3}, answers["mean"][3, :, 0]):
         assert (
@@ -209,7 +211,7 @@ def test_a_season_of_few_cycles_leaves_the_level_free_to_drift():
     _, values = seasonal(120, periods=(40,), drift=0.1)
     time = {"mode": "c", "seasons": [40]}
     model = fit(dense(values), kind="bayesian_cp", rank=6, max_sweeps=600, time=time)
-    drifts = packed.unpack(model.predictor.clock.drift)
+    drifts = packed.unpack(model.predictor.time_rows.drift)
     assert np.linalg.eigvalsh(drifts).min() > 1e-8
 
 

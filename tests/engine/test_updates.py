@@ -8,14 +8,15 @@ import pytest
 
 from tests.engine.planted import STATIC, ask, dense, everywhere, fit, listed, plant, rms, shape_for
 from tests.engine.test_time import ahead, drifting, seasonal
-from tuckerbox import fitting, planning
+from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.checkpoint import Checkpoint
+from tuckerbox.data.merge import merge, novel
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
-from tuckerbox.merging import merge, novel
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
+from tuckerbox.planning.plan import check_update
 from tuckerbox.spec import parse_spec
+from tuckerbox.training.checkpoint import Checkpoint
 
 SPECS = [
     *({"kind": kind, "likelihood": "gaussian"} for kind in STATIC),
@@ -141,7 +142,7 @@ def test_an_update_that_cannot_work_is_refused():
         (replace(two, absent="zero"), "absent=missing"),
     ):
         with pytest.raises(InvalidInput, match=message):
-            planning.check_update(parent, rows)
+            check_update(parent, rows)
 
 
 @pytest.mark.parametrize(

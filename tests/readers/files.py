@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox.formats.writers import encode
 from tuckerbox.readers.dispatch import read_here
 from tuckerbox.readers.formats import opened
 from tuckerbox.readers.options import ReadLimits, ReadOptions
-from tuckerbox.writers import encode
 
 
 def load(content, limits=None, **options):

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tuckerbox.modes import UNKNOWN, Mode
+from tuckerbox.data.modes import UNKNOWN, Mode
 
 OSLO = ZoneInfo("Europe/Oslo")
 MODES = {

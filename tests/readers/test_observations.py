@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tuckerbox.modes import Mode
-from tuckerbox.observations import Observations
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 
 
 def modes_of(shape):

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.readers.files import table_file
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.modes import Mode
+from tuckerbox.formats.writers import MEDIA_TYPES, encode
 from tuckerbox.readers import read_cells
-from tuckerbox.writers import MEDIA_TYPES, encode
 
 TABLE = pa.table(
     {

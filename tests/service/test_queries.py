@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.client import body, problem
 from tests.support.samples import CELL, HIDDEN, ITEMS, NOISE, OBSERVED, TRUTH, as_cell, ratings_csv
-from tuckerbox.writers import MEDIA_TYPES, encode
+from tuckerbox.formats.writers import MEDIA_TYPES, encode
 
 OUTLIER = next(cell for cell in OBSERVED if cell[0] == "u07")
 READERS = {

@@ -9,15 +9,15 @@ from numba.core.event import TimingListener, install_listener
 
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.checkpoint import Checkpoint
-from tuckerbox.dataset_archive import load_observations
+from tuckerbox.data.observations import Observations
 from tuckerbox.fitting import warm_up
+from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.model import Model
-from tuckerbox.observations import Observations
 from tuckerbox.progress import OnProgress, Progress
 from tuckerbox.report import Candidate
-from tuckerbox.selection.choosing import SEARCH_SHARE, searched
+from tuckerbox.selection.driver import SEARCH_SHARE, searched
 from tuckerbox.spec import AnySpec, parse_spec
+from tuckerbox.training.checkpoint import Checkpoint
 from tuckerbox_store.outline import outline_of
 from tuckerbox_worker.messages import Order, Result
 

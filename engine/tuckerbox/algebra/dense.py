@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
-from tuckerbox.algebra.network import (
-    Network,
+from tuckerbox.algebra.products import (
+    Factorization,
     Rowwise,
     khatri_rao,
     mode_product,
@@ -57,13 +57,13 @@ class DenseLayout:
             array = np.bincount(self._flat, values, math.prod(self.shape))
         return DenseTensor(array.astype(dtype, copy=False).reshape(self.shape))
 
-    def expand(self, network: Network, dtype: DTypeLike) -> Floats:
-        factors = [factor.astype(dtype, copy=False) for factor in network.factors]
-        if network.core is None:
+    def expand(self, factorization: Factorization, dtype: DTypeLike) -> Floats:
+        factors = [factor.astype(dtype, copy=False) for factor in factorization.factors]
+        if factorization.core is None:
             split = balanced_split(self.shape)
             full = parallel.matmul(khatri_rao(factors[:split]), khatri_rao(factors[split:]).T)
         else:
-            full = mode_products(network.core.astype(dtype), {m: f.T for m, f in enumerate(factors)})
+            full = mode_products(factorization.core.astype(dtype), {m: f.T for m, f in enumerate(factors)})
         return full.ravel() if self._flat is None else full.ravel().take(self._flat)
 
     def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:

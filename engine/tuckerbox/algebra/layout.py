@@ -5,7 +5,7 @@ from typing import Protocol
 
 from numpy.typing import DTypeLike
 
-from tuckerbox.algebra.network import Network, Rowwise
+from tuckerbox.algebra.products import Factorization, Rowwise
 from tuckerbox.arrays import Floats
 
 
@@ -25,7 +25,7 @@ class Layout(Protocol):
     def tensor(self, values: Floats, dtype: DTypeLike) -> Tensor:
         """Lay out one value per cell. Contractions of the result run in `dtype`."""
 
-    def expand(self, network: Network, dtype: DTypeLike) -> Floats:
+    def expand(self, factorization: Factorization, dtype: DTypeLike) -> Floats:
         """The network's value at each cell."""
 
     def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:

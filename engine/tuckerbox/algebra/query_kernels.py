@@ -8,7 +8,7 @@ import numpy as np
 
 from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
 from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.modes import UNKNOWN
+from tuckerbox.data.modes import UNKNOWN
 
 AVERAGE = -2  # as a position: the mean of the mode's rows, beside UNKNOWN for its prior
 NONE, SEVERAL = -1, -2  # in place of the mode of a cell's unknown label

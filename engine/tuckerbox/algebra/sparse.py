@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
-from tuckerbox.algebra import cell_kernels, descent, packed
-from tuckerbox.algebra.network import Network, Rowwise, others
+from tuckerbox.algebra import cell_kernels, conjugate_gradient, packed
+from tuckerbox.algebra.products import Factorization, Rowwise, others
 from tuckerbox.algebra.simd import LANES, kernel
 from tuckerbox.arrays import Floats, Ints
 
@@ -39,14 +39,14 @@ class SparseLayout:
             return SparseTensor(self, np.broadcast_to(values[:1].astype(dtype), len(values)))
         return SparseTensor(self, values.astype(dtype))
 
-    def expand(self, network: Network, dtype: DTypeLike) -> Floats:
-        table, cells = stack(network.factors, dtype), self._cells
+    def expand(self, factorization: Factorization, dtype: DTypeLike) -> Floats:
+        table, cells = stack(factorization.factors, dtype), self._cells
         out = np.empty(len(cells), dtype)
-        if network.core is None:
+        if factorization.core is None:
             pieces = parallel.spans(len(out), 4 * table.shape[1] * len(self.shape))
             parallel.each(lambda span: cell_kernels.cp_expand(table, cells[span], out[span]), pieces)
             return out
-        ranks, core = np.array(network.core.shape), network.core.astype(dtype).ravel()
+        ranks, core = np.array(factorization.core.shape), factorization.core.astype(dtype).ravel()
         parallel.each(
             lambda span: cell_kernels.tucker_contract(table, cells[span], ranks, core, out[span, None]),
             parallel.spans(len(out), len(core) / ranks[0] + 1000),
@@ -114,11 +114,11 @@ class SparseTensor:
         return rows
 
     def systems(
-        self, targets: "SparseTensor", network: Network, mode: int
+        self, targets: "SparseTensor", factorization: Factorization, mode: int
     ) -> Callable[[slice], tuple[Floats, Floats]]:
         """(G, b) of each row in one pass, with these as the weights, if the other blocks are points."""
-        table, rank = self._table(network.factors, mode), network.factors[mode].shape[1]
-        design = None if network.core is None else TuckerDesign(network.core, mode, table.dtype)
+        table, rank = self._table(factorization.factors, mode), factorization.factors[mode].shape[1]
+        design = None if factorization.core is None else TuckerDesign(factorization.core, mode, table.dtype)
 
         def rows(span: slice) -> tuple[Floats, Floats]:
             cells, starts, weights = self._piece(mode, span)
@@ -143,7 +143,9 @@ class SparseTensor:
         def improve(span: slice, rows: Floats) -> float:
             cells, starts, weights = self._piece(mode, span)
             own_targets = targets._piece(mode, span)[2]
-            return descent.descend(table, cells, starts, weights, own_targets, matrix, inverse, rows)
+            return conjugate_gradient.descend(
+                table, cells, starts, weights, own_targets, matrix, inverse, rows
+            )
 
         return improve
 

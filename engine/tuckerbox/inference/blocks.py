@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tuckerbox.algebra import packed
-from tuckerbox.algebra.network import Network
+from tuckerbox.algebra.products import Factorization
 from tuckerbox.arrays import Floats
 
 
@@ -88,17 +88,17 @@ class Blocks:
     """How far each slice's offset has moved from the one that fits its mean."""
 
     @property
-    def means(self) -> Network:
+    def means(self) -> Factorization:
         """Its value at a cell is E[f]."""
-        return Network(tuple(rows.mean for rows in self.rows), self.core.mean if self.core else None)
+        return Factorization(tuple(rows.mean for rows in self.rows), self.core.mean if self.core else None)
 
     @property
-    def squares(self) -> Network:
+    def squares(self) -> Factorization:
         """Its value at a cell is E[f^2]."""
         first, *rest = (rows.second for rows in self.rows)
         if self.core:
-            return Network((first, *rest), self.core.second)
-        return Network((first * packed.multiplicity(packed.rank_of(first)), *rest))
+            return Factorization((first, *rest), self.core.second)
+        return Factorization((first * packed.multiplicity(packed.rank_of(first)), *rest))
 
     def certain(self, but: int | None = None) -> bool:
         """Whether all blocks are points, leaving aside the rows of mode `but`."""

@@ -9,7 +9,7 @@ from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
-from tuckerbox.slices import all_gaussian
+from tuckerbox.likelihoods.slices import all_gaussian
 
 BURN_IN = 0.25
 NOISE_STRIDE = 4
@@ -22,13 +22,13 @@ def sample(
     due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
     kept: list[Member] = []
     first = len(monitor.trace)  # above 0 after a checkpoint
-    equations, plain = None, all_gaussian(state.response.slices)
+    equations, plain = None, all_gaussian(state.cell_set.slices)
     while due:
         done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
         stride = 1 if done < 2 * SETTLING else NOISE_STRIDE if plain else 1 if burning else 2
         renewing = done % stride == 0 or done == first
-        equations = equations or state.response.equations(state.blocks, dtype, sweep.rng)
+        equations = equations or state.cell_set.equations(state.blocks, dtype, sweep.rng)
         # Offsets stop moving after the burn-in, so that all draws share them.
         state, misfit = (sweep if burning and renewing else replace(sweep, anchor=None)).on(
             equations, state, state.blocks
@@ -38,7 +38,7 @@ def sample(
         if done >= min(SETTLING, max_sweeps - 1):
             state = state.learned(sweep.rng) if renewing else state.with_learned_priors(sweep.rng)
         dtype = needed(dtype, state) if renewing else dtype
-        monitor.record(state.response.loss, max_sweeps)
+        monitor.record(state.cell_set.loss, max_sweeps)
         monitor.on_state(state)
         fraction = monitor.fraction(max_sweeps)
         if fraction >= due[-1]:

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.priors import Prior
 from tuckerbox.inference.sweep import State
-from tuckerbox.priors import Prior
-from tuckerbox.slices import Slice
+from tuckerbox.likelihoods.slices import Slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,8 @@ class Member:
 
     @classmethod
     def of(cls, state: State, dtype: DTypeLike = np.float64) -> Self:
-        blocks, response = state.blocks, state.response
-        shifted = zip(response.slices, blocks.shifts.tolist(), strict=True)
+        blocks, cell_set = state.blocks, state.cell_set
+        shifted = zip(cell_set.slices, blocks.shifts.tolist(), strict=True)
         slices = tuple(replace(part, offset=part.offset + shift) for part, shift in shifted)
         bare = tuple(Rows(rows.mean.astype(dtype, copy=False), rows.covariance) for rows in blocks.rows)
-        return cls(replace(blocks, rows=bare), state.priors, slices, response.label_noise, response.loss)
+        return cls(replace(blocks, rows=bare), state.priors, slices, cell_set.label_noise, cell_set.loss)

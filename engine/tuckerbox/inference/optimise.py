@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.priors.normal import NormalPrior
 from tuckerbox.inference.sweep import State, Sweep
-from tuckerbox.priors.normal import NormalPrior
 
 SETTLING = 4  # sweeps before noise and priors are learned: from a poor start they would shrink all to zero
 HALVINGS = 12
@@ -16,7 +16,7 @@ SHARPEST_IN_FLOAT32 = 5e3
 
 def needed(dtype: DTypeLike, state: State) -> DTypeLike:
     """float32 until the noise is too small for its rounding."""
-    return np.float64 if dtype is np.float64 or state.response.sharpness > SHARPEST_IN_FLOAT32 else np.float32
+    return np.float64 if dtype is np.float64 or state.cell_set.sharpness > SHARPEST_IN_FLOAT32 else np.float32
 
 
 def optimise(
@@ -33,7 +33,7 @@ def optimise(
         start = previous.towards(state.blocks, 1 + momentum) if momentum else state.blocks
         with np.errstate(all="ignore"):
             trial = _balanced(sweep(state, start, dtype))
-            if not momentum and not state.response.exact:
+            if not momentum and not state.cell_set.exact:
                 trial = _shortened(state, trial, objective, dtype)
             improved = trial.objective <= objective or objective == np.inf
         previous, gained = state.blocks, 0.0
@@ -43,7 +43,7 @@ def optimise(
         streak = streak + 1 if improved and len(monitor.trace) >= SETTLING else 0
         monitor.record(objective, max_sweeps)
         monitor.on_state(state)
-        slight = abs(gained) < tolerance * state.response.count
+        slight = abs(gained) < tolerance * state.cell_set.count
         quiet = quiet + 1 if slight and len(monitor.trace) > SETTLING else 0
         stalled = quiet >= 3
         if stalled and dtype is np.float64:

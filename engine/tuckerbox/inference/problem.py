@@ -10,18 +10,18 @@ from tuckerbox.algebra.dense import DenseLayout, balanced_split
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.families import Families
-from tuckerbox.implicit import Confidence, fitted_values
-from tuckerbox.inference.cellwise import Cellwise, Sample
-from tuckerbox.inference.contract import Sites
-from tuckerbox.inference.dispersion import LabelNoise
-from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.data.implicit import Confidence, fitted_values
+from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.inference.cell_set import LEAST_NOISE, CellSet
+from tuckerbox.inference.general_cells import GeneralCells, Sample
+from tuckerbox.inference.least_squares_cells import LeastSquaresCells
+from tuckerbox.inference.noise import LabelNoise
+from tuckerbox.inference.normal_equations import Sites
 from tuckerbox.inference.repeats import Repeats
-from tuckerbox.inference.response import LEAST_NOISE, Response
-from tuckerbox.observations import Observations, first_of_each_cell
-from tuckerbox.planning import MAX_POSTERIOR_CORE, unknowns
-from tuckerbox.recipe import Recipe
-from tuckerbox.slices import all_gaussian, split, standardised
+from tuckerbox.likelihoods.by_slice import Families
+from tuckerbox.likelihoods.slices import all_gaussian, split, standardised
+from tuckerbox.model.kinds import Recipe
+from tuckerbox.planning.plan import MAX_POSTERIOR_CORE, unknowns
 from tuckerbox.spec import AnySpec
 
 FIRST_NOISE = 0.05  # low, so that the first sweeps follow the data and not the prior
@@ -34,7 +34,7 @@ MAX_PARTIAL = 100_000_000  # numbers in the dense layout's largest intermediate 
 class Problem:
     layout: Layout
     index: Ints
-    response: Response
+    cell_set: CellSet
     whole: bool
     """Whether this is least squares with the same weight on every cell of the tensor."""
 
@@ -57,8 +57,8 @@ def set_up(
     labels = LabelNoise.even(index, observations.shape) if labelled else None
     sample = Sample(layout, index, y, selections, recipe.rows == "draw", families.by)
     repeats = Repeats.of(index, y) if recipe.learned_priors else None
-    response = Cellwise(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
-    return Problem(layout, index, response, whole=False)
+    cell_set = GeneralCells(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
+    return Problem(layout, index, cell_set, whole=False)
 
 
 def _first_noise(observations: Observations, recipe: Recipe, ranks: tuple[int, ...]) -> float:
@@ -109,11 +109,11 @@ def _least_squares(
     layout = _layout(observations.shape, index, recipe, ranks, weighted, separable=bool(sites.by_label))
     # A large mean is no noise: measured against it, the prior would shrink all the variation away.
     first_noise = max(FIRST_NOISE * (1 - float(sites.targets.sum() / count) ** 2), LEAST_NOISE)
-    response = LeastSquares(layout, sites, float(size * largest), count, total / size**2, first_noise)
+    cell_set = LeastSquaresCells(layout, sites, float(size * largest), count, total / size**2, first_noise)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
-        response = replace(response, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
-    return Problem(layout, index, response, whole=not weighted)
+        cell_set = replace(cell_set, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
+    return Problem(layout, index, cell_set, whole=not weighted)
 
 
 def _weighted(observations: Observations, targets: Floats, weights: Floats) -> tuple[Ints, Sites, float]:

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.observations import first_of_each_cell
+from tuckerbox.data.observations import first_of_each_cell
 
 MOST_CELLS = 4000  # that rho is learned from
 

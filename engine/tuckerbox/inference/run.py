@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats
-from tuckerbox.inference import gibbs, orthogonal, start
+from tuckerbox.inference import gibbs, hosvd, init_svd
 from tuckerbox.inference.blocks import Blocks, Core, Rows
-from tuckerbox.inference.cellwise import Cellwise
-from tuckerbox.inference.least_squares import LeastSquares
+from tuckerbox.inference.general_cells import GeneralCells
+from tuckerbox.inference.least_squares_cells import LeastSquaresCells
 from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import needed, optimise
+from tuckerbox.inference.priors import Prior
+from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
+from tuckerbox.inference.priors.trend import TrendPrior
 from tuckerbox.inference.problem import Problem
+from tuckerbox.inference.solve import Solver
 from tuckerbox.inference.sweep import Anchor, State, Sweep
-from tuckerbox.inference.update import Update
-from tuckerbox.priors import Prior
-from tuckerbox.priors.normal import LearnedPrior, NormalPrior
-from tuckerbox.priors.trend import TrendPrior
-from tuckerbox.recipe import Recipe
+from tuckerbox.model.kinds import Recipe
 
 SMALL_WORK = 500_000  # cells times rank below which float32 would save nothing
 NEWTON_STEPS = 4
@@ -70,11 +70,11 @@ class Runner:
     def descend(self, state: State, monitor: Monitor) -> Run:
         limits = (self.dtype, self.recipe.max_sweeps, self.recipe.tolerance, monitor)
         if self.problem.whole and self.recipe.core == "mode" and not self.ridge and not self.time:
-            state, converged = orthogonal.iterate(state, *limits)
+            state, converged = hosvd.iterate(state, *limits)
         else:
             state, converged = optimise(state, self.sweep, *limits)
         dtype = needed(self.dtype, state)
-        loose = self.time or (self.recipe.core == "moments" and not state.response.exact)
+        loose = self.time or (self.recipe.core == "moments" and not state.cell_set.exact)
         return self.finish(self._held(state, dtype) if loose else state, monitor.trace, converged, dtype)
 
     def _held(self, state: State, dtype: DTypeLike) -> State:
@@ -82,7 +82,7 @@ class Runner:
 
         Beside a time mode's learned prior, or a core with a posterior, rows shrink out of a ridge's reach.
         """
-        if not self.ridge or (isinstance(state.response, LeastSquares) and state.response.fixed):
+        if not self.ridge or (isinstance(state.cell_set, LeastSquaresCells) and state.cell_set.fixed):
             return state
         for mode, prior in enumerate(state.priors):
             if type(prior) is not NormalPrior:
@@ -93,20 +93,20 @@ class Runner:
                 continue
             prior = replace(prior, precision=np.eye(len(prior.mean)) / variance)
             state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
-            for _ in range(1 if state.response.exact else NEWTON_STEPS):
-                systems = state.response.equations(state.blocks, dtype, None).rows(state.blocks, mode)
-                update = Update("mode", state.response.gain, self.rng, measuring=True)
+            for _ in range(1 if state.cell_set.exact else NEWTON_STEPS):
+                systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
+                update = Solver("mode", state.cell_set.gain, self.rng, measuring=True)
                 rows, misfit = update.rows(systems, prior, state.blocks.rows[mode].mean)
                 state = state.moved(state.blocks.with_rows(mode, rows), misfit, dtype)
         return state
 
     def finish(self, state: State, trace: list[float], converged: bool, dtype: DTypeLike) -> Run:
         """Give point rows the covariance that their curvature implies, for the sake of honest intervals."""
-        blocks, gain = state.blocks, state.response.gain
-        equations, update = state.response.equations(blocks, dtype, None), Update("moments", gain, self.rng)
+        blocks, gain = state.blocks, state.cell_set.gain
+        equations, update = state.cell_set.equations(blocks, dtype, None), Solver("moments", gain, self.rng)
 
         # Scores for implicit feedback have no intervals to speak of.
-        implicit = isinstance(state.response, LeastSquares) and state.response.fixed
+        implicit = isinstance(state.cell_set, LeastSquaresCells) and state.cell_set.fixed
 
         def with_covariance(mode: int, rows: Rows) -> Rows:
             if rows.covariance is not None or implicit:
@@ -133,7 +133,7 @@ class Runner:
     def sweep(self) -> Sweep:
         anchor, shape = None, self.problem.layout.shape
         shifting = self.recipe.learned_offsets in (("all", "single") if self.by is None else ("all",))
-        if isinstance(self.problem.response, Cellwise) and shifting:
+        if isinstance(self.problem.cell_set, GeneralCells) and shifting:
             timeless = [mode for mode in range(len(shape)) if not self.time or mode != self.time.mode]
             mode = min(timeless, key=shape.__getitem__) if self.by is None else self.by
             anchor = Anchor(mode, self.problem.index[mode])
@@ -142,16 +142,16 @@ class Runner:
     def start(self) -> State:
         problem, targets = self.problem, self.first_targets()
         # Zeros in the gaps of data with a large mean would drown its variation, so the mean gets a column.
-        level = isinstance(problem.response, LeastSquares) and not problem.response.sites.background
+        level = isinstance(problem.cell_set, LeastSquaresCells) and not problem.cell_set.sites.background
         level = level and targets.mean() ** 2 > 0.5
         varying = targets - targets.mean() if level else targets
-        factors = start.leading_vectors(problem.layout, problem.index, varying, self.ranks, self.rng)
+        factors = init_svd.leading_vectors(problem.layout, problem.index, varying, self.ranks, self.rng)
         if level:
             factors = [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
         if self.recipe.rows == "nonnegative":
             factors = [np.abs(factor) for factor in factors]
         elif self.recipe.centred and self.recipe.core is None:
-            factors = start.with_main_effects(factors)
+            factors = init_svd.with_main_effects(factors)
         factors = [
             factor * math.sqrt(variance) for factor, variance in zip(factors, self.variances, strict=True)
         ]
@@ -159,14 +159,14 @@ class Runner:
 
     def first_targets(self) -> Floats:
         blank = Blocks((), None, np.zeros(1))
-        return self.problem.response.equations(blank, self.dtype, None).sites.targets
+        return self.problem.cell_set.equations(blank, self.dtype, None).sites.targets
 
     def state(self, factors: Sequence[Floats], core: Floats | None) -> State:
-        response = self.problem.response
-        rows, shifts = tuple(map(Rows, factors)), np.zeros(len(response.slices))
+        cell_set = self.problem.cell_set
+        rows, shifts = tuple(map(Rows, factors)), np.zeros(len(cell_set.slices))
         blocks = Blocks(rows, None if core is None else Core(core), shifts)
         priors = tuple(map(self._prior, range(len(factors))))
-        return State(blocks, priors, max(self.ridge, LEAST_RIDGE), response)
+        return State(blocks, priors, max(self.ridge, LEAST_RIDGE), cell_set)
 
     @property
     def variances(self) -> list[float]:

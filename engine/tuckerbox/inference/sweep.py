@@ -7,10 +7,10 @@ from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.contract import Equations, RowSystems
-from tuckerbox.inference.response import Response
-from tuckerbox.inference.update import Treatment, Update
-from tuckerbox.priors import Prior
+from tuckerbox.inference.cell_set import CellSet
+from tuckerbox.inference.normal_equations import Equations, RowSystems
+from tuckerbox.inference.priors import Prior
+from tuckerbox.inference.solve import Solver, Treatment
 
 SHIFT_PRECISION = 0.1  # offsets have a weak prior around the slices' means
 
@@ -20,7 +20,7 @@ class State:
     blocks: Blocks
     priors: tuple[Prior, ...]
     core_precision: float
-    response: Response
+    cell_set: CellSet
 
     @property
     def objective(self) -> float:
@@ -28,13 +28,13 @@ class State:
         blocks = self.blocks
         rows = sum(prior.penalty(rows) for prior, rows in zip(self.priors, blocks.rows, strict=True))
         core = blocks.core.penalty(self.core_precision) if blocks.core else 0.0
-        return self.response.loss + rows + core + SHIFT_PRECISION * float(blocks.shifts @ blocks.shifts) / 2
+        return self.cell_set.loss + rows + core + SHIFT_PRECISION * float(blocks.shifts @ blocks.shifts) / 2
 
     def moved(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> "State":
-        return replace(self, blocks=blocks, response=self.response.at(blocks, misfit, dtype))
+        return replace(self, blocks=blocks, cell_set=self.cell_set.at(blocks, misfit, dtype))
 
     def learned(self, rng: np.random.Generator | None) -> "State":
-        return replace(self.with_learned_priors(rng), response=self.response.learned(rng))
+        return replace(self.with_learned_priors(rng), cell_set=self.cell_set.learned(rng))
 
     def with_learned_priors(self, rng: np.random.Generator | None) -> "State":
         pairs = zip(self.priors, self.blocks.rows, strict=True)
@@ -58,14 +58,14 @@ class Sweep:
 
     def __call__(self, state: State, blocks: Blocks, dtype: DTypeLike) -> State:
         """Update every block once, starting from `blocks`, on the expected sites of `state`."""
-        state, misfit = self.on(state.response.equations(blocks, dtype, None), state, blocks)
+        state, misfit = self.on(state.cell_set.equations(blocks, dtype, None), state, blocks)
         return state.moved(state.blocks, misfit, dtype)
 
     def on(self, equations: Equations, state: State, blocks: Blocks) -> tuple[State, float]:
         """The new blocks and their misfit, in a state whose response has not yet seen them."""
-        gain, order = state.response.gain, len(blocks.rows)
+        gain, order = state.cell_set.gain, len(blocks.rows)
         if blocks.core:
-            update = Update(self.core, gain, self.rng)
+            update = Solver(self.core, gain, self.rng)
             core = update.core(equations, blocks, blocks.core.mean, state.core_precision)
             blocks = replace(blocks, core=core)
         last = self.anchor.mode if self.anchor else order - 1
@@ -75,7 +75,7 @@ class Sweep:
             if self.anchor and mode == last:
                 systems, shifts = self._shift(self.anchor, equations, systems, blocks, priors[mode])
                 blocks = replace(blocks, shifts=shifts)
-            update = Update(self.rows, gain, self.rng, measuring=mode == last)
+            update = Solver(self.rows, gain, self.rng, measuring=mode == last)
             priors[mode], rows, misfit = priors[mode].update(systems, update, blocks.rows[mode].mean)
             blocks = blocks.with_rows(mode, rows)
         return replace(state, blocks=blocks, priors=tuple(priors)), misfit
@@ -93,7 +93,7 @@ class Sweep:
         coupling = equations.slopes(equations.weights, blocks.means, anchor.mode).astype(np.float64)
 
         def solve(rights: Floats) -> Floats:
-            return prior.update(systems.given(own, rights), Update("mode", 1.0, self.rng), right)[1].mean
+            return prior.update(systems.given(own, rights), Solver("mode", 1.0, self.rng), right)[1].mean
 
         solved = solve(right.astype(np.float64))
         reaction = solve(right + coupling) - solved

@@ -9,14 +9,14 @@ from scipy import special
 
 from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.implicit import fitted_values
-from tuckerbox.labels import MIXED
-from tuckerbox.left_out import cavities
+from tuckerbox.data.implicit import fitted_values
+from tuckerbox.data.labels import MIXED
+from tuckerbox.data.modes import UNKNOWN, mode_number
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, mode_number
+from tuckerbox.model.leave_one_out import cavities
+from tuckerbox.queries.cache import derived, embedding, training_cells
 from tuckerbox.queries.cells import chosen_positions
-from tuckerbox.queries.derived import derived, embedding, training_cells
-from tuckerbox.queries.ranking import best
+from tuckerbox.queries.top_k import best
 
 CELLS_SHOWN = 3
 PRIOR_CELLS = 10  # a label's misfit starts from this many ordinary cells, so that few cells prove little
@@ -92,19 +92,19 @@ def _verdicts(model: Model) -> _Verdicts:
     tame = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
 
     def fill(span: slice) -> None:
-        for cells, belief in cavities(model.predictor, index[:, span], tame[span], drawn):
-            verdicts.expected[span][cells] = belief.mean()
-            verdicts.residual[span][cells] = residual = belief.residual(tame[span][cells])
-            verdicts.score[span][cells] = belief.calibration.surprise(residual)[1]
+        for cells, predictive in cavities(model.predictor, index[:, span], tame[span], drawn):
+            verdicts.expected[span][cells] = predictive.mean()
+            verdicts.residual[span][cells] = residual = predictive.residual(tame[span][cells])
+            verdicts.score[span][cells] = predictive.calibration.surprise(residual)[1]
 
     parallel.each(fill, parallel.spans(len(values), 200))
-    for cells, belief in model.predictor.predict(index[:, model.set_aside]):
+    for cells, predictive in model.predictor.predict(index[:, model.set_aside]):
         own = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
-        (mean, sd, _, _), wild = belief.summary(0.5), values[own]
+        (mean, sd, _, _), wild = predictive.summary(0.5), values[own]
         with np.errstate(all="ignore"):
             residual = np.nan_to_num((wild - mean) / sd)
         verdicts.expected[own], verdicts.residual[own] = mean, residual
-        verdicts.score[own] = belief.calibration.surprise(residual)[1]
+        verdicts.score[own] = predictive.calibration.surprise(residual)[1]
     return verdicts
 
 

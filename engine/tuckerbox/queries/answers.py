@@ -12,7 +12,7 @@ from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.predictor import Predictive
+from tuckerbox.model.predictor import Predictive
 from tuckerbox.queries import fold_in
 from tuckerbox.queries.cells import Cells
 from tuckerbox.queries.times import times_of
@@ -114,8 +114,10 @@ def answer(
     def numbers_at(span: slice) -> Floats:
         positions, values = index[:, span], cells.values[span]
         numbers = np.empty((len(fields), positions.shape[1]))
-        for own, belief in model.predictor.predict(positions, extra, None if times is None else times[span]):
-            numbers[:, own] = compute(belief, values[own] if len(values) else values)
+        for own, predictive in model.predictor.predict(
+            positions, extra, None if times is None else times[span]
+        ):
+            numbers[:, own] = compute(predictive, values[own] if len(values) else values)
         return numbers.clip(-LARGEST, LARGEST, out=numbers)
 
     return Answers(fields, [mode.name for mode in model.modes], unknown, numbers_at)

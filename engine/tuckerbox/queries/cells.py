@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.modes import UNKNOWN, Mode, coded, mode_number, plain
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, Mode, coded, mode_number, plain
 
 JsonLabel = str | int | float | bool
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tuckerbox.algebra.network import others
+from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import Ensemble
-from tuckerbox.predictor import Predictor
-from tuckerbox.slices import Selection
+from tuckerbox.likelihoods.slices import Selection
+from tuckerbox.model.ensemble import Ensemble
+from tuckerbox.model.predictor import Predictor
 
 
 class Designs:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats
-from tuckerbox.canonical import Canonical, canonical
+from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.modes import Mode, mode_number
+from tuckerbox.model.canonical import Canonical, canonical
 
 MAX_DIAGONAL_CORE = 100_000
 
@@ -86,4 +86,4 @@ def _form(model: Model, member: int | None) -> tuple[Canonical, float, dict[str,
     part, single = predictor.slices[0], predictor.by is None
     unit = part.scale if single and part.family.additive else 1.0
     origin = {"member": member, "members": members, "offset": unit * part.offset if single else None}
-    return canonical(predictor.ensemble.network(member), model.report.spec), unit, origin
+    return canonical(predictor.ensemble.factorization(member), model.report.spec), unit, origin

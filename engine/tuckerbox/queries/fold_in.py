@@ -7,22 +7,22 @@ import numpy as np
 
 from tuckerbox.algebra import cell_kernels, cholesky, packed
 from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.ensemble import FIRST_EXTRA, ExtraRows
+from tuckerbox.data.implicit import Confidence
+from tuckerbox.data.labels import meaning
+from tuckerbox.data.modes import UNKNOWN
 from tuckerbox.errors import InvalidInput
-from tuckerbox.implicit import Confidence
-from tuckerbox.labels import meaning
+from tuckerbox.likelihoods.slices import Selection, all_gaussian
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN
+from tuckerbox.model.ensemble import FIRST_EXTRA, ExtraRows
+from tuckerbox.model.kinds import learns_priors
+from tuckerbox.model.time_rows import WalkRows
 from tuckerbox.queries import pooled
+from tuckerbox.queries.cache import derived, slice_metrics, training_cells
 from tuckerbox.queries.cells import Cells, check_values, from_records
-from tuckerbox.queries.derived import derived, slice_metrics, training_cells
 from tuckerbox.queries.designs import Designs
 from tuckerbox.queries.times import times_of
 from tuckerbox.queries.unknown import unknown_in_history
 from tuckerbox.queries.walks import Walk
-from tuckerbox.recipe import learns_priors
-from tuckerbox.slices import Selection, all_gaussian
-from tuckerbox.temporal.clocks import PathClock
 
 MAX_LABELS = 100
 NEWTON_STEPS = 12
@@ -69,8 +69,8 @@ def for_cells(
 
 def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
     """The times at which these cells need a label's row, and which each needs. One serves if rows stay."""
-    if isinstance(clock := model.predictor.clock, PathClock):
-        return np.unique(clock.cell_times(index, times), return_inverse=True)
+    if isinstance(time_rows := model.predictor.time_rows, WalkRows):
+        return np.unique(time_rows.cell_times(index, times), return_inverse=True)
     return _ANY_TIME, 0
 
 
@@ -84,8 +84,12 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
     ensemble, designs = predictor.ensemble, Designs(predictor, mode, index, times)
     precision, pull = _prior(model, mode)
     exact = all_gaussian(predictor.slices)
-    f, clock = None, predictor.clock
-    walk = Walk(clock, mode, clock.cell_times(index, times), at) if isinstance(clock, PathClock) else None
+    f, time_rows = None, predictor.time_rows
+    walk = (
+        Walk(time_rows, mode, time_rows.cell_times(index, times), at)
+        if isinstance(time_rows, WalkRows)
+        else None
+    )
     solve = walk.solve if walk else solve_members
     for _ in range(NEWTON_STEPS):
         if _has_background(model):
@@ -137,15 +141,15 @@ def _sites(
     model: Model, index: Ints, rows: Ints, values: Floats, f: Floats | None, doubt: Floats
 ) -> tuple[Floats, Floats]:
     weights, targets = np.empty(len(values)), np.empty(len(values))
-    for cells, belief in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
-        part, m = belief.slice, belief.m
+    for cells, predictive in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
+        part, m = predictive.slice, predictive.m
         y = part.standard(values[cells])
         if f is None and not all_gaussian([part]):
             (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
         else:
-            _, slope, weight = part.family.expected(y, m, 0.0, belief.phi)
+            _, slope, weight = part.family.expected(y, m, 0.0, predictive.phi)
             weight = part.family.steadied(slope, weight)
-        kept = 1 / (1 + weight * belief.v)
+        kept = 1 / (1 + weight * predictive.v)
         weights[cells], targets[cells] = kept * weight, kept * (weight * (m - part.offset) + slope)
     return weights, targets
 
@@ -208,8 +212,8 @@ def _subject(model: Model, past: Cells, cells: Cells) -> int:
         shared = sum(identity in theirs for identity in asked)
         return new, shared / len(theirs), len(model.modes[mode]) > 10
 
-    clock = model.predictor.clock
-    taken = model.predictor.by, clock.mode if clock else None
+    time_rows = model.predictor.time_rows
+    taken = model.predictor.by, time_rows.mode if time_rows else None
     free = [mode for mode in range(len(model.modes)) if mode not in taken]
     if not free:
         raise InvalidInput(

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from tuckerbox.data.modes import UNKNOWN, mode_number
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, mode_number
 from tuckerbox.queries.answers import Answers
 from tuckerbox.queries.cells import NO_VALUES, Cells, JsonLabel
 from tuckerbox.queries.impute import impute

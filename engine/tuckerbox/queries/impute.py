@@ -10,5 +10,9 @@ def impute(model: Model, cells: Cells, level: float = 0.9, history: History = ()
     if not 0 < level < 1:
         raise InvalidInput(f"level: {level} is not between 0 and 1; a 90% interval is 0.9")
     return answer(
-        model, cells, history, ("mean", "sd", "lower", "upper"), lambda belief, _: belief.summary(level)
+        model,
+        cells,
+        history,
+        ("mean", "sd", "lower", "upper"),
+        lambda predictive, _: predictive.summary(level),
     )

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import ExtraRows
+from tuckerbox.data.modes import UNKNOWN
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN
-from tuckerbox.pooling import Pooling
-from tuckerbox.queries.derived import derived
+from tuckerbox.model.ensemble import ExtraRows
+from tuckerbox.model.pooling import Pooling
+from tuckerbox.queries.cache import derived
 
 
 def only_scales(model: Model, mode: int) -> bool:
@@ -32,7 +32,7 @@ def narrowed(
     # Unknown labels share a position, but may well differ.
     apart = (np.delete(index, mode, axis=0) < 0).any(axis=0) * np.arange(1, len(values) + 1)
     _, firsts, cell = np.unique(np.vstack([index, apart]), True, True, axis=1)
-    times = times[firsts] if narrow.predictor.clock and times is not None else None
+    times = times[firsts] if narrow.predictor.time_rows and times is not None else None
     return narrow, mode, index[:, firsts], np.bincount(cell, np.maximum(values, 0)), times
 
 

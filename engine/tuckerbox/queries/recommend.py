@@ -7,24 +7,24 @@ import numpy as np
 from pydantic import Field
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import AVERAGE, FIRST_EXTRA, ExtraRows
+from tuckerbox.data.implicit import prominence, users_and_items
+from tuckerbox.data.labels import meaning
+from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
-from tuckerbox.implicit import prominence, users_and_items
-from tuckerbox.labels import meaning
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, mode_number
+from tuckerbox.model.ensemble import AVERAGE, FIRST_EXTRA, ExtraRows
+from tuckerbox.model.kinds import learns_priors
+from tuckerbox.model.time_rows import WalkRows
 from tuckerbox.queries import fold_in
+from tuckerbox.queries.cache import derived, training_cells
 from tuckerbox.queries.cells import Cells, JsonLabel
-from tuckerbox.queries.derived import derived, training_cells
 from tuckerbox.queries.pooled import only_scales
-from tuckerbox.queries.ranking import best
 from tuckerbox.queries.shortlist import rough_scores
 from tuckerbox.queries.times import time_of
+from tuckerbox.queries.top_k import best
 from tuckerbox.queries.unknown import unknown_in_history
-from tuckerbox.recipe import learns_priors
 from tuckerbox.spec import Strict
-from tuckerbox.temporal.clocks import PathClock
-from tuckerbox.temporal.timeline import is_dated
 
 MAX_CONTEXTS = 10_000
 ENOUGH_CELLS = 5
@@ -173,13 +173,13 @@ def _unknown(
 def _context(
     model: Model, given: dict[str, JsonLabel], target: int, history: list[dict[str, Any]]
 ) -> _Context:
-    positions, clock = np.full(len(model.modes), AVERAGE, np.int32), model.predictor.clock
+    positions, time_rows = np.full(len(model.modes), AVERAGE, np.int32), model.predictor.time_rows
     times, subjects = None, []
     for name, label in given.items():
         if (mode := mode_number(model.modes, name, "given")) == target:
             raise InvalidInput(f"given: {name!r} is the mode being ranked; use `include` to limit its labels")
         positions[mode] = model.modes[mode].position(label)
-        if clock and mode == clock.mode:
+        if time_rows and mode == time_rows.mode:
             times = np.array([time_of(model, label)])
         elif mode != model.predictor.by:
             subjects.append(mode)
@@ -217,7 +217,7 @@ def _trust(model: Model, mode: int) -> Floats | None:
     A point estimate from a cell or two is mostly noise. The Bayesian kinds' priors shrink it already.
     """
     predictor, cells = model.predictor, model.observations
-    timed = predictor.clock is not None and predictor.clock.mode == mode
+    timed = predictor.time_rows is not None and predictor.time_rows.mode == mode
     if learns_priors(model.report.spec) or cells.absent != "missing" or mode == predictor.by or timed:
         return None
     counts = np.bincount(cells.index[mode], minlength=len(model.modes[mode]))
@@ -252,16 +252,16 @@ def _designs(model: Model, context: _Context) -> Floats | None:
         return None
     if (
         predictor.departures
-        and predictor.clock
+        and predictor.time_rows
         and context.times is not None
-        and context.times[0] > predictor.clock.end
+        and context.times[0] > predictor.time_rows.end
     ):
         return None
-    if isinstance(predictor.clock, PathClock) and (
-        context.times is not None or predictor.clock.mode == context.target
+    if isinstance(predictor.time_rows, WalkRows) and (
+        context.times is not None or predictor.time_rows.mode == context.target
     ):
         return None
-    if context.extra and len(index) == 2 and predictor.ensemble.cores is None and not predictor.clock:
+    if context.extra and len(index) == 2 and predictor.ensemble.cores is None and not predictor.time_rows:
         return np.asarray(context.extra.means[0])  # in a matrix, an item's row multiplies just the user's
     _, ensemble, cells = predictor.placed(index, context.extra, context.times)
     return np.asarray(ensemble.designs(cells, context.target)[0])

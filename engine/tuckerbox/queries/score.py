@@ -4,7 +4,7 @@ import numpy as np
 
 from tuckerbox.arrays import Floats
 from tuckerbox.model import Model
-from tuckerbox.predictor import Predictive
+from tuckerbox.model.predictor import Predictive
 from tuckerbox.queries.answers import Answers, History, answer
 from tuckerbox.queries.cells import Cells, check_values
 

@@ -5,7 +5,7 @@ import numpy as np
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.model import Model
-from tuckerbox.queries.derived import derived, slice_metrics
+from tuckerbox.queries.cache import derived, slice_metrics
 
 SKETCH_ROWS = 4000
 BLOCK = 2048

@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from tuckerbox.arrays import Floats
+from tuckerbox.data.modes import UNKNOWN, mode_number
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.modes import UNKNOWN, mode_number
+from tuckerbox.queries.cache import derived, embedding
 from tuckerbox.queries.cells import JsonLabel
-from tuckerbox.queries.derived import derived, embedding
-from tuckerbox.queries.ranking import best
+from tuckerbox.queries.top_k import best
 from tuckerbox.spec import Strict
 
 

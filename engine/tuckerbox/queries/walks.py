@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tuckerbox import batches
-from tuckerbox.algebra import chain, packed
+from tuckerbox.algebra import batches, kalman, packed
 from tuckerbox.arrays import Floats
-from tuckerbox.slices import Selection
-from tuckerbox.temporal.clocks import PathClock
+from tuckerbox.likelihoods.slices import Selection
+from tuckerbox.model.time_rows import WalkRows
 
 Belief = tuple[Floats, Floats]
 """About one node: a precision (R, R), and that times the mean."""
@@ -21,11 +20,11 @@ Belief = tuple[Floats, Floats]
 class Walk:
     """One label's nodes: the times of its cells, and the times that are asked about, which come in order."""
 
-    def __init__(self, clock: PathClock, mode: int, times: Floats, asked: Floats) -> None:
+    def __init__(self, time_rows: WalkRows, mode: int, times: Floats, asked: Floats) -> None:
         distinct, nodes = np.unique(np.r_[times, asked], return_inverse=True)
         self.of_cells, self.asked = nodes[: len(times)], nodes[len(times) :]
-        self.links, self.drift = np.r_[0.0, 1 / np.diff(distinct)], np.diag(clock.drifts[mode])
-        self._dtype = clock.covariances.dtype
+        self.links, self.drift = np.r_[0.0, 1 / np.diff(distinct)], np.diag(time_rows.drifts[mode])
+        self._dtype = time_rows.covariances.dtype
         self._stretches = batches.cut(np.full(len(distinct), 6 * self.drift.nbytes))  # as `smooth` copies
 
     def solve(
@@ -42,14 +41,14 @@ class Walk:
         for cells, own in designs:
             design[cells] = own[0, :, :rank]
 
-        def smooth(stretch: slice, before: Belief, after: Belief) -> chain.Smoothed:
+        def smooth(stretch: slice, before: Belief, after: Belief) -> kalman.Smoothed:
             first = max(stretch.start - 1, 0)
             grams, rights = self._sites(stretch, first, design, weights, targets)
-            for node, belief in (0, before), (-1, after):
-                grams[node] += belief[0]
-                rights[node] += belief[1]
+            for node, predictive in (0, before), (-1, after):
+                grams[node] += predictive[0]
+                rights[node] += predictive[1]
             links = np.r_[0.0, self.links[first + 1 : stretch.stop]]
-            return chain.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=True)
+            return kalman.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=True)
 
         befores, after = [(packed.unpack(precision[0]), pull[0])], (np.zeros((rank, rank)), np.zeros(rank))
         for stretch in self._stretches[:-1]:
@@ -80,6 +79,6 @@ class Walk:
         return grams, rights
 
 
-def _belief(path: chain.Smoothed, node: int) -> Belief:
+def _belief(path: kalman.Smoothed, node: int) -> Belief:
     precision = np.linalg.inv(path.covariance[node])
     return precision, precision @ path.mean[node]

@@ -14,7 +14,7 @@ from tuckerbox.readers.summary import Reading
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tuckerbox.modes import Mode
+    from tuckerbox.data.modes import Mode
 
 __all__ = ["Reading", "read", "read_cells"]
 

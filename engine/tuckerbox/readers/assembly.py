@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.cell_rules import Duplicates
-from tuckerbox.duplicates import settled
+from tuckerbox.data.duplicates import settled
+from tuckerbox.data.labels import label_values
+from tuckerbox.data.modes import RESERVED_NAMES, Mode
+from tuckerbox.data.observations import first_of_each_cell
+from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import label_values
-from tuckerbox.modes import RESERVED_NAMES, Mode
-from tuckerbox.observations import first_of_each_cell
-from tuckerbox.ordering import blocks
 from tuckerbox.readers import doubts
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import DatasetSummary, ModeSummary, Reading, ValueSummary

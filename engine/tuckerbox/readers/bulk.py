@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.modes import Mode
 from tuckerbox.readers import labelling
 from tuckerbox.readers.columns import Header
 from tuckerbox.readers.dispatch import contents

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints
+from tuckerbox.data.labels import is_text
+from tuckerbox.data.modes import plain
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text
-from tuckerbox.modes import plain
 from tuckerbox.readers.options import ReadLimits
 from tuckerbox.readers.upload import shown
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox.data.labels import is_text
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text
 from tuckerbox.readers.dates import CYCLES, PERIODS
 from tuckerbox.readers.numbers import has_fractions
 from tuckerbox.readers.options import ReadOptions, split

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox.data.labels import is_text, label_values, matches
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text, label_values, matches
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.upload import shown
 

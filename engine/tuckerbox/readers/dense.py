@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.modes import Mode
 from tuckerbox.readers.faults import parsing
 from tuckerbox.readers.numbers import mark_missing
 from tuckerbox.readers.options import split

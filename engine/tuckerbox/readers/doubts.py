@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.arrays import Floats
+from tuckerbox.data.labels import is_text, label_values, matches, meaning
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text, label_values, matches, meaning
-from tuckerbox.modes import Mode
 from tuckerbox.readers.columns import Header, Roles, folded, no_value_column
 from tuckerbox.readers.numbers import has_fractions
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.upload import listing, shown
-from tuckerbox.temporal.timeline import is_dated
 
 _ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
 _BATCH_ROWS = 5_000  # in fewer, as in an update, so may the items

@@ -17,8 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tuckerbox.dataset_archive import load_observations, save_observations
 from tuckerbox.errors import InvalidInput, TooLarge
+from tuckerbox.formats.dataset_file import load_observations, save_observations
 from tuckerbox.readers.dispatch import read_here
 from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import DatasetSummary, Provenance, Reading

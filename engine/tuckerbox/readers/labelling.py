@@ -10,10 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints, Mask
+from tuckerbox.data.labels import (
+    DECIMAL,
+    ISO_DATE,
+    WHOLE,
+    all_match,
+    is_text,
+    label_values,
+    matches,
+    sort_order,
+)
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import DECIMAL, ISO_DATE, WHOLE, all_match, is_text, label_values, matches, sort_order
-from tuckerbox.modes import Mode
-from tuckerbox.writers import FORMULA
+from tuckerbox.formats.writers import FORMULA
 
 _MADE_INERT = f"^'({FORMULA})"
 

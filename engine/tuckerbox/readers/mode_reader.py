@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Ints, Mask
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
-from tuckerbox.modes import Mode
-from tuckerbox.ordering import blocks
 from tuckerbox.readers import labelling
 from tuckerbox.readers.coding import LabelCoder
 from tuckerbox.readers.columns import ModeColumn

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.arrays import Floats, Mask
+from tuckerbox.data.labels import is_text, matches
+from tuckerbox.data.modes import plain
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text, matches
-from tuckerbox.modes import plain
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.upload import Upload, shown
 

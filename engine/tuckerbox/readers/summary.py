@@ -9,7 +9,7 @@ from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.readers.options import Format
 
 if TYPE_CHECKING:
-    from tuckerbox.observations import Observations
+    from tuckerbox.data.observations import Observations
 
 
 class _Record(BaseModel):

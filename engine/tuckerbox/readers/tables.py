@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.labels import is_text
+from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.labels import is_text
-from tuckerbox.modes import Mode
 from tuckerbox.readers import doubts, labelling
 from tuckerbox.readers.columns import Header, Roles, assign_roles
 from tuckerbox.readers.dates import DateReader

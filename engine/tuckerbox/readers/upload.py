@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.modes import Mode
+from tuckerbox.data.modes import Mode
 from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
 

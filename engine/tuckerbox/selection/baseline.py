@@ -3,9 +3,9 @@
 import numpy as np
 
 from tuckerbox.report import Report, Selection, Validation
-from tuckerbox.selection import judging
-from tuckerbox.selection.choosing import Choice
-from tuckerbox.selection.question import Question
+from tuckerbox.selection import scoring
+from tuckerbox.selection.driver import Choice
+from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, EtfSpec, Time
 
 RIDGE = 1e9  # leaves only the offsets
@@ -19,19 +19,19 @@ def loses(validation: Validation) -> bool:
     return bool(parts) and bool(np.mean([own.rmse / own.baseline_rmse for own in parts]) > 1)
 
 
-def in_place_of(report: Report, question: Question, asked: AnySpec) -> Choice | None:
+def in_place_of(report: Report, space: SearchSpace, asked: AnySpec) -> Choice | None:
     """None if the fit may stand. `asked` is the caller's spec, in which no seasons have been filled in."""
     explained = report.diagnostics.explained_variance or 0.0
-    if asked.kind != "auto" or asked.rank != "auto" or question.ranking:
+    if asked.kind != "auto" or asked.rank != "auto" or space.ranking:
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):
         return None
     fields = asked.model_dump(exclude={"kind"}) | {"time": report.spec.time, "rank": 1, "max_sweeps": SWEEPS}
-    likelihood = question.families.as_spec(question.observations)
+    likelihood = space.families.as_spec(space.observations)
     tried = report.selection or Selection(
-        measure=judging.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""
+        measure=scoring.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""
     )
     spec = EtfSpec(**fields | {"likelihood": likelihood}, ridge=RIDGE)
     if spec.time and not asked.time:  # a model that forecasts must still do so after an update
         asked = asked.model_copy(update={"time": Time(mode=spec.time.mode)})
-    return Choice(spec, question.families, tried.model_copy(update={"reason": REASON, "asked": asked}))
+    return Choice(spec, space.families, tried.model_copy(update={"reason": REASON, "asked": asked}))

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from tuckerbox import left_out
 from tuckerbox.arrays import Floats
-from tuckerbox.diagnostics import root_mean_square
-from tuckerbox.observations import Observations
-from tuckerbox.predictor import Predictive, Predictor
+from tuckerbox.data.observations import Observations
+from tuckerbox.model import leave_one_out
+from tuckerbox.model.predictor import Predictive, Predictor
+from tuckerbox.validation.diagnostics import root_mean_square
 
 ALARM = 1e-4
 LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
@@ -21,10 +21,10 @@ def densities(predictor: Predictor, hidden: Observations) -> tuple[Floats, float
     For whole numbers the density is the chance of that number.
     """
     index, values = hidden.index, hidden.values
-    beliefs, (found, p_values) = list(predictor.predict(index)), np.empty((2, len(values)))
-    calibrations = left_out.calibrations(predictor, index, values, beliefs)
-    for (number, _), (cells, belief) in zip(predictor.slices_of(index), beliefs, strict=True):
-        calibrated = replace(belief, calibration=calibrations[number])
+    predictives, (found, p_values) = list(predictor.predict(index)), np.empty((2, len(values)))
+    calibrations = leave_one_out.calibrations(predictor, index, values, predictives)
+    for (number, _), (cells, predictive) in zip(predictor.slices_of(index), predictives, strict=True):
+        calibrated = replace(predictive, calibration=calibrations[number])
         found[cells] = _density(calibrated, values[cells])
         p_values[cells] = calibrations[number].surprise(calibrated.residual(values[cells]))[0]
     return found, float(np.mean(p_values < ALARM))
@@ -36,16 +36,18 @@ def log_vagueness(found: Floats, baseline_errors: Floats) -> float:
     return float(-np.log(found / usual + LEAST_CHANCE).mean())
 
 
-def _density(belief: Predictive, values: Floats) -> Floats:
-    part, width = belief.slice, np.ones(1)
+def _density(predictive: Predictive, values: Floats) -> Floats:
+    part, width = predictive.slice, np.ones(1)
     if part.family.discrete:
-        low, high = belief.normal_scores(values)
+        low, high = predictive.normal_scores(values)
     elif (values == np.rint(values)).all() and np.abs(values).max() < 1e9:
-        low, high = (belief.normal_scores(values + half)[0] for half in (-0.5, 0.5))
+        low, high = (predictive.normal_scores(values + half)[0] for half in (-0.5, 0.5))
         low = np.where(values == part.low, -np.inf, low)  # all below the scale's end is given to it
     else:
-        width = 1e-3 * belief.summary(0.5)[1]
-        low, high = (belief.normal_scores(end)[0] for end in (values, values + width))
-    scale = belief.calibration.scale(belief.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
-    below, above = special.stdtr(belief.calibration.freedom, [low / scale, high / scale])
+        width = 1e-3 * predictive.summary(0.5)[1]
+        low, high = (predictive.normal_scores(end)[0] for end in (values, values + width))
+    scale = predictive.calibration.scale(predictive.m) * np.where(
+        high > 0, -1, 1
+    )  # the near tail keeps its digits
+    below, above = special.stdtr(predictive.calibration.freedom, [low / scale, high / scale])
     return np.asarray(np.nan_to_num(np.abs(above - below) / width))

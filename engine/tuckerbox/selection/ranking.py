@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.ensemble import AVERAGE
-from tuckerbox.observations import Observations
-from tuckerbox.pooling import summed_onto
-from tuckerbox.predictor import Predictor
+from tuckerbox.data.folds import Fold, hold_out
+from tuckerbox.data.observations import Observations
+from tuckerbox.model.ensemble import AVERAGE
+from tuckerbox.model.pooling import summed_onto
+from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Ranking
-from tuckerbox.selection.effort import FEW_CELLS
-from tuckerbox.selection.holdout import Holdout, hold_out
+from tuckerbox.selection.budget import FEW_CELLS
 
 RANKING = (
     "NDCG@30 of the most popular labels over that of the model, with its gain from the context, "
@@ -24,7 +24,7 @@ MOST_SCORES = 20_000_000
 DEPTH = 30  # a longer list than most callers ask for, which judges with less luck
 
 
-def hold_out_pairs(observations: Observations, pair: list[int], seed: int) -> list[Holdout]:
+def hold_out_pairs(observations: Observations, pair: list[int], seed: int) -> list[Fold]:
     """Each fold hides a user's item in every context, as `recommend` leaves out what was seen in any."""
     pairs, folds = summed_onto(observations, pair), []
     keys = np.ravel_multi_index(tuple(observations.index[pair]), pairs.shape)
@@ -45,9 +45,9 @@ def loss(found: Ranking) -> float:
     return (found.baseline_ndcg + 1e-3) / (found.ndcg * found.context_gain + 1e-3)
 
 
-def ranking(holdout: Holdout, predictor: Predictor, pair: list[int]) -> Ranking:
+def ranking(fold: Fold, predictor: Predictor, pair: list[int]) -> Ranking:
     """Of the users and items that the kept cells know, as a model knows no others."""
-    kept, hidden, (user, item) = holdout.kept, holdout.hidden, pair
+    kept, hidden, (user, item) = fold.kept, fold.hidden, pair
     known = [np.isin(hidden.index[mode], kept.index[mode, kept.values > 0]) for mode in pair]
     likes = hidden.index[:, (hidden.values > 0) & known[0] & known[1]]
     if not likes.size:

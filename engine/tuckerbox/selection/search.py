@@ -4,11 +4,11 @@ import math
 from operator import attrgetter
 
 from tuckerbox.inference.problem import lists_every_observation
-from tuckerbox.recipe import SPARE_RANK
+from tuckerbox.model.kinds import SPARE_RANK
 from tuckerbox.report import Candidate
-from tuckerbox.selection import feedback, options, ranks
-from tuckerbox.selection.question import Question
+from tuckerbox.selection import candidates, implicit_search, rank_search
 from tuckerbox.selection.rounds import MARGIN, Search, first_of_best
+from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, BayesianTuckerSpec
 
 VAGUENESS_SHARE = 0.25
@@ -19,36 +19,36 @@ FEW_ALARMS = 0.005
 LEAN_MARGIN = 0.01  # a long chain gains about this much on its trial
 
 
-def search(question: Question) -> Search:
-    kind = question.spec.kind
+def search(space: SearchSpace) -> Search:
+    kind = space.spec.kind
     if kind == "auto":
-        return _for_ranking(question) if question.ranking else _everything(question)
-    if kind == "bayesian_cp" or (kind == "cp" and question.ranking):
-        return ranks.from_generous(question)
-    return ranks.ladder(question)
+        return _for_ranking(space) if space.ranking else _everything(space)
+    if kind == "bayesian_cp" or (kind == "cp" and space.ranking):
+        return rank_search.from_generous(space)
+    return rank_search.ladder(space)
 
 
-def _everything(question: Question) -> Search:
+def _everything(space: SearchSpace) -> Search:
     """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
-    specs = options.starting_specs(question.observations, question.spec, question.families, question.time)
-    outcomes = yield [question.generous(spec) for spec in specs]
+    specs = candidates.starting_specs(space.observations, space.spec, space.families, space.time)
+    outcomes = yield [space.generous(spec) for spec in specs]
     first = first_of_best(outcomes, MARGIN, _overall)
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
     rival = min((own for own in outcomes if own is not first), key=attrgetter("vagueness"), default=None)
-    changed, reasons = yield from _changed(question, first)
+    changed, reasons = yield from _changed(space, first)
     if rival:
-        name = options.name_of(first.spec.likelihood)
+        name = candidates.name_of(first.spec.likelihood)
         reasons.insert(0, f"{name} was the best of {len(specs)} likelihoods")
-    if question.spec.rank != "auto":
+    if space.spec.rank != "auto":
         return changed, reasons
-    best, why = yield from ranks.resized(question, changed)
+    best, why = yield from rank_search.resized(space, changed)
     reasons += why
-    if rival and _overall(rival) < CLOSE * _overall(first) and (again := _rematch(question, rival, best)):
+    if rival and _overall(rival) < CLOSE * _overall(first) and (again := _rematch(space, rival, best)):
         (outcome,) = yield [again]
         if _overall(outcome) < _overall(best):
             best = outcome
-            reasons = [f"{options.name_of(again.likelihood)} did best, given rank {again.rank}"]
-    leaner = [own for own in (_variational(best), _with_core(question, best)) if own]
+            reasons = [f"{candidates.name_of(again.likelihood)} did best, given rank {again.rank}"]
+    leaner = [own for own in (_variational(best), _with_core(space, best)) if own]
     if leaner:
         outcome = min((yield leaner), key=attrgetter("loss"))
         if outcome.loss < best.loss * (1 - LEAN_MARGIN) and _as_calm(outcome, best):
@@ -59,31 +59,31 @@ def _everything(question: Question) -> Search:
     return best, reasons
 
 
-def _for_ranking(question: Question) -> Search:
+def _for_ranking(space: SearchSpace) -> Search:
     """The baseline is tried first, so that it stands among the candidates even if the time runs out."""
-    first = question.first_guess()
-    (popular,) = yield [feedback.popular_spec(question.observations, first)]
-    alone, reasons = yield from feedback.search(question.spec, first)
-    alone, why = yield from _resized_if_open(question, alone)
+    first = space.first_guess()
+    (popular,) = yield [implicit_search.popular_spec(space.observations, first)]
+    alone, reasons = yield from implicit_search.search(space.spec, first)
+    alone, why = yield from _resized_if_open(space, alone)
     reasons += why
-    if not feedback.clearly_better(alone, popular):
+    if not implicit_search.clearly_better(alone, popular):
         alone, reasons = (
             popular,
             ["given the user alone, nothing ranked clearly better than the most popular"],
         )
-    best, why = yield from feedback.with_context(question.spec, first, alone)
+    best, why = yield from implicit_search.with_context(space.spec, first, alone)
     if best is alone:
         return alone, reasons + why
-    best, _ = yield from _resized_if_open(question, best)
-    return feedback.joined(best, alone), reasons + why
+    best, _ = yield from _resized_if_open(space, best)
+    return implicit_search.joined(best, alone), reasons + why
 
 
-def _resized_if_open(question: Question, best: Candidate) -> Search:
-    return (yield from ranks.resized(question, best)) if question.spec.rank == "auto" else (best, [])
+def _resized_if_open(space: SearchSpace, best: Candidate) -> Search:
+    return (yield from rank_search.resized(space, best)) if space.spec.rank == "auto" else (best, [])
 
 
-def _changed(question: Question, best: Candidate) -> Search:
-    if not (changes := options.changes(question.spec, best.spec)):
+def _changed(space: SearchSpace, best: Candidate) -> Search:
+    if not (changes := candidates.changes(space.spec, best.spec)):
         return best, []
     outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
     for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: _overall(pair[0])):
@@ -92,11 +92,11 @@ def _changed(question: Question, best: Candidate) -> Search:
     return best, []
 
 
-def _rematch(question: Question, rival: Candidate, best: Candidate) -> AnySpec | None:
+def _rematch(space: SearchSpace, rival: Candidate, best: Candidate) -> AnySpec | None:
     """The second likelihood at a higher rank: some do more with few components than others can."""
     if best.spec.rank == rival.spec.rank:
-        return question.scaled(rival.spec, 2)
-    grew = question.unknowns(best.spec) > question.unknowns(rival.spec)
+        return space.scaled(rival.spec, 2)
+    grew = space.unknowns(best.spec) > space.unknowns(rival.spec)
     return rival.spec.model_copy(update={"rank": best.spec.rank}) if grew else None
 
 
@@ -110,14 +110,14 @@ def _variational(best: Candidate) -> AnySpec | None:
     return spec if rank < SPARE_RANK else None
 
 
-def _with_core(question: Question, best: Candidate) -> AnySpec | None:
+def _with_core(space: SearchSpace, best: Candidate) -> AnySpec | None:
     """The Tucker model that could hold the best CP fit, if it is leaner and not much slower."""
-    if len(question.shape) < 3 or not best.mode_ranks or not lists_every_observation(question.observations):
+    if len(space.shape) < 3 or not best.mode_ranks or not lists_every_observation(space.observations):
         return None
-    sizes = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, question.shape, strict=True)]
+    sizes = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, space.shape, strict=True)]
     spec = BayesianTuckerSpec(**best.spec.model_dump(exclude={"kind", "rank"}), rank=sizes)
-    leaner = math.prod(sizes) <= LARGEST_TRIED_CORE and question.unknowns(spec) < question.unknowns(best.spec)
-    quick = question.effort.seconds(spec, 1) < 3 * question.effort.seconds(best.spec, 1)
+    leaner = math.prod(sizes) <= LARGEST_TRIED_CORE and space.unknowns(spec) < space.unknowns(best.spec)
+    quick = space.budget.seconds(spec, 1) < 3 * space.budget.seconds(best.spec, 1)
     return spec if leaner and quick else None
 
 

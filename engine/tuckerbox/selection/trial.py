@@ -7,42 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from tuckerbox import diagnostics
-from tuckerbox.canonical import canonical
+from tuckerbox.data.folds import Fold, hold_out
+from tuckerbox.data.implicit import users_and_items
 from tuckerbox.errors import FitDiverged
-from tuckerbox.implicit import users_and_items
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.predictor import Predictor
+from tuckerbox.model.canonical import canonical
+from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Candidate
-from tuckerbox.selection import judging, ranking
-from tuckerbox.selection.holdout import Holdout, hold_out
-from tuckerbox.selection.question import Question
+from tuckerbox.selection import ranking, scoring
+from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, CpSpec
-from tuckerbox.training import Training
+from tuckerbox.training.train import Training
+from tuckerbox.validation import diagnostics
 
 FAILED = 1e6
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    question: Question
+    space: SearchSpace
 
     @cached_property
-    def folds(self) -> list[Holdout]:
+    def folds(self) -> list[Fold]:
         """Several where one would hide too few cells, or too few fibres, to tell candidates apart."""
-        question, spec = self.question, self.question.spec
-        if question.ranking:
-            return ranking.hold_out_pairs(question.observations, self._pair, spec.seed)
-        folds = hold_out(question.observations, spec.seed, question.time if spec.kind == "auto" else None)
+        space, spec = self.space, self.space.spec
+        if space.ranking:
+            return ranking.hold_out_pairs(space.observations, self._pair, spec.seed)
+        folds = hold_out(space.observations, spec.seed, space.time if spec.kind == "auto" else None)
         first = list(islice(folds, 1))
         if not first or spec.kind != "auto":
             return first
-        more = 2 if question.effort.few_cells else 0 if first[0].along is None else 1
+        more = 2 if space.budget.few_cells else 0 if first[0].along is None else 1
         return first + list(islice(folds, more))
 
     def run(self, spec: AnySpec, monitor: Monitor) -> Candidate:
-        question, verdicts = self.question, []
-        short, families = question.effort.shortened(spec), question.families_of(spec)
+        space, verdicts = self.space, []
+        short, families = space.budget.shortened(spec), space.families_of(spec)
         for number, fold in enumerate(self.folds):
             shares = number / len(self.folds), (number + 1) / len(self.folds)
             training = Training(fold.kept, self._for_fold(short, number), families)
@@ -53,7 +53,7 @@ class Trials:
             verdicts.append(self._verdict(fold, trained.predictor))
         loss, validation = float(np.mean([own.loss for own in verdicts])), None
         found = None
-        if question.ranking:
+        if space.ranking:
             found = ranking.averaged([own.ranking for own in verdicts if own.ranking])
             loss = ranking.loss(found)
         elif loss < FAILED:
@@ -71,27 +71,27 @@ class Trials:
             **self._ranks_in_use(trained.predictor, spec),
         )
 
-    def _verdict(self, fold: Holdout, predictor: Predictor) -> judging.Verdict:
-        if not self.question.ranking:
-            return judging.verdict(fold, predictor, self.question.spec.kind == "auto")
+    def _verdict(self, fold: Fold, predictor: Predictor) -> scoring.Verdict:
+        if not self.space.ranking:
+            return scoring.verdict(fold, predictor, self.space.spec.kind == "auto")
         found = ranking.ranking(fold, predictor, self._pair)
-        return judging.Verdict(ranking.loss(found), np.empty(0), found)
+        return scoring.Verdict(ranking.loss(found), np.empty(0), found)
 
     @cached_property
     def _pair(self) -> list[int]:
-        return users_and_items(self.question.observations, self.question.spec)
+        return users_and_items(self.space.observations, self.space.spec)
 
     def _for_fold(self, spec: AnySpec, number: int) -> AnySpec:
         fields: dict[str, Any] = {"seed": spec.seed + number}
-        if self.question.ranking and isinstance(spec, CpSpec) and spec.ridge:
+        if self.space.ranking and isinstance(spec, CpSpec) and spec.ridge:
             # The ridge is relative to chance, above which the structure stands higher in all the cells.
-            share = len(self.folds[number].kept.values) / len(self.question.observations.values)
+            share = len(self.folds[number].kept.values) / len(self.space.observations.values)
             fields["ridge"] = spec.ridge / share**0.5
         return spec.model_copy(update=fields)
 
     def _ranks_in_use(self, predictor: Predictor, spec: AnySpec) -> dict[str, Any]:
-        form = canonical(predictor.ensemble.network(0), spec)
-        share = diagnostics.observed_share(self.question.observations)
+        form = canonical(predictor.ensemble.factorization(0), spec)
+        share = diagnostics.observed_share(self.space.observations)
         active = [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)]
         by_mode = diagnostics.mode_ranks(form, predictor, share) if spec.kind == "bayesian_cp" else None
         return {"active_ranks": active, "mode_ranks": by_mode}

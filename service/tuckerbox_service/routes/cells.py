@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox.formats.writers import MEDIA_TYPES, TableFormat
 from tuckerbox.model import Model
 from tuckerbox.queries.answers import Answers
 from tuckerbox.queries.cells import Cells, from_records, from_table
@@ -17,7 +18,6 @@ from tuckerbox.queries.score import score
 from tuckerbox.readers import read_cells
 from tuckerbox.readers.formats import format_of
 from tuckerbox.spec import Strict
-from tuckerbox.writers import MEDIA_TYPES, TableFormat
 from tuckerbox_service import openapi
 from tuckerbox_service.bodies import Upload, receive_file
 from tuckerbox_service.context import context_of, header

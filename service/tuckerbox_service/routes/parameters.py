@@ -5,8 +5,8 @@ from typing import Annotated, TypeAlias
 from fastapi import Header, Path
 from pydantic import Field
 
+from tuckerbox.formats.writers import TableFormat
 from tuckerbox.spec import Strict
-from tuckerbox.writers import TableFormat
 
 ModelName: TypeAlias = Annotated[str, Path(description="A model's id, or an alias", examples=["demo"])]
 

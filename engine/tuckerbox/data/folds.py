@@ -1,0 +1,105 @@
+"""Cells set aside to judge candidates by, hidden in the shape that the real gaps have."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data import gaps
+from tuckerbox.data.modes import mode_number
+from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.report import Gap
+from tuckerbox.spec import Time
+from tuckerbox.validation import absent_zeros
+
+SHARE = 0.1
+SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
+SMALL = 5000
+MOST_CELLS = 50_000
+MOST_FOLDS = 255
+LEAST_CELLS = 40
+SHORTEST_HORIZON = 8
+GAPS: tuple[Gap, ...] = get_args(Gap)
+KEPT, LONE, OUTAGE, AHEAD = range(-1, len(GAPS))
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    kept: Observations
+    hidden: Observations
+    gaps: Ints
+    """For each hidden cell, its place in GAPS."""
+    along: int | None
+    """The mode along which runs or whole fibres are hidden, if any."""
+    complete: bool
+    """Whether the data have no gaps of their own."""
+
+    def known(self, time: int | None) -> Mask:
+        """The hidden cells whose labels all have a kept cell too, or a place in the `time` mode."""
+        modes = [mode for mode in range(len(self.kept.modes)) if mode != time]
+        return np.asarray(np.all([np.isin(self.hidden.index[m], self.kept.index[m]) for m in modes], axis=0))
+
+    def baseline(self, by: int | None) -> Floats:
+        """For each hidden cell, the mean of the kept values in its slice; or 0, among countless zeros."""
+        values = self.kept.values
+        if absent_zeros.are_unlisted(self.kept):
+            return np.zeros(len(self.gaps))
+        if by is None:
+            return np.full(len(self.gaps), values.mean())
+        sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
+        return np.asarray(means[self.hidden.index[by]])
+
+
+def hold_out(
+    observations: Observations,
+    seed: int,
+    time: Time | None = None,
+    least: int = LEAST_CELLS,
+    share: float | None = None,
+) -> Iterator[Fold]:
+    """Folds that hide different cells: none if there are too few. With `time`, each hides the last steps."""
+    count, rng = len(observations.values), np.random.default_rng([seed, 1])
+    if count < least:
+        return
+    noisy = count < SMALL or observations.absent == "implicit"
+    share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
+    along, last = gaps.lost_fibres(observations), _last_steps(observations, time)
+    outages = gaps.Outages.of(observations) if along is None else None
+    in_runs = outages.share if outages else 0.0
+    folds = _folds(observations, along, share * (1 - in_runs), rng)
+    complete = bool(first_of_each_cell(observations.index).sum() == observations.size)
+    for fold in range(min(int(1 / share), MOST_FOLDS)):
+        kinds = np.where(folds == fold, np.int8(LONE if along is None else OUTAGE), np.int8(KEPT))
+        if outages:
+            kinds[outages.copied(observations, share * in_runs * count, rng)] = OUTAGE
+        kinds[last] = AHEAD
+        if 0 < (hidden := kinds != KEPT).sum() < count:
+            kept, away = observations.without(hidden), observations.only(hidden)
+            yield Fold(kept, away, kinds[hidden], outages.mode if outages else along, complete)
+
+
+def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
+    """Each cell's, in a byte, since they are held while the folds are fitted."""
+    # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
+    first = first_of_each_cell(observations.index)
+    groups = np.cumsum(first) - 1 if mode is None else gaps.fibres(observations, mode)
+    folds = rng.random(groups.max() + 1) / (share or np.finfo(float).tiny)
+    return np.asarray(np.minimum(folds, MOST_FOLDS).astype(np.uint8)[groups])
+
+
+def pooled(folds: Sequence[Fold]) -> Observations:
+    """Their hidden cells, one fold after another."""
+    parts = [fold.hidden for fold in folds]
+    index, values = np.hstack([part.index for part in parts]), np.hstack([part.values for part in parts])
+    return replace(parts[0], index=index, values=values)
+
+
+def _last_steps(observations: Observations, time: Time | None) -> Mask:
+    if not time or observations.absent == "implicit":
+        return np.zeros(len(observations.values), bool)
+    steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
+    horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
+    return np.asarray(steps > steps.max() - horizon)

@@ -1,0 +1,123 @@
+"""The shape of the data's gaps, so that held-out cells can be made as hard as the missing ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.algebra.products import others
+from tuckerbox.arrays import Ints, Mask
+from tuckerbox.data.labels import label_values
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.timeline import is_dated
+
+LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and have no shape
+SHORTEST_FIBRE = 5
+CHANCE = 0.05  # of a run as long as an outage anywhere in the tensor, were cells missing at random
+LEAST_OUTAGES = 5  # in a fold, which limits their length
+GLANCE = 100_000  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class Outages:
+    """Runs of missing cells along one mode, too long for chance. A late start or an early stop is none."""
+
+    mode: int
+    starts: Ints
+    lengths: Ints
+    share: float
+    """Of the missing cells."""
+
+    @classmethod
+    def of(cls, observations: Observations) -> "Outages | None":
+        if not _shaped(observations) or (mode := _ordered(observations)) is None:
+            return None
+        places = np.sort(_places(observations, mode)[first_of_each_cell(observations.index)])
+        owners, steps = np.divmod(places, observations.shape[mode])
+        inner = owners[1:] == owners[:-1]
+        gaps, owners, starts = np.diff(places)[inner] - 1, owners[1:][inner], steps[:-1][inner] + 1
+        if not gaps.any():
+            return None
+        # At random, a gap goes on as often as a cell is followed by one. A short fibre may seem to have few.
+        rates = np.maximum((np.bincount(owners, gaps > 0) + 1) / (np.bincount(owners) + 2), np.mean(gaps > 0))
+        if not (long := gaps * np.log(rates[owners]) < np.log(CHANCE / len(gaps))).any():
+            return None
+        return cls(mode, starts[long], gaps[long], float(gaps[long].sum() / gaps.sum()))
+
+    def copied(self, observations: Observations, count: float, rng: np.random.Generator) -> Mask:
+        """About `count` cells, under copies of the outages in other fibres.
+
+        A copy keeps its place, or moves by its own length. So a lost day stays a whole day, which is far
+        harder than two half days are.
+        """
+        places, length = _places(observations, self.mode), observations.shape[self.mode]
+        ordered, lengths = np.sort(places), np.minimum(self.lengths, max(int(count / LEAST_OUTAGES), 2))
+        drawn = rng.integers(len(lengths), size=int(count / lengths.mean() / LEAST_OBSERVED) + 1)
+        starts = self.starts[drawn] + lengths[drawn] * rng.integers(-1, 2, len(drawn))
+        ends = np.array([starts, starts + lengths[drawn]])
+        inside = (ends[0] > 0) & (ends[1] < length)
+        ends += rng.choice(places, len(drawn)) // length * length
+        # Beside a real gap, or at an end, it would be a harder one than it is a copy of.
+        ends = ends[:, inside & np.isin(ends[0] - 1, places) & np.isin(ends[1], places)]
+        covered = np.diff(np.searchsorted(ordered, ends), axis=0)[0]
+        first, last = np.sort(ends[:, np.cumsum(covered) - covered / 2 <= count])
+        return np.asarray(np.searchsorted(first, places, "right") > np.searchsorted(last, places, "right"))
+
+
+def are_runs(observations: Observations) -> bool:
+    """Whether most missing cells lie in outages or lost fibres. The first labels' cells tell."""
+    if observations.absent == "missing" and len(observations.values) > GLANCE:
+        first, *rest = observations.modes
+        labels = int(observations.index[0, GLANCE]) + 1
+        count = np.searchsorted(observations.index[0], np.int32(labels))
+        modes = (Mode(first.name, first.labels[:labels]), *rest)
+        observations = replace(
+            observations, modes=modes, index=observations.index[:, :count], values=observations.values[:count]
+        )
+    outages = Outages.of(observations)
+    return (outages is not None and outages.share > 0.5) or lost_fibres(observations) is not None
+
+
+def lost_fibres(observations: Observations) -> int | None:
+    """The mode whose fibres are mostly either there or wholly missing, such as the slots of a lost day."""
+    count, size = len(observations.values), observations.size
+    if len(observations.shape) < 3 or not _shaped(observations) or count >= 0.98 * size:
+        return None
+    for mode in np.argsort(observations.shape)[::-1].tolist():
+        length = observations.shape[mode]
+        present = np.bincount(fibres(observations, mode), minlength=size // length) > 0
+        wholly_missing = (~present).sum() * length / (size - count)
+        by_chance = (1 - count / size) ** (length - 1)
+        if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
+            return int(mode)
+    return None
+
+
+def _ordered(observations: Observations) -> int | None:
+    """The longest mode of dates or numbers."""
+    kinds = [label_values(mode.labels).type for mode in observations.modes]
+    ordered = [
+        number
+        for number, (mode, kind) in enumerate(zip(observations.modes, kinds, strict=True))
+        if is_dated(mode) or pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    ]
+    return max(ordered, key=observations.shape.__getitem__, default=None)
+
+
+def _shaped(observations: Observations) -> bool:
+    if observations.absent != "missing" or len(observations.values) <= LEAST_OBSERVED * observations.size:
+        return False
+    return bool(first_of_each_cell(observations.index).sum() < observations.size)
+
+
+def _places(observations: Observations, mode: int) -> Ints:
+    """With the fibres laid end to end."""
+    return np.asarray(fibres(observations, mode) * observations.shape[mode] + observations.index[mode])
+
+
+def fibres(observations: Observations, mode: int) -> Ints:
+    rest = others(mode, len(observations.shape))
+    return np.asarray(
+        np.ravel_multi_index(tuple(observations.index[rest]), [observations.shape[m] for m in rest])
+    )

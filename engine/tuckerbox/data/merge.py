@@ -1,0 +1,117 @@
+"""A model's training cells joined with new ones, and with any new labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.duplicates import settled
+from tuckerbox.data.labels import is_text, sort_order
+from tuckerbox.data.modes import UNKNOWN, Mode
+from tuckerbox.data.observations import Observations
+from tuckerbox.data.timeline import Timeline
+from tuckerbox.errors import InvalidInput
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    observations: Observations
+    positions: tuple[Ints, ...]
+    """By mode, each label's position among the old ones, or UNKNOWN."""
+
+    def in_parent(self, index: Ints) -> Ints:
+        return _moved(index, self.positions)
+
+    def times(self, mode: int, step: float) -> Floats:
+        """Of that mode's labels, counted from the first of the old ones."""
+        times = Timeline.of(self.observations.modes[mode], step).times
+        return np.asarray(times - times[(self.positions[mode] == 0).argmax()])
+
+
+def merge(old: Observations, new: Observations) -> Merged:
+    """The modes may come in any order. Under absent=zero, listed zeros are dropped: they are absent again."""
+    names, given = [mode.name for mode in old.modes], [mode.name for mode in new.modes]
+    if sorted(names) != sorted(given):
+        raise InvalidInput(
+            f"update: the model has the modes {names} and the dataset has {given}; they must be the same"
+        )
+    if new.absent != old.absent:
+        raise InvalidInput(
+            f"update: the model has absent={old.absent}; upload the dataset with that, not {new.absent}"
+        )
+    order = [given.index(name) for name in names]
+    modes, from_old, from_new = zip(
+        *(_joined(mode, new.modes[m]) for mode, m in zip(old.modes, order, strict=True)), strict=True
+    )
+    kept = old.values != 0 if old.absent == "zero" else slice(None)
+    index = np.hstack([
+        _moved(np.hstack([old.index[:, kept], old.gaps]), from_old),
+        _moved(np.hstack([new.index, new.gaps])[order], from_new),
+    ])  # fmt: skip
+    values = np.r_[
+        old.values[kept], np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
+    ]
+    positions = tuple(np.full(len(mode), UNKNOWN, np.int32) for mode in modes)
+    for own, places in zip(positions, from_old, strict=True):
+        own[places] = np.arange(len(places))
+    rule = old.duplicates if new.duplicates == "keep" else new.duplicates
+    return Merged(settled(modes, index, values, old.absent, rule), positions)
+
+
+def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:
+    """Which cells are not among the old ones with the same value. Of repeats, the surplus are."""
+    mine = _fingerprints(_moved(cells.index, positions), cells.values)
+    theirs = np.sort(_fingerprints(old.index, old.values))
+    again = np.zeros(len(mine), bool)
+    again[1:] = mine[1:] == mine[:-1]
+    equals_before = np.arange(len(mine)) - np.maximum.accumulate(np.where(again, 0, np.arange(len(mine))))
+    order = np.argsort(mine)  # searching in order is several times quicker
+    found = np.empty(len(mine), np.intp)
+    found[order] = np.searchsorted(theirs, mine[order])
+    return np.asarray(np.append(theirs, np.uint64(0))[np.minimum(found + equals_before, len(theirs))] != mine)
+
+
+def _fingerprints(index: Ints, values: Floats) -> Ints:
+    """A 64-bit hash of each cell with its value."""
+    prints = values.view(np.uint64)
+    for positions in index:
+        mixed = (prints ^ (prints >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        prints = mixed + positions.astype(np.uint64)
+    return prints
+
+
+def _moved(index: Ints, places: tuple[Ints, ...]) -> Ints:
+    return np.array([own[positions] for own, positions in zip(places, index, strict=True)], np.int32)
+
+
+def _joined(old: Mode, new: Mode) -> tuple[Mode, Ints, Ints]:
+    """The mode of all the labels, and where the old and the new ones stand in it."""
+    found = old.positions(new.labels)
+    if not (unknown := found == UNKNOWN).any():
+        return old, np.arange(len(old), dtype=np.int32), found
+    labels = _concatenated(old.labels, new.labels.filter(unknown))
+    order = sort_order(labels).to_numpy()
+    places = np.argsort(order).astype(np.int32)
+    found[unknown] = len(old) + np.arange(unknown.sum())
+    were_numbers = pa.types.is_integer(old.labels.type) or pa.types.is_floating(old.labels.type)
+    mixed = old.mixed or (were_numbers and is_text(labels))
+    return (
+        Mode(old.name, labels.take(order), old.date_format or new.date_format, mixed),
+        places[: len(old)],
+        places[found],
+    )
+
+
+def _concatenated(old: pa.Array, new: pa.Array) -> pa.Array:
+    """In the old type if that keeps the new labels as they are, else in the new type, else as text."""
+    for kind in (old.type, new.type):
+        try:
+            parts = [part.cast(kind) for part in (old, new)]
+            if all(
+                part.cast(source.type).equals(source) for part, source in zip(parts, (old, new), strict=True)
+            ):
+                return pa.concat_arrays(parts)
+        except pa.ArrowException:
+            continue
+    return pa.concat_arrays([part.cast(pa.large_string()) for part in (old, new)])

@@ -1,0 +1,90 @@
+"""Finding the periods that the data repeat with."""
+
+import math
+
+import numpy as np
+
+from tuckerbox.algebra.products import others
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.observations import Observations
+
+BUCKETS = 64
+SERIES = 4
+LONGEST = 800
+MOST = 3
+MOST_CYCLES = 12  # of one season within a longer one
+LEAST_CHANGES = 8
+CYCLES = 2  # a period must fit into the data this many times
+
+
+def find_seasons(observations: Observations, mode: int, times: Floats) -> list[int]:
+    steps = np.rint(times).astype(np.int64)
+    if (np.diff(steps) == 1).sum() < LEAST_CHANGES:
+        return []
+    series = _series(observations, mode)
+    found = _from_steps(*_changes(series, steps, 1))
+    if 0 < len(found) < MOST:
+        found += _from_cycles(*_changes(series, steps, max(found)), max(found))
+    return sorted(set(found))
+
+
+def _changes(series: Floats, steps: Ints, lag: int) -> tuple[Floats, Ints]:
+    """Since `lag` steps before, and at which steps. Centred, or steady growth would pass for any season."""
+    before = np.searchsorted(steps, steps - lag)
+    paired = steps[before] == steps - lag
+    changes = series[paired] - series[before[paired]]
+    return changes - changes.sum(axis=0) / max(len(changes), 1), steps[paired]
+
+
+def _from_steps(changes: Floats, steps: Ints) -> list[int]:
+    """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
+    found: list[int] = []
+    while len(found) < MOST and changes.any():
+        periods = range(2, min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST) + 1)
+        gains = {period: _gain(changes, steps % period) for period in periods}
+        best = max(gains, key=gains.__getitem__)
+        if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
+            break
+        # A week of hours holds the day. Taken first, the day is learned from seven times the cycles.
+        best = min(p for p in periods if best % p == 0 and gains[p] >= 0.75 * gains[best])
+        found.append(best)
+        changes = changes - _phase_means(changes, steps % best)[0]
+    return found
+
+
+def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
+    """A multiple of the period, as a week is of a day. A weekend differs too smoothly to show in steps."""
+    cycles = len(steps) / period
+    multiples = range(2, min(int(cycles / CYCLES), MOST_CYCLES) + 1) if changes.any() else ()
+    margins = {k: _gain(changes, steps % (k * period)) - 0.1 - math.sqrt(k) / cycles for k in multiples}
+    enough = max(0.75 * max(margins.values(), default=0.0), 1e-9)
+    return [k * period for k, margin in margins.items() if margin >= enough][:1]
+
+
+def _series(observations: Observations, mode: int) -> Floats:
+    """(T, SERIES): the main movements of the fibres along time, standardised and hashed to buckets."""
+    index, values, size = observations.index, observations.values, observations.shape[mode]
+    fibres = np.zeros(len(values), np.int64)
+    for other in others(mode, len(index)):
+        fibres = (fibres * observations.shape[other] + index[other]) % 1_000_003
+    counts = np.maximum(np.bincount(fibres), 1)
+    values = values / (np.abs(values).max(initial=0.0) or 1.0)
+    values = values - (np.bincount(fibres, values) / counts)[fibres]
+    values /= np.sqrt(np.bincount(fibres, values**2) / counts)[fibres] + 1e-12
+    places = index[mode].astype(np.int64) * BUCKETS + fibres % BUCKETS
+    sums = np.bincount(places, values, size * BUCKETS).reshape(size, -1)
+    listed = np.bincount(places, minlength=size * BUCKETS).reshape(size, -1)
+    left, singular, _ = np.linalg.svd(sums / np.maximum(listed, 1), full_matrices=False)
+    return np.asarray(left[:, :SERIES] * singular[:SERIES])
+
+
+def _phase_means(changes: Floats, phases: Ints) -> tuple[Floats, Floats]:
+    counts = np.bincount(phases)[phases, None]
+    return np.stack([np.bincount(phases, column)[phases] for column in changes.T], axis=1) / counts, counts
+
+
+def _gain(changes: Floats, phases: Ints) -> float:
+    """The share of the squared changes that the other cycles' means predict, shrunk as a prior would."""
+    means, counts = _phase_means(changes, phases)
+    predicted = (means * counts - changes) / counts
+    return float(1 - ((changes - predicted) ** 2).sum() / (changes**2).sum())

@@ -1,0 +1,1 @@
+"""The files that Tuckerbox writes: datasets, checkpoints and tables of answers."""

@@ -1,0 +1,71 @@
+"""Gaussian noise of one variance and no offset: the sites never change, and no cell is ever expanded."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tuckerbox.algebra.layout import Layout
+from tuckerbox.arrays import Floats
+from tuckerbox.inference.blocks import Blocks
+from tuckerbox.inference.cell_set import LEAST_NOISE
+from tuckerbox.inference.normal_equations import Equations, Sites
+from tuckerbox.likelihoods.slices import Slice
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquaresCells:
+    layout: Layout
+    sites: Sites
+    scale: float
+    count: float
+    total: float
+    """sum_n w_n y_n^2, which the scale makes equal to `count` unless every value is zero."""
+    variance: float
+    fixed: bool = False
+    """Whether the variance settles at 1 and is not learned."""
+    squared_error: float = math.inf
+    _laid_out: dict[DTypeLike, Equations] = field(default_factory=dict)
+
+    exact = True
+
+    @property
+    def slices(self) -> tuple[Slice, ...]:
+        return (Slice("gaussian", 0.0, self.scale, self.variance),)
+
+    @property
+    def label_noise(self) -> tuple[Floats, ...]:
+        return ()
+
+    @property
+    def loss(self) -> float:
+        return (self.squared_error / self.variance + self.count * math.log(2 * math.pi * self.variance)) / 2
+
+    @property
+    def gain(self) -> float:
+        return 1 / self.variance
+
+    @property
+    def sharpness(self) -> float:
+        return self.total / max(self.squared_error, LEAST_NOISE * self.count)
+
+    def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
+        if dtype not in self._laid_out:
+            self._laid_out.clear()
+            self._laid_out[dtype] = Equations(self.layout, self.sites, dtype)
+        return self._laid_out[dtype]
+
+    def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
+        return replace(self, squared_error=abs(self.total + misfit))
+
+    def pooled(self, members: Iterable[Self]) -> Self:
+        return replace(self, squared_error=float(np.mean([member.squared_error for member in members])))
+
+    def learned(self, rng: np.random.Generator | None) -> Self:
+        if self.fixed:
+            return replace(self, variance=1.0)
+        count = rng.chisquare(self.count) if rng else self.count
+        return replace(self, variance=max(self.squared_error / count, LEAST_NOISE))

@@ -1,0 +1,97 @@
+"""Learning how noisy the data are: by slice, and by label."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tuckerbox.algebra.simd import kernel
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.inference.cell_set import LEAST_NOISE
+from tuckerbox.likelihoods.family import Family, Numbers
+from tuckerbox.likelihoods.slices import Selection
+
+LABEL_SHAPE = 10.0  # a label's noise is mostly its own once it has twice this many cells
+CLIMB_CELLS = 5_000
+LOG_DISPERSION_RANGE = (-16.0, 4.0)
+
+
+def variance(old: float, excess: float, count: float, rng: np.random.Generator | None) -> float:
+    """An additive family's new phi. `excess` sums `count` squared residuals over their old variance."""
+    return float(np.clip(old * excess / (rng.chisquare(count) if rng else count), LEAST_NOISE, 1e4))
+
+
+def climb(family: Family, y: Floats, m: Floats, v: Numbers, phi: float) -> float:
+    """One Newton step on log phi, by finite differences, kept only if it raises the expected log density."""
+    if len(y) > CLIMB_CELLS:
+        cells = np.random.default_rng(0).integers(len(y), size=CLIMB_CELLS)
+        y, m, v = y[cells], m[cells], v[cells] if isinstance(v, np.ndarray) else v
+
+    def height(log_phi: float) -> float:
+        return float(family.expected(y, m, v, np.exp(log_phi)).log_density.sum())
+
+    here, width = np.log(phi), 0.05
+    low, middle, high = height(here - width), height(here), height(here + width)
+    slope, bend = (high - low) / (2 * width), (2 * middle - low - high) / width**2
+    there = np.clip(here + slope / max(bend, abs(slope), 1e-300), *LOG_DISPERSION_RANGE)
+    return float(np.exp(there)) if abs(there - here) > 1e-3 and height(there) > middle else phi
+
+
+@dataclass(frozen=True, eq=False)
+class LabelNoise:
+    """A cell's noise variance is phi times one factor per label, with 1 / factor ~ Gamma(shape, shape)."""
+
+    index: Ints
+    variances: tuple[Floats, ...]
+
+    @classmethod
+    def even(cls, index: Ints, shape: tuple[int, ...]) -> Self:
+        return cls(index, tuple(np.ones(size) for size in shape))
+
+    def at(self, cells: Selection) -> Floats:
+        """The product of each cell's factors."""
+        index = self.index[:, cells] if isinstance(cells, slice) else self.index.take(cells, axis=1)
+        product = np.ones(index.shape[1])
+        for labels, own in zip(index, self.variances, strict=True):
+            _multiply(labels, own, product)
+        return product
+
+    @cached_property
+    def penalty(self) -> float:
+        return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)
+
+    def learned(self, excess: Floats, shares: Floats | None, rng: np.random.Generator | None) -> Self:
+        """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive.
+
+        It is overwritten. `shares` are the cells' weights if those are not 1, and `excess` includes them.
+        """
+        variances = []
+        for labels, old in zip(self.index, self.variances, strict=True):
+            counts, sums = _totals(labels, excess, excess[:0] if shares is None else shares, len(old))
+            shape = LABEL_SHAPE + counts / 2
+            variances.append((LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape))
+            if len(variances) < len(self.variances):
+                _multiply(labels, old / variances[-1], excess)
+        return replace(self, variances=tuple(variances))
+
+
+@kernel
+def _totals(labels: Ints, excess: Floats, shares: Floats, size: int) -> tuple[Floats, Floats]:
+    """A run of one label is summed in registers: adding to the same address would wait on each store."""
+    counts, sums = np.zeros(size), np.zeros(size)
+    count, total = 0.0, 0.0
+    for n in range(len(labels)):
+        if not np.isnan(excess[n]):
+            count, total = count + (shares[n] if len(shares) else 1.0), total + excess[n]
+        if n + 1 == len(labels) or labels[n + 1] != labels[n]:
+            counts[labels[n]] += count
+            sums[labels[n]] += total
+            count, total = 0.0, 0.0
+    return counts, sums
+
+
+@kernel
+def _multiply(labels: Ints, factors: Floats, out: Floats) -> None:
+    for n in range(len(labels)):
+        out[n] *= factors[np.uint32(labels[n])]

@@ -1,0 +1,156 @@
+"""A block's new value from its normal equations and its prior: its mode, its moments or a draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, cg
+
+from tuckerbox import parallel
+from tuckerbox.algebra import cholesky, nonnegative, packed
+from tuckerbox.algebra.products import mode_products
+from tuckerbox.algebra.simd import kernel
+from tuckerbox.arrays import Floats
+from tuckerbox.inference.blocks import Blocks, Core, Rows
+from tuckerbox.inference.normal_equations import Equations, RowSystems
+
+Treatment: TypeAlias = Literal["mode", "nonnegative", "moments", "draw"]
+
+GRADIENT_STEPS = 4  # per sweep, from the last core: the rows move too, so an exact solve would be wasted
+SMALL_CORE = 256  # up to here a direct solve is cheaper than those steps
+
+
+class Normal(Protocol):
+    @property
+    def mean(self) -> Floats: ...
+
+    @property
+    def precision(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`gain` multiplies the sites: the noise precision, where they leave it out."""
+
+    treatment: Treatment
+    gain: float
+    rng: np.random.Generator
+    measuring: bool = False
+
+    def rows(self, systems: RowSystems, prior: Normal, old: Floats) -> tuple[Rows, float]:
+        """Each row from N(A^-1 r, A^-1), with A = gain G + precision and r = gain b + precision mean.
+
+        If `measuring`, also gives sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
+        """
+        shared = self.gain * systems.shared + packed.pack(prior.precision)
+        if systems.descent and self.treatment == "mode" and not prior.mean.any():
+            improve, better = systems.descent(packed.unpack(shared) / self.gain), old.copy()
+            misfits = parallel.each(lambda span: improve(span, better[span]), systems.spans)
+            return self._measured(systems, Rows(better), misfits)
+        pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)
+        noise = self.rng.standard_normal(old.shape) if self.treatment == "draw" else cholesky.NOTHING
+        mean = np.empty(old.shape)
+
+        def solve(span: slice) -> tuple[Floats, float, float]:
+            own, right = systems.of(span)
+            pulled = np.multiply(right, self.gain, dtype=np.float64, order="C") + pull[span]
+            covariance = np.empty((len(right) if self.treatment == "moments" else 0, len(shared)), own.dtype)
+            log_determinant = 0.0
+            if self.treatment == "nonnegative":
+                mean[span] = np.maximum(old[span], 0)
+                matrices = packed.unpack(shared + self.gain * own if len(own) else shared[None])
+                nonnegative.descend(matrices, pulled, mean[span])
+            else:
+                log_determinant = cholesky.solve(
+                    shared, self.gain, own, pulled, noise[span], mean[span], covariance
+                )
+            misfit = np.nan
+            if self.measuring:
+                misfit = _expected_quadratic(own, mean[span], covariance) - 2 * np.vdot(mean[span], right)
+            return covariance, log_determinant, misfit
+
+        covariances, log_determinants, parts = zip(*parallel.each(solve, systems.spans), strict=True)
+        rows = Rows(mean)
+        if self.treatment == "moments":
+            rows = Rows(mean, np.concatenate(covariances), (sum(log_determinants) + mean.size) / 2)
+        return self._measured(systems, rows, parts)
+
+    def _measured(self, systems: RowSystems, rows: Rows, misfits: Sequence[float]) -> tuple[Rows, float]:
+        background = np.vdot(packed.unpack(systems.shared), rows.gram) if systems.shared.any() else 0.0
+        return rows, float(sum(misfits) + background)
+
+    def core(self, equations: Equations, blocks: Blocks, old: Floats, precision: float) -> Core:
+        """The same for the core, whose prior is N(0, I / precision)."""
+        right = self.gain * equations.core_right(blocks).ravel()
+        if self.treatment == "mode" and old.size > SMALL_CORE:
+            return Core(self._descend(equations, blocks, old, precision, right))
+        matrix = self.gain * equations.core_precision(blocks)
+        matrix.flat[:: old.size + 1] += precision
+        if self.treatment == "nonnegative":
+            core = np.maximum(old, 0, order="C")
+            nonnegative.descend(matrix[None], right[None], core.reshape(1, -1))
+            return Core(core)
+        root = _root(matrix, float(np.finfo(equations.dtype).eps))
+        half = linalg.solve_triangular(root, right, lower=True, check_finite=False)
+        if self.treatment == "draw":
+            half += self.rng.standard_normal(len(half))
+        flat = linalg.solve_triangular(root, half, lower=True, trans="T", check_finite=False)
+        mean = flat.reshape(old.shape)
+        if self.treatment != "moments":
+            return Core(mean)
+        lower = np.tril(linalg.lapack.dpotri(root, lower=True)[0])
+        return Core(mean, lower + np.tril(lower, -1).T, old.size / 2 - float(np.log(root.diagonal()).sum()))
+
+    def _descend(
+        self, equations: Equations, blocks: Blocks, old: Floats, ridge: float, right: Floats
+    ) -> Floats:
+        """Conjugate gradients, preconditioned by the precision that evenly spread weights would give."""
+        values, vectors = zip(*(np.linalg.eigh(rows.gram) for rows in blocks.rows), strict=True)
+        sites, cells = equations.sites, np.prod(equations.layout.shape, dtype=float)
+        density = sites.background + (0.0 if sites.weights is None else sites.weights.sum() / cells)
+        products = np.prod(np.broadcast_arrays(*np.ix_(*values)), axis=0)
+        spectrum = np.abs(products) * self.gain * density + ridge
+        spectrum += 1e-12 * spectrum.max() + 1e-100
+
+        def multiply(core: Floats) -> Floats:
+            return self.gain * equations.core_product(blocks, core.reshape(old.shape)).ravel() + ridge * core
+
+        def precondition(core: Floats) -> Floats:
+            rotated = mode_products(core.reshape(old.shape), dict(enumerate(vectors))) / spectrum
+            return mode_products(rotated, {m: basis.T for m, basis in enumerate(vectors)}).ravel()
+
+        matrix, guide = (LinearOperator((old.size,) * 2, f, dtype=float) for f in (multiply, precondition))
+        core, _ = cg(matrix, right, old.ravel(), rtol=1e-12, maxiter=GRADIENT_STEPS, M=guide)
+        return np.asarray(core.reshape(old.shape))
+
+
+def _root(matrix: Floats, rounding: float) -> Floats:
+    """The Cholesky factor, with the diagonal lifted by as little as the matrix's rounding error needs."""
+    diagonal = matrix.diagonal().copy()
+    for lift in np.geomspace(rounding, 1.0, 12):
+        np.fill_diagonal(matrix, diagonal * (1 + lift) + 1e-100)
+        root, failed = linalg.lapack.dpotrf(matrix, lower=True)
+        if not failed:
+            return np.asarray(root)
+    return np.full_like(matrix, np.nan)
+
+
+@kernel
+def _expected_quadratic(matrices: Floats, mean: Floats, covariance: Floats) -> float:
+    """sum_i E[u_i' A_i u_i], for packed A and covariance."""
+    total = 0.0
+    for i in range(len(matrices)):
+        row = mean[i]
+        for r in range(len(row)):
+            first = r * (r + 1) // 2
+            part = -matrices[i, first + r] * row[r] / 2
+            for s in range(r + 1):
+                part += matrices[i, first + s] * row[s]
+            total += 2 * row[r] * part
+            if len(covariance):
+                total -= matrices[i, first + r] * covariance[i, first + r]
+                for s in range(r + 1):
+                    total += 2.0 * matrices[i, first + s] * covariance[i, first + s]
+    return total

@@ -1,0 +1,118 @@
+"""Which likelihood each slice gets, and whether its values fit it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuckerbox.arrays import Floats
+from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.observations import Observations
+from tuckerbox.errors import InvalidInput
+from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.likelihoods.slices import split
+from tuckerbox.spec import FamilyName, PerSlice
+
+MAX_SLICES = 1000
+ENOUGH_TO_TELL = 30  # values from which a slice's type can be told
+
+
+@dataclass(frozen=True)
+class Families:
+    """One family for the whole tensor, or one for each label of mode `by`."""
+
+    by: int | None
+    names: tuple[FamilyName, ...]
+
+    @property
+    def additive(self) -> bool:
+        return all(FAMILIES[name].additive for name in self.names)
+
+    @property
+    def plain(self) -> bool:
+        """One Gaussian: least squares."""
+        return self == ONE_GAUSSIAN
+
+    def as_spec(self, observations: Observations) -> FamilyName | PerSlice:
+        if self.by is None:
+            return self.names[0]
+        mode = observations.modes[self.by]
+        labels = map(str, mode.labels.to_pylist())
+        return PerSlice(by=mode.name, families=dict(zip(labels, self.names, strict=True)))
+
+
+ONE_GAUSSIAN = Families(None, ("gaussian",))
+
+
+def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Families:
+    """The families that a spec asks for, with the unlisted slices inferred."""
+    if not isinstance(likelihood, PerSlice):
+        return Families(None, (likelihood,))
+    by = mode_number(observations.modes, likelihood.by, "spec.likelihood.by")
+    mode = observations.modes[by]
+    if len(mode) > MAX_SLICES:
+        raise InvalidInput(
+            f"spec.likelihood.by: {mode.name!r} has {len(mode)} labels and at most {MAX_SLICES} can "
+            "each have a family; name the mode whose labels are the kinds of measurement"
+        )
+    names = [infer(values, observations.absent == "zero") for values in slice_values(observations, by)]
+    for label, name in likelihood.families.items():
+        if (position := mode.position(label)) == UNKNOWN:
+            raise InvalidInput(f"spec.likelihood.families: the mode {mode.name!r} has no label {label!r}")
+        names[position] = name
+    return Families(by, tuple(names))
+
+
+def infer(values: Floats, with_zeros: bool = False) -> FamilyName:
+    """Bernoulli for flags; negative binomial for counts that pile up near zero; otherwise Gaussian."""
+    if not len(values) or any(FAMILIES["poisson"].outside(part).any() for part in (values[:100], values)):
+        return "gaussian"
+    low, high = 0 if with_zeros else values.min(), values.max()
+    if (low, high) == (0, 1):
+        return "bernoulli"
+    piled = with_zeros or np.mean(values == 0) > 0.05
+    skewed = with_zeros or np.mean((values - values.mean()) ** 3) > values.std() ** 3
+    return "negative_binomial" if piled and skewed and high > 1 else "gaussian"
+
+
+def mixed_mode(observations: Observations, time_mode: str | None = None) -> int | None:
+    """The mode whose slices cannot be one kind of measurement: they differ in type, or hugely in scale."""
+    if observations.absent != "missing":
+        return None
+    step = max(1, len(observations.values) // 300_000) | 1
+    sampled = replace(observations, index=observations.index[:, ::step], values=observations.values[::step])
+    sizes = observations.shape
+    candidates = sorted(
+        (m for m in range(len(sizes)) if 1 < sizes[m] <= 200 and observations.modes[m].name != time_mode),
+        key=sizes.__getitem__,
+    )
+    return next((m for m in candidates if _unlike(slice_values(sampled, m))), None)
+
+
+def slice_values(observations: Observations, by: int) -> list[Floats]:
+    return [observations.values[cells] for cells in split(observations.index, by, observations.shape[by])]
+
+
+def check_support(observations: Observations, families: Families) -> None:
+    selections = split(observations.index, families.by, len(families.names))
+    for name, cells in zip(families.names, selections, strict=True):
+        family = FAMILIES[name]
+        if (outside := family.outside(observations.values[cells])).any():
+            first = int(np.arange(len(observations.values))[cells][outside.argmax()])
+            raise InvalidInput(
+                f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but "
+                f"under {name} a value must be {family.support}; correct it, or choose another likelihood"
+            )
+        if observations.absent == "zero" and family.outside(np.zeros(1)).any():
+            raise InvalidInput(
+                f"absent cells are 0 in this dataset, but under {name} a value must be {family.support}"
+            )
+
+
+def _unlike(slices: list[Floats]) -> bool:
+    varying = [values for values in slices if len(values) >= ENOUGH_TO_TELL and values.min() < values.max()]
+    if len(varying) < 2:
+        return False
+    # Halves count too: a user who gives only whole stars rates on the same scale as the others.
+    counts = [not FAMILIES["poisson"].outside(2 * values).any() for values in varying]
+    sizes = [np.abs(values - np.median(values)).mean() for values in varying]
+    return not all(counts) and (any(counts) or max(sizes) > 1000 * min(sizes))

@@ -1,0 +1,49 @@
+"""A fitted model: immutable, and all that a query needs."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tuckerbox.arrays import Ints, Mask
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.report import Report
+from tuckerbox.spec import second_spec
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    observations: Observations
+    predictor: Predictor
+    report: Report
+    set_aside: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The places, among the observations, of the wild values that it was not fitted to."""
+    without_context: Predictor | None = None
+    """The second fit of a spec that has one."""
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """What queries work out on first use and keep: see `queries.derived`."""
+
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        return self.observations.modes
+
+    @cached_property
+    def wild(self) -> Mask:
+        """`set_aside`, over the observations."""
+        wild = np.zeros(len(self.observations.values), bool)
+        wild[self.set_aside] = True
+        return wild
+
+    @property
+    def fitted(self) -> Observations:
+        return self.observations.without(self.wild)
+
+    @cached_property
+    def context_free(self) -> "Model | None":
+        """The second fit as a model of its own."""
+        if not (self.without_context and (spec := second_spec(self.report.spec))):
+            return None
+        return Model(self.observations, self.without_context, self.report.model_copy(update={"spec": spec}))

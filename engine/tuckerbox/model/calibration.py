@@ -1,0 +1,108 @@
+"""The last step of every prediction: matching its spread and its tails to the errors actually made.
+
+A family turns a value into a normal score z, which is standard normal if the model is right. Models never
+quite are, so z / scale(m) is taken to be Student's t, with both fitted to left-out training cells.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from tuckerbox.arrays import Floats
+from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.model import outliers
+
+FREEDOMS = np.geomspace(outliers.HEAVIEST, 300, 60)
+CELLS_PER_KNOT = 500
+MAX_KNOTS = 16
+LEAST_SCORES = 20
+ENOUGH_FOR_TAILS = 500
+TAIL_BINS = np.array([0.0, 0.6, 0.8, 1.0, 1.25, 1.6, 2.2, np.inf])
+SMALLEST_P = 1e-300
+
+
+@dataclass(frozen=True)
+class Curve:
+    knots: tuple[float, ...] = (0.0,)
+    scales: tuple[float, ...] = (1.0,)
+    freedom: float = 1e6
+    spread: float = 1.0
+    """The root mean square of z / scale."""
+    of_residual: bool = False
+    """Whether z is the plain standardised residual, whatever the additive family."""
+
+    @classmethod
+    def fit(cls, z: Floats, m: Floats, most_knots: int = MAX_KNOTS) -> Self:
+        """To the scores that are no outliers among those of a like predictor m."""
+        kept = ~outliers.gross(z / np.interp(m, *_widths(np.abs(z), m, 0.75, most_knots)) if z.any() else z)
+        return cls.matching(z[kept], m[kept], most_knots)
+
+    @classmethod
+    def matching(cls, z: Floats, m: Floats, most_knots: int) -> Self:
+        """Match the 90% quantile of |z| in bins of the predictor m, and its 99% quantile overall."""
+        size = np.abs(z)
+        if len(size) < LEAST_SCORES or not size.any():
+            return cls(freedom=max(len(size), 3.0))
+        knots, widths = _widths(size, m, 0.9, most_knots)
+        relative = size / np.interp(m, knots, widths)
+        # Weibull's rule counts the next cell among the sample, which matters when that is small.
+        reach = np.quantile(relative, 0.9, method="weibull") or 1.0
+        if len(size) < ENOUGH_FOR_TAILS:
+            freedom = _likely_freedom(relative / reach)
+        else:
+            ratios = special.stdtrit(FREEDOMS, 0.995) / special.stdtrit(FREEDOMS, 0.95)
+            freedom = FREEDOMS[np.abs(ratios - np.quantile(relative, 0.99) / reach).argmin()]
+        unit = reach / special.stdtrit(freedom, 0.95)
+        spread = float(np.sqrt(np.mean(relative**2)) / unit)
+        return cls(tuple(knots.tolist()), tuple((widths * unit).tolist()), float(freedom), spread)
+
+    def corrected(self, by: "Curve") -> Self:
+        """`by` was fitted to new cells' scores, each over the 90% quantile that it had been given."""
+        scales = tuple(own * self.reach(0.9) * by.scales[0] for own in self.scales)
+        return replace(self, scales=scales, freedom=by.freedom, spread=by.spread)
+
+    def scale(self, m: Floats) -> Numbers:
+        return np.interp(m, *self._curve)
+
+    @cached_property
+    def _curve(self) -> Floats:
+        return np.array([self.knots, self.scales])
+
+    def reach(self, level: float) -> float:
+        """Half the width of a central interval, in scales."""
+        return _reach(self.freedom, level)
+
+    def surprise(self, t: Floats) -> tuple[Floats, Floats]:
+        """The two-sided tail probability of z / scale, and -log10 of it, which rises past underflow."""
+        size = np.abs(t)
+        p = np.maximum(2 * special.stdtr(self.freedom, -size), SMALLEST_P)
+        return p, np.where(p > SMALLEST_P, 0.0, np.log10(1 + size)) - np.log10(p)
+
+
+def _widths(size: Floats, m: Floats, level: float, most_knots: int) -> tuple[Floats, Floats]:
+    """Knots along m, and a quantile of the sizes around each."""
+    bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
+    knots = np.array([np.median(m[cells]) for cells in bins])
+    widths = np.array([np.quantile(size[cells], level) for cells in bins])
+    least = 0.05 * np.quantile(size, level) + 1e-12 if widths.any() else 1e-3 * size.max()
+    return knots, np.maximum(widths, least)
+
+
+@lru_cache(maxsize=256)
+def _reach(freedom: float, level: float) -> float:
+    return float(-special.stdtrit(freedom, (1 - level) / 2))
+
+
+def _likely_freedom(size: Floats) -> float:
+    """From too few scores for a 99% quantile: by the posterior mean of 1 / freedom, under a flat prior.
+
+    `size` is 1 at its 90% quantile. Only counts in a few bins are used, so that no single score decides.
+    """
+    freedoms = 1 / np.linspace(0.01, 0.35, 9)[:, None, None]
+    units = special.stdtrit(freedoms, 0.95) * np.geomspace(0.7, 1.4, 15)[:, None]
+    in_bins = -np.diff(special.stdtr(freedoms, -units * TAIL_BINS))
+    chances = special.softmax(np.log(in_bins) @ np.histogram(size, TAIL_BINS)[0])
+    return float(1 / (chances / freedoms[:, 0]).sum())

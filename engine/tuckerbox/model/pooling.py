@@ -1,0 +1,156 @@
+"""Implicit feedback fitted without some of its modes, as if the table did not have those columns.
+
+A pooled mode is taken to be independent of the rest: score = the other modes' score * the label's share
+of the likes. So it changes the order of no other mode's labels, and the model is still a CP of all modes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.sparse import aligned_zeros, table_width
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.duplicates import settled
+from tuckerbox.data.implicit import users_and_items
+from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.observations import Observations
+from tuckerbox.data.timeline import Timeline
+from tuckerbox.likelihoods.slices import Slice
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.time_rows import TrendRows
+from tuckerbox.spec import AnySpec, CpSpec
+
+
+def summed_onto(observations: Observations, modes: Sequence[int]) -> Observations:
+    """The cells of these modes alone. A like under any label of the others is a like."""
+    index = np.hstack([observations.index[list(modes)], observations.gaps[list(modes)]])
+    values = np.r_[np.maximum(observations.values, 0), np.full(observations.gaps.shape[1], np.nan)]
+    return settled(tuple(observations.modes[mode] for mode in modes), index, values, "implicit", "sum")
+
+
+class _Block(NamedTuple):
+    """One mode's part of a predictor. Of the rows of implicit feedback, only the prior's has a covariance."""
+
+    rows: Floats
+    covariance: Floats
+    informed: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """Goes between the model of all the modes and that of the `kept` ones."""
+
+    observations: Observations
+    spec: CpSpec
+    kept: list[int]
+    popular: bool
+    """No two modes are left to interact. `kept` are then the users and items, and nothing is fitted."""
+
+    @classmethod
+    def of(cls, observations: Observations, spec: AnySpec) -> Self | None:
+        if not (isinstance(spec, CpSpec) and spec.pooled):
+            return None
+        kept = [number for number, mode in enumerate(observations.modes) if mode.name not in spec.pooled]
+        popular = len(kept) < 2
+        return cls(observations, spec, users_and_items(observations, spec) if popular else kept, popular)
+
+    def fits(self, mode: int) -> bool:
+        return mode in self.kept and not self.popular
+
+    @cached_property
+    def cells(self) -> Observations:
+        return summed_onto(self.observations, self.kept)
+
+    @property
+    def kept_spec(self) -> CpSpec:
+        spec, names = self.spec, [self.observations.modes[mode].name for mode in self.kept]
+        damping = {name: power for name, power in (spec.damping or {}).items() if name in names}
+        time = spec.time if spec.time and spec.time.mode in names else None
+        return spec.model_copy(update={"pooled": None, "damping": damping, "time": time})
+
+    def popularity(self) -> Predictor:
+        """Of the kept modes: the likes that a cell would expect if all users had the same taste."""
+        rank, likes = self.spec.rank, int(np.count_nonzero(self.cells.values)) or 1
+        assert isinstance(rank, int)
+        blocks = [_shares(self.cells, mode, rank) for mode in range(len(self.kept))]
+        ensemble, informed = _stacked(blocks, rank, np.dtype(np.float64))
+        part = Slice("gaussian", 0.0, likes / rank, 1.0)
+        return Predictor(ensemble, informed, np.ones(len(informed)), None, (part,), (Curve(),), 0.0, 0.0)
+
+    def widened(self, narrow: Predictor) -> Predictor:
+        rank, own = narrow.ensemble.ranks[0], dict(zip(self.kept, _blocks(narrow), strict=True))
+        order = len(self.observations.modes)
+        blocks = [own.get(mode) or _shares(self.observations, mode, rank) for mode in range(order)]
+        time_rows = narrow.time_rows and replace(narrow.time_rows, mode=self.kept[narrow.time_rows.mode])
+        if self.spec.time and not time_rows:
+            mode = mode_number(self.observations.modes, self.spec.time.mode, "spec.time.mode")
+            time_rows = _still_clock(mode, Timeline.of(self.observations.modes[mode]), blocks[mode], rank)
+        return replace(_with_blocks(narrow, blocks), time_rows=time_rows)
+
+    def narrowed(self, wide: Predictor) -> Predictor:
+        blocks, time_rows = _blocks(wide), wide.time_rows
+        time_rows = (
+            replace(time_rows, mode=self.kept.index(time_rows.mode))
+            if time_rows and self.fits(time_rows.mode)
+            else None
+        )
+        return replace(_with_blocks(wide, [blocks[mode] for mode in self.kept]), time_rows=time_rows)
+
+
+def _shares(observations: Observations, mode: int, rank: int) -> _Block:
+    labels: Ints = observations.index[mode]
+    likes = np.bincount(labels, observations.values > 0, observations.shape[mode])
+    informed = np.bincount(labels, minlength=len(likes)) > 0
+    shares = (likes + 0.5) / (likes + 0.5)[informed].sum()  # a share of 0 would leave all else unordered
+    average = shares[informed].mean()
+    column = np.r_[np.full(SPECIAL_ROWS, average), np.where(informed, shares, average)]
+    rows, covariance = np.zeros((len(column), table_width((rank,)))), np.zeros(covariance_width((rank,)))
+    rows[:, :rank], covariance[: packed.width(rank)] = column[:, None], shares[informed].var()
+    return _Block(rows, covariance, np.r_[True, False, informed])
+
+
+def _still_clock(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRows:
+    """Any time that is no label gets the average row."""
+    level, none = np.zeros((len(line.times), 1, rank)), np.zeros((1, packed.width(rank)))
+    return TrendRows(
+        mode,
+        line.step,
+        line.times,
+        periods=np.empty(0, np.int64),
+        level=level,
+        seasons=level[:0],
+        centre=block.rows[:1, :rank],
+        decay=np.ones(1),
+        drift=none,
+        rest=block.covariance[None, : packed.width(rank)],
+        doubt=none,
+    )
+
+
+def _blocks(predictor: Predictor) -> list[_Block]:
+    ensemble, blocks = predictor.ensemble, []
+    for first, size in zip(ensemble.firsts, ensemble.sizes, strict=True):
+        own, slot = slice(first - SPECIAL_ROWS, first + size), ensemble.slots[first + UNKNOWN]
+        blocks.append(_Block(ensemble.table[own, 0], ensemble.covariances[slot, 0], predictor.informed[own]))
+    return blocks
+
+
+def _stacked(blocks: list[_Block], rank: int, dtype: np.dtype) -> tuple[Ensemble, Mask]:
+    ranks, sizes = (rank,) * len(blocks), tuple(len(block.rows) - SPECIAL_ROWS for block in blocks)
+    informed = np.concatenate([block.informed for block in blocks])
+    table = aligned_zeros((len(informed), 1, table_width(ranks)), dtype)
+    np.concatenate([block.rows for block in blocks], out=table[:, 0])
+    covariances = np.array([block.covariance[None] for block in blocks], dtype)
+    slots = slots_for(np.concatenate([np.r_[False, True, np.zeros(size, bool)] for size in sizes]))
+    return Ensemble(ranks, sizes, table, covariances, slots, None, None), informed
+
+
+def _with_blocks(predictor: Predictor, blocks: list[_Block]) -> Predictor:
+    ensemble, informed = _stacked(blocks, predictor.ensemble.ranks[0], predictor.ensemble.table.dtype)
+    return replace(predictor, ensemble=ensemble, informed=informed, noise=np.ones(len(informed)))

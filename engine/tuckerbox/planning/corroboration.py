@@ -1,0 +1,90 @@
+"""Whether suspect values bear each other out: those of one label, or those in a run or a rhythm in one fibre.
+
+Each distinct value after the first accounts for a tenfold excess. Copies, as of a code for "no reading",
+account only for their number. So two or three values show a jump within the data's range, and it takes four
+distinct ones, or hundreds of copies, to show a 9999 among values around 10.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuckerbox.algebra.products import others
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.observations import Observations
+
+LEAST_SHARE = 0.25  # of a label's cells
+OFF_BEAT = 0.11  # of a rhythm's usual interval, and of its intervals: months differ in length
+STEP = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Suspects:
+    cells: Observations
+    places: Ints
+    """Among the cells, ascending."""
+    excess: Floats
+    """How many times too far out each one is, at least 1."""
+
+    def without_witnesses(self, *scopes: Mask) -> Mask:
+        """Over all the cells. A label's share of suspects is taken among them all, and within each scope."""
+        wild = np.zeros(len(self.cells.values), bool)
+        if not len(self.places):
+            return wild
+        values, cleared = self.cells.values[self.places], np.zeros(len(self.places), bool)
+        for mode in range(len(self.cells.modes)):
+            fibres = self._fibres(mode)
+            for groups in (self._runs(fibres), *(self._labels(mode, scope) for scope in (~wild, *scopes))):
+                cleared |= self._borne_out(groups, values)
+            # A rhythm is no accident, so there copies count as distinct values.
+            cleared |= self._borne_out(self._rhythms(mode, fibres), self.places)
+        wild[self.places] = ~cleared
+        return wild
+
+    def _labels(self, mode: int, scope: Mask) -> Ints:
+        """Each suspect's label, or -1 if most of that label's cells are ordinary."""
+        labels, size = self.cells.index[mode], self.cells.shape[mode]
+        own, counted = labels[self.places], scope[self.places]
+        many = np.bincount(own, counted, size) >= LEAST_SHARE * np.bincount(labels[scope], minlength=size)
+        return np.where(counted & many[own], own, -1)
+
+    def _fibres(self, mode: int) -> Ints:
+        fibres = np.zeros(len(self.cells.values), np.int64)
+        for other in others(mode, len(self.cells.modes)):
+            fibres = fibres * (self.cells.shape[other] | 1) + self.cells.index[other]  # a hash, if it wraps
+        return fibres
+
+    def _runs(self, fibres: Ints) -> Ints:
+        """Each suspect's run: suspects with no ordinary cell between them in their fibre."""
+        near = np.flatnonzero(np.isin(fibres, fibres[self.places]))
+        near = near[np.argsort(fibres[near], kind="stable")]
+        suspect = np.isin(near, self.places)
+        follows = np.r_[False, suspect[:-1] & (fibres[near[1:]] == fibres[near[:-1]])]
+        return np.asarray(np.cumsum(~follows)[suspect][np.argsort(near[suspect])])
+
+    def _rhythms(self, mode: int, fibres: Ints) -> Ints:
+        """Each suspect's fibre if its suspects come at even intervals, as the rent does. Else -1."""
+        numbers, own = np.unique(fibres[self.places], return_inverse=True)
+        order = np.argsort(own, kind="stable")
+        same = np.diff(own[order]) == 0
+        intervals, owners = np.diff(self.cells.index[mode, self.places[order]])[same], own[order][1:][same]
+        usual = medians(owners, intervals, len(numbers), least=2)
+        off = np.bincount(owners, np.abs(intervals - usual[owners]) > OFF_BEAT * usual[owners], len(numbers))
+        even = (usual > 1) & (off <= OFF_BEAT * np.bincount(owners, minlength=len(numbers)))
+        return np.where(even[own], own, -1)
+
+    def _borne_out(self, groups: Ints, values: Floats) -> Mask:
+        numbers, own, counts = np.unique(groups, return_inverse=True, return_counts=True)
+        distinct = np.bincount(np.unique(np.c_[own, values], axis=0)[:, 0].astype(np.intp))
+        usual = medians(own, self.excess, len(numbers), least=2)
+        enough = (distinct - 1) * np.log(STEP) + np.log(counts / distinct) >= np.log(usual)
+        return np.asarray((enough & (numbers >= 0))[own] & (self.excess / STEP <= usual[own]))
+
+
+def medians(groups: Ints, values: Floats, size: int, least: int) -> Floats:
+    """Each group's lower median, or NaN if it has fewer values than `least`."""
+    counts, found = np.bincount(groups, minlength=size), np.full(size, np.nan)
+    if (enough := counts >= least).any():
+        middles = np.cumsum(counts) - counts // 2 - 1
+        found[enough] = values[np.lexsort((values, groups))[middles[enough]]]
+    return found

@@ -1,0 +1,134 @@
+"""Finds wild values, such as a logger's 9999. A model keeps them as anomalies, but is not fitted to them.
+
+No likelihood is robust enough for these: one of them sets the data's scale, and a spare component fits it
+exactly. A value is suspect if it lies far from all the others or, in an update, from what the model expects.
+It is wild unless other suspects bear it out (see `witnesses`), as those of a change of level do.
+"""
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.merge import Merged
+from tuckerbox.data.observations import Observations
+from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.likelihoods.slices import split
+from tuckerbox.model import Model
+from tuckerbox.planning.corroboration import Suspects, medians
+
+APART = 5.0  # times as far out as any other value
+FAR = 3.0  # times the reach of the model's interval at LEVEL
+LEVEL = 0.999
+MOST_SHARE = 0.05  # of the cells; more than that are the data's nature
+LEAST_CELLS = 8  # from which a usual value and a usual deviation can be told
+SAMPLE = 20_000
+
+
+def in_first_fit(cells: Observations) -> Mask:
+    return Suspects(cells, *_standing_apart(cells.index, cells.values, cells.shape)).without_witnesses()
+
+
+def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
+    """`unfitted` are the new cells and those that the parent has set aside, which are judged again."""
+    cells, predictor, places = merged.observations, parent.predictor, np.flatnonzero(unfitted)
+    own, values = cells.index[:, places], cells.values[places]
+    index, time_rows = merged.in_parent(own), predictor.time_rows
+    times = merged.times(time_rows.mode, time_rows.step)[own[time_rows.mode]] if time_rows else None
+    excess = _unexpected(parent, index, times, values)
+    # The model is too vague about a new label to doubt its values, which the other new values can.
+    apart, by = _standing_apart(own, values, cells.shape)
+    excess[apart] = np.maximum(excess[apart], by * predictor.unknown(index, times)[apart].any(axis=1))
+    excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
+    return Suspects(cells, places[excess > 0], excess[excess > 0]).without_witnesses(new)
+
+
+def _unprecedented(cells: Observations, places: Ints, fitted: Mask) -> Mask:
+    """Whether each value lies outside all that one of its labels has shown. Others are no news."""
+    values = cells.values[places]
+    outside, judged = np.zeros((2, len(places)), bool)
+    for labels, size in zip(cells.index, cells.shape, strict=True) if len(places) else ():
+        near = fitted & np.isin(labels, labels[places])
+        least, most = np.full(size, np.inf), np.full(size, -np.inf)
+        np.minimum.at(least, labels[near], cells.values[near])
+        np.maximum.at(most, labels[near], cells.values[near])
+        low, high = least[labels[places]], most[labels[places]]
+        outside |= (low <= high) & ((values < low) | (values > high))
+        judged |= low <= high
+    return np.asarray(outside | ~judged)
+
+
+def _unexpected(parent: Model, index: Ints, times: Floats | None, values: Floats) -> Floats:
+    """For a suspect, 1 + its error over the whole range of its slice's values. 0 for any other."""
+    excess, widths = np.zeros(len(values)), ranges(parent.fitted, parent.predictor.by)
+    slices = np.zeros(len(values), np.intp) if parent.predictor.by is None else index[parent.predictor.by]
+    for cells, predictive in parent.predictor.predict(index, None, times):
+        mean, _, lower, upper = predictive.summary(LEVEL)
+        reach = np.maximum(upper - mean, mean - lower) + predictive.slice.family.discrete
+        errors = np.abs(values[cells] - mean)
+        width = widths[slices[cells]]
+        far = (errors > FAR * reach) & (
+            width != 0
+        )  # a slice that has never varied cannot tell how far is far
+        with np.errstate(all="ignore"):
+            excess[cells] = np.where(far, 1 + np.nan_to_num(errors / width), 0)
+    return excess
+
+
+def ranges(cells: Observations, by: int | None) -> Floats:
+    """Of each slice's values, with a last for unknown slices. NaN where there are none."""
+    count = 1 if by is None else cells.shape[by]
+    zero = [0.0] * (cells.absent == "zero")
+    parts = (cells.values[own] for own in split(cells.index, by, count))
+    ends = ([part.min(), part.max(), *zero] if len(part) else [np.nan] for part in parts)
+    return np.array([*(max(own) - min(own) for own in ends), np.nan])
+
+
+def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tuple[Ints, Floats]:
+    """The places of the few values beyond a wide gap, and how many times as far out they are as the rest."""
+    if len(values) < LEAST_CELLS:
+        return np.empty(0, np.intp), np.empty(0)
+    with np.errstate(over="ignore"):
+        sizes = _deviations(index, values, shape)
+    most = int(MOST_SHARE * len(sizes)) + 1
+    sample = sizes[:: len(sizes) // SAMPLE + 1]
+    ordinary = max(np.quantile(sample, 1 - 2 * MOST_SHARE, method="lower"), 1.0)
+    far = np.flatnonzero(sizes > APART * ordinary)
+    far = far[np.argsort(-sizes[far], kind="stable")]
+    ranked = np.append(sizes[far], sizes.max(where=sizes <= APART * ordinary, initial=1.0))[: most + 1]
+    # The more values there are beyond it, the likelier that they are structure, so the wider the gap must be.
+    gaps = np.flatnonzero(ranked[:-1] / (APART * np.sqrt(np.arange(1, len(ranked)))) > ranked[1:])
+    count = gaps[-1] + 1 if len(gaps) else 0
+    order = np.argsort(far[:count])
+    return far[order], ranked[order] / ranked[count]
+
+
+def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
+    """From the usual value, in usual deviations: those of the label, if one mode's labels differ much."""
+    chosen = (
+        slice(None) if len(values) <= SAMPLE else np.random.default_rng(0).integers(len(values), size=SAMPLE)
+    )
+    sample = values[chosen]
+    centre = np.quantile(sample, 0.5, method="lower")
+    if not len(varying := np.abs(sample[sample != centre] - centre)):
+        return np.zeros(len(values))
+    spread = np.quantile(varying, 0.5, method="lower")
+    best, usual = _misfit(sample, centre, spread) - np.log(2), None
+    for labels, size in zip(index, shape, strict=True):
+        own = labels[chosen]
+        centres = medians(own, sample, size, LEAST_CELLS)
+        deviations = np.abs(sample - centres[own])
+        spreads = medians(own[deviations > 0], deviations[deviations > 0], size, LEAST_CELLS // 2)
+        centres, spreads = np.nan_to_num(centres, nan=centre), np.nan_to_num(spreads, nan=spread)
+        if (misfit := _misfit(sample, centres[own], spreads[own])) < best:
+            best, usual = misfit, (labels, centres, spreads)
+    if usual:
+        labels, centres, spreads = usual
+        centre, spread = centres[labels], spreads[labels]
+    sizes = values - centre
+    return np.asarray(np.divide(np.abs(sizes, out=sizes), spread, out=sizes))
+
+
+def _misfit(values: Floats, centres: Numbers, spreads: Numbers) -> float:
+    """The mean negative log density of a Cauchy distribution, which no single value decides."""
+    return float(
+        np.mean(np.log(spreads) + 2 * np.log(np.hypot(1, (values - centres) / spreads).clip(max=1e300)))
+    )

@@ -1,0 +1,37 @@
+"""Readies a process that serves queries, by running each kernel on a model of two labels by two."""
+
+import numpy as np
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from tuckerbox.algebra.sparse import group, table_width
+from tuckerbox.likelihoods import logistic
+from tuckerbox.likelihoods.slices import Slice
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.queries.fold_in import solve_members
+from tuckerbox.queries.shortlist import scan
+
+
+def warm_up() -> None:
+    """Compile, or load from the cache, the kernels of small queries, so that no request waits for it."""
+    threadpool_limits(1, "blas")  # queries bring their own threads, and BLAS's would spin against them
+    pa.array([0])  # the first imports pandas, where that is installed
+    ranks, rows = (1, 1), 2 * (2 + SPECIAL_ROWS)
+    for dtype in np.float32, np.float64:
+        table = np.zeros((rows, 1, table_width(ranks)), dtype)
+        covariances = np.zeros((1, 1, covariance_width(ranks)), dtype)
+        for cores in None, np.zeros((1, *ranks), dtype):
+            ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
+            _predictor(ensemble).means(np.zeros((2, 1), np.int32))
+        designs = [(slice(None), table[:1].copy())]
+        solve_members(designs, np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
+    scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
+    group(np.zeros(1, np.int32), 1)
+    logistic.expectations(np.zeros(1), 0.0)
+
+
+def _predictor(ensemble: Ensemble) -> Predictor:
+    ones, part = np.ones(len(ensemble.table)), Slice("gaussian", 0.0, 1.0, 1.0)
+    return Predictor(ensemble, ones > 0, ones, None, (part,), (Curve(),), 0.0, 0.0)

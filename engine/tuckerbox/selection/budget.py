@@ -1,0 +1,121 @@
+"""How long a chain runs and how many draws it keeps by default: from the data, never from a clock."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.sparse import table_width
+from tuckerbox.data.observations import Observations
+from tuckerbox.likelihoods.slices import FIXED_SITES
+from tuckerbox.model.kinds import SPARE_RANK
+from tuckerbox.planning.plan import ranks_of, unknowns, used_shape
+from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec, PerSlice
+
+Bayesian = BayesianCpSpec | BayesianTuckerSpec
+
+WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
+SWEEPS = (200, 1200)
+MEMBERS = (48, 128)
+MOST_CHAINS = 12
+LEAST_MEMBERS = 8
+TABLE_BYTES = 200e6
+FEW_CELLS = 20_000
+TRIAL_SWEEPS = 60
+TRIAL_MEMBERS = 24
+RANKING_SWEEPS = 6
+CONTEXT_SWEEPS = 15  # with a third mode, too strong a ridge takes this long to show that it kills components
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    observations: Observations
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return used_shape(self.observations)
+
+    @property
+    def few_cells(self) -> bool:
+        return self._cells < FEW_CELLS
+
+    def full(self, spec: AnySpec) -> AnySpec:
+        if not isinstance(spec, Bayesian) or spec.inference != "draws":
+            return spec
+        affordable = min(WORK / self._sweep_cost(spec), self._cells / 3)
+        sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
+        members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
+        member_bytes = 4 * sum(self.shape) * table_width(ranks_of(spec, len(self.shape)))
+        members = spec.members or int(max(min(members, TABLE_BYTES // member_bytes), LEAST_MEMBERS))
+        chains = spec.chains or self._chains(spec, sweeps)
+        return spec.model_copy(update={"max_sweeps": sweeps, "members": members, "chains": chains})
+
+    def shortened(self, spec: AnySpec) -> AnySpec:
+        """The spec as a trial: just long enough to tell it from the others."""
+        full = self.full(spec)
+        if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
+            most = TRIAL_SWEEPS
+            if self.observations.absent == "implicit" and spec.kind == "cp":
+                most = RANKING_SWEEPS if len(self.shape) - len(spec.pooled or ()) <= 2 else CONTEXT_SWEEPS
+            return spec.model_copy(
+                update={"max_sweeps": min(spec.max_sweeps or most, most), "tolerance": 1e-4}
+            )
+        # On few cells one short chain can go far astray, which the final fit's several would not.
+        times = 2 if self.few_cells else 1
+        sweeps = min(full.max_sweeps, TRIAL_SWEEPS * times)
+        members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
+        return full.model_copy(
+            update={"max_sweeps": sweeps, "members": members, "chains": min(full.chains, times)}
+        )
+
+    def seconds(self, spec: AnySpec, sweeps: int) -> float:
+        return sweeps * self._sweep_cost(spec) / 1e9
+
+    def _chains(self, spec: Bayesian, sweeps: int) -> int:
+        """One chain stays near one of CP's many good solutions, so several short ones average better."""
+        ranks = ranks_of(spec, len(self.shape))
+        freedom = unknowns(self.shape, ranks, False) / self._cells
+        if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK:
+            return 1
+        if freedom > 0.25 and self._main_effects < 0.1:
+            return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
+        # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
+        length = (
+            500 if len(self.shape) == 2 or _families(spec) == {"bernoulli"} else 100 if freedom > 1 else 200
+        )
+        in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
+        return int(np.clip(in_time // length, 1, MOST_CHAINS))
+
+    @cached_property
+    def _main_effects(self) -> float:
+        """The share of the variance between the labels of each mode, beyond chance, summed over the modes."""
+        values, share = self.observations.values, 0.0
+        deviations = values / (np.abs(values).max() or 1.0)
+        deviations -= deviations.mean()
+        for labels, size in zip(self.observations.index, self.shape, strict=True):
+            between = np.sum(np.bincount(labels, deviations) ** 2 / np.maximum(np.bincount(labels), 1))
+            share += between / (deviations @ deviations or 1.0) - (size - 1) / len(values)
+        return share
+
+    @property
+    def _cells(self) -> int:
+        return max(len(self.observations.values), 1)
+
+    def _sweep_cost(self, spec: AnySpec) -> float:
+        """In rough nanoseconds on one core."""
+        cells, shape, gaussian = self._cells, self.shape, _families(spec) <= FIXED_SITES
+        ranks, size = ranks_of(spec, len(shape)), math.prod(shape)
+        width = packed.width(max(ranks))
+        visited = size - cells if gaussian and cells <= size < 2 * cells else cells
+        cost = 1e6 + cells * (15 if gaussian else 50) + visited * len(shape) * (5 + 0.015 * width)
+        cost += sum(shape) * width * (1 + max(ranks) / 100) + len(shape) * max(ranks) ** 3
+        core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
+        cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
+        return float(cost + cells * core / 3 + core**3 / 100)
+
+
+def _families(spec: AnySpec) -> set[str]:
+    likelihood = spec.likelihood
+    return set(likelihood.families.values()) if isinstance(likelihood, PerSlice) else {likelihood}

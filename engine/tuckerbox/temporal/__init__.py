@@ -1,1 +1,0 @@
-"""Time: the order and spacing of labels, their seasons, and rows for times that have no label."""

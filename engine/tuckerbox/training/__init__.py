@@ -1,0 +1,1 @@
+"""One fit of a resolved spec, from its start to a predictor."""

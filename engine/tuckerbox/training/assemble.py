@@ -1,0 +1,216 @@
+"""From the members of a run to a predictor, not yet calibrated."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox.algebra import packed
+from tuckerbox.algebra.sparse import aligned_zeros, table_width
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.data.observations import Observations
+from tuckerbox.inference.blocks import Rows
+from tuckerbox.inference.member import Member
+from tuckerbox.inference.noise import LABEL_SHAPE
+from tuckerbox.inference.normal_equations import whole_gram
+from tuckerbox.inference.priors import Prior
+from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
+from tuckerbox.inference.priors.trend import TrendPrior
+from tuckerbox.inference.run import Run, TimeAxis
+from tuckerbox.likelihoods.slices import Slice, averaged, standardised
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.ridge_bias import Shrinkage
+from tuckerbox.model.time_rows import TimeRows, TrendRows
+from tuckerbox.model.trend_forecast import MOST_TIMES, TrendForecast
+from tuckerbox.planning.plan import labels_used
+
+LARGEST_VARIANCE = 1e30  # fits float32
+
+
+def informed_labels(observations: Observations, time: TimeAxis | None) -> list[Mask]:
+    """By mode, the labels that the data say something about: their own cells, or their place in time."""
+    everything = observations.absent == "zero" or not len(observations.values)
+    timed = time.mode if time else None
+    return [mask | (everything or mode == timed) for mode, mask in enumerate(labels_used(observations))]
+
+
+def assemble(
+    run: Run,
+    observations: Observations,
+    informed: list[Mask],
+    by: int | None,
+    time: TimeAxis | None,
+    time_rows: TimeRows | None,
+) -> Predictor:
+    """A mode's rows in `run` are one for each label, or one for each informed label."""
+    members = sorted(run.members, key=lambda member: member.loss)
+    slices = _slices(members, observations, informed, by)
+    predictor = Predictor(
+        _ensemble(members, informed, np.dtype(run.dtype), observations.absent == "implicit"),
+        np.concatenate([np.r_[True, False, mask] for mask in informed]),
+        np.concatenate([_noise(members, mode, mask) for mode, mask in enumerate(informed)]),
+        by,
+        slices,
+        (Curve(),) * len(slices),
+        run.core_variance,
+        0.0,
+        _trend_clock(members, observations, time, np.dtype(run.dtype))
+        if time and not time_rows
+        else time_rows,
+    )
+    return replace(
+        predictor,
+        interaction_variance=_interaction_variance(predictor, observations),
+        shrinkage=None
+        if time_rows
+        else Shrinkage.of(predictor.ensemble, _ridges(members[0]), informed, observations.index),
+        noise_evidence=_noise_evidence(observations) if members[0].label_noise else None,
+    )
+
+
+def _noise_evidence(observations: Observations) -> Floats:
+    modes = zip(observations.index, observations.shape, strict=True)
+    counts = [np.r_[np.zeros(SPECIAL_ROWS), np.bincount(labels, minlength=size)] for labels, size in modes]
+    return np.asarray(np.concatenate(counts) + 2 * LABEL_SHAPE)
+
+
+def _ridges(member: Member) -> dict[int, Floats]:
+    """The precision of each mode whose prior is fixed, if its rows have covariances."""
+    modes = enumerate(zip(member.blocks.rows, member.priors, strict=True))
+    return {
+        mode: prior.precision
+        for mode, (rows, prior) in modes
+        if type(prior) is NormalPrior and rows.covariance is not None
+    }
+
+
+def _sources(count: int, informed: Mask) -> Ints | slice:
+    """The fitted row of each label. One that was left out of the fit gets any, since none reads it."""
+    return slice(None) if count == len(informed) else np.maximum(np.cumsum(informed) - 1, 0)
+
+
+def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, implicit: bool) -> Ensemble:
+    first = members[0].blocks
+    ranks, sizes = tuple(rows.mean.shape[1] for rows in first.rows), tuple(map(len, informed))
+    # A row's own covariance is kept if it has one; the prior's always is, and the average has none.
+    own = (np.full(size, rows.covariance is not None) for rows, size in zip(first.rows, sizes, strict=True))
+    covered = np.concatenate([np.r_[False, True, mask] for mask in own])
+    table = aligned_zeros((len(covered), len(members), table_width(ranks)), dtype)
+    covariances = np.zeros((covered.sum(), len(members), covariance_width(ranks)), dtype)
+    for number, member in enumerate(members):
+        row = slot = 0
+        for rows, prior, mask in zip(member.blocks.rows, member.priors, informed, strict=True):
+            means, spreads = table[row:, number, : rows.mean.shape[1]], covariances[slot:, number]
+            slot += _fill(means, spreads, rows, prior, mask, implicit)
+            row += SPECIAL_ROWS + len(mask)
+    cores = [member.blocks.core for member in members if member.blocks.core]
+    folded = [packed.fold_core(core.covariance, ranks) for core in cores if core.covariance is not None]
+    return Ensemble(
+        ranks,
+        sizes,
+        table,
+        covariances,
+        slots_for(covered),
+        np.array([core.mean for core in cores], dtype) if cores else None,
+        np.array(folded, dtype) if folded else None,
+    )
+
+
+def _fill(
+    means: Floats, covariances: Floats, rows: Rows, prior: Prior, informed: Mask, implicit: bool
+) -> int:
+    """Write one member's block of one mode: its average, its prior and its rows. Gives the slots used."""
+    sources, width = _sources(len(rows.mean), informed), packed.width(means.shape[1])
+    known = rows.mean[informed] if isinstance(sources, slice) and not informed.all() else rows.mean
+    centre = means[0] = known.mean(axis=0, dtype=np.float64)
+    if isinstance(prior, LearnedPrior):
+        centre, spread = prior.mean, np.linalg.inv(prior.precision)
+    elif implicit and isinstance(prior, NormalPrior):
+        # A folded-in row must be shrunk as the fitted ones were.
+        spread = np.linalg.inv(prior.precision)
+    else:
+        spread = (known - centre).T @ (known - centre) / max(len(known) - 1, 1)
+    labelled = means[SPECIAL_ROWS : SPECIAL_ROWS + len(informed)]
+    labelled[:] = rows.mean[sources]
+    means[1] = labelled[~informed] = centre
+    covariances[0, :width] = packed.pack(spread)
+    if rows.covariance is None:
+        return 1
+    own = covariances[1 : 1 + len(informed), :width]
+    np.clip(rows.covariance[sources], -LARGEST_VARIANCE, LARGEST_VARIANCE, out=own)
+    return 1 + len(informed)
+
+
+def _trend_clock(
+    members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
+) -> TrendRows:
+    priors = (member.priors[time.mode] for member in members)
+    trends = [prior.sorted_out().centred() for prior in priors if isinstance(prior, TrendPrior)]
+    rank = len(trends[0].rest.mean)
+    seasons = [
+        np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends
+    ]
+    doubts = [
+        np.zeros(packed.width(rank)) if t.level.covariance is None else t.level.covariance[-1] for t in trends
+    ]
+    return TrendRows(
+        time.mode,
+        time.step,
+        time.times,
+        np.array(time.seasons, np.int64),
+        np.stack([trend.level.mean for trend in trends], axis=1, dtype=dtype),
+        np.stack(seasons, axis=1, dtype=dtype),
+        np.array([trend.rest.mean for trend in trends]),
+        np.array([trend.decay for trend in trends]),
+        packed.pack(np.linalg.inv([trend.drift.precision for trend in trends])),
+        packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
+        np.array(doubts),
+        _outlook(members, trends, observations, time),
+    )
+
+
+def _outlook(
+    members: Sequence[Member], trends: list[TrendPrior], observations: Observations, time: TimeAxis
+) -> TrendForecast | None:
+    """From the times with cells. The others' rows are the prior's smooth guess, and would hide the noise."""
+    cells = np.bincount(observations.index[time.mode], minlength=len(time.times))
+    seen = np.flatnonzero((cells > 0) | (observations.absent != "missing"))[-MOST_TIMES:]
+    paths, doubts = [], []
+    for member, trend in zip(members, trends, strict=True):
+        rows = member.blocks.rows[time.mode]
+        paths.append((rows.mean - trend.pattern + trend.level.mean)[seen])
+        own = rows.covariance
+        doubts.append(np.zeros(packed.width(rows.mean.shape[1])) if own is None else own[seen[-1]])
+    metrics = packed.unpack(np.array([whole_gram(member.blocks, time.mode) for member in members], float))
+    return TrendForecast.of(time.times[seen] - time.times[-1], np.array(paths), metrics, np.array(doubts))
+
+
+def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
+    if not members[0].label_noise:
+        return np.ones(len(informed) + SPECIAL_ROWS)
+    factors = np.mean([member.label_noise[mode] for member in members], axis=0)
+    factors = factors[_sources(len(factors), informed)]
+    return np.append(np.full(SPECIAL_ROWS, factors[informed].mean()), factors)
+
+
+def _slices(
+    members: Sequence[Member], observations: Observations, informed: list[Mask], by: int | None
+) -> tuple[Slice, ...]:
+    slices = averaged([member.slices for member in members])
+    if by is None:
+        return slices
+    # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.
+    pooled = replace(standardised("gaussian", observations.values), dispersion=1.0)
+    return (*(part if seen else pooled for part, seen in zip(slices, informed[by], strict=True)), pooled)
+
+
+def _interaction_variance(predictor: Predictor, observations: Observations) -> float:
+    """A cell of unknown labels only should vary as much as the fitted cells do."""
+    if not len(observations.values):
+        return 0.0
+    _, fitted, _ = predictor.moments(observations.index[:, :: len(observations.values) // 2000 + 1])
+    _, _, parts = predictor.moments(np.full((len(observations.modes), 1), UNKNOWN, np.int32))
+    return max(float(fitted.var() - parts.sum()), 0.0)

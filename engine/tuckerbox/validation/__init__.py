@@ -1,0 +1,1 @@
+"""Predictions of held-out cells, and the calibration and the figures that come from them."""

@@ -1,0 +1,80 @@
+"""The calibration for unknown labels, from training cells that are predicted with a label hidden.
+
+The error for an unknown label is mostly how labels differ. Its size and its tails have little to do with
+those of the noise, which the usual calibration is fitted to.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox.algebra.query_kernels import SEVERAL
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.data.observations import Observations
+from tuckerbox.model import leave_one_out
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.predictor import Predictor
+
+CELLS = 1200
+CELLS_A_SLICE = 300
+MOST_CELLS = 6000
+LEAST_CELLS = 50
+LEAST_LABELS = 5
+OUTLYING = 1e-3
+
+
+def calibrate(predictor: Predictor, sample: Observations) -> Predictor:
+    """With a calibration for each mode's unknown labels, and one for several at once."""
+    fixed = predictor.by, predictor.time_rows.mode if predictor.time_rows else None
+    modes = [mode for mode in range(len(sample.modes)) if mode not in fixed]
+    if len(sample.values) < LEAST_CELLS or all(part.name == "bernoulli" for part in predictor.slices):
+        return predictor
+    cases = {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
+    masked = {
+        (number, case): calibration
+        for case, hidden in cases.items()
+        for number, calibration in _by_slice(predictor, sample, hidden).items()
+    }
+    return replace(predictor, masked=masked)
+
+
+def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> dict[int, Curve]:
+    counts, rng = np.bincount(sample.index[modes[0]]), np.random.default_rng(0)
+    if (labels := int(np.count_nonzero(counts))) < LEAST_LABELS:
+        return {}
+    wanted = min(max(CELLS, CELLS_A_SLICE * len(predictor.slices)), MOST_CELLS)
+    chosen = _evenly(counts[sample.index[modes[0]]], wanted, rng)
+    chosen = chosen[_ordinary(predictor, sample.index[:, chosen], sample.values[chosen])]
+    index, values, found = sample.index[:, chosen], sample.values[chosen], {}
+    index[modes] = UNKNOWN
+    predictives = zip(predictor.slices_of(index), predictor.predict(index), strict=True)
+    for (number, _), (cells, predictive) in predictives:
+        if predictive.slice.name != "bernoulli" and len(predictive.m) >= LEAST_CELLS:
+            plain, z = leave_one_out.raw_scores(predictive, values[cells], rng)
+            own = replace(Curve.matching(z, predictive.m, most_knots=1), of_residual=plain)
+            found[number] = _for_one_more(own, labels) if len(modes) == 1 else own
+    return found
+
+
+def _evenly(popularity: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Some cells, about as many of each label: a new label is not likely to be a popular one."""
+    keys = rng.random(len(popularity)) * popularity
+    return np.argpartition(keys, min(count, len(keys) - 1))[:count]
+
+
+def _ordinary(predictor: Predictor, index: Ints, values: Floats) -> Mask:
+    """Outliers are told while the labels are known: once one is hidden, all its cells may look like them."""
+    ordinary = np.empty(len(values), bool)
+    for cells, predictive in predictor.predict(index):
+        ordinary[cells] = np.abs(predictive.residual(values[cells])) < predictive.calibration.reach(
+            1 - OUTLYING
+        )
+    return ordinary
+
+
+def _for_one_more(calibration: Curve, labels: int) -> Curve:
+    """The prior was learned from the hidden labels too. A new one follows Student's rule for a next draw."""
+    scales = tuple(own * math.sqrt((labels + 1) / (labels - 1)) for own in calibration.scales)
+    return replace(calibration, scales=scales, freedom=min(calibration.freedom, labels - 1.0))
