@@ -17,7 +17,6 @@ from benchmarks.suite import Line, Options, Table, at_least, text, verdict
 from benchmarks.timing import apart, median_seconds, timed
 from tuckerbox.data.implicit import usual_ridge
 from tuckerbox.fitting import fit, warm_up
-from tuckerbox.planning.plan import used_shape
 from tuckerbox.queries.recommend import RecommendQuery, recommend
 from tuckerbox.spec import parse_spec
 
@@ -100,7 +99,7 @@ def implicit_feedback(as_the_peer: bool, options: Options) -> Line:
     spec = chosen.model_dump(exclude={"max_sweeps", "tolerance"})
     if as_the_peer:
         weight, rank = IMPLICIT_ALS["alpha"], 128
-        usual = usual_ridge(np.full(len(cells.values), weight), used_shape(cells), rank) * rank**0.5
+        usual = usual_ridge(np.full(len(cells.values), weight), cells.used_shape, rank) * rank**0.5
         ridge = IMPLICIT_ALS["regularization"] / usual
         spec |= {"rank": rank, "confidence": weight - 1, "damping": None, "ridge": ridge}
     run = contenders.tuckerbox(spec, cells, spec["rank"], options.threads)

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from benchmarks.planted import Planted, table_of
 from benchmarks.suite import Spec
 from tuckerbox.formats.writers import MEDIA_TYPES
-from tuckerbox.local import as_arrow_stream
+from tuckerbox.frames import as_arrow_stream
 
 START_SECONDS = 180
 

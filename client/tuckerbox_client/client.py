@@ -154,7 +154,7 @@ class Client:
 def _as_file(data: Any) -> AbstractContextManager[Path]:
     if isinstance(data, str | os.PathLike):  # needs neither NumPy nor Arrow
         return nullcontext(Path(data))
-    from tuckerbox.local import as_file
+    from tuckerbox.frames import as_file
 
     return as_file(data)
 

@@ -156,15 +156,15 @@ class Model:
     def _answer_frame(self, query: str, cells: Any, history: Any, options: Document, value: str) -> Frame:
         import numpy as np
 
-        from tuckerbox import local
+        from tuckerbox import frames
 
         if isinstance(cells, np.ndarray):
             cells = dict(zip(self._columns(query, value), np.atleast_2d(cells).T, strict=True))
         if isinstance(cells, Mapping):
-            cells = self._frame(local.as_table(cells))
-        table = local.as_table(cells)
+            cells = self._frame(frames.as_table(cells))
+        table = frames.as_table(cells)
         if history is None:
-            body = local.as_arrow_stream(table).to_pybytes()
+            body = frames.as_arrow_stream(table).to_pybytes()
             params = options if value == "value" else options | {"value": value}
             answers = self._table(
                 "POST", query, content=body, params=params, headers={"content-type": _ARROW}
@@ -173,7 +173,7 @@ class Model:
             rows = table.select([name for name in self._columns(query, value) if name in table.column_names])
             fields = options | _cells_and_history(rows.to_pylist(), history, value)
             answers = self._table("POST", query, json=fields)
-        return local.beside(cells, answers)
+        return frames.beside(cells, answers)
 
     def _columns(self, query: str, value: str) -> list[str]:
         return [mode["name"] for mode in self.describe()["modes"]] + [value] * (query == "score")
@@ -187,7 +187,7 @@ class Model:
         ).read_all()
 
     def _frame(self, table: "pa.Table") -> Frame:
-        from tuckerbox.local import as_frame
+        from tuckerbox.frames import as_frame
 
         return as_frame(table, self._frames)
 
@@ -211,7 +211,7 @@ def _ranking(answer: Document) -> list[Document]:
 def _records(rows: Any) -> Any:
     if rows is None or isinstance(rows, list):
         return rows
-    from tuckerbox.local import as_table
+    from tuckerbox.frames import as_table
 
     return as_table(rows).to_pylist()
 

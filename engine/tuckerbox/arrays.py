@@ -8,3 +8,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[Any]  # float32 or float64: contractions run in either
 Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
+Numbers: TypeAlias = Floats | float
+Places: TypeAlias = Ints | slice  # some of a list of cells
+
+UNKNOWN = -1  # as a position: a label that the mode lacks

@@ -1,9 +1,8 @@
-"""Fit a model: choose what the spec leaves open, train, calibrate and describe."""
+"""Fit a model: plan, choose what the spec leaves open, train, calibrate and describe."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,30 +10,33 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox import parallel
+from tuckerbox.data import gaps
 from tuckerbox.data.merge import novel
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
-from tuckerbox.errors import DamagedArchive
-from tuckerbox.formats import container
+from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import with_zeros_listed
 from tuckerbox.model import Model
-from tuckerbox.model.kinds import recipe_for
-from tuckerbox.planning.plan import Plan, plan, plan_update, with_seasons, writes_out_zeros
+from tuckerbox.planning.plan import Plan, plan_fit
+from tuckerbox.planning.update import plan_update
 from tuckerbox.progress import OnProgress
-from tuckerbox.report import Candidate
+from tuckerbox.report import Candidate, Convergence, ModeSize, Report, Widening
 from tuckerbox.selection import baseline
 from tuckerbox.selection.driver import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.selection.trial import Trials
-from tuckerbox.spec import AnySpec, BayesianCpSpec, CpSpec, second_spec
-from tuckerbox.training.checkpoint import Checkpoint
-from tuckerbox.training.result import TrainResult
-from tuckerbox.training.train import Training
+from tuckerbox.spec import AnySpec, AutoSpec, Bayesian, BayesianCpSpec, CpSpec, second_spec
+from tuckerbox.training.checkpoint import Checkpoint, Work
+from tuckerbox.training.train import Training, TrainResult
 from tuckerbox.training.warm_start import WarmStart
-from tuckerbox.validation.finishing import finish
+from tuckerbox.validation.calibrate import calibrate
+from tuckerbox.validation.diagnostics import diagnose
+from tuckerbox.validation.figures import reported
+from tuckerbox.validation.held_out import LEFT_OUT_CELLS
+from tuckerbox.validation.unknown_labels import with_unknown_labels
 
 TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
+MAX_TRACE = 1000
 
 
 def fit(
@@ -50,30 +52,31 @@ def fit(
     """`candidates` and `restarts` are the work that `try_candidate` and `run_restart` have done already."""
     monitor = _monitor(spec, on_progress)
     with parallel.threads(threads):
-        first = plan(observations, spec)
-        chooser = Chooser(space := _planned(first))
-        if checkpoint:
-            checkpoint.load(observations.shape)
-            candidates = [*candidates, *checkpoint.candidates]
-        on_outcome = checkpoint.add if checkpoint else lambda _: None
-        choice = chooser.choose(candidates, monitor.part("choosing", 0.0, SEARCH_SHARE), on_outcome)
+        screened = plan_fit(observations, spec)
+        space, done = SearchSpace(screened.prepared()), Work.read(checkpoint.path) if checkpoint else Work()
+        for path in (restarts or {}).values():
+            done.finished |= Work.read(path).finished
+
+        def note(outcome: Candidate) -> None:
+            done.candidates.append(outcome)
+            if checkpoint and checkpoint.due:
+                checkpoint.save(done)
+
+        known = [*candidates, *done.candidates]
+        choice = Chooser(space).choose(known, monitor.part("choosing", 0.0, SEARCH_SHARE), note)
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
-        training = Training(space.observations, choice.spec, choice.families, checkpoint=checkpoint)
-        trained = training.whole(final, _loaded(restarts or {}, observations.shape))
-        del training  # it holds the cells' layouts, and finishing may fit a second time
-        model = finish(space.observations, choice, trained, monitor.began)
+        model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
         if plain := baseline.in_place_of(model.report, space, spec):
-            trained = Training(space.observations, plain.spec, plain.families).whole(Monitor(None))
-            model = finish(space.observations, plain, trained, monitor.began)
-        model = _with_wild(model, observations, first)
-    if second := second_spec(choice.spec):
+            model = _finished(plain, Training(plain.plan).whole(Monitor(None)), monitor)
+        model = _with_wild(model, observations, screened)
+    if second := second_spec(choice.plan.spec):
         return replace(model, without_context=fit(observations, second, threads=threads).predictor)
     return model
 
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
     """The specs that the search wants tried next, in any order or at once. Empty when `fit` can take over."""
-    return Chooser(_question(observations, spec)).pending(known)
+    return Chooser(_space(observations, spec)).pending(known)
 
 
 def try_candidate(
@@ -84,17 +87,16 @@ def try_candidate(
     threads: int | None = None,
 ) -> Candidate:
     with parallel.threads(threads):
-        trials = Trials(_question(observations, spec))
+        trials = Trials(_space(observations, spec))
         return trials.run(candidate, Monitor(on_progress, stage="choosing"))
 
 
 def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
     """Once `next_candidates` is empty: the resolved spec for each restart. Empty if the fit is one run."""
-    if spec.kind not in ("auto", "bayesian_cp", "bayesian_tucker"):
+    if not isinstance(spec, AutoSpec | Bayesian):
         return []
-    choice = Chooser(_question(observations, spec)).choose(known, Monitor(None))
-    count = recipe_for(choice.spec, choice.families).restarts
-    return [choice.spec] * count if count > 1 else []
+    plan = Chooser(_space(observations, spec)).choose(known, Monitor(None)).plan
+    return [plan.spec] * plan.recipe.restarts if plan.recipe.restarts > 1 else []
 
 
 def run_restart(
@@ -107,9 +109,8 @@ def run_restart(
 ) -> None:
     """Write one of the planned restarts to a file that `fit` takes."""
     with parallel.threads(threads):
-        space = _question(observations, resolved)
-        training = Training(space.observations, resolved, space.families)
-        container.write(path, "restart", training.restart(number, Monitor(on_progress)).contents())
+        run = Training(plan_fit(observations, resolved).prepared()).restart(number, Monitor(on_progress))
+        Work(finished={number: run}).write(path)
 
 
 def update(
@@ -122,28 +123,25 @@ def update(
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
         planned = plan_update(parent, observations)
-        if planned.afresh:
-            return fit(planned.merged.observations, planned.afresh, on_progress, threads)
-        space, merged, time_rows = _planned(planned.plan), planned.merged, parent.predictor.time_rows
-        cells, new = space.observations, planned.unfitted
-        if new is None or cells is not planned.plan.cells:
-            new = novel(cells, merged.positions, parent.fitted)
+        merged, time_rows = planned.merged, parent.predictor.time_rows
+        if planned.unfitted is None:
+            selection = parent.report.selection
+            return fit(
+                merged.observations,
+                (selection and selection.asked) or parent.report.spec,
+                on_progress,
+                threads,
+            )
+        plan, new = planned.plan.prepared(), planned.unfitted
+        if plan.observations is not planned.plan.observations:
+            new = novel(plan.observations, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None
-        choice = Choice(
-            space.spec,
-            space.families,
-            parent.report.selection,
-            known,
-            widening=parent.predictor.widening,
-        )
+        choice = Choice(plan, parent.report.selection, known, widening=parent.predictor.calibration.widening)
         time_shift = float(merged.times(time_rows.mode, time_rows.step)[0]) if time_rows else 0.0
         warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
-        training = Training(cells, choice.spec, choice.families, warm_start)
-        trained = training.whole(monitor.part("updating", 0.0, TRAINING_SHARE))
-        del training
-        model = finish(cells, choice, trained, monitor.began, warm_start)
-        model = _with_wild(model, merged.observations, planned.plan)
+        trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
+        model = _with_wild(_finished(choice, trained, monitor, warm_start), merged.observations, planned.plan)
     if second := parent.context_free:
         return replace(model, without_context=update(second, observations, threads=threads).predictor)
     return model
@@ -159,38 +157,62 @@ def warm_up() -> None:
         fit(observations, CpSpec(rank=16, max_sweeps=1))
 
 
-def _loaded(restarts: Mapping[int, Path], shape: tuple[int, ...]) -> dict[int, TrainResult]:
-    whole = {}
-    for number, path in restarts.items():
-        with suppress(DamagedArchive):  # then it is run again
-            whole[number] = TrainResult.of(container.read(path, "restart"), shape)
-    return whole
-
-
 def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
     return Monitor(on_progress, time.monotonic() + (spec.time_limit or math.inf))
 
 
-def _question(observations: Observations, spec: AnySpec) -> SearchSpace:
-    return _planned(plan(observations, spec))
+def _space(observations: Observations, spec: AnySpec) -> SearchSpace:
+    return SearchSpace(plan_fit(observations, spec).prepared())
 
 
-def _planned(plan: Plan) -> SearchSpace:
-    observations = plan.cells
-    if writes_out_zeros(observations, plan.families):
-        observations = with_zeros_listed(observations)
-    if plan.spec.time:
-        seasonal = with_seasons(observations, plan.spec.time)
-        return SearchSpace(observations, plan.spec.model_copy(update={"time": seasonal}), plan.families)
-    return SearchSpace(observations, plan.spec, plan.families)
+def _finished(
+    choice: Choice, trained: TrainResult, monitor: Monitor, parent: WarmStart | None = None
+) -> Model:
+    """Calibrated and described."""
+    plan, cells, run, ensemble = (
+        choice.plan,
+        choice.plan.observations,
+        trained.run,
+        trained.predictor.ensemble,
+    )
+    if not (np.isfinite(ensemble.table).all() and np.isfinite(ensemble.covariances).all()):
+        raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
+    # Leaving out one cell says nothing of an outage, so without a search's figures some must be hidden.
+    outages = not (choice.validation or parent) and gaps.are_runs(cells)
+    (predictor, held), found = calibrate(plan, trained, outages, parent), None
+    if predictor.time_rows:
+        predictor = replace(
+            predictor, calibration=replace(predictor.calibration, widening=choice.widening or Widening())
+        )
+    if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
+        predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
+        found = reported(choice.validation, held, predictor, cells)
+    report = Report(
+        spec=plan.spec,
+        modes=[ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
+        observed=len(cells.values),
+        members=ensemble.members,
+        validation=found,
+        ranking=choice.ranking,
+        diagnostics=diagnose(predictor, plan).model_copy(update=trained.diagnostics),
+        convergence=Convergence(
+            sweeps=len(run.trace),
+            converged=run.converged,
+            stopped_by=run.stopped_by,
+            objective=run.trace[:: -(len(run.trace) // (MAX_TRACE + 1) + 1)][::-1],
+            seconds=time.monotonic() - monitor.began,
+        ),
+        selection=choice.selection,
+    )
+    return Model(cells, predictor, report)
 
 
 def _with_wild(model: Model, observations: Observations, plan: Plan) -> Model:
     """The model of the plan's cells, made to hold all the observations."""
-    if plan.cells is observations:
+    if plan.observations is observations:
         return model
-    if (fitted := model.observations) is not plan.cells:
-        observations = with_zeros_listed(observations)
+    if (fitted := model.observations) is not plan.observations:
+        observations = observations.with_zeros_listed()
     positions = tuple(np.arange(size, dtype=np.int32) for size in fitted.shape)
     set_aside = np.flatnonzero(novel(observations, positions, fitted))
     diagnostics = model.report.diagnostics.model_copy(update={"set_aside": len(set_aside)})

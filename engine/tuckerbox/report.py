@@ -105,13 +105,17 @@ class Diagnostics(_Record):
 class Candidate(_Record):
     """A spec that was tried on held-out training cells. The least loss wins."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     spec: Spec
     loss: float
-    vagueness: float = 1.0
+    density_ratio: float = Field(1.0, alias="vagueness")
     """How much likelier the held-out values are under the baseline. It does not count between ranks."""
     alarms: float = 0.0
     """The share of the held-out values that get p < 0.0001."""
     sweeps: int
+    jackknife: list[float] | None = None
+    """The loss without each of some groups of the cells. This and what follows serve the search alone."""
     validation: Validation | None = None
     ranking: Ranking | None = None
     widening: Widening | None = None

@@ -17,8 +17,16 @@ from tuckerbox.errors import InvalidInput
 MAX_RANK = 512
 
 FamilyName: TypeAlias = Literal[
-    "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"
+    "gaussian",
+    "bernoulli",
+    "poisson",
+    "negative_binomial",
+    "gamma",
+    "sqrt_gaussian",
+    "student_t",
+    "ordinal",
 ]
+"""Each is the name of a file in `likelihoods`. `auto` tries them in this order."""
 Rank: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
 
 
@@ -182,6 +190,9 @@ class DynamicSpec(_OneRank):
     kind: Literal["dynamic"] = "dynamic"
 
 
+Bayesian: TypeAlias = BayesianCpSpec | BayesianTuckerSpec
+
+
 def _default_kind(spec: Any) -> Any:
     return {"kind": "auto"} | spec if isinstance(spec, dict) else spec
 
@@ -229,6 +240,19 @@ def _faults(fields: dict[str, Any], error: ValidationError) -> list[str]:
         else:
             faults[name] = f"{'.'.join(['spec', name, *inner])}: {fault['msg']}"
     return list(faults.values())[:10]
+
+
+def ranks_of(spec: AnySpec, order: int) -> tuple[int, ...]:
+    assert spec.rank != "auto"
+    return tuple(spec.rank) if isinstance(spec.rank, list) else (spec.rank,) * order
+
+
+def family_names(spec: AnySpec) -> list[FamilyName]:
+    """Of a spec whose likelihood is resolved."""
+    assert spec.likelihood != "auto"
+    return (
+        [*spec.likelihood.families.values()] if isinstance(spec.likelihood, PerSlice) else [spec.likelihood]
+    )
 
 
 def second_spec(spec: AnySpec) -> AnySpec | None:

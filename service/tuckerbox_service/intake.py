@@ -10,9 +10,11 @@ from pydantic import ByteSize, Field, field_validator
 from tuckerbox.archive import load_model
 from tuckerbox.errors import DamagedArchive, InvalidInput
 from tuckerbox.formats.dataset_file import load_observations, save_observations
-from tuckerbox.planning.plan import Plan, check_update, plan
-from tuckerbox.readers import Reading, read
+from tuckerbox.planning.plan import Plan, plan_fit
+from tuckerbox.planning.update import plan_update
+from tuckerbox.readers import read
 from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.summary import Reading
 from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
 from tuckerbox_store.outline import outline_of
@@ -126,5 +128,5 @@ def _plan(store: Store, asked: JobRequest) -> Plan:
         observations = store.datasets.load(asked.dataset, load_observations, folder)
         if asked.update:
             parent = store.models.load(store.aliases.model_id(asked.update), load_model, folder)
-            return check_update(parent, observations)
-    return plan(observations, asked.spec or AutoSpec())
+            return plan_update(parent, observations).plan
+    return plan_fit(observations, asked.spec or AutoSpec())

@@ -214,7 +214,7 @@ def test_the_client_and_its_help_load_no_numerical_library():
 from tuckerbox_client.cli import app
 app(["--help"], standalone_mode=False)
 assert not {"numpy", "pyarrow", "pandas", "numba", "pydantic", "tuckerbox"} & set(sys.modules)
-import tuckerbox.local
+import tuckerbox.frames
 assert not {"numba", "scipy"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 

@@ -22,7 +22,7 @@ from tests.engine.planted import (
 )
 from tuckerbox import fitting
 from tuckerbox.errors import InvalidInput
-from tuckerbox.planning.plan import plan
+from tuckerbox.planning.plan import plan_fit
 from tuckerbox.spec import parse_spec
 
 KINDS = [*STATIC, "dynamic"]
@@ -103,7 +103,7 @@ def test_cp_rank_above_every_modes_size(spec):
 @pytest.mark.parametrize("kind", TUCKER_KINDS)
 def test_tucker_rank_above_a_modes_size_names_the_mode(kind):
     with pytest.raises(InvalidInput, match="rank 10 is above the size of the mode 'b'"):
-        plan(small(kind).observations, parse_spec({"kind": kind, "rank": [2, 10, 2]}))
+        plan_fit(small(kind).observations, parse_spec({"kind": kind, "rank": [2, 10, 2]}))
 
 
 @pytest.mark.parametrize("kind", ["cp", "tucker", "betf", "bayesian_cp", "auto"])
@@ -159,7 +159,7 @@ def test_a_value_outside_the_support_names_the_first_such_cell(family, value):
     with pytest.raises(
         InvalidInput, match=rf"\{{'a': 1, 'b': 2, 'c': 3\}} has the value {value}, but under {family}"
     ):
-        plan(dense(values), parse_spec({"kind": "bayesian_cp", "likelihood": family}))
+        plan_fit(dense(values), parse_spec({"kind": "bayesian_cp", "likelihood": family}))
 
 
 @pytest.mark.parametrize("kind", STATIC)
@@ -194,13 +194,13 @@ def test_a_cell_listed_twice_counts_twice(kind):
 )
 def test_a_spec_that_cannot_work_says_what_would(spec, message):
     with pytest.raises(InvalidInput, match=message):
-        plan(plant().observations, parse_spec(spec))
+        plan_fit(plant().observations, parse_spec(spec))
 
 
 def test_counts_among_too_many_zeros_are_refused_at_submission():
     observations = listed((5000, 5000, 10), [[0], [1], [2]], [3], "zero")
     with pytest.raises(InvalidInput, match="use gaussian"):
-        plan(observations, parse_spec({"kind": "cp", "likelihood": "poisson"}))
+        plan_fit(observations, parse_spec({"kind": "cp", "likelihood": "poisson"}))
 
 
 @pytest.mark.parametrize("kind", [*KINDS[1:3], *KINDS[4:]])

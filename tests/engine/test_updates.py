@@ -14,7 +14,7 @@ from tuckerbox.data.merge import merge, novel
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
-from tuckerbox.planning.plan import check_update
+from tuckerbox.planning.update import plan_update
 from tuckerbox.spec import parse_spec
 from tuckerbox.training.checkpoint import Checkpoint
 
@@ -142,7 +142,7 @@ def test_an_update_that_cannot_work_is_refused():
         (replace(two, absent="zero"), "absent=missing"),
     ):
         with pytest.raises(InvalidInput, match=message):
-            check_update(parent, rows)
+            plan_update(parent, rows)
 
 
 @pytest.mark.parametrize(

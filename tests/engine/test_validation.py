@@ -6,7 +6,7 @@ import pytest
 from tests.engine.planted import dense, everywhere, fit, imputed, listed, low_rank, plant, rms
 from tuckerbox import archive, fitting
 from tuckerbox.data.folds import GAPS, hold_out
-from tuckerbox.planning.plan import check_update
+from tuckerbox.planning.update import plan_update
 
 
 def wandering(series=12, steps=300):
@@ -120,4 +120,4 @@ def test_a_model_that_found_nothing_chooses_again_within_what_was_asked(spec, tm
 def test_an_update_that_chooses_again_is_not_held_to_the_family_that_was_guessed():
     parent = mean_only(lambda rng: rng.random((20, 4)) < 0.5)
     assert parent.report.spec.likelihood == "bernoulli"
-    assert check_update(parent, listed((21, 4), [[20], [0]], [0.5])).spec.kind == "auto"
+    assert plan_update(parent, listed((21, 4), [[20], [0]], [0.5])).plan.spec.kind == "auto"

@@ -5,7 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tuckerbox.data.modes import UNKNOWN, Mode
+from tuckerbox.arrays import UNKNOWN
+from tuckerbox.data.modes import Mode
 
 OSLO = ZoneInfo("Europe/Oslo")
 MODES = {

@@ -28,7 +28,7 @@ def balanced_split(shape: Sequence[int]) -> int:
 
 class DenseLayout:
     def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
-        self.shape = shape
+        self.shape, self.index = shape, index
         flat = np.zeros(index.shape[1], np.intp)
         for size, positions in zip(shape, index, strict=True):
             flat *= size

@@ -6,7 +6,7 @@ from typing import Protocol
 from numpy.typing import DTypeLike
 
 from tuckerbox.algebra.products import Factorization, Rowwise
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
 
 
 class Tensor(Protocol):
@@ -21,12 +21,13 @@ class Tensor(Protocol):
 
 class Layout(Protocol):
     shape: tuple[int, ...]
+    index: Ints
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> Tensor:
         """Lay out one value per cell. Contractions of the result run in `dtype`."""
 
     def expand(self, factorization: Factorization, dtype: DTypeLike) -> Floats:
-        """The network's value at each cell."""
+        """The factorization's value at each cell."""
 
     def spans(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
         """Spans of a mode's rows that are about equal work."""

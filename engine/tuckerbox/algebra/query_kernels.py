@@ -7,11 +7,10 @@ covariances[slots[r]], (members, P + LANES), or none where slots[r] is -1.
 import numpy as np
 
 from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 
 AVERAGE = -2  # as a position: the mean of the mode's rows, beside UNKNOWN for its prior
-NONE, SEVERAL = -1, -2  # in place of the mode of a cell's unknown label
+USUAL, SEVERAL = -1, -2  # the strata of cells with no unknown label and with several; else it is its mode
 
 
 @kernel
@@ -29,29 +28,21 @@ def find_rows(cells: Ints, firsts: Ints, informed: Mask, unknown: Mask) -> None:
 
 
 @kernel
-def add_parts(parts: Floats, unknown: Mask, always: float, if_several_unknown: float, out: Floats) -> bool:
-    """Also says whether any label is unknown."""
+def add_parts(parts: Floats, unknown: Mask, always: float, if_several_unknown: float, out: Floats) -> None:
+    """The two variances go to each cell's last part, and its total to `out`."""
     for n in range(len(parts)):
-        out[n] = parts[n].sum() + always + if_several_unknown * (unknown[n].sum() > 1)
-    return bool(unknown.any())
+        parts[n, -1] += always + if_several_unknown * (unknown[n].sum() > 1)
+        out[n] = parts[n].sum()
 
 
 @kernel
-def any_marked(marks: Mask, cells: Ints) -> bool:
-    count = 0
-    for row in cells.ravel():
-        count += marks[row]
-    return count > 0
-
-
-@kernel
-def unknown_cases(unknown: Mask, out: Ints) -> None:
-    """For each cell, the mode of its unknown label, or else NONE or SEVERAL."""
+def unknown_strata(unknown: Mask, out: Ints) -> None:
+    """For each cell, the mode of its unknown label, or else USUAL or SEVERAL."""
     for n in range(len(unknown)):
-        out[n] = NONE
+        out[n] = USUAL
         for m in range(unknown.shape[1]):
             if unknown[n, m]:
-                out[n] = m if out[n] == NONE else SEVERAL
+                out[n] = m if out[n] == USUAL else SEVERAL
 
 
 @kernel
@@ -109,21 +100,6 @@ def add_quadratics(
         if slots[n] >= 0:
             start = (slots[n] * covariances.shape[1] + member) * covariances.shape[2]
             out[n] += _quadratic(designs[n], covariances, start, lower)
-
-
-@kernel
-def times_covariances(designs: Floats, covariances: Floats, slots: Ints) -> Floats:
-    """Sigma a_n, with the first member's Sigma = covariances[slots[n]]."""
-    out = np.zeros(designs.shape)
-    for n in range(len(designs)):
-        design, own = designs[n], out[n]
-        for r in range(len(design)):
-            entries, inner = covariances[slots[n], 0, r * (r + 1) // 2 :], 0.0
-            for s in range(r):
-                inner += entries[s] * design[s]
-                own[s] += entries[s] * design[r]
-            own[r] = inner + entries[r] * design[r]
-    return out
 
 
 @inlined

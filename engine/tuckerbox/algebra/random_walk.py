@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.arrays import Floats, Numbers
 
 
 def carried(decay: Numbers, gaps: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Cells set aside to judge candidates by, hidden in the shape that the real gaps have."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data import gaps
 from tuckerbox.data.modes import mode_number
-from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.observations import Observations, fibres, first_of_each_cell
 from tuckerbox.report import Gap
 from tuckerbox.spec import Time
-from tuckerbox.validation import absent_zeros
 
 SHARE = 0.1
 SMALL_SHARE = 0.2  # of few cells, or for a ranking, a tenth would judge by luck
@@ -44,7 +43,7 @@ class Fold:
     def baseline(self, by: int | None) -> Floats:
         """For each hidden cell, the mean of the kept values in its slice; or 0, among countless zeros."""
         values = self.kept.values
-        if absent_zeros.are_unlisted(self.kept):
+        if self.kept.has_unlisted_zeros:
             return np.zeros(len(self.gaps))
         if by is None:
             return np.full(len(self.gaps), values.mean())
@@ -64,13 +63,13 @@ def hold_out(
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < least:
         return
-    noisy = count < SMALL or observations.absent == "implicit"
+    noisy = count < SMALL or observations.absence.ranks
     share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
     along, last = gaps.lost_fibres(observations), _last_steps(observations, time)
     outages = gaps.Outages.of(observations) if along is None else None
     in_runs = outages.share if outages else 0.0
     folds = _folds(observations, along, share * (1 - in_runs), rng)
-    complete = bool(first_of_each_cell(observations.index).sum() == observations.size)
+    complete = observations.distinct == observations.size
     for fold in range(min(int(1 / share), MOST_FOLDS)):
         kinds = np.where(folds == fold, np.int8(LONE if along is None else OUTAGE), np.int8(KEPT))
         if outages:
@@ -85,20 +84,13 @@ def _folds(observations: Observations, mode: int | None, share: float, rng: np.r
     """Each cell's, in a byte, since they are held while the folds are fitted."""
     # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
     first = first_of_each_cell(observations.index)
-    groups = np.cumsum(first) - 1 if mode is None else gaps.fibres(observations, mode)
+    groups = np.cumsum(first) - 1 if mode is None else fibres(observations.index, observations.shape, mode)
     folds = rng.random(groups.max() + 1) / (share or np.finfo(float).tiny)
     return np.asarray(np.minimum(folds, MOST_FOLDS).astype(np.uint8)[groups])
 
 
-def pooled(folds: Sequence[Fold]) -> Observations:
-    """Their hidden cells, one fold after another."""
-    parts = [fold.hidden for fold in folds]
-    index, values = np.hstack([part.index for part in parts]), np.hstack([part.values for part in parts])
-    return replace(parts[0], index=index, values=values)
-
-
 def _last_steps(observations: Observations, time: Time | None) -> Mask:
-    if not time or observations.absent == "implicit":
+    if not time or observations.absence.ranks:
         return np.zeros(len(observations.values), bool)
     steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
     horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)

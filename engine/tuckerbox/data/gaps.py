@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.labels import label_values
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.observations import Observations, fibres, first_of_each_cell
 from tuckerbox.data.timeline import is_dated
 
 LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and have no shape
@@ -67,7 +66,7 @@ class Outages:
 
 def are_runs(observations: Observations) -> bool:
     """Whether most missing cells lie in outages or lost fibres. The first labels' cells tell."""
-    if observations.absent == "missing" and len(observations.values) > GLANCE:
+    if observations.absence.unknown and len(observations.values) > GLANCE:
         first, *rest = observations.modes
         labels = int(observations.index[0, GLANCE]) + 1
         count = np.searchsorted(observations.index[0], np.int32(labels))
@@ -86,7 +85,9 @@ def lost_fibres(observations: Observations) -> int | None:
         return None
     for mode in np.argsort(observations.shape)[::-1].tolist():
         length = observations.shape[mode]
-        present = np.bincount(fibres(observations, mode), minlength=size // length) > 0
+        present = (
+            np.bincount(fibres(observations.index, observations.shape, mode), minlength=size // length) > 0
+        )
         wholly_missing = (~present).sum() * length / (size - count)
         by_chance = (1 - count / size) ** (length - 1)
         if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
@@ -106,18 +107,12 @@ def _ordered(observations: Observations) -> int | None:
 
 
 def _shaped(observations: Observations) -> bool:
-    if observations.absent != "missing" or len(observations.values) <= LEAST_OBSERVED * observations.size:
-        return False
-    return bool(first_of_each_cell(observations.index).sum() < observations.size)
+    return len(observations.values) > LEAST_OBSERVED * observations.size and observations.has_gaps
 
 
 def _places(observations: Observations, mode: int) -> Ints:
     """With the fibres laid end to end."""
-    return np.asarray(fibres(observations, mode) * observations.shape[mode] + observations.index[mode])
-
-
-def fibres(observations: Observations, mode: int) -> Ints:
-    rest = others(mode, len(observations.shape))
     return np.asarray(
-        np.ravel_multi_index(tuple(observations.index[rest]), [observations.shape[m] for m in rest])
+        fibres(observations.index, observations.shape, mode) * observations.shape[mode]
+        + observations.index[mode]
     )

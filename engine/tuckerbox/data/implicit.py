@@ -16,11 +16,6 @@ from tuckerbox.spec import AnySpec
 DEFAULT_CONFIDENCE = 2.0
 
 
-def fitted_values(observations: Observations) -> Floats:
-    """What a model predicts of these cells: their values or, if implicit, whether they are liked."""
-    return (observations.values > 0) * 1.0 if observations.absent == "implicit" else observations.values
-
-
 def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
     """The weight of the prior that shrinks away components somewhat weaker than chance alone would give.
 

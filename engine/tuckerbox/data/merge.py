@@ -1,14 +1,15 @@
 """A model's training cells joined with new ones, and with any new labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.labels import is_text, sort_order
-from tuckerbox.data.modes import UNKNOWN, Mode
+from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
@@ -19,9 +20,6 @@ class Merged:
     observations: Observations
     positions: tuple[Ints, ...]
     """By mode, each label's position among the old ones, or UNKNOWN."""
-
-    def in_parent(self, index: Ints) -> Ints:
-        return _moved(index, self.positions)
 
     def times(self, mode: int, step: float) -> Floats:
         """Of that mode's labels, counted from the first of the old ones."""
@@ -44,10 +42,10 @@ def merge(old: Observations, new: Observations) -> Merged:
     modes, from_old, from_new = zip(
         *(_joined(mode, new.modes[m]) for mode, m in zip(old.modes, order, strict=True)), strict=True
     )
-    kept = old.values != 0 if old.absent == "zero" else slice(None)
+    kept = old.values != 0 if old.absence.measured else slice(None)
     index = np.hstack([
-        _moved(np.hstack([old.index[:, kept], old.gaps]), from_old),
-        _moved(np.hstack([new.index, new.gaps])[order], from_new),
+        moved(np.hstack([old.index[:, kept], old.gaps]), from_old),
+        moved(np.hstack([new.index, new.gaps])[order], from_new),
     ])  # fmt: skip
     values = np.r_[
         old.values[kept], np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
@@ -61,7 +59,7 @@ def merge(old: Observations, new: Observations) -> Merged:
 
 def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:
     """Which cells are not among the old ones with the same value. Of repeats, the surplus are."""
-    mine = _fingerprints(_moved(cells.index, positions), cells.values)
+    mine = _fingerprints(moved(cells.index, positions), cells.values)
     theirs = np.sort(_fingerprints(old.index, old.values))
     again = np.zeros(len(mine), bool)
     again[1:] = mine[1:] == mine[:-1]
@@ -81,7 +79,8 @@ def _fingerprints(index: Ints, values: Floats) -> Ints:
     return prints
 
 
-def _moved(index: Ints, places: tuple[Ints, ...]) -> Ints:
+def moved(index: Ints, places: Sequence[Ints]) -> Ints:
+    """The cells with each mode's positions replaced by their `places`."""
     return np.array([own[positions] for own, positions in zip(places, index, strict=True)], np.int32)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuckerbox.arrays import Ints
+from tuckerbox.arrays import UNKNOWN, Ints
 from tuckerbox.data.labels import MIXED, WHOLE, all_match, is_text, meaning, python_labels
 from tuckerbox.errors import InvalidInput
 
 Label: TypeAlias = str | int | float | bool | date | time
 
-UNKNOWN = -1
 
 RESERVED_NAMES = frozenset(
     {"value", "observed", "mean", "sd", "lower", "upper", "unknown", "expected", "p_value", "score"}

@@ -1,13 +1,15 @@
 """A tensor as a list of cells: what every reader yields and every fit takes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.cell_rules import Absent, Duplicates
+from tuckerbox.cell_rules import ABSENCES, Absence, Absent, Duplicates
 from tuckerbox.data.modes import Label, Mode
 from tuckerbox.data.sorting import sort_cells
 
@@ -65,6 +67,66 @@ class Observations:
         """The number of cells of the whole tensor, which may pass 2**63."""
         return math.prod(self.shape)
 
+    @property
+    def absence(self) -> Absence:
+        return ABSENCES[self.absent]
+
+    @property
+    def targets(self) -> Floats:
+        """What a model predicts of these cells: their values or, for a ranking, whether they are liked."""
+        return (self.values > 0) * 1.0 if self.absence.ranks else self.values
+
+    @cached_property
+    def distinct(self) -> int:
+        """The number of listed cells, without their repeats."""
+        return int(first_of_each_cell(self.index).sum())
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.absence.unknown and self.distinct < self.size
+
+    @property
+    def all_listed(self) -> bool:
+        """False where unlisted cells count as observed too."""
+        if self.absence.measured:
+            return bool(self.distinct + self.gaps.shape[1] == self.size)
+        return self.absence.unknown
+
+    @property
+    def observed_share(self) -> float:
+        return len(self.values) / self.size if self.absence.unknown else 1.0
+
+    @property
+    def has_unlisted_zeros(self) -> bool:
+        return self.absence.measured and not self.all_listed
+
+    @cached_property
+    def used_labels(self) -> list[Mask]:
+        """By mode, which labels have a cell."""
+        masks = [np.zeros(size, bool) for size in self.shape]
+        for mask, labels in zip(masks, self.index, strict=True):
+            mask[labels] = True
+        return masks
+
+    @property
+    def used_shape(self) -> tuple[int, ...]:
+        return tuple(max(int(mask.sum()), 1) for mask in self.used_labels)
+
+    def sample(self, most: int) -> Self:
+        """Some of the cells, with their `targets` as values."""
+        count, rng = len(self.values), np.random.default_rng(0)
+        chosen = slice(None) if count <= most else np.sort(rng.choice(count, most, replace=False))
+        sample = replace(self, index=self.index[:, chosen], values=self.values[chosen])
+        return replace(sample, values=sample.targets)
+
+    def with_zeros_listed(self) -> Self:
+        absent = np.ones(self.shape, bool)
+        absent[tuple(self.index)] = absent[tuple(self.gaps)] = False
+        zeros = np.array(absent.nonzero(), np.int32)
+        values = np.r_[self.values, np.zeros(zeros.shape[1]), np.full(self.gaps.shape[1], np.nan)]
+        listed = self.from_cells(self.modes, np.hstack([self.index, zeros, self.gaps]), values, self.absent)
+        return replace(listed, duplicates=self.duplicates)
+
     def only(self, chosen: Mask) -> Self:
         """With these listed cells alone."""
         return replace(self, index=self.index.compress(chosen, axis=1), values=self.values[chosen])
@@ -74,7 +136,7 @@ class Observations:
         if not dropped.any():
             return self
         gaps = self.gaps
-        if self.absent != "missing":
+        if not self.absence.unknown:
             first = first_of_each_cell(self.index)
             first[first] = np.logical_and.reduceat(dropped, np.flatnonzero(first))
             gaps = np.hstack([gaps, self.index[:, first]])
@@ -92,3 +154,12 @@ def first_of_each_cell(index: Ints) -> Ints:
     for positions in index:
         first[1:] |= positions[1:] != positions[:-1]
     return first
+
+
+def fibres(index: Ints, shape: Sequence[int], mode: int) -> Ints:
+    """A number for the cells that differ only in `mode`. Past 2**63 fibres it wraps, and is a hash."""
+    numbers, wraps = np.zeros(index.shape[1], np.int64), math.prod(shape) >= 2**63 * shape[mode]
+    for other, size in enumerate(shape):
+        if other != mode:
+            numbers = numbers * (size | wraps) + index[other]  # an even factor would shift labels out
+    return numbers

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import Observations, fibres
 
 BUCKETS = 64
 SERIES = 4
@@ -64,14 +63,12 @@ def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
 def _series(observations: Observations, mode: int) -> Floats:
     """(T, SERIES): the main movements of the fibres along time, standardised and hashed to buckets."""
     index, values, size = observations.index, observations.values, observations.shape[mode]
-    fibres = np.zeros(len(values), np.int64)
-    for other in others(mode, len(index)):
-        fibres = (fibres * observations.shape[other] + index[other]) % 1_000_003
-    counts = np.maximum(np.bincount(fibres), 1)
+    series = fibres(index, observations.shape, mode) % 1_000_003
+    counts = np.maximum(np.bincount(series), 1)
     values = values / (np.abs(values).max(initial=0.0) or 1.0)
-    values = values - (np.bincount(fibres, values) / counts)[fibres]
-    values /= np.sqrt(np.bincount(fibres, values**2) / counts)[fibres] + 1e-12
-    places = index[mode].astype(np.int64) * BUCKETS + fibres % BUCKETS
+    values = values - (np.bincount(series, values) / counts)[series]
+    values /= np.sqrt(np.bincount(series, values**2) / counts)[series] + 1e-12
+    places = index[mode].astype(np.int64) * BUCKETS + series % BUCKETS
     sums = np.bincount(places, values, size * BUCKETS).reshape(size, -1)
     listed = np.bincount(places, minlength=size * BUCKETS).reshape(size, -1)
     left, singular, _ = np.linalg.svd(sums / np.maximum(listed, 1), full_matrices=False)

@@ -151,3 +151,11 @@ def _spelled(moment: Any, like: str) -> str:
     local = moment.replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None) if zone else moment
     clock = like[:10] + like[10:].replace("-", "+").replace("Z", "+").split("+")[0]
     return local.isoformat(like[10:11] or "T", "microseconds")[: len(clock)] + like[len(clock) :]
+
+
+@dataclass(frozen=True, eq=False)
+class TimeAxis:
+    mode: int
+    step: float
+    times: Floats
+    seasons: list[int]

@@ -1,14 +1,13 @@
-"""The file format of datasets and models: named arrays and a JSON header in one Arrow IPC file.
+"""The file format of datasets and models: a tree of JSON values and arrays in one Arrow IPC file.
 
-The file has one row, and each array is one list in it, so that reading maps the file and copies nothing.
+The file has one row. Each array is one list in it, named by its path in the tree, so that reading maps the
+file and copies nothing.
 """
 
 import io
 import json
 import zlib
-from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,21 +15,18 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.errors import DamagedArchive
+from tuckerbox.formats.upgrades import FORMAT_VERSION, upgraded
 
-FORMAT_VERSION = 4
 _WORTH_A_THREAD = 1 << 20
 
 
-@dataclass(frozen=True)
-class Contents:
-    header: dict[str, Any]
-    arrays: Mapping[str, Any]  # NumPy arrays, or Arrow arrays for labels
-
-
-def write(path: Path, holds: str, contents: Contents) -> None:
-    shapes = {name: a.shape for name, a in contents.arrays.items() if isinstance(a, np.ndarray)}
-    columns = {name: _one_row(array) for name, array in contents.arrays.items()}
-    manifest = {"holds": holds, "version": FORMAT_VERSION, "shapes": shapes, "header": contents.header}
+def write(path: Path, holds: str, tree: dict[str, Any]) -> None:
+    """The arrays are NumPy's, or Arrow's for labels."""
+    arrays: dict[str, Any] = {}
+    header = _without_arrays(tree, "", arrays)
+    shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
+    columns = {name: _one_row(array) for name, array in arrays.items()}
+    manifest = {"holds": holds, "version": FORMAT_VERSION, "shapes": shapes, "header": header}
     batch = pa.record_batch(columns, metadata={"tuckerbox": json.dumps(manifest, allow_nan=False)})
     with path.open("wb") as file, ThreadPoolExecutor(1) as pool:
         with pa.ipc.new_file(sink := _Summing(file, pool), batch.schema) as writer:
@@ -57,7 +53,8 @@ class _Summing(io.RawIOBase):
         return len(data)
 
 
-def read(path: Path, holds: str) -> Contents:
+def read(path: Path, holds: str) -> dict[str, Any]:
+    """The tree, as this release would have written it."""
     whole = pa.memory_map(str(path)).read_buffer()
     body = whole[: max(len(whole) - 4, 0)]
     if _trailer(zlib.crc32(body)) != whole[len(body) :].to_pybytes():
@@ -67,12 +64,15 @@ def read(path: Path, holds: str) -> Contents:
         batch.validate(full=True)
         manifest = json.loads(batch.schema.metadata[b"tuckerbox"])
         _check_manifest(manifest, holds)
-        arrays = {name: batch[name].values for name in batch.schema.names}
-        shaped = {
-            name: arrays[name].to_numpy(zero_copy_only=False).reshape(shape)
-            for name, shape in manifest["shapes"].items()
-        }
-        return Contents(manifest["header"], arrays | shaped)
+        tree, shapes = manifest["header"], manifest["shapes"]
+        for name in batch.schema.names:
+            array = batch[name].values
+            _put(
+                tree,
+                name,
+                array.to_numpy(zero_copy_only=False).reshape(shapes[name]) if name in shapes else array,
+            )
+        return upgraded(tree, holds, manifest["version"])
     except (pa.ArrowException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedArchive(f"the file is not a Tuckerbox {holds}: {error}") from error
 
@@ -85,6 +85,24 @@ def _check_manifest(manifest: dict[str, Any], holds: str) -> None:
             f"the {holds} has format version {manifest['version']} and this release reads up to "
             f"{FORMAT_VERSION}; upgrade Tuckerbox"
         )
+
+
+def _without_arrays(node: Any, path: str, arrays: dict[str, Any]) -> Any:
+    if isinstance(node, dict):
+        return {key: _without_arrays(child, f"{path}{key}/", arrays) for key, child in node.items()}
+    if isinstance(node, list | tuple):
+        return [_without_arrays(child, f"{path}{place}/", arrays) for place, child in enumerate(node)]
+    if isinstance(node, np.ndarray | pa.Array):
+        arrays[path[:-1]] = node
+        return None
+    return node
+
+
+def _put(node: Any, path: str, array: Any) -> None:
+    *parents, name = path.split("/")
+    for key in parents:
+        node = node[int(key)] if isinstance(node, list) else node.setdefault(key, {})
+    node[int(name) if isinstance(node, list) else name] = array
 
 
 def _one_row(array: Any) -> pa.Array:

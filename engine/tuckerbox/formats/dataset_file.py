@@ -6,38 +6,35 @@ from typing import Any
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.formats import container
-from tuckerbox.formats.container import Contents
 
 
 def save_observations(observations: Observations, path: Path) -> None:
-    container.write(path, "dataset", to_contents(observations))
+    container.write(path, "dataset", dataset_tree(observations))
 
 
 def load_observations(path: Path) -> Observations:
     """Map the file into memory. The arrays are read-only."""
-    return from_contents(container.read(path, "dataset"))
+    return observations_from(container.read(path, "dataset"))
 
 
-def to_contents(observations: Observations) -> Contents:
-    header: dict[str, Any] = {
-        "modes": [mode.name for mode in observations.modes],
+def dataset_tree(observations: Observations) -> dict[str, Any]:
+    modes = observations.modes
+    return {
+        "modes": [mode.name for mode in modes],
+        "labels": {str(number): mode.labels for number, mode in enumerate(modes)},
+        "date_formats": [mode.date_format for mode in modes],
+        "mixed": [mode.name for mode in modes if mode.mixed],
+        "index": observations.index,
+        "values": observations.values,
+        "gaps": observations.gaps,
         "absent": observations.absent,
+        "duplicates": observations.duplicates,
     }
-    header["duplicates"] = observations.duplicates
-    header["date_formats"] = [mode.date_format for mode in observations.modes]
-    header["mixed"] = [mode.name for mode in observations.modes if mode.mixed]
-    labels = {f"labels/{m}": mode.labels for m, mode in enumerate(observations.modes)}
-    cells = {"index": observations.index, "values": observations.values, "gaps": observations.gaps}
-    return Contents(header, labels | cells)
 
 
-def from_contents(contents: Contents) -> Observations:
-    header, arrays = contents.header, contents.arrays
-    spelled = enumerate(zip(header["modes"], header["date_formats"], strict=True))
+def observations_from(tree: dict[str, Any]) -> Observations:
     modes = tuple(
-        Mode(name, arrays[f"labels/{m}"], date_format, name in header.get("mixed", ()))
-        for m, (name, date_format) in spelled
+        Mode(name, tree["labels"][str(number)], tree["date_formats"][number], name in tree["mixed"])
+        for number, name in enumerate(tree["modes"])
     )
-    return Observations(
-        modes, arrays["index"], arrays["values"], header["absent"], arrays["gaps"], header["duplicates"]
-    )
+    return Observations(modes, *(tree[name] for name in ("index", "values", "absent", "gaps", "duplicates")))

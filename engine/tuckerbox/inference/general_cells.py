@@ -1,6 +1,5 @@
 """Any likelihood, slice by slice: expand the blocks at every cell, and turn each cell into a site.
 
-With eta ~ N(m, v), a cell's site is w = E[-l''(eta)] and h = w m + E[l'(eta)].
 
 Draws are exact for the additive families. For the others, m and v are running moments over the latest
 draws: the likelihood is replaced by Gaussian sites, and the factors are then sampled without a mean field.
@@ -17,15 +16,15 @@ from numpy.typing import DTypeLike
 from tuckerbox import parallel
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.inference import noise
+from tuckerbox.arrays import Floats, Ints, Mask, Numbers, Places
+from tuckerbox.inference import init_svd
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.noise import LabelNoise
+from tuckerbox.inference.cell_set import FIRST_NOISE, Noise
+from tuckerbox.inference.noise import LabelNoise, climbed, noise_variance
 from tuckerbox.inference.normal_equations import Equations, Sites
 from tuckerbox.inference.repeats import Repeats
-from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.gaussian import Gaussian
-from tuckerbox.likelihoods.slices import Selection, Slice, all_gaussian, split
+from tuckerbox.likelihoods.slices import Slice, have_fixed_sites, shifted, split
 
 PIECE = 16_000  # cells whose temporaries stay in the cache
 FORGETTING = 0.15  # the weight of the newest draw in the running moments
@@ -34,16 +33,15 @@ FORGETTING = 0.15  # the weight of the newest draw in the running moments
 @dataclass(frozen=True, eq=False)
 class Sample:
     layout: Layout
-    index: Ints
     y: Floats  # in each slice's units
-    selections: Sequence[Selection]
+    selections: Sequence[Places]
     drawn: bool
     by: int | None = None
 
     @cached_property
-    def pieces(self) -> list[tuple[int, Selection]]:
+    def pieces(self) -> list[tuple[int, Places]]:
         """Each slice's number, with its cells a piece at a time."""
-        pieces: list[tuple[int, Selection]] = []
+        pieces: list[tuple[int, Places]] = []
         for number, cells in enumerate(self.selections):
             for start in range(0, len(self.y if isinstance(cells, slice) else cells), PIECE):
                 span = slice(start, start + PIECE)
@@ -62,11 +60,17 @@ class _Part(NamedTuple):
     """One slice's cells, as its family takes them."""
 
     slice: Slice
-    cells: Selection
+    cells: Places
     y: Floats
     m: Floats
     v: Numbers
     phi: Numbers
+
+
+class _Sites(NamedTuple):
+    loss: float
+    weights: Floats
+    targets: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +85,20 @@ class GeneralCells:
     sweeps: int = 0
     repeats: Repeats | None = None
 
-    gain = 1.0
+    gain, whole, has_offsets = 1.0, False, True
 
     @property
-    def label_noise(self) -> tuple[Floats, ...]:
-        return self.labels.variances if self.labels else ()
+    def shape(self) -> tuple[int, ...]:
+        return self.sample.layout.shape
+
+    @property
+    def listed(self) -> int:
+        return len(self.sample.y)
+
+    @property
+    def noise(self) -> Noise:
+        by_label = self.labels.variances if self.labels else ()
+        return Noise(self.slices, by_label, self.repeats.correlation if self.repeats else 0.0)
 
     @property
     def count(self) -> float:
@@ -93,11 +106,11 @@ class GeneralCells:
 
     @property
     def loss(self) -> float:
-        return self._expected[0] + (self.labels.penalty if self.labels else 0.0)
+        return self._sites.loss + (self.labels.penalty if self.labels else 0.0)
 
     @property
     def sharpness(self) -> float:
-        _, weights, targets = self._expected
+        _, weights, targets = self._sites
         step = len(weights) // 50_000 * 2 + 7
         return float(np.mean(targets[::step] ** 2 / (weights[::step] + 1.0)))
 
@@ -106,13 +119,16 @@ class GeneralCells:
         return all(part.family.additive for part in self.slices)
 
     def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
-        _, weights, targets = self._expected
-        if rng and self.f is not None and any(part.name == "student_t" for part in self.slices):
-            weights, targets = self._with_drawn_trust(weights.copy(), targets.copy(), rng)
+        _, weights, targets = self._sites
+        if rng and self.f is not None and any(part.family.heavy_tailed for part in self.slices):
+            weights, targets = self._with_drawn_weights(weights.copy(), targets.copy(), rng)
         if (moved := blocks.shifts - self.shifts).any():
-            targets = targets - weights * self._by_cell(list(moved))
+            targets = targets - weights * (moved[self.sample.slice_of] if len(moved) > 1 else moved[0])
         sites = Sites(targets, weights, by_label=self._precision_by_label())
         return Equations(self.sample.layout, sites, dtype)
+
+    def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
+        return init_svd.leading_vectors(self.sample.layout, self._sites.targets, ranks, rng)
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
         layout = self.sample.layout
@@ -133,24 +149,45 @@ class GeneralCells:
         return replace(self, f=mean, v=squares / max(count - 1, 1))
 
     def learned(self, rng: np.random.Generator | None) -> Self:
-        cell_set = self
-        if self.repeats and self.f is not None:
-            own = self.repeats.witnesses
-            v = np.zeros(len(own)) if self.v is None else self.v[own]
-            cell_set = self.with_learned_repeats(self.f[own], v)
-        return cell_set._with_learned_noise(rng)
+        if not self.repeats or self.f is None:
+            return self._with_learned_noise(rng)
+        probes = self.repeats.probes
+        v = np.zeros(len(probes)) if self.v is None else self.v[probes]
+        return self.with_learned_repeats(self.f[probes], v)._with_learned_noise(rng)
+
+    def with_noise(self, noise: Noise) -> Self:
+        """In the units of its slices too."""
+        sample, labels, repeats = self.sample, self.labels, self.repeats
+        units = np.array(
+            [mine.scale / theirs.scale for mine, theirs in zip(self.slices, noise.slices, strict=True)]
+        )
+        if (units != 1).any():
+            sample = replace(sample, y=sample.y * units[sample.slice_of])
+        if labels and noise.by_label:
+            labels = replace(labels, variances=noise.by_label)
+        repeats = repeats and replace(repeats, correlation=noise.repeat_correlation)
+        return replace(self, sample=sample, slices=noise.slices, labels=labels, repeats=repeats)
+
+    def tempered(self, factor: float) -> Self:
+        slices = (
+            replace(s, dispersion=FIRST_NOISE * factor) if s.family.additive else s for s in self.slices
+        )
+        return replace(self, sample=replace(self.sample, drawn=False), slices=tuple(slices), labels=None)
 
     def with_learned_repeats(self, f: Floats, v: Floats, counted: Mask | bool = True) -> Self:
-        """Given the factorization's mean and variance at the repeats' witnesses, and which of them count."""
+        """Given the factorization's mean and variance at the repeats' probes, and which of them count."""
         assert self.repeats
-        witnesses, (residuals, doubts) = self.repeats.witnesses, np.zeros((2, len(f)))
-        for number, own in enumerate(split(self.sample.slice_of[None, witnesses], 0, len(self.slices))):
-            part, _, y, _, _, phi = self._part(number, witnesses[own])
-            family, m = part.family, f[own] + (part.offset + self.shifts[number])
-            weight = family.expected(y, m, v[own], phi).curvature
+        probes, (residuals, variances) = self.repeats.probes, np.zeros((2, len(f)))
+        for number, places in enumerate(split(self.sample.slice_of[None, probes], 0, len(self.slices))):
+            part, _, y, _, _, phi = self._part(number, probes[places])
+            family, m = part.family, f[places] + part.offset
+            weight = family.expected(y, m, v[places], phi).curvature
             precision = weight if family.additive else 1 / (family.variance(m, 0 * m, phi) + 1e-12)
-            residuals[own], doubts[own] = (y - family.mean(m, v[own])) * np.sqrt(precision), weight * v[own]
-        return replace(self, repeats=self.repeats.learned(residuals * counted, doubts * counted))
+            residuals[places], variances[places] = (
+                (y - family.mean(m, v[places], phi)) * np.sqrt(precision),
+                weight * v[places],
+            )
+        return replace(self, repeats=self.repeats.learned(residuals * counted, variances * counted))
 
     def _with_learned_noise(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):
@@ -160,52 +197,41 @@ class GeneralCells:
             if isinstance(family := slices[piece[0]].family, Gaussian):
                 _, cells, y, m, v, phi = self._part(*piece)
                 squared = (y - m) ** 2 + v
-                excess[cells] = squared * (family.trust(squared, phi, rng) / phi)
+                excess[cells] = squared * (family.precision_factor(squared, phi, rng) / phi)
         shares = self.repeats.shares if self.repeats else None
         if shares is not None:
             excess *= shares
         for number, (part, cells) in enumerate(zip(self.slices, self.sample.selections, strict=True)):
-            if not len(own := excess[cells]):
+            if not len(squares := excess[cells]):
                 continue
             if part.family.additive:
-                count = len(own) if shares is None else shares[cells].sum()
-                variance = noise.variance(part.dispersion, own.sum(), count, rng)
+                count = len(squares) if shares is None else shares[cells].sum()
+                variance = noise_variance(part.dispersion, squares.sum(), count, rng)
                 slices[number] = replace(part, dispersion=variance)
                 excess[cells] *= part.dispersion / slices[number].dispersion
             elif part.family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
                 _, _, y, m, v, _ = self._part(number, cells)
-                climbed = noise.climb(part.family, y, m, v, part.dispersion)
-                slices[number] = replace(part, dispersion=climbed)
+                slices[number] = climbed(part, y, m, v)
         labels = self.labels and self.labels.learned(excess, shares, rng)
         return replace(self, slices=tuple(slices), labels=labels)
 
     @cached_property
-    def _expected(self) -> tuple[float, Floats, Floats]:
-        """The loss, and each cell's weight and target."""
+    def _sites(self) -> _Sites:
         weights, targets = np.empty_like(self.sample.y), np.empty_like(self.sample.y)
 
-        def fill(piece: tuple[int, Selection]) -> float:
+        def fill(piece: tuple[int, Places]) -> float:
             part, cells, y, m, v, phi = self._part(*piece)
-            offset = part.offset + self.shifts[piece[0]]
-            if self.f is None:
-                m, weight = part.family.start(y, part.offset)
-                log_density, slope = np.array(-np.inf), np.zeros(1)
-                weight = weight / phi if part.family.additive or part.name == "gamma" else weight
-            else:
-                log_density, slope, weight = part.family.expected(y, m, v, phi)
-                weight = part.family.steadied(slope, weight)
-            if self.repeats:
-                share = self.repeats.shares[cells]
-                log_density, slope, weight = share * log_density, share * slope, share * weight
-            weights[cells], targets[cells] = weight, weight * (m - offset) + slope
-            return -float(log_density.sum())
+            share = self.repeats.shares[cells] if self.repeats else 1.0
+            site = part.site(y, None if self.f is None else m, v, phi, share)
+            weights[cells], targets[cells] = site.weight, site.target
+            return -float(site.log_density.sum())
 
-        return sum(parallel.each(fill, self.sample.pieces)), weights, targets
+        return _Sites(sum(parallel.each(fill, self.sample.pieces)), weights, targets)
 
     def _precision_by_label(self) -> tuple[Floats, ...]:
-        if not isinstance(self.sample.layout, DenseLayout) or not all_gaussian(self.slices):
+        if not isinstance(self.sample.layout, DenseLayout) or not have_fixed_sites(self.slices):
             return ()
-        factors = [1 / own for own in self.label_noise or map(np.ones, self.sample.layout.shape)]
+        factors = [1 / variances for variances in self.noise.by_label or map(np.ones, self.shape)]
         factors[self.sample.by or 0] /= [part.dispersion for part in self.slices]
         return tuple(factors)
 
@@ -221,32 +247,28 @@ class GeneralCells:
                     m, v = m + change, 0 * y
                 else:
                     m, v = m + weight * change, (1 - weight) * (v + weight * change**2)
-                m, variance[cells] = part.family.tamed(y, m, v)
+                m, variance[cells] = part.family.clipped(y, m, v)
                 f[cells] = m - offset
         return f, variance
 
-    def _with_drawn_trust(
+    def _with_drawn_weights(
         self, weights: Floats, targets: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         for piece in self.sample.pieces:
             if isinstance(family := self.slices[piece[0]].family, Gaussian):
                 part, cells, y, m, _, phi = self._part(*piece)
                 share = self.repeats.shares[cells] if self.repeats else 1.0
-                weights[cells] = weight = family.trust((y - m) ** 2, phi, rng) / phi * share
-                targets[cells] = weight * (y - (part.offset + self.shifts[piece[0]]))
+                weights[cells] = weight = family.precision_factor((y - m) ** 2, phi, rng) / phi * share
+                targets[cells] = weight * (y - part.offset)
         return weights, targets
 
-    def _by_cell(self, by_slice: list[float]) -> Numbers:
-        if len(by_slice) == 1:
-            return by_slice[0]
-        values = np.empty_like(self.sample.y)
-        for cells, value in zip(self.sample.selections, by_slice, strict=True):
-            values[cells] = value
-        return values
+    @cached_property
+    def _shifted(self) -> tuple[Slice, ...]:
+        return shifted(self.slices, self.shifts)
 
-    def _part(self, number: int, cells: Selection) -> _Part:
-        part, y = self.slices[number], self.sample.y[cells]
-        m = y if self.f is None else np.add(self.f[cells], part.offset + self.shifts[number], dtype=float)
+    def _part(self, number: int, cells: Places) -> _Part:
+        part, y = self._shifted[number], self.sample.y[cells]
+        m = y if self.f is None else np.add(self.f[cells], part.offset, dtype=float)
         phi: Numbers = part.dispersion
         if self.labels and part.family.additive:
             phi = phi * self.labels.at(cells)

@@ -1,28 +1,33 @@
-"""Gibbs sampling."""
+"""Gibbs sampling of the rows, their priors and the noise (Salakhutdinov and Mnih 2008; Xiong et al. 2010)."""
 
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuckerbox.inference.member import Member
+from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
-from tuckerbox.likelihoods.slices import all_gaussian
+from tuckerbox.likelihoods.slices import have_fixed_sites
 
 BURN_IN = 0.25
 NOISE_STRIDE = 4
 
 
 def sample(
-    state: State, sweep: Sweep, dtype: DTypeLike, max_sweeps: int, members: int, monitor: Monitor
-) -> tuple[list[Member], DTypeLike]:
+    state: State,
+    sweep: Sweep,
+    dtype: DTypeLike,
+    max_sweeps: int,
+    members: int,
+    monitor: Monitor,
+    kept: list[Member],
+) -> Run:
     """Draws spread evenly over the chain after its burn-in, however the sweeps or the time run out."""
-    due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members))
-    kept: list[Member] = []
+    due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members - len(kept)))
     first = len(monitor.trace)  # above 0 after a checkpoint
-    equations, plain = None, all_gaussian(state.cell_set.slices)
+    equations, plain = None, have_fixed_sites(state.cell_set.noise.slices)
     while due:
         done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
@@ -39,9 +44,10 @@ def sample(
             state = state.learned(sweep.rng) if renewing else state.with_learned_priors(sweep.rng)
         dtype = needed(dtype, state) if renewing else dtype
         monitor.record(state.cell_set.loss, max_sweeps)
-        monitor.on_state(state)
         fraction = monitor.fraction(max_sweeps)
         if fraction >= due[-1]:
             kept.append(Member.of(state, dtype))
             due = [later for later in due if later > fraction]
-    return kept, dtype
+        if due:
+            monitor.on_state(state, kept)
+    return Run(kept, monitor.trace, None, np.dtype(dtype).name)

@@ -1,4 +1,4 @@
-"""Least squares on a whole tensor, where singular vectors solve it: HOSVD and HOOI."""
+"""Least squares on a whole tensor, by singular vectors: HOSVD and HOOI (De Lathauwer et al. 2000)."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from tuckerbox import parallel
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.products import others, unfold
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Core, Rows
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import needed
@@ -20,10 +20,11 @@ from tuckerbox.inference.sweep import State
 SMALL_UNFOLDING = 4_000_000
 
 
-def spectrum(layout: Layout, index: Ints, values: Floats, mode: int, wanted: int) -> tuple[Floats, Floats]:
+def spectrum(layout: Layout, values: Floats, mode: int, wanted: int) -> tuple[Floats, Floats]:
     """The left singular vectors and values of an unfolding: all, or if it is large and sparse, `wanted`."""
     if isinstance(layout, DenseLayout):
         return _singular(unfold(layout.tensor(values, np.float64).array, mode))
+    index = layout.index
     _, columns = np.unique(index[others(mode, len(index))], axis=1, return_inverse=True)
     shape = (layout.shape[mode], columns.max(initial=0) + 1)
     matrix = sparse.csr_array((values, (index[mode], columns)), shape=shape)
@@ -64,10 +65,10 @@ def iterate(
         state = project(state, factors, dtype)
         gained, objective = objective - state.cell_set.loss, state.cell_set.loss
         monitor.record(objective, max_sweeps)
-        monitor.on_state(state)
         stalled = gained < tolerance * state.cell_set.count
         if (stalled and dtype is np.float64) or len(monitor.trace) >= max_sweeps or monitor.out_of_time:
             return state, stalled
+        monitor.on_state(state, [])
         if dtype is not np.float64 and (stalled or needed(dtype, state) is np.float64):
             dtype, objective = np.float64, np.inf
 

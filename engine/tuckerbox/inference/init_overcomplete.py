@@ -13,16 +13,11 @@ from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.cell_set import CellSet
-from tuckerbox.inference.general_cells import GeneralCells
-from tuckerbox.inference.least_squares_cells import LeastSquaresCells
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed, optimise
-from tuckerbox.inference.problem import FIRST_NOISE
 from tuckerbox.inference.run import Runner
 from tuckerbox.inference.sweep import State
-from tuckerbox.model.kinds import SPARE_RANK, Recipe
-from tuckerbox.planning.plan import unknowns
+from tuckerbox.model.kinds import SPARE_RANK, Recipe, unknowns
 
 SWEEPS = (10, 150)
 SWEEPS_AT_THRESHOLD = 300
@@ -30,8 +25,8 @@ MOST_CELL_VISITS = 3e7
 CELLS_A_ROW = 20  # that cost as much as solving for it
 AMPLE = 25  # times the threshold, where a point estimate's singular vectors lead straight to the structure
 AMPLE_FOR_A_CORE = 8
-QUICK_FIT = 30  # sweeps, below which scouting would cost more than the caller meant to spend
-LOUDER = 6.0  # times the usual first noise, so that the chain does not start by passing through every cell
+QUICK_FIT = 30  # sweeps, below which this would cost more than the caller meant to spend
+TEMPERING = 6.0  # times the usual first noise, so that the chain does not start by passing through every cell
 KEPT_SHARE = 0.6
 SWEEPS_A_DROP = 6
 LAST_SWEEPS = 50  # momentum parts components that are much alike far sooner than draws do
@@ -45,37 +40,35 @@ def start(runner: Runner, monitor: Monitor) -> State | None:
         return None
     deadline = monitor.part(monitor.stage, 0, TIME_SHARE).deadline
     # The caller can cancel at each report, but is shown no objective: this model's does not compare.
-    quiet = Monitor(lambda _: monitor.report(0, monitor.earlier_sweeps, None), deadline)
+    silent = Monitor(lambda _: monitor.report(0, monitor.earlier_sweeps, None), deadline)
     wide = replace(
         runner,
-        problem=replace(runner.problem, cell_set=_loud(runner.problem.cell_set)),
+        cell_set=runner.cell_set.tempered(TEMPERING),
         recipe=Recipe(centred=runner.recipe.centred),
         ranks=(max(runner.ranks) + SPARE_RANK,) * len(runner.ranks),
         ridge=1.0,
         time=None,
     )
     try:
-        drawn = _wandered(wide, sweeps, quiet)
+        drawn = _burned_in(wide, sweeps, silent)
         if runner.recipe.core:
-            found = _settled(wide, drawn, SWEEPS_A_DROP, quiet)
+            found = _settled(wide, drawn, SWEEPS_A_DROP, silent)
             fresh = runner.state(_leading_directions(found.blocks, runner), np.zeros(runner.ranks))
-            return _handed_over(drawn, fresh, runner)
+            return _continuing(drawn, fresh, runner)
         last_sweeps = LAST_SWEEPS if runner.recipe.learned_priors else SWEEPS_A_DROP
-        found = _pruned(wide, drawn, runner.ranks[0], last_sweeps, quiet)
+        found = _pruned(wide, drawn, runner.ranks[0], last_sweeps, silent)
     except FitDiverged:
         return None
-    state = _handed_over(found, runner.state(found.blocks.means.factors, None), runner)
-    return (
-        state.moved(state.blocks, np.nan, runner.dtype) if isinstance(state.cell_set, GeneralCells) else state
-    )
+    state = _continuing(found, runner.state(found.blocks.means.factors, None), runner)
+    return state.moved(state.blocks, np.nan, runner.dtype)
 
 
 def _sweeps(runner: Runner) -> int:
     """More the nearer the cells are to R sqrt(size), about the fewest from which CP can be found."""
-    recipe, rank, shape = runner.recipe, max(runner.ranks), runner.problem.layout.shape
-    if runner.problem.whole or recipe.rows == "nonnegative" or len(shape) < 3 or rank >= SPARE_RANK:
+    recipe, rank, shape = runner.recipe, max(runner.ranks), runner.cell_set.shape
+    if runner.cell_set.whole or recipe.rows == "nonnegative" or len(shape) < 3 or rank >= SPARE_RANK:
         return 0
-    cells = runner.problem.index.shape[1]
+    cells = runner.cell_set.listed
     plenty = cells / (rank * math.sqrt(math.prod(shape)))
     ample = math.inf if recipe.learned_priors else AMPLE_FOR_A_CORE if recipe.core else AMPLE
     spare = _underdetermined(runner) and (recipe.learned_priors or recipe.core)
@@ -89,23 +82,11 @@ def _sweeps(runner: Runner) -> int:
 
 def _underdetermined(runner: Runner) -> bool:
     """Then a point estimate passes through the cells, and its noise is far too low."""
-    shape, cells = runner.problem.layout.shape, len(runner.problem.index.T)
+    shape, cells = runner.cell_set.shape, runner.cell_set.listed
     return 2 * unknowns(shape, runner.ranks, bool(runner.recipe.core)) > cells
 
 
-def _loud(cell_set: CellSet) -> CellSet:
-    """With more noise, and the same for all labels."""
-    if isinstance(cell_set, LeastSquaresCells):
-        return replace(cell_set, variance=LOUDER * cell_set.variance)
-    assert isinstance(cell_set, GeneralCells)
-    slices = tuple(
-        replace(part, dispersion=FIRST_NOISE * LOUDER) if part.family.additive else part
-        for part in cell_set.slices
-    )
-    return replace(cell_set, sample=replace(cell_set.sample, drawn=False), slices=slices, labels=None)
-
-
-def _wandered(runner: Runner, sweeps: int, monitor: Monitor) -> State:
+def _burned_in(runner: Runner, sweeps: int, monitor: Monitor) -> State:
     state, sweep, dtype = runner.start(), replace(runner.sweep, rows="draw"), runner.dtype
     with np.errstate(all="ignore"):
         while monitor.fraction(sweeps) < 1:
@@ -153,9 +134,9 @@ def _leading_directions(blocks: Blocks, runner: Runner) -> list[Floats]:
     return factors
 
 
-def _handed_over(found: State, fresh: State, runner: Runner) -> State:
+def _continuing(found: State, fresh: State, runner: Runner) -> State:
     """With the offsets and the noise that were found. The usual noise would shrink weak components away."""
-    cell_set = fresh.cell_set if _underdetermined(runner) else found.cell_set
-    if isinstance(fresh.cell_set, GeneralCells):
-        cell_set = replace(fresh.cell_set, slices=cell_set.slices)
+    cell_set = fresh.cell_set
+    if not _underdetermined(runner):
+        cell_set = cell_set.with_noise(replace(cell_set.noise, slices=found.cell_set.noise.slices))
     return replace(fresh, blocks=replace(fresh.blocks, shifts=found.blocks.shifts), cell_set=cell_set)

@@ -20,10 +20,10 @@ MOST_COLUMNS = 500_000
 
 
 def leading_vectors(
-    layout: Layout, index: Ints, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator
+    layout: Layout, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator
 ) -> list[Floats]:
     """A randomised HOSVD of the zero-filled tensor. Columns have mean square 1; the spare ones are random."""
-    values = values / (np.abs(values).max(initial=0.0) or 1.0)
+    index, values = layout.index, values / (np.abs(values).max(initial=0.0) or 1.0)
     dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
     if dense is None and len(values) > ENOUGH_CELLS:
         chosen = np.sort(rng.integers(len(values), size=ENOUGH_CELLS))

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.arrays import Floats
+from tuckerbox.inference import init_svd
 from tuckerbox.inference.blocks import Blocks
-from tuckerbox.inference.cell_set import LEAST_NOISE
+from tuckerbox.inference.cell_set import LEAST_NOISE, Noise
 from tuckerbox.inference.normal_equations import Equations, Sites
 from tuckerbox.likelihoods.slices import Slice
 
@@ -30,15 +31,23 @@ class LeastSquaresCells:
     squared_error: float = math.inf
     _laid_out: dict[DTypeLike, Equations] = field(default_factory=dict)
 
-    exact = True
+    exact, has_offsets = True, False
 
     @property
-    def slices(self) -> tuple[Slice, ...]:
-        return (Slice("gaussian", 0.0, self.scale, self.variance),)
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
 
     @property
-    def label_noise(self) -> tuple[Floats, ...]:
-        return ()
+    def listed(self) -> int:
+        return len(self.sites.targets)
+
+    @property
+    def whole(self) -> bool:
+        return self.sites.weights is None
+
+    @property
+    def noise(self) -> Noise:
+        return Noise((Slice("gaussian", 0.0, self.scale, self.variance),))
 
     @property
     def loss(self) -> float:
@@ -58,6 +67,14 @@ class LeastSquaresCells:
             self._laid_out[dtype] = Equations(self.layout, self.sites, dtype)
         return self._laid_out[dtype]
 
+    def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
+        targets = self.sites.targets
+        if self.sites.background or targets.mean() ** 2 <= 0.5:
+            return init_svd.leading_vectors(self.layout, targets, ranks, rng)
+        # Zeros in the gaps of data with a large mean would drown its variation, so the mean gets a column.
+        factors = init_svd.leading_vectors(self.layout, targets - targets.mean(), ranks, rng)
+        return [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
+
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:
         return replace(self, squared_error=abs(self.total + misfit))
 
@@ -69,3 +86,11 @@ class LeastSquaresCells:
             return replace(self, variance=1.0)
         count = rng.chisquare(self.count) if rng else self.count
         return replace(self, variance=max(self.squared_error / count, LEAST_NOISE))
+
+    def with_noise(self, noise: Noise) -> Self:
+        [part] = noise.slices
+        units = 1.0 if self.fixed else part.scale / self.scale
+        return replace(self, variance=max(part.dispersion * units**2, LEAST_NOISE))
+
+    def tempered(self, factor: float) -> Self:
+        return replace(self, variance=factor * self.variance)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tuckerbox.errors import FitDiverged
+from tuckerbox.inference.member import Member
 from tuckerbox.inference.sweep import State
 from tuckerbox.progress import OnProgress, Progress
 
@@ -19,17 +20,17 @@ class Monitor:
     stage: str = "fitting"
     share: tuple[float, float] = (0.0, 1.0)
     trace: list[float] = field(default_factory=list)
-    on_state: Callable[[State], None] = lambda _: None
-    """Is shown the state after each sweep, for checkpoints."""
+    on_state: Callable[[State, list[Member]], None] = lambda *_: None
+    """Is shown the state and the draws kept so far, between sweeps, for checkpoints."""
     began: float = field(default_factory=time.monotonic)
     earlier_sweeps: int = 0
     """Those of the chains before this one."""
 
-    def part(self, stage: str, start: float, stop: float, *, own_deadline: bool = True) -> "Monitor":
+    def part(self, stage: str, start: float, stop: float, *, shares_time: bool = True) -> "Monitor":
         """A monitor for a part of this run, which by default must end by that part's share of the time."""
         low, high = self.share
         share = (low + start * (high - low), low + stop * (high - low))
-        deadline = self.began + stop * (self.deadline - self.began) if own_deadline else self.deadline
+        deadline = self.began + stop * (self.deadline - self.began) if shares_time else self.deadline
         return Monitor(self.on_progress, deadline, stage, share)
 
     def fraction(self, max_sweeps: int) -> float:

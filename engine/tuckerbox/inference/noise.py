@@ -7,35 +7,35 @@ from typing import Self
 import numpy as np
 
 from tuckerbox.algebra.simd import kernel
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Numbers, Places
 from tuckerbox.inference.cell_set import LEAST_NOISE
-from tuckerbox.likelihoods.family import Family, Numbers
-from tuckerbox.likelihoods.slices import Selection
+from tuckerbox.likelihoods.gaussian import LABEL_SHAPE
+from tuckerbox.likelihoods.slices import Slice
 
-LABEL_SHAPE = 10.0  # a label's noise is mostly its own once it has twice this many cells
 CLIMB_CELLS = 5_000
 LOG_DISPERSION_RANGE = (-16.0, 4.0)
 
 
-def variance(old: float, excess: float, count: float, rng: np.random.Generator | None) -> float:
+def noise_variance(old: float, excess: float, count: float, rng: np.random.Generator | None) -> float:
     """An additive family's new phi. `excess` sums `count` squared residuals over their old variance."""
     return float(np.clip(old * excess / (rng.chisquare(count) if rng else count), LEAST_NOISE, 1e4))
 
 
-def climb(family: Family, y: Floats, m: Floats, v: Numbers, phi: float) -> float:
-    """One Newton step on log phi, by finite differences, kept only if it raises the expected log density."""
+def climbed(part: Slice, y: Floats, m: Floats, v: Numbers) -> Slice:
+    """One Newton step on log phi, kept only if it raises the expected log density; then one on the rest."""
     if len(y) > CLIMB_CELLS:
         cells = np.random.default_rng(0).integers(len(y), size=CLIMB_CELLS)
         y, m, v = y[cells], m[cells], v[cells] if isinstance(v, np.ndarray) else v
 
     def height(log_phi: float) -> float:
-        return float(family.expected(y, m, v, np.exp(log_phi)).log_density.sum())
+        return float(part.family.expected(y, m, v, np.exp(log_phi)).log_density.sum())
 
-    here, width = np.log(phi), 0.05
+    here, width = np.log(part.dispersion), 0.05
     low, middle, high = height(here - width), height(here), height(here + width)
     slope, bend = (high - low) / (2 * width), (2 * middle - low - high) / width**2
     there = np.clip(here + slope / max(bend, abs(slope), 1e-300), *LOG_DISPERSION_RANGE)
-    return float(np.exp(there)) if abs(there - here) > 1e-3 and height(there) > middle else phi
+    phi = float(np.exp(there)) if abs(there - here) > 1e-3 and height(there) > middle else part.dispersion
+    return replace(part, dispersion=phi, parameters=part.family.learned_parameters(y, m, v, phi))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,12 @@ class LabelNoise:
     def even(cls, index: Ints, shape: tuple[int, ...]) -> Self:
         return cls(index, tuple(np.ones(size) for size in shape))
 
-    def at(self, cells: Selection) -> Floats:
+    def at(self, cells: Places) -> Floats:
         """The product of each cell's factors."""
         index = self.index[:, cells] if isinstance(cells, slice) else self.index.take(cells, axis=1)
         product = np.ones(index.shape[1])
-        for labels, own in zip(index, self.variances, strict=True):
-            _multiply(labels, own, product)
+        for labels, factors in zip(index, self.variances, strict=True):
+            _multiply(labels, factors, product)
         return product
 
     @cached_property

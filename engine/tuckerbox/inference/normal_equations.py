@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,7 +42,7 @@ class Sites:
 
 @dataclass(frozen=True, eq=False)
 class RowSystems:
-    """G_i = shared + own[i] and b_i, where `of(span)` gives (own, b). `own` is empty if it would be zero."""
+    """G_i = shared + grams[i] and b_i, where `of(span)` gives (grams, b), with grams empty if all zero."""
 
     spans: list[slice]
     shared: Floats
@@ -50,11 +51,18 @@ class RowSystems:
     """Where `shared` is most of each G: given it with the prior added, a cheaper way to better rows."""
 
     def whole(self) -> tuple[Floats, Floats]:
-        own, right = zip(*parallel.each(self.of, self.spans), strict=True)
-        return np.concatenate(own), np.concatenate(right)
+        grams, right = zip(*parallel.each(self.of, self.spans), strict=True)
+        return np.concatenate(grams), np.concatenate(right)
 
-    def given(self, own: Floats, right: Floats) -> "RowSystems":
-        return RowSystems(self.spans, self.shared, lambda span: (own[span], right[span]))
+    def given(self, grams: Floats, right: Floats) -> "RowSystems":
+        return RowSystems(self.spans, self.shared, lambda span: (grams[span], right[span]))
+
+
+class OffsetSums(NamedTuple):
+    coupling: Floats
+    """(I, R): sum_n w_n E[a_n] for each row."""
+    target: Floats
+    weight: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +103,9 @@ class Equations:
             return RowSystems(spans, shared, lambda span: (nothing, right(span)))
         seconds = tuple(rows.second for rows in blocks.rows)
         squares = Factorization(seconds, blocks.core.second if blocks.core else None)
-        own = _packed_gradient(self.weights, squares, mode)
+        grams = _packed_gradient(self.weights, squares, mode)
         spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
-        return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(own(span)), right(span)))
+        return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(grams(span)), right(span)))
 
     @cached_property
     def _gaps(self) -> tuple[SparseLayout, SparseTensor] | None:
@@ -116,16 +124,29 @@ class Equations:
         whole, missing = packed.pack(np.prod(grams, axis=0)), gaps.systems(gaps, means, mode)
 
         def of(span: slice) -> tuple[Floats, Floats]:
-            own = missing(span)[0]
-            complete = np.outer(by_label[mode][span].astype(own.dtype), whole.astype(own.dtype))
-            return np.subtract(complete, own, out=own), right(span)
+            lost = missing(span)[0]
+            complete = np.outer(by_label[mode][span].astype(lost.dtype), whole.astype(lost.dtype))
+            return np.subtract(complete, lost, out=lost), right(span)
 
         return RowSystems(layout.spans(mode, 2 * len(whole), _solving_cost(rank)), np.zeros(len(whole)), of)
 
-    def slopes(self, tensor: Tensor, means: Factorization, mode: int) -> Floats:
-        """(I, R): sum_n t_n E[a_n] for each row."""
+    @cached_property
+    def total_weight(self) -> float:
+        listed = 0.0 if self.sites.weights is None else self.sites.weights.sum()
+        return float(self.sites.background * math.prod(self.layout.shape) + listed)
+
+    def offset_sums(self, blocks: Blocks, mode: int) -> OffsetSums:
+        """For one offset, or for one by label of `mode`."""
+        assert self.weights
+        assert self.sites.weights is not None
+        means, sites = blocks.means, (self.sites.targets, self.sites.weights)
         spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means))
-        return np.concatenate(parallel.each(gradient(tensor, means, mode), spans))
+        coupling = np.concatenate(parallel.each(gradient(self.weights, means, mode), spans), dtype=np.float64)
+        if len(blocks.shifts) == 1:
+            return OffsetSums(coupling, *(values.sum(keepdims=True) for values in sites))
+        return OffsetSums(
+            coupling, *(np.bincount(self.layout.index[mode], values, len(coupling)) for values in sites)
+        )
 
     def core_right(self, blocks: Blocks) -> Floats:
         return self.project(self.targets, blocks.means.factors)
@@ -162,7 +183,7 @@ class Equations:
 
 
 def gradient(tensor: Tensor, factorization: Factorization, mode: int) -> Rowwise:
-    """The derivative of <tensor, network> by the factor of `mode`."""
+    """The derivative of <tensor, factorization> by the factor of `mode`."""
     if factorization.core is None:
         return tensor.mttkrp(factorization.factors, mode)
     chain, core = tensor.chain(factorization.factors, mode), unfold(factorization.core, mode).T

@@ -42,7 +42,6 @@ def optimise(
             gained, objective = objective - (latest := state.objective), latest
         streak = streak + 1 if improved and len(monitor.trace) >= SETTLING else 0
         monitor.record(objective, max_sweeps)
-        monitor.on_state(state)
         slight = abs(gained) < tolerance * state.cell_set.count
         quiet = quiet + 1 if slight and len(monitor.trace) > SETTLING else 0
         stalled = quiet >= 3
@@ -50,6 +49,7 @@ def optimise(
             return state, True
         if len(monitor.trace) >= max_sweeps or monitor.out_of_time:
             return state, stalled
+        monitor.on_state(state, [])
         if dtype is not np.float64 and (stalled or needed(dtype, state) is np.float64):
             dtype, objective, streak, quiet = np.float64, np.inf, 0, 0
 

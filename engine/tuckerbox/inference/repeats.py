@@ -13,18 +13,19 @@ import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import first_of_each_cell
+from tuckerbox.likelihoods.slices import repeat_shares
 
-MOST_CELLS = 4000  # that rho is learned from
+PROBED_CELLS = 4000  # that rho is learned from
 
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
     counts: Ints
     """For each listed value, how many its cell has."""
-    witnesses: Ints
+    probes: Ints
     """The places of the values that rho is learned from: those of some cells with repeats, cell by cell."""
     starts: Ints
-    """Where each cell starts among the witnesses."""
+    """Where each cell starts among the probes."""
     correlation: float = 1.0
 
     @classmethod
@@ -37,26 +38,26 @@ class Repeats:
             return None
         sizes = np.diff(np.flatnonzero(first), append=len(first)).astype(np.int32)
         repeated, chosen = np.flatnonzero(sizes > 1), np.zeros(len(sizes), bool)
-        chosen[repeated[:: len(repeated) // MOST_CELLS + 1]] = True
-        witnesses = np.flatnonzero(np.repeat(chosen, sizes))
-        repeats = cls(np.repeat(sizes, sizes), witnesses, np.flatnonzero(first[witnesses]))
-        return repeats.learned(y[witnesses] - y.mean(), np.zeros(len(witnesses)))
+        chosen[repeated[:: len(repeated) // PROBED_CELLS + 1]] = True
+        probes = np.flatnonzero(np.repeat(chosen, sizes))
+        repeats = cls(np.repeat(sizes, sizes), probes, np.flatnonzero(first[probes]))
+        return repeats.learned(y[probes] - y.mean(), np.zeros(len(probes)))
 
     @cached_property
     def shares(self) -> Floats:
         """Each value's weight."""
-        return np.asarray(1 / (1 + (self.counts - 1) * self.correlation))
+        return repeat_shares(self.counts, self.correlation)
 
     def only(self, places: Ints) -> Self:
-        """For some of the values, with no witnesses: the correlation stays as it is."""
-        return replace(self, counts=self.counts[places], witnesses=places[:0], starts=places[:0])
+        """For some of the values, with no probes: the correlation stays as it is."""
+        return replace(self, counts=self.counts[places], probes=places[:0], starts=places[:0])
 
-    def learned(self, residuals: Floats, doubts: Floats) -> Self:
-        """From the witnesses' standardised residuals, and the variance that the fit's doubt adds to each."""
-        sums, squares, doubt = np.add.reduceat([residuals, residuals**2, doubts], self.starts, axis=1)
-        counts = self.counts[self.witnesses[self.starts]]
-        shared = np.sum(((sums**2 - squares) / (counts - 1) + doubt) / counts)
-        whole = np.sum((squares + doubt) / counts)
+    def learned(self, residuals: Floats, variances: Floats) -> Self:
+        """From the probes' standardised residuals, and the variance that the fit's own adds to each."""
+        sums, squares, variance = np.add.reduceat([residuals, residuals**2, variances], self.starts, axis=1)
+        counts = self.counts[self.probes[self.starts]]
+        shared = np.sum(((sums**2 - squares) / (counts - 1) + variance) / counts)
+        whole = np.sum((squares + variance) / counts)
         return replace(self, correlation=float(np.clip(shared / whole, 0, 1))) if 0 < whole < np.inf else self
 
 

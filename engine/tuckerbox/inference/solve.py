@@ -1,8 +1,9 @@
 """A block's new value from its normal equations and its prior: its mode, its moments or a draw."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from scipy import linalg
@@ -15,8 +16,7 @@ from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.normal_equations import Equations, RowSystems
-
-Treatment: TypeAlias = Literal["mode", "nonnegative", "moments", "draw"]
+from tuckerbox.model.kinds import Treatment
 
 GRADIENT_STEPS = 4  # per sweep, from the last core: the rows move too, so an exact solve would be wasted
 SMALL_CORE = 256  # up to here a direct solve is cheaper than those steps
@@ -45,7 +45,7 @@ class Solver:
         If `measuring`, also gives sum_i E[u' G u] - 2 b' E[u]: the weighted squared error less a constant.
         """
         shared = self.gain * systems.shared + packed.pack(prior.precision)
-        if systems.descent and self.treatment == "mode" and not prior.mean.any():
+        if systems.descent and self.treatment == "point" and not prior.mean.any():
             improve, better = systems.descent(packed.unpack(shared) / self.gain), old.copy()
             misfits = parallel.each(lambda span: improve(span, better[span]), systems.spans)
             return self._measured(systems, Rows(better), misfits)
@@ -54,21 +54,23 @@ class Solver:
         mean = np.empty(old.shape)
 
         def solve(span: slice) -> tuple[Floats, float, float]:
-            own, right = systems.of(span)
+            grams, right = systems.of(span)
             pulled = np.multiply(right, self.gain, dtype=np.float64, order="C") + pull[span]
-            covariance = np.empty((len(right) if self.treatment == "moments" else 0, len(shared)), own.dtype)
+            covariance = np.empty(
+                (len(right) if self.treatment == "moments" else 0, len(shared)), grams.dtype
+            )
             log_determinant = 0.0
             if self.treatment == "nonnegative":
                 mean[span] = np.maximum(old[span], 0)
-                matrices = packed.unpack(shared + self.gain * own if len(own) else shared[None])
+                matrices = packed.unpack(shared + self.gain * grams if len(grams) else shared[None])
                 nonnegative.descend(matrices, pulled, mean[span])
             else:
                 log_determinant = cholesky.solve(
-                    shared, self.gain, own, pulled, noise[span], mean[span], covariance
+                    shared, self.gain, grams, pulled, noise[span], mean[span], covariance
                 )
             misfit = np.nan
             if self.measuring:
-                misfit = _expected_quadratic(own, mean[span], covariance) - 2 * np.vdot(mean[span], right)
+                misfit = _expected_quadratic(grams, mean[span], covariance) - 2 * np.vdot(mean[span], right)
             return covariance, log_determinant, misfit
 
         covariances, log_determinants, parts = zip(*parallel.each(solve, systems.spans), strict=True)
@@ -84,7 +86,7 @@ class Solver:
     def core(self, equations: Equations, blocks: Blocks, old: Floats, precision: float) -> Core:
         """The same for the core, whose prior is N(0, I / precision)."""
         right = self.gain * equations.core_right(blocks).ravel()
-        if self.treatment == "mode" and old.size > SMALL_CORE:
+        if self.treatment == "point" and old.size > SMALL_CORE:
             return Core(self._descend(equations, blocks, old, precision, right))
         matrix = self.gain * equations.core_precision(blocks)
         matrix.flat[:: old.size + 1] += precision
@@ -108,8 +110,7 @@ class Solver:
     ) -> Floats:
         """Conjugate gradients, preconditioned by the precision that evenly spread weights would give."""
         values, vectors = zip(*(np.linalg.eigh(rows.gram) for rows in blocks.rows), strict=True)
-        sites, cells = equations.sites, np.prod(equations.layout.shape, dtype=float)
-        density = sites.background + (0.0 if sites.weights is None else sites.weights.sum() / cells)
+        density = equations.total_weight / math.prod(len(rows.mean) for rows in blocks.rows)
         products = np.prod(np.broadcast_arrays(*np.ix_(*values)), axis=0)
         spectrum = np.abs(products) * self.gain * density + ridge
         spectrum += 1e-12 * spectrum.max() + 1e-100

@@ -1,21 +1,11 @@
-"""The likelihoods, one file each."""
+"""The likelihoods. A new one is a file here that defines `FAMILY`, and its name in `spec.FamilyName`."""
 
-from tuckerbox.likelihoods.bernoulli import Bernoulli
+from importlib import import_module
+from typing import get_args
+
 from tuckerbox.likelihoods.family import Family
-from tuckerbox.likelihoods.gamma import Gamma
-from tuckerbox.likelihoods.gaussian import Gaussian
-from tuckerbox.likelihoods.negative_binomial import NegativeBinomial
-from tuckerbox.likelihoods.poisson import Poisson
-from tuckerbox.likelihoods.sqrt_gaussian import SqrtGaussian
-from tuckerbox.likelihoods.student_t import StudentT
 from tuckerbox.spec import FamilyName
 
 FAMILIES: dict[FamilyName, Family] = {
-    "gaussian": Gaussian(),
-    "student_t": StudentT(),
-    "bernoulli": Bernoulli(),
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-    "gamma": Gamma(),
-    "sqrt_gaussian": SqrtGaussian(),
+    name: import_module(f"{__name__}.{name}").FAMILY for name in get_args(FamilyName)
 }

@@ -3,14 +3,15 @@
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats, Mask
+from tuckerbox.arrays import Floats, Mask, Numbers
 from tuckerbox.likelihoods import logistic
-from tuckerbox.likelihoods.family import Expected, Family, Numbers
+from tuckerbox.likelihoods.family import Expected, Family
 
 
 class Bernoulli(Family):
     support = "0 or 1"
     discrete = True
+    calibrated = False
 
     def outside(self, y: Floats) -> Mask:
         return np.asarray((y != 0) & (y != 1))
@@ -18,7 +19,7 @@ class Bernoulli(Family):
     def standardise(self, values: Floats) -> tuple[float, float]:
         return float(special.logit((values.sum() + 0.5) / (len(values) + 1))), 1.0
 
-    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
+    def start(self, y: Floats, offset: float, phi: Numbers) -> tuple[Floats, Floats]:
         guess = 0.8 * y + 0.2 * special.expit(offset)
         return special.logit(guess), np.full_like(y, 0.15)
 
@@ -26,7 +27,7 @@ class Bernoulli(Family):
         softplus, one, zero, curvature = logistic.expectations(m, v)
         return Expected(y * m - softplus, np.where(y == 1, zero, -one), curvature)
 
-    def mean(self, m: Floats, v: Numbers) -> Floats:
+    def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         return np.asarray(logistic.expectations(m, v)[1])
 
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
@@ -39,3 +40,6 @@ class Bernoulli(Family):
 
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return np.asarray(logistic.expectations(m, v)[2] < p, np.float64)
+
+
+FAMILY = Bernoulli()

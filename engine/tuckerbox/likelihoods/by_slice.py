@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuckerbox.arrays import Floats
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.arrays import UNKNOWN, Floats
+from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
-from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.likelihoods.profile import are_no_counts
 from tuckerbox.likelihoods.slices import split
 from tuckerbox.spec import FamilyName, PerSlice
 
@@ -22,10 +22,6 @@ class Families:
 
     by: int | None
     names: tuple[FamilyName, ...]
-
-    @property
-    def additive(self) -> bool:
-        return all(FAMILIES[name].additive for name in self.names)
 
     @property
     def plain(self) -> bool:
@@ -54,7 +50,7 @@ def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Fami
             f"spec.likelihood.by: {mode.name!r} has {len(mode)} labels and at most {MAX_SLICES} can "
             "each have a family; name the mode whose labels are the kinds of measurement"
         )
-    names = [infer(values, observations.absent == "zero") for values in slice_values(observations, by)]
+    names = [infer(values, observations.absence.measured) for values in slice_values(observations, by)]
     for label, name in likelihood.families.items():
         if (position := mode.position(label)) == UNKNOWN:
             raise InvalidInput(f"spec.likelihood.families: the mode {mode.name!r} has no label {label!r}")
@@ -64,7 +60,7 @@ def named(observations: Observations, likelihood: FamilyName | PerSlice) -> Fami
 
 def infer(values: Floats, with_zeros: bool = False) -> FamilyName:
     """Bernoulli for flags; negative binomial for counts that pile up near zero; otherwise Gaussian."""
-    if not len(values) or any(FAMILIES["poisson"].outside(part).any() for part in (values[:100], values)):
+    if not len(values) or any(are_no_counts(part).any() for part in (values[:100], values)):
         return "gaussian"
     low, high = 0 if with_zeros else values.min(), values.max()
     if (low, high) == (0, 1):
@@ -76,7 +72,7 @@ def infer(values: Floats, with_zeros: bool = False) -> FamilyName:
 
 def mixed_mode(observations: Observations, time_mode: str | None = None) -> int | None:
     """The mode whose slices cannot be one kind of measurement: they differ in type, or hugely in scale."""
-    if observations.absent != "missing":
+    if not observations.absence.unknown:
         return None
     step = max(1, len(observations.values) // 300_000) | 1
     sampled = replace(observations, index=observations.index[:, ::step], values=observations.values[::step])
@@ -92,27 +88,11 @@ def slice_values(observations: Observations, by: int) -> list[Floats]:
     return [observations.values[cells] for cells in split(observations.index, by, observations.shape[by])]
 
 
-def check_support(observations: Observations, families: Families) -> None:
-    selections = split(observations.index, families.by, len(families.names))
-    for name, cells in zip(families.names, selections, strict=True):
-        family = FAMILIES[name]
-        if (outside := family.outside(observations.values[cells])).any():
-            first = int(np.arange(len(observations.values))[cells][outside.argmax()])
-            raise InvalidInput(
-                f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but "
-                f"under {name} a value must be {family.support}; correct it, or choose another likelihood"
-            )
-        if observations.absent == "zero" and family.outside(np.zeros(1)).any():
-            raise InvalidInput(
-                f"absent cells are 0 in this dataset, but under {name} a value must be {family.support}"
-            )
-
-
 def _unlike(slices: list[Floats]) -> bool:
     varying = [values for values in slices if len(values) >= ENOUGH_TO_TELL and values.min() < values.max()]
     if len(varying) < 2:
         return False
     # Halves count too: a user who gives only whole stars rates on the same scale as the others.
-    counts = [not FAMILIES["poisson"].outside(2 * values).any() for values in varying]
+    counts = [not are_no_counts(2 * values).any() for values in varying]
     sizes = [np.abs(values - np.median(values)).mean() for values in varying]
     return not all(counts) and (any(counts) or max(sizes) > 1000 * min(sizes))

@@ -3,13 +3,22 @@
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import Expected, Family, Numbers
+from tuckerbox.arrays import Floats, Numbers
+from tuckerbox.likelihoods.family import Expected, Family
+from tuckerbox.likelihoods.profile import Profile
+
+LABEL_SHAPE = (
+    10.0  # of the prior on a label's noise, which is mostly its own once it has twice this many cells
+)
 
 
 class Gaussian(Family):
     additive = True
     dispersed = True
+    fixed_sites = True
+
+    def suits(self, profile: Profile) -> bool:
+        return True
 
     def standardise(self, values: Floats) -> tuple[float, float]:
         size = float(np.abs(values).max()) or 1.0  # dividing first keeps the squares finite
@@ -17,19 +26,21 @@ class Gaussian(Family):
         spread = spread if spread > 1e-14 else 1e-3  # a constant has no scale but its own size
         return mean / spread, spread * size
 
-    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
-        return y, np.ones_like(y)
+    def start(self, y: Floats, offset: float, phi: Numbers) -> tuple[Floats, Floats]:
+        return y, np.ones_like(y) / phi
 
     def expected(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Expected:
         residual = y - m
         log_density = -0.5 * ((residual**2 + v) / phi + np.log(2 * np.pi * phi))
         return Expected(log_density, residual / phi, np.broadcast_to(1 / phi, y.shape))
 
-    def trust(self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None) -> Numbers:
+    def precision_factor(
+        self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None
+    ) -> Numbers:
         """The factor on each cell's precision: its mean, or with `rng` a draw."""
         return 1.0
 
-    def mean(self, m: Floats, v: Numbers) -> Floats:
+    def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         return m
 
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
@@ -48,3 +59,6 @@ class Gaussian(Family):
     def interval(self, z: Numbers, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
         reach = z * np.sqrt(v + phi)
         return m - reach, m + reach
+
+
+FAMILY = Gaussian()

@@ -6,8 +6,7 @@ import numpy as np
 
 from tuckerbox import parallel
 from tuckerbox.algebra.simd import LANES, by_sign, kernel, load, splat, total
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.arrays import Floats, Numbers
 
 
 def _rules(sizes: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:

@@ -1,12 +1,13 @@
-"""y ~ Poisson(exp(eta)). With doubt about eta, a new observation is negative binomial."""
+"""y ~ Poisson(exp(eta)). Where eta has a variance, a new observation is negative binomial."""
 
 import math
 
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats, Mask
-from tuckerbox.likelihoods.family import LARGEST_LOG_MEAN, Expected, LogLink, Numbers
+from tuckerbox.arrays import Floats, Mask, Numbers
+from tuckerbox.likelihoods.family import LARGEST_LOG_MEAN, Expected, LogLink
+from tuckerbox.likelihoods.profile import are_no_counts
 
 
 def log_gamma(counts: Floats, plus: Numbers) -> Floats:
@@ -21,12 +22,12 @@ class Poisson(LogLink):
     discrete = True
 
     def outside(self, y: Floats) -> Mask:
-        return np.asarray((y < 0) | (y != np.floor(y)) | (y > 2.0**53))
+        return are_no_counts(y)
 
     def standardise(self, values: Floats) -> tuple[float, float]:
         return math.log((values.sum() + 0.5) / len(values)), 1.0
 
-    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
+    def start(self, y: Floats, offset: float, phi: Numbers) -> tuple[Floats, Floats]:
         guess = y + min(0.5, math.exp(offset) / 2)
         return np.log(guess), np.maximum(guess, min(1.0, math.exp(offset)))
 
@@ -34,17 +35,17 @@ class Poisson(LogLink):
         rate = np.exp(np.minimum(m + v / 2, LARGEST_LOG_MEAN))
         return Expected(y * m - rate - log_gamma(y, 1.0), y - rate, rate)
 
-    def steadied(self, slope: Floats, curvature: Floats) -> Floats:
+    def damped(self, slope: Floats, curvature: Floats) -> Floats:
         # A rare count's long step is right on average over its zeros, so small slopes are left alone.
         return np.asarray(np.maximum(curvature, (np.abs(slope) - 3) / 2))
 
     def variance(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        mean = self.mean(m, v)
+        mean = self.mean(m, v, phi)
         return np.asarray(mean + self.widened(v, phi) * mean**2)
 
     def tails(self, y: Floats, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
         size, failure = self._negative_binomial(m, v, phi)
-        count = np.maximum(y, 0) + 1
+        count = np.floor(np.maximum(y, 0)) + 1
         above = special.betainc(count, size, failure)
         below = 1 - above
         far = below < 1e-5  # only there does the difference lose digits, and betaincc is ten times slower
@@ -72,5 +73,8 @@ class Poisson(LogLink):
 
     def _negative_binomial(self, m: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
         dispersion = self.widened(v, phi)
-        odds = np.minimum(dispersion * self.mean(m, v), 1e15)
+        odds = np.minimum(dispersion * self.mean(m, v, phi), 1e15)
         return 1 / dispersion, odds / (1 + odds)
+
+
+FAMILY = Poisson()

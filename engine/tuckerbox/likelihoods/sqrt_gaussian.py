@@ -1,20 +1,34 @@
-"""sqrt(value) ~ N(eta, phi): noise that grows with the mean, as a count's does, without exp's wild reach.
+"""sqrt(value) ~ N(eta, phi): noise that grows with the mean, as a count's does, without exp's wild reach."""
 
-Its slice takes the root of each value and squares each prediction, so the family itself is Gaussian.
-"""
+import math
 
 import numpy as np
 
 from tuckerbox.arrays import Floats, Mask
+from tuckerbox.likelihoods.family import Transform
 from tuckerbox.likelihoods.gaussian import Gaussian
+from tuckerbox.likelihoods.profile import Profile
+
+
+def _moments_of_square(mean: Floats, sd: Floats) -> tuple[Floats, Floats]:
+    mean = np.maximum(mean, 0)
+    return mean**2 + sd**2, sd * np.hypot(2 * mean, math.sqrt(2) * sd)
 
 
 class SqrtGaussian(Gaussian):
     support = "0 or more"
-    rooted = True
+    transform = Transform(
+        lambda x: np.sqrt(np.maximum(x, 0)), lambda y: np.maximum(y, 0) ** 2, _moments_of_square
+    )
+
+    def suits(self, profile: Profile) -> bool:
+        return profile.many_levels and (profile.mostly_positive if profile.zero_heavy else profile.skewed)
 
     def outside(self, y: Floats) -> Mask:
         return np.asarray(y < 0)
 
     def standardise(self, values: Floats) -> tuple[float, float]:
         return super().standardise(np.sqrt(values))
+
+
+FAMILY = SqrtGaussian()

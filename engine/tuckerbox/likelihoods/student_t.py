@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import LARGEST_SCORE, Expected, Numbers
+from tuckerbox.arrays import Floats, Numbers
+from tuckerbox.likelihoods.family import LARGEST_SCORE, Expected
 from tuckerbox.likelihoods.gaussian import Gaussian
+from tuckerbox.likelihoods.profile import Profile
 
 NU = 4.0
 LOG_NORMALISER = math.lgamma((NU + 1) / 2) - math.lgamma(NU / 2) - math.log(NU * math.pi) / 2
@@ -16,23 +17,33 @@ MAD_TO_SD = 1.4826
 
 
 class StudentT(Gaussian):
+    fixed_sites = False
+
+    def suits(self, profile: Profile) -> bool:
+        if profile.zero_heavy:
+            return profile.far_out and profile.mostly_positive
+        long_tail_explained = profile.skewed and (profile.counts or profile.positive)  # by a log link
+        return profile.far_out or (profile.many_levels and not long_tail_explained)
+
     def standardise(self, values: Floats) -> tuple[float, float]:
         """The Gaussian's, once gross outliers are pulled in."""
         centre = np.median(values)
         reach = 10 * MAD_TO_SD * np.median(np.abs(values - centre)) or np.inf
         return super().standardise(np.clip(values, centre - reach, centre + reach))
 
-    def start(self, y: Floats, offset: float) -> tuple[Floats, Floats]:
-        return y, (NU + 1) / (NU + (y - offset) ** 2)
+    def start(self, y: Floats, offset: float, phi: Numbers) -> tuple[Floats, Floats]:
+        return y, (NU + 1) / (NU + (y - offset) ** 2) / phi
 
     def expected(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Expected:
         """The density is not log-concave, so this is the mixture's bound, which is tight at v = 0."""
         squared = (y - m) ** 2 + v
         log_density = LOG_NORMALISER - np.log(phi) / 2 - (NU + 1) / 2 * np.log1p(squared / (NU * phi))
-        weight = np.asarray(self.trust(squared, phi, None) / phi)
+        weight = np.asarray(self.precision_factor(squared, phi, None) / phi)
         return Expected(log_density, weight * (y - m), weight)
 
-    def trust(self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None) -> Numbers:
+    def precision_factor(
+        self, squared_residual: Floats, phi: Numbers, rng: np.random.Generator | None
+    ) -> Numbers:
         shape, rate = (NU + 1) / 2, (NU + squared_residual / phi) / 2
         return (rng.standard_gamma(shape, len(squared_residual)) if rng else shape) / rate
 
@@ -55,3 +66,6 @@ class StudentT(Gaussian):
 
     def _scale(self, m: Floats, v: Floats, phi: Numbers) -> Floats:
         return np.asarray(np.sqrt(v * ((NU - 2) / NU) + phi))
+
+
+FAMILY = StudentT()

@@ -9,6 +9,7 @@ import numpy as np
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.model.kinds import Recipe, recipe_for
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Report
 from tuckerbox.spec import second_spec
@@ -24,11 +25,15 @@ class Model:
     without_context: Predictor | None = None
     """The second fit of a spec that has one."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
-    """What queries work out on first use and keep: see `queries.derived`."""
+    """What queries work out on first use and keep: see `queries.cache`."""
 
     @property
     def modes(self) -> tuple[Mode, ...]:
         return self.observations.modes
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.report.spec)
 
     @cached_property
     def wild(self) -> Mask:

@@ -4,16 +4,18 @@ A family turns a value into a normal score z, which is standard normal if the mo
 quite are, so z / scale(m) is taken to be Student's t, with both fitted to left-out training cells.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.algebra.query_kernels import USUAL
+from tuckerbox.arrays import Floats, Numbers
+from tuckerbox.formats.stored import stored
 from tuckerbox.model import outliers
+from tuckerbox.report import Widening
 
 FREEDOMS = np.geomspace(outliers.HEAVIEST, 300, 60)
 CELLS_PER_KNOT = 500
@@ -22,16 +24,19 @@ LEAST_SCORES = 20
 ENOUGH_FOR_TAILS = 500
 TAIL_BINS = np.array([0.0, 0.6, 0.8, 1.0, 1.25, 1.6, 2.2, np.inf])
 SMALLEST_P = 1e-300
+NORMAL_REACH = float(special.ndtri(0.95))
 
 
 @dataclass(frozen=True)
 class Curve:
-    knots: tuple[float, ...] = (0.0,)
-    scales: tuple[float, ...] = (1.0,)
-    freedom: float = 1e6
-    spread: float = 1.0
+    """The scale of z along the linear predictor m, and its tail."""
+
+    knots: Annotated[tuple[float, ...], stored("knots")] = (0.0,)
+    scales: Annotated[tuple[float, ...], stored("scales")] = (1.0,)
+    freedom: Annotated[float, stored("freedom")] = 1e6
+    spread: Annotated[float, stored("spread")] = 1.0
     """The root mean square of z / scale."""
-    of_residual: bool = False
+    of_residual: Annotated[bool, stored("of_residual")] = False
     """Whether z is the plain standardised residual, whatever the additive family."""
 
     @classmethod
@@ -59,10 +64,17 @@ class Curve:
         spread = float(np.sqrt(np.mean(relative**2)) / unit)
         return cls(tuple(knots.tolist()), tuple((widths * unit).tolist()), float(freedom), spread)
 
-    def corrected(self, by: "Curve") -> Self:
-        """`by` was fitted to new cells' scores, each over the 90% quantile that it had been given."""
-        scales = tuple(own * self.reach(0.9) * by.scales[0] for own in self.scales)
-        return replace(self, scales=scales, freedom=by.freedom, spread=by.spread)
+    def corrected(self, by: "Curve") -> "Curve":
+        """`by` was fitted to scores that had been divided by their `width`."""
+        knots = np.union1d(self.knots, by.knots) if len(self.knots) > 1 else np.array(by.knots)
+        scales = np.asarray(self.width(knots) * by.scale(knots))
+        return replace(
+            by, knots=tuple(knots.tolist()), scales=tuple(scales.tolist()), of_residual=self.of_residual
+        )
+
+    def width(self, m: Floats) -> Numbers:
+        """Of its 90% interval, over that of the family's own."""
+        return self.scale(m) * (self.reach(0.9) / NORMAL_REACH)
 
     def scale(self, m: Floats) -> Numbers:
         return np.interp(m, *self._curve)
@@ -80,6 +92,20 @@ class Curve:
         size = np.abs(t)
         p = np.maximum(2 * special.stdtr(self.freedom, -size), SMALLEST_P)
         return p, np.where(p > SMALLEST_P, 0.0, np.log10(1 + size)) - np.log10(p)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    curves: Annotated[dict[int, dict[int, Curve]], stored("curves")] = field(default_factory=dict)
+    """By slice, and then by stratum: USUAL, the mode of an unknown label, or SEVERAL unknown ones."""
+    widening: Annotated[Widening | None, stored("widening")] = None
+
+    def curve(self, number: int, stratum: int = USUAL) -> Curve:
+        curves = self.curves.get(number, {})
+        return curves.get(stratum) or curves.get(USUAL, _UNCALIBRATED)
+
+
+_UNCALIBRATED = Curve()
 
 
 def _widths(size: Floats, m: Floats, level: float, most_knots: int) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tuckerbox.algebra.products import Factorization, mode_products, unfold
 from tuckerbox.arrays import Floats
-from tuckerbox.spec import AnySpec
+from tuckerbox.model.kinds import Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,12 @@ class Canonical:
     core: Floats | None
 
 
-def canonical(factorization: Factorization, spec: AnySpec) -> Canonical:
-    if spec.kind == "svd":
+def canonical(factorization: Factorization, recipe: Recipe) -> Canonical:
+    if recipe.singular and not recipe.core:
         return _singular(factorization)
     if factorization.core is None:
         return _unit_cp(factorization)
-    if getattr(spec, "nonnegative", False):
+    if recipe.rows == "nonnegative":
         norms = [np.linalg.norm(factor, axis=0) for factor in factorization.factors]
         factors = [factor / _nonzero(norm) for factor, norm in zip(factorization.factors, norms, strict=True)]
         return _sorted_tucker(

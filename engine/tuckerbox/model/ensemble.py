@@ -1,8 +1,9 @@
 """The fitted factors of all members, laid out for answering queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
+from typing import Annotated
 
 import numpy as np
 
@@ -10,11 +11,10 @@ from tuckerbox import parallel
 from tuckerbox.algebra import packed, query_kernels
 from tuckerbox.algebra.products import Factorization, others
 from tuckerbox.algebra.simd import LANES
-from tuckerbox.algebra.sparse import SparseLayout, TuckerDesign, stack
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.algebra.sparse import SparseLayout, TuckerDesign, stack, table_width
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.formats.stored import stored
 
-AVERAGE = query_kernels.AVERAGE
 SPECIAL_ROWS = 2  # before each mode's labels: those of the positions AVERAGE and UNKNOWN
 FIRST_EXTRA = -3  # position FIRST_EXTRA - k is row k of a request's ExtraRows
 
@@ -41,24 +41,41 @@ class ExtraRows:
 class Ensemble:
     """Each mode has a block of rows in `table`: its average row, its prior's mean, then a row per label.
 
-    table:       (rows, members, padded rank)
-    covariances: (slots, members, P + LANES), packed; row r has slot slots[r], or none if that is -1
-    cores:       (members, R_1, ..., R_N), or None for CP
-    core_covariances: (members, P_1, ..., P_N) folded, or None
+    Covariances are packed, and row r has slot slots[r], or none if that is -1. CP has no `cores`, which are
+    (members, R_1, ..., R_N). Their covariances are folded to (members, P_1, ..., P_N).
     """
 
-    ranks: tuple[int, ...]
-    sizes: tuple[int, ...]
-    table: Floats
-    covariances: Floats
-    slots: Ints
-    cores: Floats | None
-    core_covariances: Floats | None
+    ranks: Annotated[tuple[int, ...], stored("ranks")]
+    sizes: Annotated[tuple[int, ...], stored("sizes")]
+    table: Annotated[Floats, stored("table", "rows members padded_rank", np.floating)]
+    covariances: Annotated[Floats, stored("covariances", "slots members padded_packed", np.floating)]
+    slots: Annotated[Ints, stored("slots", "rows", np.int32)]
+    cores: Annotated[Floats | None, stored("cores")] = None
+    core_covariances: Annotated[Floats | None, stored("core_covariances")] = None
+    drawn: Annotated[bool, stored("drawn")] = False
+    """Whether the members are draws, whose differences are the posterior's variance."""
 
     def __post_init__(self) -> None:
         # Read-only, as when mapped from a file, so that one compiled kernel serves both.
         for array in self.table, self.covariances, self.slots:
             array.flags.writeable = False
+
+    def is_whole(self, axes: Mapping[str, int]) -> bool:
+        ranks, floats = self.ranks, self.table.dtype
+        cores = (self.cores, ranks), (self.core_covariances, tuple(map(packed.width, ranks)))
+        return (
+            len(ranks) == len(self.sizes) >= 2
+            and min(*ranks, self.members) >= 1
+            and axes["rows"] == sum(self.sizes) + SPECIAL_ROWS * len(ranks)
+            and (axes["padded_rank"], axes["padded_packed"]) == (table_width(ranks), covariance_width(ranks))
+            and self.covariances.dtype == floats
+            and self.slots.max() < axes["slots"]
+            and (self.cores is not None or len(set(ranks)) == 1)
+            and all(
+                core is None or (core.shape, core.dtype) == ((self.members, *shape), floats)
+                for core, shape in cores
+            )
+        )
 
     @property
     def members(self) -> int:

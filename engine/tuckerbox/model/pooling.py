@@ -13,17 +13,17 @@ import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros, table_width
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.implicit import users_and_items
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.likelihoods.slices import Slice
-from tuckerbox.model.calibration import Curve
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
+from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.time_rows import TrendRows
+from tuckerbox.model.time_rows import TimeRows, TrendRows
 from tuckerbox.spec import AnySpec, CpSpec
 
 
@@ -79,9 +79,10 @@ class Pooling:
         rank, likes = self.spec.rank, int(np.count_nonzero(self.cells.values)) or 1
         assert isinstance(rank, int)
         blocks = [_shares(self.cells, mode, rank) for mode in range(len(self.kept))]
-        ensemble, informed = _stacked(blocks, rank, np.dtype(np.float64))
-        part = Slice("gaussian", 0.0, likes / rank, 1.0)
-        return Predictor(ensemble, informed, np.ones(len(informed)), None, (part,), (Curve(),), 0.0, 0.0)
+        low_rank = _stacked(blocks, rank, np.dtype(np.float64))
+        return Predictor(
+            low_rank, (Slice("gaussian", 0.0, likes / rank, 1.0),), np.ones(len(low_rank.informed))
+        )
 
     def widened(self, narrow: Predictor) -> Predictor:
         rank, own = narrow.ensemble.ranks[0], dict(zip(self.kept, _blocks(narrow), strict=True))
@@ -90,8 +91,8 @@ class Pooling:
         time_rows = narrow.time_rows and replace(narrow.time_rows, mode=self.kept[narrow.time_rows.mode])
         if self.spec.time and not time_rows:
             mode = mode_number(self.observations.modes, self.spec.time.mode, "spec.time.mode")
-            time_rows = _still_clock(mode, Timeline.of(self.observations.modes[mode]), blocks[mode], rank)
-        return replace(_with_blocks(narrow, blocks), time_rows=time_rows)
+            time_rows = _still_rows(mode, Timeline.of(self.observations.modes[mode]), blocks[mode], rank)
+        return _with_blocks(narrow, blocks, time_rows)
 
     def narrowed(self, wide: Predictor) -> Predictor:
         blocks, time_rows = _blocks(wide), wide.time_rows
@@ -100,7 +101,7 @@ class Pooling:
             if time_rows and self.fits(time_rows.mode)
             else None
         )
-        return replace(_with_blocks(wide, [blocks[mode] for mode in self.kept]), time_rows=time_rows)
+        return _with_blocks(wide, [blocks[mode] for mode in self.kept], time_rows)
 
 
 def _shares(observations: Observations, mode: int, rank: int) -> _Block:
@@ -115,7 +116,7 @@ def _shares(observations: Observations, mode: int, rank: int) -> _Block:
     return _Block(rows, covariance, np.r_[True, False, informed])
 
 
-def _still_clock(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRows:
+def _still_rows(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRows:
     """Any time that is no label gets the average row."""
     level, none = np.zeros((len(line.times), 1, rank)), np.zeros((1, packed.width(rank)))
     return TrendRows(
@@ -129,7 +130,7 @@ def _still_clock(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRo
         decay=np.ones(1),
         drift=none,
         rest=block.covariance[None, : packed.width(rank)],
-        doubt=none,
+        level_covariance=none,
     )
 
 
@@ -137,20 +138,25 @@ def _blocks(predictor: Predictor) -> list[_Block]:
     ensemble, blocks = predictor.ensemble, []
     for first, size in zip(ensemble.firsts, ensemble.sizes, strict=True):
         own, slot = slice(first - SPECIAL_ROWS, first + size), ensemble.slots[first + UNKNOWN]
-        blocks.append(_Block(ensemble.table[own, 0], ensemble.covariances[slot, 0], predictor.informed[own]))
+        blocks.append(
+            _Block(ensemble.table[own, 0], ensemble.covariances[slot, 0], predictor.low_rank.informed[own])
+        )
     return blocks
 
 
-def _stacked(blocks: list[_Block], rank: int, dtype: np.dtype) -> tuple[Ensemble, Mask]:
+def _stacked(blocks: list[_Block], rank: int, dtype: np.dtype) -> LowRank:
     ranks, sizes = (rank,) * len(blocks), tuple(len(block.rows) - SPECIAL_ROWS for block in blocks)
     informed = np.concatenate([block.informed for block in blocks])
     table = aligned_zeros((len(informed), 1, table_width(ranks)), dtype)
     np.concatenate([block.rows for block in blocks], out=table[:, 0])
     covariances = np.array([block.covariance[None] for block in blocks], dtype)
     slots = slots_for(np.concatenate([np.r_[False, True, np.zeros(size, bool)] for size in sizes]))
-    return Ensemble(ranks, sizes, table, covariances, slots, None, None), informed
+    return LowRank(Ensemble(ranks, sizes, table, covariances, slots), informed)
 
 
-def _with_blocks(predictor: Predictor, blocks: list[_Block]) -> Predictor:
-    ensemble, informed = _stacked(blocks, predictor.ensemble.ranks[0], predictor.ensemble.table.dtype)
-    return replace(predictor, ensemble=ensemble, informed=informed, noise=np.ones(len(informed)))
+def _with_blocks(predictor: Predictor, blocks: list[_Block], time_rows: TimeRows | None) -> Predictor:
+    low_rank = _stacked(blocks, predictor.ensemble.ranks[0], predictor.ensemble.table.dtype)
+    low_rank = replace(
+        low_rank, time_rows=time_rows, interaction_variance=predictor.low_rank.interaction_variance
+    )
+    return replace(predictor, low_rank=low_rank, noise=np.ones(len(low_rank.informed)))

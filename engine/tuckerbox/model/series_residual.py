@@ -1,80 +1,108 @@
-"""How far each series stood from the model at its last times, where such departures last.
+"""A term for forecasts: each series' residual at its last times, where such residuals persist.
 
 A series is the cells that differ only in their time. Its residuals are taken as a damped walk plus noise,
 with one decay and one share of walk for each slice, and a forecast starts from the walk's last value.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 
 from tuckerbox.algebra.random_walk import carried, spread
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.observations import Observations, fibres
+from tuckerbox.formats.stored import stored
+from tuckerbox.model.terms import Located, Moments
+
+if TYPE_CHECKING:
+    from tuckerbox.model.predictor import Predictor
 
 LAGS = 4
+MOST_STEPS = 60
+MOST_RECENT_CELLS = 500_000
 LEAST_PAIRS = 30
 CLEAR = 3.0  # standard errors by which neighbouring residuals must agree
 MOST_DECAY = 0.99
 LONE = 3.0  # times its series' spread, by which a residual may exceed both its neighbours
-LONGER = 5.0  # than the residuals show, since the fit has seen both their sides and taken their slow part
+# The factors are fitted first, and take the slow part of each residual. So it lasts longer than it seems to.
+LONGER = 5.0
 
 
 @dataclass(frozen=True, eq=False)
 class SeriesResidual:
     """An entry for each series that has one, in the order of their keys."""
 
-    keys: Ints
-    sizes: Floats
-    """At the model's last time, in units of the linear predictor."""
-    decays: Floats
-    steps: Floats
+    mode: Annotated[int, stored("mode")]
+    shape: Annotated[tuple[int, ...], stored("shape")]
+    end: Annotated[float, stored("end")]
+    keys: Annotated[Ints, stored("keys", "series", np.int64)]
+    levels: Annotated[Floats, stored("levels", "series")]
+    """At the time `end`, in units of the linear predictor."""
+    decays: Annotated[Floats, stored("decays", "series")]
+    steps: Annotated[Floats, stored("steps", "series")]
     """The variance that the walk gains in one step."""
 
     @classmethod
-    def of(cls, keys: Ints, ages: Ints, residuals: Floats) -> Self | None:
-        """From the recent cells of one slice. `ages` count the steps before the last time."""
-        series, own = np.unique(keys, return_inverse=True)
-        width = int(ages.max(initial=0)) + LAGS + 1
-        places, repeats = np.unique(own * width + ages, return_inverse=True)
-        residuals = np.bincount(repeats, residuals) / np.bincount(repeats)
-        own, ages = np.divmod(places, width)
-        residuals = _without_spikes(own, residuals)
-        spreads = np.sqrt(np.bincount(own, residuals**2) / np.bincount(own)) + 1e-300
-        if not (walk := _walk(places, residuals / spreads[own])):
+    def of(cls, others: "Predictor", cells: Observations) -> Self | None:
+        """Fitted to what the other terms leave. Only additive families have residuals in their units."""
+        if not (time_rows := others.time_rows) or not cells.all_listed or cells.size >= 2**63:
             return None
-        decay, share, gain = walk
-        lasting = decay ** (1 / LONGER)
-        youngest = ages[np.searchsorted(own, np.arange(len(series)))]
-        weights = gain * (decay * (1 - gain)) ** (ages - youngest[own])
-        sizes = np.bincount(own, weights * residuals) * lasting**youngest
-        return cls(series, sizes, np.full(len(series), lasting), spreads**2 * share * (1 - decay**2))
+        mode, end = time_rows.mode, time_rows.end
+        ages = np.rint(end - time_rows.times).clip(0, MOST_STEPS).astype(np.int8)[cells.index[mode]]
+        steps = int(np.searchsorted(np.cumsum(np.bincount(ages)), MOST_RECENT_CELLS))
+        recent = ages < min(max(steps, 3), MOST_STEPS)
+        index, values, ages, found = cells.index[:, recent], cells.values[recent], ages[recent], []
+        keys = fibres(index, cells.shape, mode)
+        for places, fitted in others.predict(index):
+            if fitted.slice.family.additive:
+                found += _walks(keys[places], ages[places], fitted.slice.standard(values[places]) - fitted.m)
+        if not found:
+            return None
+        columns = [np.concatenate(column) for column in zip(*found, strict=True)]
+        return cls(mode, cells.shape, end, *(column[np.argsort(columns[0])] for column in columns))
 
-    @classmethod
-    def joined(cls, parts: list["SeriesResidual"]) -> Self:
-        order = np.argsort(keys := np.concatenate([part.keys for part in parts]))
-        numbers = np.hstack([[part.sizes, part.decays, part.steps] for part in parts])
-        return cls(keys[order], *numbers[:, order])
+    def applies(self, cells: Located) -> bool:
+        return cells.times is not None and bool((cells.times > self.end).any())
 
-    def at(self, keys: Ints, ahead: Floats) -> tuple[Floats, Floats]:
-        """What is left of them `ahead` steps past the last time, and the variance beyond the noise."""
+    def moments(self, cells: Located) -> Moments:
+        """What is left of each level, and the variance beyond the noise."""
+        assert cells.times is not None
+        keys, known = (
+            fibres(cells.index, self.shape, self.mode),
+            np.delete(cells.index, self.mode, axis=0) >= 0,
+        )
         places = np.searchsorted(self.keys, keys) % len(self.keys)
-        found = (self.keys[places] == keys) & (ahead > 0)
-        decays, ahead = self.decays[places], np.where(found, ahead, 0.0)
-        further = spread(decays, ahead) - spread(decays**LONGER, ahead)
-        return found * self.sizes[places] * carried(decays, ahead), self.steps[places] * further
+        found = (self.keys[places] == keys) & known.all(axis=0) & (cells.times > self.end)
+        decays, ahead = self.decays[places], np.where(found, cells.times - self.end, 0.0)
+        variance = self.steps[places] * (spread(decays, ahead) - spread(decays**LONGER, ahead))
+        return Moments(found * self.levels[places] * carried(decays, ahead), variance, variance[:, None])
+
+    def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
+        return self.shape == shape and 0 <= self.mode < len(shape) and axes["series"] > 0
 
 
-def series_keys(index: Ints, sizes: tuple[int, ...], mode: int) -> Ints:
-    """A number for each cell's series, or -1 if it has a label that the model lacks."""
-    rest = np.delete(index, mode, axis=0)
-    keys = np.ravel_multi_index(tuple(rest), sizes[:mode] + sizes[mode + 1 :], mode="clip")
-    return np.where((rest >= 0).all(axis=0), keys, -1)
+def _walks(keys: Ints, ages: Ints, residuals: Floats) -> list[tuple[Floats, ...]]:
+    """One slice's keys, levels, decays and steps, or nothing. `ages` count the steps before the last time."""
+    series, owners = np.unique(keys, return_inverse=True)
+    width = int(ages.max(initial=0)) + LAGS + 1
+    places, repeats = np.unique(owners * width + ages, return_inverse=True)
+    owners, ages = np.divmod(places, width)
+    residuals = _without_spikes(owners, np.bincount(repeats, residuals) / np.bincount(repeats))
+    spreads = np.sqrt(np.bincount(owners, residuals**2) / np.bincount(owners)) + 1e-300
+    if not (walk := _walk(places, residuals / spreads[owners])):
+        return []
+    decay, share, gain = walk
+    lasting, youngest = decay ** (1 / LONGER), ages[np.searchsorted(owners, np.arange(len(series)))]
+    weights = gain * (decay * (1 - gain)) ** (ages - youngest[owners])
+    levels = np.bincount(owners, weights * residuals) * lasting**youngest
+    return [(series, levels, np.full(len(series), lasting), spreads**2 * share * (1 - decay**2))]
 
 
 def _without_spikes(series: Ints, residuals: Floats) -> Floats:
-    """One wild value is no departure until the next bears it out. Each series' residuals come in order."""
+    """One wild value does not count until the next bears it out. Each series' residuals come in order."""
     sizes, same = np.abs(residuals), np.diff(series) == 0
     beside = np.zeros(len(sizes))
     beside[1:] = sizes[:-1] * same
@@ -100,8 +128,8 @@ def _walk(places: Ints, residuals: Floats) -> tuple[float, float, float] | None:
         max(first, second / first, sum(correlations[1:]) / max(sum(correlations[:-1]), first)), MOST_DECAY
     )
     share = min(max(2 * first - second, first / decay), 1.0)
-    doubt = share
+    uncertainty = share
     for _ in range(50):
-        gain = doubt / (doubt + 1 - share)
-        doubt = decay**2 * doubt * (1 - gain) + share * (1 - decay**2)
+        gain = uncertainty / (uncertainty + 1 - share)
+        uncertainty = decay**2 * uncertainty * (1 - gain) + share * (1 - decay**2)
     return decay, share, gain

@@ -2,38 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.products import others
 from tuckerbox.algebra.random_walk import bridge
-from tuckerbox.arrays import Floats, Ints
-from tuckerbox.likelihoods.family import Numbers
+from tuckerbox.arrays import Floats, Ints, Numbers
+from tuckerbox.formats.stored import stored
 from tuckerbox.model.ensemble import FIRST_EXTRA, Ensemble, ExtraRows
 from tuckerbox.model.trend_forecast import TrendForecast
 
 
 @dataclass(frozen=True, eq=False)
 class TrendRows:
-    """The parts of `priors.trend.TrendPrior`, by member. Covariances are packed.
+    """The parts of a `TrendPrior`, by member."""
 
-    times (T,), level (T, members, R), seasons (sum of periods, members, R), centre (members, R),
-    decay (members,), and drift, rest and doubt (members, P), the last being the level's own uncertainty.
-    """
-
-    mode: int
-    step: float
-    times: Floats
-    periods: Ints
-    level: Floats
-    seasons: Floats
-    centre: Floats
-    decay: Floats
-    drift: Floats
-    rest: Floats
-    doubt: Floats
-    forecast: TrendForecast | None = None
+    mode: Annotated[int, stored("mode")]
+    step: Annotated[float, stored("step")]
+    times: Annotated[Floats, stored("times", "times")]
+    periods: Annotated[Ints, stored("periods", "periods", np.int64)]
+    level: Annotated[Floats, stored("level", "times members rank", np.floating)]
+    seasons: Annotated[Floats, stored("seasons", "phases members rank", np.floating)]
+    centre: Annotated[Floats, stored("centre", "members rank", np.floating)]
+    decay: Annotated[Floats, stored("decay", "members")]
+    drift: Annotated[Floats, stored("drift", "members packed", np.floating)]
+    rest: Annotated[Floats, stored("rest", "members packed", np.floating)]
+    level_covariance: Annotated[Floats, stored("level_covariance", "members packed", np.floating)]
+    forecast: Annotated[TrendForecast | None, stored("forecast")] = None
     """Answers for the times after the last, if there were enough to learn it from."""
 
     @cached_property
@@ -73,8 +70,8 @@ class TrendRows:
         )
         means = self.centre + weights.before * self.level[later - 1]
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]
-        doubt = (weights.before + weights.after) ** 2 * self.doubt
-        return means, self.rest + weights.variance * self.drift + doubt
+        level = (weights.before + weights.after) ** 2 * self.level_covariance
+        return means, self.rest + weights.variance * self.drift + level
 
     def _seasons_at(self, times: Floats) -> Numbers:
         steps, firsts = np.rint(times).astype(np.int64), np.cumsum(self.periods) - self.periods
@@ -88,16 +85,15 @@ class WalkRows:
     """The dynamic model's nodes, the modes one after another. The ensemble holds each label's last.
 
     A node's key is its label's row in the ensemble's table times T, plus its time's position.
-    times (T,), keys (n,), means (n, R), covariances (n, P), drifts (order, R).
     """
 
-    mode: int
-    step: float
-    times: Floats
-    keys: Ints
-    means: Floats
-    covariances: Floats
-    drifts: Floats
+    mode: Annotated[int, stored("mode")]
+    step: Annotated[float, stored("step")]
+    times: Annotated[Floats, stored("times", "times")]
+    keys: Annotated[Ints, stored("keys", "nodes", np.int64)]
+    means: Annotated[Floats, stored("means", "nodes rank", np.floating)]
+    covariances: Annotated[Floats, stored("covariances", "nodes packed", np.floating)]
+    drifts: Annotated[Floats, stored("drifts", "order rank")]
 
     @property
     def end(self) -> float:

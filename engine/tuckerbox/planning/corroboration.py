@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import Observations, fibres
 
 LEAST_SHARE = 0.25  # of a label's cells
 OFF_BEAT = 0.11  # of a rhythm's usual interval, and of its intervals: months differ in length
@@ -26,18 +25,18 @@ class Suspects:
     excess: Floats
     """How many times too far out each one is, at least 1."""
 
-    def without_witnesses(self, *scopes: Mask) -> Mask:
+    def uncorroborated(self, *scopes: Mask) -> Mask:
         """Over all the cells. A label's share of suspects is taken among them all, and within each scope."""
         wild = np.zeros(len(self.cells.values), bool)
         if not len(self.places):
             return wild
         values, cleared = self.cells.values[self.places], np.zeros(len(self.places), bool)
         for mode in range(len(self.cells.modes)):
-            fibres = self._fibres(mode)
-            for groups in (self._runs(fibres), *(self._labels(mode, scope) for scope in (~wild, *scopes))):
+            numbers = fibres(self.cells.index, self.cells.shape, mode)
+            for groups in (self._runs(numbers), *(self._labels(mode, scope) for scope in (~wild, *scopes))):
                 cleared |= self._borne_out(groups, values)
             # A rhythm is no accident, so there copies count as distinct values.
-            cleared |= self._borne_out(self._rhythms(mode, fibres), self.places)
+            cleared |= self._borne_out(self._rhythms(mode, numbers), self.places)
         wild[self.places] = ~cleared
         return wild
 
@@ -47,12 +46,6 @@ class Suspects:
         own, counted = labels[self.places], scope[self.places]
         many = np.bincount(own, counted, size) >= LEAST_SHARE * np.bincount(labels[scope], minlength=size)
         return np.where(counted & many[own], own, -1)
-
-    def _fibres(self, mode: int) -> Ints:
-        fibres = np.zeros(len(self.cells.values), np.int64)
-        for other in others(mode, len(self.cells.modes)):
-            fibres = fibres * (self.cells.shape[other] | 1) + self.cells.index[other]  # a hash, if it wraps
-        return fibres
 
     def _runs(self, fibres: Ints) -> Ints:
         """Each suspect's run: suspects with no ordinary cell between them in their fibre."""

@@ -1,23 +1,18 @@
 """The range that each slice's values can take: as the spec says, or else as the values show."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox.arrays import Floats
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.likelihoods.by_slice import Families
-from tuckerbox.likelihoods.family import LogLink
 from tuckerbox.likelihoods.slices import Slice, split
-from tuckerbox.model.predictor import Predictor
 from tuckerbox.spec import AnySpec, FamilyName, PerSlice, Support
-
-FAR_ABOVE = 20.0  # times the largest value: an exponential link extrapolates wildly, and is stopped there
-PILED = 0.005  # the share of values at one end of their range that marks it as the end of the scale
 
 
 def given(observations: Observations, spec: AnySpec, by: int | None) -> list[Support | None]:
@@ -51,49 +46,45 @@ def allowing(observations: Observations, spec: AnySpec, families: Families) -> F
     return Families(families.by, tuple(names))
 
 
-def check(observations: Observations, spec: AnySpec, by: int | None) -> None:
-    if spec.support is None:
-        return
+def check(observations: Observations, spec: AnySpec, families: Families) -> None:
+    """Refuse a value that its slice's family cannot take, or that the spec rules out."""
+    selections = split(observations.index, families.by, len(families.names))
+    for name, support, cells in zip(
+        families.names, given(observations, spec, families.by), selections, strict=True
+    ):
+        family, values, (low, high) = (
+            FAMILIES[name],
+            observations.values[cells],
+            _ends(support or (None, None)),
+        )
+        rule = f"under {name} a value must be {family.support}"
+        faults = {f"{rule}; correct it, or choose another likelihood": family.outside(values)}
+        if support:
+            fault = f"spec.support is from {low:g} to {high:g}; correct it, or fit with a wider support"
+            faults[fault] = (values < low) | (values > high)
+        for fault, outside in faults.items():
+            if outside.any():
+                first = int(np.arange(len(observations.values))[cells][outside.argmax()])
+                cell, value = observations.cell(first), observations.values[first]
+                raise InvalidInput(f"the cell {cell} has the value {value:g}, but {fault}")
+        if observations.absence.measured and family.outside(np.zeros(1)).any():
+            raise InvalidInput(f"absent cells are 0 in this dataset, but {rule}")
+
+
+def bounded(
+    slices: Sequence[Slice], observations: Observations, spec: AnySpec, by: int | None, piles: bool
+) -> tuple[Slice, ...]:
+    """Each with its `Family.bounds`. With `by`, the last is for unknown labels: it goes by all values."""
+
+    def within(part: Slice, values: Floats, asked: Support | None, piles: bool) -> Slice:
+        low, high = part.family.bounds(values, asked, piles) if len(values) else (None, None)
+        return replace(part, low=low, high=high)
+
     supports = given(observations, spec, by)
-    for support, cells in zip(supports, split(observations.index, by, len(supports)), strict=True):
-        (low, high), values = _ends(support or (None, None)), observations.values[cells]
-        if (outside := (values < low) | (values > high)).any():
-            first = int(np.arange(len(observations.values))[cells][outside.argmax()])
-            raise InvalidInput(
-                f"the cell {observations.cell(first)} has the value {observations.values[first]:g}, but "
-                f"spec.support is from {low:g} to {high:g}; correct it, or fit with a wider support"
-            )
-
-
-def bounded(predictor: Predictor, observations: Observations, spec: AnySpec, piles: bool) -> Predictor:
-    """`piles` also takes an end that values pile up on for the end of a scale, as that of ratings."""
-    slices, supports = list(predictor.slices), given(observations, spec, predictor.by)
-    for number, cells in predictor.slices_of(observations.index):
-        if len(values := observations.values[cells]):
-            part = slices[number]
-            low, high = supports[number] or _shown(values, piles and part.family.additive)
-            slices[number] = _tamed(replace(part, low=low, high=high), values)
-    if predictor.by is not None and len(observations.values):  # the slice for unknown labels
-        low, high = spec.support if isinstance(spec.support, tuple) else _shown(observations.values, False)
-        slices[-1] = replace(slices[-1], low=low, high=high)
-    return replace(predictor, slices=tuple(slices))
-
-
-def _shown(values: Floats, piles: bool) -> Support:
-    """Values of one sign keep it."""
-    least, most = float(values.min()), float(values.max())
-    low, high = 0.0 if least >= 0 and most > 0 else None, 0.0 if most < 0 else None
-    if piles and least < most:
-        enough = max(10, PILED * len(values))
-        low = least if (values == least).sum() >= enough else low
-        high = most if (values == most).sum() >= enough else high
-    return low, high
-
-
-def _tamed(part: Slice, values: Floats) -> Slice:
-    if not isinstance(part.family, LogLink) or part.high is not None:
-        return part
-    return replace(part, high=FAR_ABOVE * (float(values.max()) + part.family.discrete))
+    known = zip(slices, split(observations.index, by, len(supports)), supports, strict=False)
+    found = [within(part, observations.values[cells], asked, piles) for part, cells, asked in known]
+    asked = spec.support if isinstance(spec.support, tuple) else None
+    return (*found, *(within(part, observations.values, asked, False) for part in slices[len(found) :]))
 
 
 def _ends(support: Support) -> tuple[float, float]:

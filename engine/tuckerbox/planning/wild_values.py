@@ -2,15 +2,14 @@
 
 No likelihood is robust enough for these: one of them sets the data's scale, and a spare component fits it
 exactly. A value is suspect if it lies far from all the others or, in an update, from what the model expects.
-It is wild unless other suspects bear it out (see `witnesses`), as those of a change of level do.
+It is wild unless other suspects bear it out (see `corroboration`), as those of a change of level do.
 """
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.merge import Merged
+from tuckerbox.arrays import Floats, Ints, Mask, Numbers
+from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.observations import Observations
-from tuckerbox.likelihoods.family import Numbers
 from tuckerbox.likelihoods.slices import split
 from tuckerbox.model import Model
 from tuckerbox.planning.corroboration import Suspects, medians
@@ -24,21 +23,21 @@ SAMPLE = 20_000
 
 
 def in_first_fit(cells: Observations) -> Mask:
-    return Suspects(cells, *_standing_apart(cells.index, cells.values, cells.shape)).without_witnesses()
+    return Suspects(cells, *_standing_apart(cells.index, cells.values, cells.shape)).uncorroborated()
 
 
 def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     """`unfitted` are the new cells and those that the parent has set aside, which are judged again."""
     cells, predictor, places = merged.observations, parent.predictor, np.flatnonzero(unfitted)
     own, values = cells.index[:, places], cells.values[places]
-    index, time_rows = merged.in_parent(own), predictor.time_rows
+    index, time_rows = moved(own, merged.positions), predictor.time_rows
     times = merged.times(time_rows.mode, time_rows.step)[own[time_rows.mode]] if time_rows else None
     excess = _unexpected(parent, index, times, values)
-    # The model is too vague about a new label to doubt its values, which the other new values can.
+    # The model is too vague about a new label to suspect its values, which the other new values can.
     apart, by = _standing_apart(own, values, cells.shape)
     excess[apart] = np.maximum(excess[apart], by * predictor.unknown(index, times)[apart].any(axis=1))
     excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
-    return Suspects(cells, places[excess > 0], excess[excess > 0]).without_witnesses(new)
+    return Suspects(cells, places[excess > 0], excess[excess > 0]).uncorroborated(new)
 
 
 def _unprecedented(cells: Observations, places: Ints, fitted: Mask) -> Mask:
@@ -76,7 +75,7 @@ def _unexpected(parent: Model, index: Ints, times: Floats | None, values: Floats
 def ranges(cells: Observations, by: int | None) -> Floats:
     """Of each slice's values, with a last for unknown slices. NaN where there are none."""
     count = 1 if by is None else cells.shape[by]
-    zero = [0.0] * (cells.absent == "zero")
+    zero = [0.0] * (cells.absence.measured)
     parts = (cells.values[own] for own in split(cells.index, by, count))
     ends = ([part.min(), part.max(), *zero] if len(part) else [np.nan] for part in parts)
     return np.array([*(max(own) - min(own) for own in ends), np.nan])

@@ -8,12 +8,11 @@ import pyarrow as pa
 from scipy import special
 
 from tuckerbox import parallel
-from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.implicit import fitted_values
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.labels import MIXED
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.modes import mode_number
 from tuckerbox.model import Model
-from tuckerbox.model.leave_one_out import cavities
+from tuckerbox.model.leave_one_out import leave_one_out
 from tuckerbox.queries.cache import derived, embedding, training_cells
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.top_k import best
@@ -27,7 +26,7 @@ def anomalous_cells(
     model: Model, *, limit: int, filters: Mapping[str, Sequence[str]], fdr: float | None = None
 ) -> list[dict[str, Any]]:
     """Worst first, each judged without itself. `fdr` keeps only Benjamini and Hochberg's discoveries."""
-    scores, index = _verdicts(model).score, model.observations.index
+    scores, index = _left_out(model).score, model.observations.index
     for mode, positions in chosen_positions(model.modes, filters).items():
         scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
     if fdr is not None:
@@ -76,7 +75,7 @@ def _number(name: str) -> pa.Field:
     return pa.field(name, pa.float64())
 
 
-class _Verdicts(NamedTuple):
+class _LeftOut(NamedTuple):
     """By training cell, each judged without itself."""
 
     expected: Floats
@@ -85,31 +84,30 @@ class _Verdicts(NamedTuple):
 
 
 @derived
-def _verdicts(model: Model) -> _Verdicts:
-    index, values = model.observations.index, fitted_values(model.observations)
-    drawn = model.report.convergence.converged is None
-    verdicts = _Verdicts(*np.empty((3, len(values))))
-    tame = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
+def _left_out(model: Model) -> _LeftOut:
+    index, values = model.observations.index, model.observations.targets
+    found = _LeftOut(*np.empty((3, len(values))))
+    allowed = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
 
     def fill(span: slice) -> None:
-        for cells, predictive in cavities(model.predictor, index[:, span], tame[span], drawn):
-            verdicts.expected[span][cells] = predictive.mean()
-            verdicts.residual[span][cells] = residual = predictive.residual(tame[span][cells])
-            verdicts.score[span][cells] = predictive.calibration.surprise(residual)[1]
+        for cells, predictive in leave_one_out(model.predictor, index[:, span], allowed[span]):
+            found.expected[span][cells] = predictive.mean()
+            found.residual[span][cells] = residual = predictive.residual(allowed[span][cells])
+            found.score[span][cells] = predictive.curve.surprise(residual)[1]
 
     parallel.each(fill, parallel.spans(len(values), 200))
     for cells, predictive in model.predictor.predict(index[:, model.set_aside]):
         own = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
-        (mean, sd, _, _), wild = predictive.summary(0.5), values[own]
+        mean, sd, wild = predictive.mean(), predictive.sd(), values[own]
         with np.errstate(all="ignore"):
             residual = np.nan_to_num((wild - mean) / sd)
-        verdicts.expected[own], verdicts.residual[own] = mean, residual
-        verdicts.score[own] = predictive.calibration.surprise(residual)[1]
-    return verdicts
+        found.expected[own], found.residual[own] = mean, residual
+        found.score[own] = predictive.curve.surprise(residual)[1]
+    return found
 
 
 def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
-    observations, scores = model.observations, _verdicts(model).score[cells]
+    observations, scores = model.observations, _left_out(model).score[cells]
     labels = [
         mode.labels_at(positions)
         for mode, positions in zip(model.modes, observations.index[:, cells], strict=True)
@@ -117,7 +115,7 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
     names = [mode.name for mode in model.modes]
     numbers = {
         "value": observations.values[cells],
-        "expected": _verdicts(model).expected[cells],
+        "expected": _left_out(model).expected[cells],
         "p_value": 10.0 ** -scores.clip(max=300),
         "score": scores,
     }
@@ -132,7 +130,7 @@ def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
     """The label's worst-fitted cells or, if it is distant, those furthest from an ordinary label's."""
     own = training_cells(model, mode, position)
     if not distant:
-        return own[best(_verdicts(model).score[own], CELLS_SHOWN)]
+        return own[best(_left_out(model).score[own], CELLS_SHOWN)]
     index, values, gaps = model.observations.index[:, own], model.observations.values[own], np.empty(len(own))
     if mode != model.predictor.by:
         index[mode] = UNKNOWN
@@ -146,7 +144,7 @@ def _misfit(model: Model, mode: int) -> Floats:
     """Each label's mean squared residual, had it not been granted a noise level of its own."""
     labels, size = model.observations.index[mode], len(model.modes[mode])
     first = model.predictor.ensemble.firsts[mode]
-    squared = np.minimum(np.abs(_verdicts(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
+    squared = np.minimum(np.abs(_left_out(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
     ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0
     return np.asarray(
         (np.bincount(labels, squared, size) + ordinary) / (np.bincount(labels, minlength=size) + PRIOR_CELLS)

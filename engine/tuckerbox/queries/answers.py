@@ -12,9 +12,9 @@ from tuckerbox import parallel
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.model.predictor import Predictive
-from tuckerbox.queries import fold_in
+from tuckerbox.model.predictive import Predictive
 from tuckerbox.queries.cells import Cells
+from tuckerbox.queries.history import with_history
 from tuckerbox.queries.times import times_of
 
 History: TypeAlias = Sequence[Mapping[str, Any]]
@@ -99,7 +99,7 @@ def answer(
     """`compute` gives the fields for one slice's cells, from their predictive and their values."""
     index, extra, in_history = cells.index, None, None
     if history:
-        index, extra, in_history = fold_in.for_cells(model, cells, history)
+        index, extra, in_history = with_history(model, cells, history)
     times = times_of(model, cells)
     unknown = model.predictor.unknown(index, times)
     if cells.refuse_unknown and unknown.any():

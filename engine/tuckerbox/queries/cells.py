@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.modes import UNKNOWN, Mode, coded, mode_number, plain
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
+from tuckerbox.data.modes import Mode, coded, mode_number, plain
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 
@@ -121,6 +121,12 @@ def chosen_positions(modes: Sequence[Mode], filters: Mapping[str, Sequence[Any]]
             raise InvalidInput(f"filter: the mode {name!r} has no label {labels[positions.index(UNKNOWN)]!r}")
         chosen[number] = np.unique(np.array(positions, np.int32))
     return chosen
+
+
+def distinct_cells(index: Ints, subject: int) -> tuple[Ints, Ints]:
+    """The first of each cell of a history, and which cell each is. Unknown labels may well differ."""
+    apart = (np.delete(index, subject, axis=0) < 0).any(axis=0) * np.arange(1, index.shape[1] + 1)
+    return np.unique(np.vstack([index, apart]), True, True, axis=1)[1:]
 
 
 def check_values(model: Model, cells: Cells) -> None:

@@ -46,7 +46,7 @@ def _batches(
         flat = np.arange(start, min(start + BATCH, math.prod(shape)))
         index = np.array([axis[at] for axis, at in zip(axes, np.unravel_index(flat, shape), strict=True)])
         values, observed = _observed(listed, listed_values, start, len(flat))
-        if observations.absent == "zero":
+        if observations.absence.measured:
             observed = ~_observed(gaps, np.zeros(len(gaps)), start, len(flat))[1]
         values[~observed] = model.predictor.means(index[:, ~observed])
         if only_missing:

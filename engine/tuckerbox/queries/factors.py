@@ -86,4 +86,4 @@ def _form(model: Model, member: int | None) -> tuple[Canonical, float, dict[str,
     part, single = predictor.slices[0], predictor.by is None
     unit = part.scale if single and part.family.additive else 1.0
     origin = {"member": member, "members": members, "offset": unit * part.offset if single else None}
-    return canonical(predictor.ensemble.factorization(member), model.report.spec), unit, origin
+    return canonical(predictor.ensemble.factorization(member), model.recipe), unit, origin

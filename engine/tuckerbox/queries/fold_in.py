@@ -1,89 +1,64 @@
 """Rows for new or changed labels, from their cells and the fitted rest of the model, for one request."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tuckerbox.algebra import cell_kernels, cholesky, packed
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.algebra.products import others
+from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.data.implicit import Confidence
-from tuckerbox.data.labels import meaning
-from tuckerbox.data.modes import UNKNOWN
-from tuckerbox.errors import InvalidInput
-from tuckerbox.likelihoods.slices import Selection, all_gaussian
+from tuckerbox.likelihoods.slices import have_fixed_sites, repeat_shares
 from tuckerbox.model import Model
-from tuckerbox.model.ensemble import FIRST_EXTRA, ExtraRows
-from tuckerbox.model.kinds import learns_priors
+from tuckerbox.model.ensemble import Ensemble, ExtraRows
+from tuckerbox.model.low_rank import LowRank
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.terms import Located
 from tuckerbox.model.time_rows import WalkRows
 from tuckerbox.queries import pooled
 from tuckerbox.queries.cache import derived, slice_metrics, training_cells
-from tuckerbox.queries.cells import Cells, check_values, from_records
-from tuckerbox.queries.designs import Designs
+from tuckerbox.queries.cells import Cells, distinct_cells
 from tuckerbox.queries.times import times_of
-from tuckerbox.queries.unknown import unknown_in_history
 from tuckerbox.queries.walks import Walk
 
-MAX_LABELS = 100
-NEWTON_STEPS = 12
+MOST_NEWTON_STEPS = 12
 TIE_BREAK = 1e-3  # a ridge shrinks a row to zero; the usual row only orders what that leaves equal
-_ANY_TIME = np.zeros(1)
 
 
-def read(model: Model, history: Sequence[Mapping[str, Any]]) -> Cells:
-    cells = from_records(model.modes, history, with_values=True, field="history")
-    check_values(model, cells)
-    return cells
+class Designs:
+    """What the row multiplies: yields each batch's cells and their designs (members, n, padded R)."""
+
+    def __init__(self, low_rank: LowRank, mode: int, cells: Located) -> None:
+        self._low_rank, self._mode, self._cells = low_rank, mode, cells
+        self.variance = np.zeros(len(cells.rows))
+        """From the other rows. It acts as more noise. Draws show theirs by differing, unless a row is new."""
+        *self._earlier, last = low_rank.batches(cells, len(cells.index) * low_rank.ensemble.table[0].nbytes)
+        for batch in *self._earlier, last:
+            ensemble, rows = low_rank.placed(cells, batch)
+            if ensemble.slots[rows[:, others(mode, len(cells.index))]].max() >= 0:
+                self.variance[batch] = np.delete(ensemble.moments(rows)[1][:, :-1], mode, axis=1).sum(axis=1)
+        self._last = last, self._designs(ensemble, rows)  # kept, since most histories are one batch
+
+    def __iter__(self) -> Iterator[tuple[Places, Floats]]:
+        for batch in self._earlier:
+            yield batch, self._designs(*self._low_rank.placed(self._cells, batch))
+        yield self._last
+
+    def _designs(self, ensemble: Ensemble, rows: Ints) -> Floats:
+        return ensemble.designs(rows, self._mode).transpose(1, 0, 2)
 
 
-def for_cells(
-    model: Model, cells: Cells, history: Sequence[Mapping[str, Any]]
-) -> tuple[Ints, ExtraRows, Mask]:
-    """The cells' index, pointing at new rows for the labels that the history is about.
-
-    The mask (n, order) has the modes in which a cell's history has an unknown label.
-    """
-    past = read(model, history)
-    mode = _subject(model, past, cells)
-    theirs, asked = _identities(past, mode), _identities(cells, mode)
-    numbers = {identity: number for number, identity in enumerate(dict.fromkeys(theirs))}
-    if len(numbers) > MAX_LABELS:
-        raise InvalidInput(
-            f"history: it is about {len(numbers)} labels of {model.modes[mode].name!r} and may be about "
-            f"{MAX_LABELS}; send that many rows as an update"
-        )
-    owner = np.array([numbers[identity] for identity in theirs])
-    askers = np.array([numbers.get(identity, -1) for identity in asked])
-    index, times, rows = cells.index.copy(), times_of(model, cells), list[ExtraRows]()
-    strangers = unknown_in_history(model, past, mode, cells.refuse_unknown)
-    unknown = np.zeros(index.T.shape, bool)
-    for n in range(len(numbers)):
-        own = askers == n
-        unknown[own] = strangers[owner == n].any(axis=0)
-        at, which = times_asked(model, index[:, own], None if times is None else times[own])
-        index[mode, own] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
-        rows.append(row(model, mode, past, at, owner == n))
-    extra = ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
-    return index, extra, unknown
-
-
-def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats, Ints | int]:
-    """The times at which these cells need a label's row, and which each needs. One serves if rows stay."""
-    if isinstance(time_rows := model.predictor.time_rows, WalkRows):
-        return np.unique(time_rows.cell_times(index, times), return_inverse=True)
-    return _ANY_TIME, 0
-
-
-def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = slice(None)) -> ExtraRows:
+def fold_in(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = slice(None)) -> ExtraRows:
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
     index, values, times = _with_training(model, mode, past, own)
     if pooled.only_scales(model, mode):
         return pooled.standing_row(model, mode, index)
     model, mode, index, values, times = pooled.narrowed(model, mode, index, values, times)
     predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
-    ensemble, designs = predictor.ensemble, Designs(predictor, mode, index, times)
+    located = predictor.low_rank.locate(index, None, times)
+    ensemble, designs = predictor.ensemble, Designs(predictor.low_rank, mode, located)
     precision, pull = _prior(model, mode)
-    exact = all_gaussian(predictor.slices)
+    exact, shares = have_fixed_sites(predictor.slices), _shares(located, mode, predictor.repeat_correlation)
     f, time_rows = None, predictor.time_rows
     walk = (
         Walk(time_rows, mode, time_rows.cell_times(index, times), at)
@@ -91,11 +66,11 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
         else None
     )
     solve = walk.solve if walk else solve_members
-    for _ in range(NEWTON_STEPS):
+    for _ in range(MOST_NEWTON_STEPS):
         if _has_background(model):
             weights, targets = _sites_over_background(model, mode, index, values)
         else:
-            weights, targets = _sites(model, index, designs.rows, values, f, designs.doubt)
+            weights, targets = _sites(predictor, located, values, f, designs.variance, shares)
         means, covariances = solve(designs, weights, targets, precision, pull)
         if exact:
             break
@@ -110,7 +85,7 @@ def row(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = sl
 
 
 def solve_members(
-    designs: Iterable[tuple[Selection, Floats]],
+    designs: Iterable[tuple[Places, Floats]],
     weights: Floats,
     targets: Floats,
     precision: Floats,
@@ -138,26 +113,29 @@ def _systems(designs: Floats, weights: Floats, targets: Floats, rank: int) -> tu
 
 
 def _sites(
-    model: Model, index: Ints, rows: Ints, values: Floats, f: Floats | None, doubt: Floats
+    predictor: Predictor, cells: Located, values: Floats, f: Floats | None, variance: Floats, shares: Floats
 ) -> tuple[Floats, Floats]:
-    weights, targets = np.empty(len(values)), np.empty(len(values))
-    for cells, predictive in model.predictor.by_slice(index, rows, 0 * doubt if f is None else f, doubt):
-        part, m = predictive.slice, predictive.m
-        y = part.standard(values[cells])
-        if f is None and not all_gaussian([part]):
-            (m, weight), slope = part.family.start(y, part.offset), np.zeros(1)
-        else:
-            _, slope, weight = part.family.expected(y, m, 0.0, predictive.phi)
-            weight = part.family.steadied(slope, weight)
-        kept = 1 / (1 + weight * predictive.v)
-        weights[cells], targets[cells] = kept * weight, kept * (weight * (m - part.offset) + slope)
+    """The fit's own, each weakened by the variance that the other rows put on its cell."""
+    weights, targets = np.empty((2, len(values)))
+    for places, at in predictor.by_slice(cells, 0 * variance if f is None else f, variance):
+        site = at.slice.site(at.slice.standard(values[places]), None if f is None else at.m, 0.0, at.phi)
+        kept = shares[places] / (1 + site.weight * at.v)
+        weights[places], targets[places] = kept * site.weight, kept * site.target
     return weights, targets
+
+
+def _shares(cells: Located, mode: int, correlation: float) -> Floats:
+    """Repeats count as they do in a fit."""
+    if not correlation:
+        return np.ones(len(cells.rows))
+    _, cell = distinct_cells(cells.index, mode)
+    return repeat_shares(np.bincount(cell)[cell], correlation)
 
 
 def _sites_over_background(model: Model, mode: int, index: Ints, values: Floats) -> tuple[Floats, Floats]:
     """The prior counts every cell as a zero of weight 1, so a listed cell brings only the difference."""
     [part], weight = model.predictor.slices, np.ones(len(values))
-    if model.observations.absent == "implicit":
+    if model.observations.absence.ranks:
         weight, values = _confidence(model).weights(index, values, mode), values > 0
     return (weight - 1) / part.dispersion, weight * values / part.scale / part.dispersion
 
@@ -168,10 +146,11 @@ def _confidence(model: Model) -> Confidence:
 
 
 def _has_background(model: Model) -> bool:
-    """Whether the cells that a history leaves out count as zeros."""
-    first = model.predictor.slices[0]
-    plain = model.predictor.by is None and first.name == "gaussian" and not first.offset
-    return plain and model.observations.absent != "missing"
+    """Whether the cells that a history leaves out count as zeros, as they do in a fit without an offset."""
+    cells, spec = model.observations, model.report.spec
+    return (
+        not cells.absence.unknown and spec.likelihood == "gaussian" and not model.predictor.slices[0].offset
+    )
 
 
 @derived
@@ -180,7 +159,7 @@ def _prior(model: Model, mode: int) -> tuple[Floats, Floats]:
     mean, covariance = model.predictor.ensemble.prior(mode)
     precision = cholesky.inverse(covariance)
     pull = np.einsum("srq,sq->sr", precision, mean)
-    if model.observations.absent == "implicit" and not learns_priors(model.report.spec):
+    if model.observations.absence.ranks and not model.recipe.learned_priors:
         pull *= TIE_BREAK
     if _has_background(model):
         precision += slice_metrics(model, mode) / model.predictor.slices[0].dispersion
@@ -201,31 +180,3 @@ def _with_training(
         np.concatenate([values, model.observations.values[own]]),
         None if times is None else np.append(times[chosen], np.full(len(own), np.nan)),
     )
-
-
-def _subject(model: Model, past: Cells, cells: Cells) -> int:
-    """The mode that a history is about: one with new labels, else one whose labels the query shares."""
-
-    def fitness(mode: int) -> tuple[bool, float, int]:
-        theirs, asked = set(_identities(past, mode)), _identities(cells, mode)
-        new = any(isinstance(identity, tuple) and identity in theirs for identity in asked)
-        shared = sum(identity in theirs for identity in asked)
-        return new, shared / len(theirs), len(model.modes[mode]) > 10
-
-    time_rows = model.predictor.time_rows
-    taken = model.predictor.by, time_rows.mode if time_rows else None
-    free = [mode for mode in range(len(model.modes)) if mode not in taken]
-    if not free:
-        raise InvalidInput(
-            "history: this model has only a time mode and a mode of measurements; send an update"
-        )
-    return max(free, key=fitness)
-
-
-def _identities(cells: Cells, mode: int) -> list[Any]:
-    """What tells labels apart: their position, or for those that the model lacks, their meaning."""
-    identities: list[Any] = cells.index[mode].tolist()
-    unknown = np.flatnonzero(cells.index[mode] == UNKNOWN)
-    for number, label in zip(unknown.tolist(), cells.labels(mode, unknown), strict=True):
-        identities[number] = (meaning(label),)
-    return identities

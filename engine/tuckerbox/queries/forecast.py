@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.arrays import UNKNOWN
+from tuckerbox.data.modes import mode_number
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.model import Model
 from tuckerbox.queries.answers import Answers

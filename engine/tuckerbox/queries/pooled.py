@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.model import Model
 from tuckerbox.model.ensemble import ExtraRows
 from tuckerbox.model.pooling import Pooling
 from tuckerbox.queries.cache import derived
+from tuckerbox.queries.cells import distinct_cells
 
 
 def only_scales(model: Model, mode: int) -> bool:
@@ -17,7 +17,7 @@ def only_scales(model: Model, mode: int) -> bool:
 
 def standing_row(model: Model, mode: int, index: Ints) -> ExtraRows:
     """For a mode that only scales, no history can change an order."""
-    ensemble, row = model.predictor.ensemble, model.predictor.rows(index[:, :1])[0, mode]
+    ensemble, row = model.predictor.ensemble, model.predictor.low_rank.locate(index[:, :1]).rows[0, mode]
     prior = ensemble.slots[ensemble.firsts[mode] + UNKNOWN]
     return ExtraRows(ensemble.table[[row]], ensemble.covariances[[prior]])
 
@@ -29,9 +29,7 @@ def narrowed(
     if not (pooling := Pooling.of(model.observations, model.report.spec)):
         return model, mode, index, values, times
     narrow, mode, index = _narrow_model(model), pooling.kept.index(mode), index[pooling.kept]
-    # Unknown labels share a position, but may well differ.
-    apart = (np.delete(index, mode, axis=0) < 0).any(axis=0) * np.arange(1, len(values) + 1)
-    _, firsts, cell = np.unique(np.vstack([index, apart]), True, True, axis=1)
+    firsts, cell = distinct_cells(index, mode)
     times = times[firsts] if narrow.predictor.time_rows and times is not None else None
     return narrow, mode, index[:, firsts], np.bincount(cell, np.maximum(values, 0)), times
 

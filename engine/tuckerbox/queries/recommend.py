@@ -6,24 +6,24 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.algebra.query_kernels import AVERAGE
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.implicit import prominence, users_and_items
 from tuckerbox.data.labels import meaning
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.data.modes import mode_number
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.model.ensemble import AVERAGE, FIRST_EXTRA, ExtraRows
-from tuckerbox.model.kinds import learns_priors
-from tuckerbox.model.time_rows import WalkRows
-from tuckerbox.queries import fold_in
+from tuckerbox.model.ensemble import FIRST_EXTRA, ExtraRows
 from tuckerbox.queries.cache import derived, training_cells
 from tuckerbox.queries.cells import Cells, JsonLabel
+from tuckerbox.queries.fold_in import fold_in
+from tuckerbox.queries.history import read_history, times_asked, unknown_in_history
 from tuckerbox.queries.pooled import only_scales
+from tuckerbox.queries.scorer import Scorer
 from tuckerbox.queries.shortlist import rough_scores
 from tuckerbox.queries.times import time_of
 from tuckerbox.queries.top_k import best
-from tuckerbox.queries.unknown import unknown_in_history
 from tuckerbox.spec import Strict
 
 MAX_CONTEXTS = 10_000
@@ -88,7 +88,7 @@ def _ranked(
         model = model.context_free
     if query.exclude_seen and context.subject is not None:
         own = training_cells(model, context.subject, context.positions[context.subject])
-        own = own if model.observations.absent == "missing" else own[model.observations.values[own] != 0]
+        own = own if model.observations.absence.unknown else own[model.observations.values[own] != 0]
         barred.append(model.observations.index[target].take(own))
     past = None
     if query.history:
@@ -98,13 +98,12 @@ def _ranked(
     elif context.subject is not None and context.positions[context.subject] in _idle(model, context.subject):
         context.positions[context.subject] = AVERAGE
     unknown = _unknown(model, context, given, past, query.unknown == "error")
-    designs = _designs(model, context)
-    candidates = _candidates(model, target, designs, included, np.concatenate(barred), 3 * query.k + 30)
-    scores, predictors = _expected(model, context, designs, candidates)
+    scorer = Scorer(model.predictor, target, context.positions[:, None], context.extra, context.times)
+    candidates = _candidates(model, scorer, included, np.concatenate(barred), 3 * query.k + 30)
+    [scores], [predictors] = scorer.scores(candidates)
     if (trust := _trust(model, target)) is not None:
-        ordinary = _expected(model, context, designs, np.array([AVERAGE]))[0]
-        scores = scores + (1 - trust[candidates]) * (ordinary - scores)
-    top = np.lexsort((-predictors, -scores))[: query.k]  # the predictor orders those at the end of the scale
+        scores = scores + (1 - trust[candidates]) * (scorer.scores(np.array([AVERAGE])).means[0] - scores)
+    top = np.lexsort((-predictors, -scores))[: query.k]
     labels = model.modes[target].labels_at(candidates[top])
     items = [
         {"label": label, "score": score} for label, score in zip(labels, scores[top].tolist(), strict=True)
@@ -132,7 +131,7 @@ def _check_ranks(model: Model, context: _Context, exclude_seen: bool) -> None:
 @derived
 def _found_only_zeros(model: Model) -> bool:
     selection = model.report.selection
-    if model.observations.absent != "zero" or not selection:
+    if not model.observations.absence.measured or not selection:
         return False
     return all(candidate.loss > NO_GAIN for candidate in selection.candidates)
 
@@ -140,7 +139,7 @@ def _found_only_zeros(model: Model) -> bool:
 @derived
 def _all_alike(model: Model) -> bool:
     values = model.observations.values
-    return model.observations.absent == "missing" and bool(values.min() == values.max())
+    return model.observations.absence.unknown and bool(values.min() == values.max())
 
 
 def _lacks_context(model: Model, context: _Context) -> bool:
@@ -205,7 +204,7 @@ def _dated(model: Model, mode: int) -> bool:
 def _idle(model: Model, mode: int) -> frozenset[int]:
     """The labels of implicit feedback that are listed but have liked nothing. Their rows are zero."""
     cells = model.observations
-    if cells.absent != "implicit" or (liked := cells.values > 0).all():
+    if not cells.absence.ranks or (liked := cells.values > 0).all():
         return frozenset()
     return frozenset(np.setdiff1d(cells.index[mode, ~liked], cells.index[mode, liked]).tolist())
 
@@ -218,7 +217,7 @@ def _trust(model: Model, mode: int) -> Floats | None:
     """
     predictor, cells = model.predictor, model.observations
     timed = predictor.time_rows is not None and predictor.time_rows.mode == mode
-    if learns_priors(model.report.spec) or cells.absent != "missing" or mode == predictor.by or timed:
+    if model.recipe.learned_priors or not cells.absence.unknown or mode == predictor.by or timed:
         return None
     counts = np.bincount(cells.index[mode], minlength=len(model.modes[mode]))
     enough = min(ENOUGH_CELLS, int(counts @ counts / counts.sum() / 2))  # or half a typical cell's label
@@ -230,12 +229,12 @@ def _with_history(
 ) -> tuple[_Context, Cells]:
     if context.subject is None:
         raise InvalidInput("history: say in `given` whose history this is, with any label for a new one")
-    past, name = fold_in.read(model, [given | cell for cell in history]), model.modes[context.subject].name
+    past, name = read_history(model, [given | cell for cell in history]), model.modes[context.subject].name
     for number, cell in enumerate(history):
         if cell.get(name, given[name]) != given[name] and meaning(cell[name]) != meaning(given[name]):
             raise InvalidInput(f"history[{number}].{name}: {cell[name]!r} is not the given {given[name]!r}")
-    at, _ = fold_in.times_asked(model, context.positions[:, None], context.times)
-    extra, positions = fold_in.row(model, context.subject, past, at), context.positions.copy()
+    at, _ = times_asked(model, context.positions[:, None], context.times)
+    extra, positions = fold_in(model, context.subject, past, at), context.positions.copy()
     positions[context.subject] = FIRST_EXTRA
     return replace(context, positions=positions, extra=extra), past
 
@@ -245,68 +244,13 @@ def _positions(model: Model, target: int, labels: list[JsonLabel]) -> Ints:
     return np.array([position for position in positions if position != UNKNOWN], np.int32)
 
 
-def _designs(model: Model, context: _Context) -> Floats | None:
-    """(members, padded R): what a label's row multiplies, if all share that and it gives their order."""
-    predictor, index = model.predictor, context.positions[:, None]
-    if predictor.by is not None and context.positions[predictor.by] == AVERAGE:
-        return None
-    if (
-        predictor.departures
-        and predictor.time_rows
-        and context.times is not None
-        and context.times[0] > predictor.time_rows.end
-    ):
-        return None
-    if isinstance(predictor.time_rows, WalkRows) and (
-        context.times is not None or predictor.time_rows.mode == context.target
-    ):
-        return None
-    if context.extra and len(index) == 2 and predictor.ensemble.cores is None and not predictor.time_rows:
-        return np.asarray(context.extra.means[0])  # in a matrix, an item's row multiplies just the user's
-    _, ensemble, cells = predictor.placed(index, context.extra, context.times)
-    return np.asarray(ensemble.designs(cells, context.target)[0])
-
-
-def _candidates(
-    model: Model, target: int, designs: Floats | None, included: Ints | None, barred: Ints, enough: int
-) -> Ints:
+def _candidates(model: Model, scorer: Scorer, included: Ints | None, barred: Ints, enough: int) -> Ints:
     """The eligible labels, cut down to `enough` by a rough score where there is one."""
-    size = len(model.modes[target])
-    if designs is None or (size if included is None else len(included)) <= 3 * enough:
+    size = len(model.modes[scorer.target])
+    if scorer.designs is None or (size if included is None else len(included)) <= 3 * enough:
         return np.setdiff1d(np.arange(size) if included is None else included, barred, assume_unique=True)
-    scores = rough_scores(model, target, designs)
-    if (trust := _trust(model, target)) is not None:
+    scores = rough_scores(model, scorer.target, scorer.designs[0])
+    if (trust := _trust(model, scorer.target)) is not None:
         scores *= trust  # the average label's is 0
     scores[barred] = -np.inf
     return best(scores, enough) if included is None else included[best(scores[included], enough)]
-
-
-def _expected(
-    model: Model, context: _Context, designs: Floats | None, candidates: Ints
-) -> tuple[Floats, Floats]:
-    """The candidates' means, and their linear predictors."""
-    ensemble, by = model.predictor.ensemble, model.predictor.by
-    part = model.predictor.slices[0 if by is None else max(context.positions[by], UNKNOWN)]
-    if designs is None or not part.family.additive or part.family.rooted:
-        means, predictors = _predicted(model, context, candidates)
-        return means, predictors
-    # An additive family's mean needs no variance, which costs far more than the mean does.
-    rows = ensemble.table[ensemble.firsts[context.target] + candidates, :, : designs.shape[1]]
-    sums = rows.reshape(-1, designs.size) @ designs.ravel()
-    predictors = sums.astype(np.float64) / ensemble.members + part.offset
-    return part.in_units(predictors), predictors
-
-
-def _predicted(model: Model, context: _Context, candidates: Ints) -> Floats:
-    index, by = np.repeat(context.positions[:, None], len(candidates), axis=1), model.predictor.by
-    index[context.target] = candidates
-    times = None if context.times is None else np.repeat(context.times, len(candidates))
-    # Each slice has its own link, so it is the slices' answers that are averaged and not their rows.
-    averaged = by is not None and by != context.target and context.positions[by] == AVERAGE
-    totals, count = np.zeros((2, len(candidates))), len(model.predictor.slices) - 1 if averaged else 1
-    for position in range(count if len(candidates) else 0):
-        if averaged:
-            index[by] = position
-        for cells, predictive in model.predictor.predict(index, context.extra, times):
-            totals[:, cells] += predictive.mean(), predictive.m
-    return totals / count

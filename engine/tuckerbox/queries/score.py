@@ -4,7 +4,7 @@ import numpy as np
 
 from tuckerbox.arrays import Floats
 from tuckerbox.model import Model
-from tuckerbox.model.predictor import Predictive
+from tuckerbox.model.predictive import Predictive
 from tuckerbox.queries.answers import Answers, History, answer
 from tuckerbox.queries.cells import Cells, check_values
 
@@ -16,4 +16,4 @@ def score(model: Model, cells: Cells, history: History = ()) -> Answers:
 
 def _surprise(predictive: Predictive, values: Floats) -> tuple[Floats, ...]:
     with np.errstate(over="ignore"):
-        return predictive.mean(), *predictive.calibration.surprise(predictive.residual(values))
+        return predictive.mean(), *predictive.curve.surprise(predictive.residual(values))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tuckerbox.arrays import Floats
-from tuckerbox.data.modes import UNKNOWN, mode_number
+from tuckerbox.arrays import UNKNOWN, Floats
+from tuckerbox.data.modes import mode_number
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.queries.cache import derived, embedding

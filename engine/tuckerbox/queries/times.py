@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tuckerbox.arrays import Floats
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tuckerbox.algebra import batches, kalman, packed
-from tuckerbox.arrays import Floats
-from tuckerbox.likelihoods.slices import Selection
+from tuckerbox.arrays import Floats, Places
 from tuckerbox.model.time_rows import WalkRows
 
 Belief = tuple[Floats, Floats]
@@ -29,7 +28,7 @@ class Walk:
 
     def solve(
         self,
-        designs: Iterable[tuple[Selection, Floats]],
+        designs: Iterable[tuple[Places, Floats]],
         weights: Floats,
         targets: Floats,
         precision: Floats,

@@ -7,8 +7,8 @@ from threadpoolctl import threadpool_limits
 from tuckerbox.algebra.sparse import group, table_width
 from tuckerbox.likelihoods import logistic
 from tuckerbox.likelihoods.slices import Slice
-from tuckerbox.model.calibration import Curve
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
+from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.queries.fold_in import solve_members
 from tuckerbox.queries.shortlist import scan
@@ -23,15 +23,13 @@ def warm_up() -> None:
         table = np.zeros((rows, 1, table_width(ranks)), dtype)
         covariances = np.zeros((1, 1, covariance_width(ranks)), dtype)
         for cores in None, np.zeros((1, *ranks), dtype):
-            ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores, None)
-            _predictor(ensemble).means(np.zeros((2, 1), np.int32))
+            ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores)
+            slices = (Slice("gaussian", 0.0, 1.0, 1.0),)
+            Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows)).means(
+                np.array([[0, -1]] * 2)
+            )
         designs = [(slice(None), table[:1].copy())]
         solve_members(designs, np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
     scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)
-
-
-def _predictor(ensemble: Ensemble) -> Predictor:
-    ones, part = np.ones(len(ensemble.table)), Slice("gaussian", 0.0, 1.0, 1.0)
-    return Predictor(ensemble, ones > 0, ones, None, (part,), (Curve(),), 0.0, 0.0)

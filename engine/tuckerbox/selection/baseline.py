@@ -1,22 +1,15 @@
 """The model that predicts each slice's mean, which `auto` gives where its best fit would do worse."""
 
-import numpy as np
-
-from tuckerbox.report import Report, Selection, Validation
+from tuckerbox.report import Report, Selection
 from tuckerbox.selection import scoring
 from tuckerbox.selection.driver import Choice
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, EtfSpec, Time
+from tuckerbox.validation.figures import loses
 
 RIDGE = 1e9  # leaves only the offsets
 SWEEPS = 20
 REASON = "no model did better than the mean"
-
-
-def loses(validation: Validation) -> bool:
-    """Slices count alike, so that none outweighs the others by its units."""
-    parts = [own for own in validation.slices.values() or [validation] if own.baseline_rmse]
-    return bool(parts) and bool(np.mean([own.rmse / own.baseline_rmse for own in parts]) > 1)
 
 
 def in_place_of(report: Report, space: SearchSpace, asked: AnySpec) -> Choice | None:
@@ -27,11 +20,11 @@ def in_place_of(report: Report, space: SearchSpace, asked: AnySpec) -> Choice | 
     if explained >= 0 and not (report.validation and loses(report.validation)):
         return None
     fields = asked.model_dump(exclude={"kind"}) | {"time": report.spec.time, "rank": 1, "max_sweeps": SWEEPS}
-    likelihood = space.families.as_spec(space.observations)
+    likelihood = space.plan.families.as_spec(space.observations)
     tried = report.selection or Selection(
         measure=scoring.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""
     )
     spec = EtfSpec(**fields | {"likelihood": likelihood}, ridge=RIDGE)
     if spec.time and not asked.time:  # a model that forecasts must still do so after an update
         asked = asked.model_copy(update={"time": Time(mode=spec.time.mode)})
-    return Choice(spec, space.families, tried.model_copy(update={"reason": REASON, "asked": asked}))
+    return Choice(space.plan.with_spec(spec), tried.model_copy(update={"reason": REASON, "asked": asked}))

@@ -9,12 +9,16 @@ import numpy as np
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
 from tuckerbox.data.observations import Observations
-from tuckerbox.likelihoods.slices import FIXED_SITES
-from tuckerbox.model.kinds import SPARE_RANK
-from tuckerbox.planning.plan import ranks_of, unknowns, used_shape
-from tuckerbox.spec import AnySpec, BayesianCpSpec, BayesianTuckerSpec, PerSlice
-
-Bayesian = BayesianCpSpec | BayesianTuckerSpec
+from tuckerbox.likelihoods import FAMILIES
+from tuckerbox.model.kinds import SPARE_RANK, unknowns
+from tuckerbox.spec import (
+    AnySpec,
+    Bayesian,
+    BayesianCpSpec,
+    BayesianTuckerSpec,
+    family_names,
+    ranks_of,
+)
 
 WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
 SWEEPS = (200, 1200)
@@ -35,7 +39,7 @@ class Budget:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return used_shape(self.observations)
+        return self.observations.used_shape
 
     @property
     def few_cells(self) -> bool:
@@ -57,7 +61,7 @@ class Budget:
         full = self.full(spec)
         if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
             most = TRIAL_SWEEPS
-            if self.observations.absent == "implicit" and spec.kind == "cp":
+            if self.observations.absence.ranks and spec.kind == "cp":
                 most = RANKING_SWEEPS if len(self.shape) - len(spec.pooled or ()) <= 2 else CONTEXT_SWEEPS
             return spec.model_copy(
                 update={"max_sweeps": min(spec.max_sweeps or most, most), "tolerance": 1e-4}
@@ -83,7 +87,11 @@ class Budget:
             return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
         # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
         length = (
-            500 if len(self.shape) == 2 or _families(spec) == {"bernoulli"} else 100 if freedom > 1 else 200
+            500
+            if len(self.shape) == 2 or set(family_names(spec)) == {"bernoulli"}
+            else 100
+            if freedom > 1
+            else 200
         )
         in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
         return int(np.clip(in_time // length, 1, MOST_CHAINS))
@@ -105,7 +113,8 @@ class Budget:
 
     def _sweep_cost(self, spec: AnySpec) -> float:
         """In rough nanoseconds on one core."""
-        cells, shape, gaussian = self._cells, self.shape, _families(spec) <= FIXED_SITES
+        cells, shape = self._cells, self.shape
+        gaussian = all(FAMILIES[name].fixed_sites for name in family_names(spec))
         ranks, size = ranks_of(spec, len(shape)), math.prod(shape)
         width = packed.width(max(ranks))
         visited = size - cells if gaussian and cells <= size < 2 * cells else cells
@@ -114,8 +123,3 @@ class Budget:
         core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
         cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
         return float(cost + cells * core / 3 + core**3 / 100)
-
-
-def _families(spec: AnySpec) -> set[str]:
-    likelihood = spec.likelihood
-    return set(likelihood.families.values()) if isinstance(likelihood, PerSlice) else {likelihood}

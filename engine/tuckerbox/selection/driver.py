@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 
-from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.likelihoods.by_slice import Families
-from tuckerbox.planning.plan import MAX_CORE
+from tuckerbox.model.kinds import MAX_CORE
+from tuckerbox.planning.plan import Plan
 from tuckerbox.report import Candidate, Ranking, Selection, Validation, Widening
 from tuckerbox.selection import ranking, scoring
 from tuckerbox.selection.search import search
@@ -31,8 +30,7 @@ def searched(trials: int) -> float:
 
 @dataclass(frozen=True)
 class Choice:
-    spec: AnySpec
-    families: Families
+    plan: Plan
     selection: Selection | None = None
     validation: Validation | None = None
     ranking: Ranking | None = None
@@ -56,7 +54,7 @@ class Chooser:
         tried = list(known)
         while (waiting := self.pending(tried)) and not (tried and monitor.out_of_time):
             done, further = searched(len(tried)), searched(len(tried) + 1)
-            part = monitor.part("choosing", done, further, own_deadline=False)
+            part = monitor.part("choosing", done, further, shares_time=False)
             tried.append(self._trials.run(waiting[0], part))
             on_outcome(tried[-1])
         if not tried:
@@ -76,21 +74,18 @@ class Chooser:
         )
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
-        folds, details = (
-            self._trials.folds,
-            ("validation", "ranking", "widening", "active_ranks", "mode_ranks"),
-        )
-        along = folds[0].along
+        folds, along = self._trials.folds, self._trials.folds[0].along
+        details = ("jackknife", "validation", "ranking", "widening", "active_ranks", "mode_ranks")
         return Selection(
             measure=ranking.RANKING if self.space.ranking else scoring.ERRORS,
             held_out=sum(len(fold.hidden.values) for fold in folds),
-            hidden_along=None if along is None else self._observations.modes[along].name,
+            hidden_along=None if along is None else self.space.observations.modes[along].name,
             candidates=[outcome.model_copy(update=dict.fromkeys(details)) for outcome in tried],
             reason="; ".join(reasons) or "it was the only candidate",
         )
 
     def _replay(self, known: Sequence[Candidate]) -> tuple[list[AnySpec], Candidate | None, list[str]]:
-        whole = self._by_tolerance and len(self._observations.values) >= self._observations.size
+        whole = self._by_tolerance and len(self.space.observations.values) >= self.space.observations.size
         if not self._open or whole or self.space.hurried or not self._trials.folds:
             return [], None, []
         outcomes = {outcome.spec.model_dump_json(): outcome for outcome in known}
@@ -105,11 +100,10 @@ class Chooser:
         return waiting, None, []
 
     def _choice(self, spec: AnySpec) -> Choice:
-        spec = self.space.budget.full(spec)
-        return Choice(spec, self.space.families_of(spec))
+        return Choice(self.space.plan.with_spec(self.space.budget.full(spec)))
 
     def _given(self, monitor: Monitor) -> AnySpec:
-        spec, observations = self.space.spec, self._observations
+        spec, observations = self.space.spec, self.space.observations
         if not self._by_tolerance:
             return spec
         full = [
@@ -122,11 +116,11 @@ class Chooser:
         """`hosvd` at the least ranks, within those of `spec`, that keep to its tolerance."""
         assert isinstance(spec, HosvdSpec)
         assert spec.tolerance is not None
-        observations = self._observations
+        observations = self.space.observations
         whole = len(observations.values) == observations.size  # then any rank gives all the singular values
         probe = spec.model_copy(update={"rank": 1}) if whole else spec
-        values = Training(observations, probe, self.space.families).whole(
-            monitor.part("choosing", 1, 1, own_deadline=False)
+        values = Training(self.space.plan.with_spec(probe)).whole(
+            monitor.part("choosing", 1, 1, shares_time=False)
         )
         ranks = spectral.truncated_ranks(values.diagnostics["singular_values"], spec.tolerance)
         if math.prod(ranks) > MAX_CORE:
@@ -135,10 +129,6 @@ class Chooser:
                 f"{MAX_CORE:,} entries; allow more error"
             )
         return spec.model_copy(update={"rank": ranks})
-
-    @property
-    def _observations(self) -> Observations:
-        return self.space.observations
 
     @property
     def _open(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from tuckerbox.data.implicit import users_and_items
 from tuckerbox.data.observations import Observations
 from tuckerbox.report import Candidate
-from tuckerbox.selection.rounds import Rounds, Search
+from tuckerbox.selection.rounds import SHORT_RUN, Rounds, Search, beats
 from tuckerbox.spec import AnySpec, CpSpec, WithoutContext
 
 SWEEPS = 30
@@ -19,7 +19,6 @@ RIDGE_STEP = 1.35
 CONFIDENCE_STEP = 3.0
 CONTEXT_STEPS = 2  # of the ridge, whose best is higher with a third mode
 MOST_STEPS = 6
-LUCK = 0.01  # a ranking measure is far noisier than an error is
 
 
 def starting_spec(observations: Observations, asked: AnySpec) -> CpSpec:
@@ -76,7 +75,7 @@ def search(asked: AnySpec, first: AnySpec) -> Search:
     best = yield from _best_ridge(first)
     for _ in range(0 if asked.confidence else MOST_STEPS):
         (outcome,) = yield [_more_confident(best.spec)]
-        if outcome.loss > best.loss * (1 - LUCK):
+        if not beats(outcome, best, SHORT_RUN):
             break
         best = outcome
     assert isinstance(best.spec, CpSpec)
@@ -91,8 +90,8 @@ def _best_ridge(first: AnySpec) -> Rounds[Candidate]:
         if middle <= min(below, above):
             foot = (below - above) / (2 * (below + above - 2 * middle) or np.inf)
             (outcome,) = yield [_ridge_moved(trio[1].spec, foot)]
-            return outcome if outcome.loss <= middle * (1 + LUCK) else trio[1]
-        if max(below, above) <= min(below, above) * (1 + LUCK / 2):
+            return trio[1] if beats(trio[1], outcome, SHORT_RUN) else outcome
+        if max(below, above) <= min(below, above) * (1 + SHORT_RUN / 2):
             break
         if below < above:
             trio = (yield [_ridge_moved(trio[0].spec, -1)]) + trio[:2]

@@ -1,13 +1,11 @@
 """Searches for a rank: around a generous one where priors shrink the spare components, else from below."""
 
 from tuckerbox.report import Candidate
-from tuckerbox.selection.rounds import MARGIN, Search, first_of_best
+from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec
 
 LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
-SHORT_RUN_BIAS = 0.02  # how much worse a higher rank may look in a trial than it is after a full run
-RANK_MARGIN = 0.01  # a point estimate's extra components must earn more, since nothing shrinks them
 
 
 def from_generous(space: SearchSpace) -> Search:
@@ -22,17 +20,16 @@ def resized(space: SearchSpace, best: Candidate) -> Search:
     if not space.ranking and active and 4 * active <= start:
         (lean,) = yield [best.spec.model_copy(update={"rank": 2 * active})]
         # With more unknowns than cells, a short run has not yet shown what its weak components add.
-        allowed = 1 + MARGIN if space.determined(best.spec) else 1 - SHORT_RUN_BIAS
-        if lean.loss <= allowed * best.loss:
+        if not beats(best, lean) if space.determined(best.spec) else beats(lean, best, SHORT_RUN):
             return lean, [f"of {start} components, only {active} stood above the noise"]
     for factor in (2,) if space.ranking else (2, 0.5):
         while spec := space.scaled(best.spec, factor):
             (outcome,) = yield [spec]
-            gain = 1 - outcome.loss / best.loss
-            if gain > (_least_gain(space, best, spec) if factor > 1 else SHORT_RUN_BIAS):
-                best = outcome
-            if gain <= MARGIN or best is not outcome:
+            if not beats(outcome, best, 0.0 if factor > 1 else SHORT_RUN):
+                near_tie = factor > 1 and _may_need(space, best, spec) and not beats(best, outcome, SHORT_RUN)
+                best = outcome if near_tie else best
                 break
+            best = outcome
         if best.spec.rank != start:
             break
     return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
@@ -43,20 +40,21 @@ def ladder(space: SearchSpace) -> Search:
     rungs = list({str(spec.rank): spec for spec in map(space.at_rank, LADDER)}.values())
     rungs = [spec for number, spec in enumerate(rungs) if not number or space.determined(spec)]
     tried: list[Candidate] = []
-    while rungs and (not tried or len(tried) - tried.index(first_of_best(tried, RANK_MARGIN)) <= 3):
+    while rungs and (not tried or len(tried) - tried.index(first_unbeaten(tried, SHORT_RUN)) <= 3):
         tried += yield rungs[:2]
         rungs = rungs[2:]
-    best = first_of_best(tried, RANK_MARGIN)
+    best = first_unbeaten(tried, SHORT_RUN)
     if best.loss > 1:
         return tried[0], ["no rank did better than the baseline, so the least was taken"]
     if isinstance(best.spec.rank, list) and best.active_ranks and best.active_ranks != best.spec.rank:
         (trimmed,) = yield [best.spec.model_copy(update={"rank": best.active_ranks})]
-        best = first_of_best([trimmed, best], RANK_MARGIN)
-    return best, [f"rank {best.spec.rank} is the least whose loss is within {RANK_MARGIN:.0%} of the best"]
+        best = first_unbeaten([trimmed, best], SHORT_RUN)
+    return best, [f"rank {best.spec.rank} is the least that no other clearly beats"]
 
 
-def _least_gain(space: SearchSpace, best: Candidate, higher: AnySpec) -> float:
-    """A short run is hard on a higher rank, so a near tie will do where it is likely to be needed."""
+def _may_need(space: SearchSpace, best: Candidate, higher: AnySpec) -> bool:
+    """A short run is hard on a higher rank, so a near tie will do where that is likely to be needed."""
     saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
-    needed = (saturated or space.ranking) and space.determined(higher)
-    return -SHORT_RUN_BIAS if needed or "bernoulli" in space.families.names else MARGIN
+    return (
+        (saturated or space.ranking) and space.determined(higher)
+    ) or "bernoulli" in space.plan.families.names

@@ -7,12 +7,13 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
+from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.folds import Fold, hold_out
 from tuckerbox.data.observations import Observations
-from tuckerbox.model.ensemble import AVERAGE
 from tuckerbox.model.pooling import summed_onto
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.queries.scorer import Scorer
 from tuckerbox.report import Ranking
 from tuckerbox.selection.budget import FEW_CELLS
 
@@ -54,7 +55,7 @@ def ranking(fold: Fold, predictor: Predictor, pair: list[int]) -> Ranking:
         return Ranking(mode=kept.modes[item].name, depth=DEPTH, ndcg=0.0, baseline_ndcg=0.0)
     alone = _Queries(kept, likes, pair, [user])
     popularity = np.bincount(alone.liked.indices, minlength=kept.shape[item])
-    own, popular = alone.ndcg(_scores(predictor, alone.cells, item)), alone.ndcg(popularity)
+    model, popular = alone.ndcg(_scores(predictor, alone.cells, item)), alone.ndcg(popularity)
     gain, contexts = 1.0, [mode for mode in range(len(kept.modes)) if mode not in pair]
     if any(_reorders(predictor, mode) for mode in contexts):
         queries = _Queries(kept, likes, pair, [user, *contexts])
@@ -65,9 +66,9 @@ def ranking(fold: Fold, predictor: Predictor, pair: list[int]) -> Ranking:
     return Ranking(
         mode=kept.modes[item].name,
         depth=DEPTH,
-        ndcg=own.mean(),
+        ndcg=model.mean(),
         baseline_ndcg=popular.mean(),
-        standard_error=(own - popular).std() / len(own) ** 0.5,
+        standard_error=(model - popular).std() / len(model) ** 0.5,
         context_gain=gain,
     )
 
@@ -97,11 +98,8 @@ class _Queries:
 
 
 def _scores(predictor: Predictor, cells: Ints, item: int) -> Floats:
-    ensemble = predictor.ensemble
-    designs = ensemble.designs(predictor.rows(cells), item)[:, :, : ensemble.ranks[item]]
-    return np.asarray(
-        designs.reshape(len(designs), -1) @ ensemble.factor(item).reshape(-1, designs[0].size).T
-    )
+    labels = np.arange(predictor.ensemble.sizes[item], dtype=np.int32)
+    return Scorer(predictor, item, cells).scores(labels).means
 
 
 def _reorders(predictor: Predictor, mode: int) -> bool:

@@ -3,9 +3,12 @@
 The specs of one round do not depend on each other's results, so that different workers can try them.
 """
 
-from collections.abc import Callable, Generator
+import math
+from collections.abc import Generator
 from operator import attrgetter
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from tuckerbox.report import Candidate
 from tuckerbox.spec import AnySpec
@@ -16,12 +19,28 @@ Rounds: TypeAlias = Generator[list[AnySpec], list[Candidate], T]
 Search: TypeAlias = Rounds[tuple[Candidate, list[str]]]
 """Gives the winner and the reasons for it."""
 
-MARGIN = 0.003  # a change must cut the loss by this share, which is about the luck of a short chain
+
+# Trials are short, and a long run gains about this share more with a rich model than with a lean one.
+SHORT_RUN = 0.01
+DENSITY_SHARE = 0.25
 
 
-def first_of_best(
-    outcomes: list[Candidate], margin: float, loss: Callable[[Candidate], float] = attrgetter("loss")
-) -> Candidate:
-    """The earliest that is within the margin of the best. Losses below a millionth are as good as exact."""
-    least = min(map(loss, outcomes))
-    return next(outcome for outcome in outcomes if loss(outcome) <= least * (1 + margin) + 1e-6)
+def beats(challenger: Candidate, holder: Candidate, margin: float = 0.0, *, overall: bool = False) -> bool:
+    """By a standard error of their difference on the same cells (Breiman et al. 1984), and `margin` more.
+
+    `overall` counts the densities too: likelihoods and noise models differ most in their intervals.
+    """
+    error, loss = 0.0, overall_loss if overall else attrgetter("loss")
+    if challenger.jackknife and holder.jackknife:
+        differences = np.log(np.add(challenger.jackknife, 1e-6) / np.add(holder.jackknife, 1e-6))
+        error = differences.std() * math.sqrt(len(differences) - 1)
+    return bool(loss(challenger) * math.exp(margin + error) + 1e-6 < loss(holder))  # less is as good as exact
+
+
+def first_unbeaten(outcomes: list[Candidate], margin: float = 0.0, *, overall: bool = False) -> Candidate:
+    best = min(outcomes, key=overall_loss if overall else attrgetter("loss"))
+    return next(outcome for outcome in outcomes if not beats(best, outcome, margin, overall=overall))
+
+
+def overall_loss(outcome: Candidate) -> float:
+    return float(outcome.loss ** (1 - DENSITY_SHARE) * outcome.density_ratio**DENSITY_SHARE)

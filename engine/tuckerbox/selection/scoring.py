@@ -1,98 +1,100 @@
 """How well a candidate predicts the hidden cells: a loss, which is 1 for a plain baseline."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from tuckerbox.arrays import Floats
-from tuckerbox.data.folds import AHEAD, Fold
-from tuckerbox.inference.problem import lists_every_observation
-from tuckerbox.likelihoods.by_slice import infer
-from tuckerbox.likelihoods.slices import Selection, split
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.folds import AHEAD
+from tuckerbox.likelihoods.profile import MOST_LEVELS
+from tuckerbox.model.predictive import Predictive
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.report import Ranking, Widening
-from tuckerbox.selection import density
-from tuckerbox.validation import absent_zeros
-from tuckerbox.validation.diagnostics import log_loss, root_mean_square
+from tuckerbox.report import Widening
+from tuckerbox.validation.calibrate import corrected
+from tuckerbox.validation.figures import log_losses, root_mean_square
+from tuckerbox.validation.held_out import HeldOut
 
 ERRORS = "error on held-out cells over that of the mean (geometric mean of RMSE and MAE; log loss for flags)"
 CAPPED_SHARE = 0.0005
+GROUPS = 20  # of the jackknife
+ALARM = 1e-4
+LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decides
 
 
-class Verdict(NamedTuple):
-    loss: float
-    predicted: Floats
-    ranking: Ranking | None = None
-    vagueness: float = 1.0
-    alarms: float = 0.0
-    widening: Widening | None = None
+def losses(held: HeldOut, predictor: Predictor, groups: Ints) -> Floats:
+    """Of all the cells, and then without each group. Slices count alike, whatever their units."""
+    ratios = []
+    for _, places in predictor.slices_of(held.cells.index):
+        values, baseline = held.cells.values[places], held.baseline[places]
+        flags = bool(held.cells.absence.unknown and np.isin(values, (0, 1)).all() and 0 < baseline[0] < 1)
+        model, plain = (
+            _errors(values, guess, groups[places], flags) for guess in (held.expected[places], baseline)
+        )
+        ratios.append(np.divide(model, plain, out=np.ones(GROUPS + 1), where=plain > 0))
+    return np.asarray(np.mean(ratios, axis=0))
 
 
-def verdict(fold: Fold, predictor: Predictor, distributions: bool) -> Verdict:
-    """`distributions` also judges the whole predictive, which intervals and anomalies rest on."""
-    kept, hidden = fold.kept, fold.hidden
-    predicted = predictor.means(hidden.index)
-    if not np.isfinite(predicted).all():
-        return Verdict(np.inf, predicted)
-    if not lists_every_observation(kept):
-        return Verdict(relative_error_with_zeros(fold, predictor, predicted), predicted)
-    densities, alarms = density.densities(predictor, hidden) if distributions else (None, 0.0)
-    ratios, vagueness = [], []
-    for known, own in _by_slice(fold, predictor.by):
-        values = hidden.values[own]
-        flags = kept.absent == "missing" and infer(np.r_[known, values]) == "bernoulli"
-        baseline = _error(values, np.full(len(values), known.mean()), flags)
-        ratios.append(_error(values, predicted[own], flags) / baseline if baseline else 1.0)
-        if densities is not None and baseline and not flags:
-            vagueness.append(density.log_vagueness(densities[own], values - known.mean()))
-    # Slices count alike, so that none outweighs the others by its units.
-    loss, log_vagueness = float(np.mean(ratios or 1)), sum(vagueness) / (len(ratios) or 1)
-    return Verdict(
-        loss,
-        predicted,
-        vagueness=float(np.exp(log_vagueness)),
-        alarms=alarms,
-        widening=_widening(fold, predictor),
-    )
+def _errors(values: Floats, predicted: Floats, groups: Ints, flags: bool) -> Floats:
+    def means(terms: Floats) -> Floats:
+        sums, counts = np.bincount(groups, terms, GROUPS), np.bincount(groups, minlength=GROUPS)
+        return np.asarray((sums.sum() - np.r_[0, sums]) / np.maximum(len(terms) - np.r_[0, counts], 1))
 
-
-def _widening(fold: Fold, predictor: Predictor) -> Widening | None:
-    """A model is too sure of the future, and only its forecasts of hidden steps show by how much."""
-    hidden, ahead, time_rows = fold.hidden, fold.gaps == AHEAD, predictor.time_rows
-    if not time_rows or ahead.all() or not ahead.any():
-        return None
-    scores = np.empty(len(ahead))
-    for cells, predictive in predictor.predict(hidden.index):
-        mean, sd, _, _ = predictive.summary(0.5)
-        scores[cells] = np.abs(hidden.values[cells] - mean) / (sd + 1e-300)
-    forecasts, usual = (float(np.quantile(scores[own], 0.9)) for own in (ahead, ~ahead))
-    first = int(hidden.index[time_rows.mode, ahead].min())
-    steps = float(time_rows.times[-1] - time_rows.times[first - 1])
-    return Widening(factor=forecasts / usual, steps=steps) if 0 < usual < forecasts else None
-
-
-def _by_slice(fold: Fold, by: int | None) -> Iterator[tuple[Floats, Selection]]:
-    """The kept values and the hidden cells of each slice that has both."""
-    count = 1 if by is None else fold.kept.shape[by]
-    slices = (split(part.index, by, count) for part in (fold.kept, fold.hidden))
-    for kept, own in zip(*slices, strict=True):
-        if len(known := fold.kept.values[kept]) and len(fold.hidden.values[own]):
-            yield known, own
-
-
-def relative_error_with_zeros(fold: Fold, predictor: Predictor, predicted: Floats) -> float:
-    """For listed cells among very many zeros, against predicting 0."""
-    kept, values = fold.kept, fold.hidden.values
-    zeros = root_mean_square(absent_zeros.predicted(predictor, kept))
-    error = absent_zeros.overall_rmse(root_mean_square(values - predicted), zeros, kept)
-    return error / (absent_zeros.overall_rmse(root_mean_square(values), 0.0, kept) or 1.0)
-
-
-def _error(values: Floats, predicted: Floats, flags: bool) -> float:
     if flags:
-        return log_loss(values, np.clip(predicted, 1e-4, 1 - 1e-4))
+        return means(log_losses(values, predicted, ALARM))
     errors = np.abs(values - predicted)
     # Left whole, the few worst errors of a short run would decide between candidates.
-    errors = np.minimum(errors, np.quantile(errors, 1 - CAPPED_SHARE, method="higher") or np.inf)
-    return float(np.sqrt(root_mean_square(errors)) * np.sqrt(errors.mean()))
+    cap = np.quantile(errors, 1 - CAPPED_SHARE, method="higher") or errors.max() or 1.0
+    errors = np.minimum(errors / cap, 1)
+    return np.asarray(cap * means(errors**2) ** 0.25 * means(errors) ** 0.5)
+
+
+def densities(held: HeldOut, predictor: Predictor) -> dict[str, float]:
+    """A candidate's `density_ratio` and `alarms`, once it is calibrated on these very cells."""
+    predictor, log_ratios, alarms = corrected(predictor, held), defaultdict[int, list[float]](list), 0
+    for places, raw in held.predictives:
+        predictive = replace(raw, curve=predictor.calibration.curve(raw.number))
+        values, ratios = held.cells.values[places], log_ratios[raw.number]
+        alarms += int(np.sum(predictive.curve.surprise(predictive.residual(values))[0] < ALARM))
+        # The baseline's is a Gaussian, whose usual density is 1 / width.
+        width = math.sqrt(2 * math.pi * math.e) * root_mean_square(values - held.baseline[places])
+        if width and raw.slice.family.calibrated:
+            ratios.append(-np.log(_density(predictive, values) * width + LEAST_CHANCE).mean())
+    ratio = np.exp(np.mean([np.mean(ratios or 0) for ratios in log_ratios.values()]))
+    return {"density_ratio": float(ratio), "alarms": alarms / len(held.baseline)}
+
+
+def _density(predictive: Predictive, values: Floats) -> Floats:
+    """Values on a grid, as counts and ratings are, get the chance of their step over its width."""
+    part, levels = predictive.slice, np.unique(values)
+    few = 1 < len(levels) <= min(MOST_LEVELS, len(values) // 2)
+    if few or part.family.discrete or ((values == np.rint(values)).all() and np.abs(values).max() < 1e9):
+        width = np.diff(levels).min() if few else np.ones(1)
+        low, high = (predictive.normal_scores(values + half * width)[1] for half in (-0.5, 0.5))
+        # All beyond a scale's end is given to it.
+        low, high = np.where(values == part.low, -np.inf, low), np.where(values == part.high, np.inf, high)
+    else:
+        width = 1e-3 * predictive.sd()
+        low, high = (predictive.normal_scores(end)[1] for end in (values, values + width))
+    scale = predictive.curve.scale(predictive.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
+    below, above = special.stdtr(predictive.curve.freedom, [low / scale, high / scale])
+    return np.asarray(np.nan_to_num(np.abs(above - below) / width))
+
+
+def widening(held: HeldOut, predictor: Predictor) -> Widening | None:
+    """A model is too sure of the future, and only its forecasts of hidden steps show by how much."""
+    ahead, time_rows, scores = (
+        held.gaps == AHEAD,
+        predictor.time_rows,
+        np.abs(held.cells.values - held.expected),
+    )
+    if not time_rows or ahead.all() or not ahead.any():
+        return None
+    for places, predictive in held.predictives:
+        scores[places] /= predictive.sd() + 1e-300
+    forecasts, usual = (float(np.quantile(scores[chosen], 0.9)) for chosen in (ahead, ~ahead))
+    first = int(held.cells.index[time_rows.mode, ahead].min())
+    steps = float(time_rows.times[-1] - time_rows.times[first - 1])
+    return Widening(factor=forecasts / usual, steps=steps) if 0 < usual < forecasts else None

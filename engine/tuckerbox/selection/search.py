@@ -2,39 +2,40 @@
 
 import math
 from operator import attrgetter
+from typing import Any
 
-from tuckerbox.inference.problem import lists_every_observation
+from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.model.kinds import SPARE_RANK
 from tuckerbox.report import Candidate
 from tuckerbox.selection import candidates, implicit_search, rank_search
-from tuckerbox.selection.rounds import MARGIN, Search, first_of_best
+from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten, overall_loss
 from tuckerbox.selection.space import SearchSpace
-from tuckerbox.spec import AnySpec, BayesianTuckerSpec
+from tuckerbox.spec import AnySpec, BayesianTuckerSpec, family_names
 
-VAGUENESS_SHARE = 0.25
 CLOSE = 1.15  # a rival likelihood within this factor of the best gets a second try
 LARGEST_TRIED_CORE = 500
 CLEAR_STRUCTURE = 0.5  # a loss above it is mostly noise, or structure that only a long chain will find
 FEW_ALARMS = 0.005
-LEAN_MARGIN = 0.01  # a long chain gains about this much on its trial
+TIME_WORTH = 0.03  # dropping a time mode also takes forecasts away
 
 
 def search(space: SearchSpace) -> Search:
-    kind = space.spec.kind
-    if kind == "auto":
+    if space.spec.kind == "auto":
         return _for_ranking(space) if space.ranking else _everything(space)
-    if kind == "bayesian_cp" or (kind == "cp" and space.ranking):
+    if space.shrinks_spare_rank:
         return rank_search.from_generous(space)
     return rank_search.ladder(space)
 
 
 def _everything(space: SearchSpace) -> Search:
     """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
-    specs = candidates.starting_specs(space.observations, space.spec, space.families, space.time)
+    specs = candidates.starting_specs(space.plan, space.time)
     outcomes = yield [space.generous(spec) for spec in specs]
-    first = first_of_best(outcomes, MARGIN, _overall)
+    first = first_unbeaten(outcomes, overall=True)
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
-    rival = min((own for own in outcomes if own is not first), key=attrgetter("vagueness"), default=None)
+    rival = min(
+        (other for other in outcomes if other is not first), key=attrgetter("density_ratio"), default=None
+    )
     changed, reasons = yield from _changed(space, first)
     if rival:
         name = candidates.name_of(first.spec.likelihood)
@@ -43,15 +44,19 @@ def _everything(space: SearchSpace) -> Search:
         return changed, reasons
     best, why = yield from rank_search.resized(space, changed)
     reasons += why
-    if rival and _overall(rival) < CLOSE * _overall(first) and (again := _rematch(space, rival, best)):
+    if (
+        rival
+        and overall_loss(rival) < CLOSE * overall_loss(first)
+        and (again := _rematch(space, rival, best))
+    ):
         (outcome,) = yield [again]
-        if _overall(outcome) < _overall(best):
+        if beats(outcome, best, overall=True):
             best = outcome
             reasons = [f"{candidates.name_of(again.likelihood)} did best, given rank {again.rank}"]
-    leaner = [own for own in (_variational(best), _with_core(space, best)) if own]
+    leaner = [other for other in (_variational(best), _with_core(space, best)) if other]
     if leaner:
         outcome = min((yield leaner), key=attrgetter("loss"))
-        if outcome.loss < best.loss * (1 - LEAN_MARGIN) and _as_calm(outcome, best):
+        if beats(outcome, best, SHORT_RUN) and _as_calm(outcome, best):
             form = (
                 "moments at the rank" if outcome.spec.kind == "bayesian_cp" else "a Tucker core of the ranks"
             )
@@ -83,12 +88,18 @@ def _resized_if_open(space: SearchSpace, best: Candidate) -> Search:
 
 
 def _changed(space: SearchSpace, best: Candidate) -> Search:
-    if not (changes := candidates.changes(space.spec, best.spec)):
-        return best, []
-    outcomes = yield [best.spec.model_copy(update=change.fields) for change in changes]
-    for outcome, change in sorted(zip(outcomes, changes, strict=True), key=lambda pair: _overall(pair[0])):
-        if _overall(outcome) < _overall(best) * (1 - change.margin - MARGIN) and _as_calm(outcome, best):
-            return outcome, [f"{change.name} did better"]
+    """To a simpler form of the noise, or of time."""
+    changes: dict[str, tuple[dict[str, Any], float]] = {}
+    if any(FAMILIES[name].additive for name in family_names(best.spec)):
+        changes["one noise level for all labels"] = {"noise": "shared"}, SHORT_RUN
+    if best.spec.time and not space.spec.time:
+        changes[f"treating {best.spec.time.mode!r} as unordered"] = {"time": None}, TIME_WORTH
+    outcomes = (
+        (yield [best.spec.model_copy(update=fields) for fields, _ in changes.values()]) if changes else []
+    )
+    for outcome, name in sorted(zip(outcomes, changes, strict=True), key=lambda pair: overall_loss(pair[0])):
+        if beats(outcome, best, changes[name][1], overall=True) and _as_calm(outcome, best):
+            return outcome, [f"{name} did better"]
     return best, []
 
 
@@ -112,7 +123,7 @@ def _variational(best: Candidate) -> AnySpec | None:
 
 def _with_core(space: SearchSpace, best: Candidate) -> AnySpec | None:
     """The Tucker model that could hold the best CP fit, if it is leaner and not much slower."""
-    if len(space.shape) < 3 or not best.mode_ranks or not lists_every_observation(space.observations):
+    if len(space.shape) < 3 or not best.mode_ranks or not space.observations.all_listed:
         return None
     sizes = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, space.shape, strict=True)]
     spec = BayesianTuckerSpec(**best.spec.model_dump(exclude={"kind", "rank"}), rank=sizes)
@@ -124,8 +135,3 @@ def _with_core(space: SearchSpace, best: Candidate) -> AnySpec | None:
 def _as_calm(simpler: Candidate, best: Candidate) -> bool:
     """Less error is no gain if ordinary values then pass for anomalies."""
     return simpler.alarms <= max(best.alarms, FEW_ALARMS)
-
-
-def _overall(outcome: Candidate) -> float:
-    """Likelihoods and noise models differ most in their intervals, which errors alone do not show."""
-    return float(outcome.loss ** (1 - VAGUENESS_SHARE) * outcome.vagueness**VAGUENESS_SHARE)

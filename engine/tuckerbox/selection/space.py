@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from tuckerbox.data.observations import Observations
-from tuckerbox.likelihoods.by_slice import Families, named
-from tuckerbox.model.kinds import recipe_for
-from tuckerbox.planning.plan import generous_rank, memory, ranks_of, unknowns, useful_rank
+from tuckerbox.model.kinds import recipe_for, unknowns
+from tuckerbox.planning.plan import Plan, generous_rank, useful_rank
 from tuckerbox.selection import candidates, implicit_search
 from tuckerbox.selection.budget import RANKING_SWEEPS, SWEEPS, TRIAL_SWEEPS, Budget
-from tuckerbox.spec import AnySpec, Time
+from tuckerbox.spec import AnySpec, Time, ranks_of
 
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
@@ -25,19 +24,30 @@ HURRIED_RANKS = (3, 8, 16, 32, 48, 64, 96, 128)
 
 @dataclass(frozen=True, eq=False)
 class SearchSpace:
-    observations: Observations
-    spec: AnySpec
-    families: Families
+    plan: Plan
+
+    @property
+    def observations(self) -> Observations:
+        return self.plan.observations
+
+    @property
+    def spec(self) -> AnySpec:
+        return self.plan.spec
+
+    @property
+    def shrinks_spare_rank(self) -> bool:
+        recipe = self.plan.recipe
+        return recipe.any_rank and not recipe.walks and (recipe.learned_priors or self.ranking)
 
     @property
     def ranking(self) -> bool:
         """Implicit feedback: spare rank is harmless, and the measure is too noisy to cut it by."""
-        return self.observations.absent == "implicit"
+        return self.observations.absence.ranks
 
     @cached_property
     def time(self) -> Time | None:
         """For `auto`: as asked, or else a mode of dates."""
-        return self.spec.time or candidates.dates(self.observations, self.families)
+        return self.spec.time or candidates.dates(self.observations, self.plan.families)
 
     @cached_property
     def budget(self) -> Budget:
@@ -56,10 +66,6 @@ class SearchSpace:
         sweeps = 10 * RANKING_SWEEPS if self.ranking and self.spec.kind == "auto" else trials * TRIAL_SWEEPS
         return self.budget.seconds(self.first_guess(), sweeps) > self.spec.time_limit
 
-    def families_of(self, resolved: AnySpec) -> Families:
-        assert resolved.likelihood != "auto"
-        return named(self.observations, resolved.likelihood)
-
     def first_guess(self) -> AnySpec:
         """What is fitted when nothing is tried."""
         if self.spec.kind not in ("auto", "bayesian_cp"):
@@ -68,7 +74,7 @@ class SearchSpace:
         if spec.kind == "auto" and self.ranking:
             spec = implicit_search.starting_spec(self.observations, spec)
         elif spec.kind == "auto":
-            specs = candidates.starting_specs(self.observations, spec, self.families, self.time)
+            specs = candidates.starting_specs(self.plan, self.time)
             spec = candidates.safest(specs)
         if spec.rank == "auto" and spec.time_limit and spec.kind == "bayesian_cp":
             return self._highest_within(spec, spec.time_limit)
@@ -81,10 +87,10 @@ class SearchSpace:
 
     def at_rank(self, rank: int) -> AnySpec:
         """The spec as asked, at the nearest rank that its kind and the modes' sizes allow."""
-        shape, recipe = self.observations.shape, recipe_for(self.spec, self.families)
+        shape, recipe = self.observations.shape, self.plan.recipe
         chosen: Any = min(rank, min(shape)) if len(shape) == 2 else rank
         if recipe.core:
-            most = LARGEST_CORE * (30 if recipe.core == "mode" and not recipe.centred else 1)
+            most = LARGEST_CORE * (30 if recipe.core == "point" and not recipe.centred else 1)
             while math.prod(chosen := [min(rank, size) for size in shape]) > most:
                 rank -= 1
         return self.spec.model_copy(update={"rank": chosen})
@@ -102,19 +108,22 @@ class SearchSpace:
 
     def determined(self, spec: AnySpec, unknowns_a_cell: float = 1) -> bool:
         """Whether there are cells enough for the unknowns. A point estimate needs one for each."""
-        cells = len(self.observations.values) if self.observations.absent == "missing" else math.inf
-        return spec.kind in ("dynamic", "bayesian_tucker") or self.unknowns(spec) <= unknowns_a_cell * cells
+        cells = len(self.observations.values) if self.observations.absence.unknown else math.inf
+        recipe = recipe_for(spec)
+        return (recipe.learned_priors and bool(recipe.walks or recipe.core)) or self.unknowns(
+            spec
+        ) <= unknowns_a_cell * cells
 
     def _affordable(self, spec: AnySpec) -> bool:
         sweeps = implicit_search.SWEEPS if self.ranking and self.spec.kind == "auto" else SWEEPS[0]
         quick = spec.rank == ALWAYS_QUICK_RANK or self.budget.seconds(spec, sweeps) <= MOST_SECONDS
         supported = self.determined(spec, MOST_UNKNOWNS_A_CELL)
-        return quick and supported and memory(self.observations, spec, self.families) <= MOST_MEMORY
+        return quick and supported and self.plan.with_spec(spec).memory_bytes <= MOST_MEMORY
 
     def _highest_within(self, spec: AnySpec, seconds: float) -> AnySpec:
         cells = self.observations
         supported = max(generous_rank(cells), len(cells.values) / (2 * sum(self.shape)))
         largest = min(supported, useful_rank(cells))
         specs = [spec.model_copy(update={"rank": rank}) for rank in HURRIED_RANKS if rank <= largest]
-        in_time = (own for own in reversed(specs) if self.budget.seconds(own, HURRIED_SWEEPS) <= seconds)
+        in_time = (spec for spec in reversed(specs) if self.budget.seconds(spec, HURRIED_SWEEPS) <= seconds)
         return next(in_time, specs[:2][-1])

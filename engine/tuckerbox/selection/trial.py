@@ -9,6 +9,7 @@ import numpy as np
 
 from tuckerbox.data.folds import Fold, hold_out
 from tuckerbox.data.implicit import users_and_items
+from tuckerbox.data.observations import fibres, first_of_each_cell
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model.canonical import canonical
@@ -16,9 +17,10 @@ from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Candidate
 from tuckerbox.selection import ranking, scoring
 from tuckerbox.selection.space import SearchSpace
-from tuckerbox.spec import AnySpec, CpSpec
-from tuckerbox.training.train import Training
-from tuckerbox.validation import diagnostics
+from tuckerbox.spec import AnySpec, BayesianCpSpec
+from tuckerbox.validation.diagnostics import effective_rank, mode_ranks
+from tuckerbox.validation.figures import UnlistedZeros, validation
+from tuckerbox.validation.held_out import HeldOut, cross_fit
 
 FAILED = 1e6
 
@@ -41,57 +43,46 @@ class Trials:
         return first + list(islice(folds, more))
 
     def run(self, spec: AnySpec, monitor: Monitor) -> Candidate:
-        space, verdicts = self.space, []
-        short, families = space.budget.shortened(spec), space.families_of(spec)
-        for number, fold in enumerate(self.folds):
-            shares = number / len(self.folds), (number + 1) / len(self.folds)
-            training = Training(fold.kept, self._for_fold(short, number), families)
-            try:
-                trained = training.whole(monitor.part(monitor.stage, *shares, own_deadline=False))
-            except FitDiverged:
-                return Candidate(spec=spec, loss=FAILED, sweeps=0)
-            verdicts.append(self._verdict(fold, trained.predictor))
-        loss, validation = float(np.mean([own.loss for own in verdicts])), None
-        found = None
-        if space.ranking:
-            found = ranking.averaged([own.ranking for own in verdicts if own.ranking])
-            loss = ranking.loss(found)
-        elif loss < FAILED:
-            predicted = np.concatenate([own.predicted for own in verdicts])
-            validation = diagnostics.held_out_validation(trained.predictor, self.folds, predicted)
+        plan = self.space.plan.with_spec(self.space.budget.shortened(spec))
+        try:
+            trained = [result for _, result in cross_fit(plan, self.folds, monitor)]
+        except FitDiverged:
+            return Candidate(spec=spec, loss=FAILED, sweeps=0)
+        fitted = [(fold, result.predictor) for fold, result in zip(self.folds, trained, strict=True)]
+        predictor, share = trained[-1].predictor, plan.observations.observed_share
+        found = self._ranked(fitted) if self.space.ranking else self._scored(fitted)
+        if not found["loss"] < FAILED:
+            return Candidate(spec=spec, loss=FAILED, sweeps=0)
+        form = canonical(predictor.ensemble.factorization(0), plan.recipe)
         return Candidate(
             spec=spec,
-            loss=loss if loss < FAILED else FAILED,
-            vagueness=float(np.mean([own.vagueness for own in verdicts])),
-            alarms=float(np.mean([own.alarms for own in verdicts])),
-            sweeps=len(trained.trace),
-            validation=validation,
-            ranking=found,
-            widening=verdicts[0].widening,
-            **self._ranks_in_use(trained.predictor, spec),
+            sweeps=len(trained[-1].run.trace),
+            active_ranks=[max(rank, 1) for rank in effective_rank(form, predictor, share)],
+            mode_ranks=mode_ranks(form, predictor, share) if isinstance(spec, BayesianCpSpec) else None,
+            **found,
         )
 
-    def _verdict(self, fold: Fold, predictor: Predictor) -> scoring.Verdict:
-        if not self.space.ranking:
-            return scoring.verdict(fold, predictor, self.space.spec.kind == "auto")
-        found = ranking.ranking(fold, predictor, self._pair)
-        return scoring.Verdict(ranking.loss(found), np.empty(0), found)
+    def _ranked(self, fitted: list[tuple[Fold, Predictor]]) -> dict[str, Any]:
+        found = ranking.averaged([ranking.ranking(fold, predictor, self._pair) for fold, predictor in fitted])
+        return {"loss": ranking.loss(found), "ranking": found}
+
+    def _scored(self, fitted: list[tuple[Fold, Predictor]]) -> dict[str, Any]:
+        (fold, predictor), held = fitted[-1], HeldOut.of_folds(fitted)
+        if not held or not np.isfinite(held.expected).all():
+            return {"loss": FAILED}
+        found: dict[str, Any] = {"validation": validation(held, predictor)}
+        if fold.kept.has_unlisted_zeros:
+            overall = UnlistedZeros(predictor, fold.kept).validation(found["validation"])
+            return found | {"loss": overall.rmse / (overall.baseline_rmse or 1.0)}
+        # Cells that were hidden together err together, so they stay in one group.
+        along = len(held.cells.modes) - 1 if fold.along is None else fold.along
+        together = np.unique(fibres(held.cells.index, held.cells.shape, along), return_inverse=True)[1]
+        if fold.along is None or together.max() < scoring.GROUPS:
+            together = np.cumsum(first_of_each_cell(held.cells.index))
+        loss, *jackknife = scoring.losses(held, predictor, together % scoring.GROUPS).tolist()
+        found |= {"loss": loss, "jackknife": jackknife, "widening": scoring.widening(held, predictor)}
+        return found | scoring.densities(held, predictor) if self.space.spec.kind == "auto" else found
 
     @cached_property
     def _pair(self) -> list[int]:
         return users_and_items(self.space.observations, self.space.spec)
-
-    def _for_fold(self, spec: AnySpec, number: int) -> AnySpec:
-        fields: dict[str, Any] = {"seed": spec.seed + number}
-        if self.space.ranking and isinstance(spec, CpSpec) and spec.ridge:
-            # The ridge is relative to chance, above which the structure stands higher in all the cells.
-            share = len(self.folds[number].kept.values) / len(self.space.observations.values)
-            fields["ridge"] = spec.ridge / share**0.5
-        return spec.model_copy(update=fields)
-
-    def _ranks_in_use(self, predictor: Predictor, spec: AnySpec) -> dict[str, Any]:
-        form = canonical(predictor.ensemble.factorization(0), spec)
-        share = diagnostics.observed_share(self.space.observations)
-        active = [max(rank, 1) for rank in diagnostics.effective_rank(form, predictor, share)]
-        by_mode = diagnostics.mode_ranks(form, predictor, share) if spec.kind == "bayesian_cp" else None
-        return {"active_ranks": active, "mode_ranks": by_mode}

@@ -7,84 +7,57 @@ import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros, table_width
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.timeline import TimeAxis
 from tuckerbox.inference.blocks import Rows
-from tuckerbox.inference.member import Member
-from tuckerbox.inference.noise import LABEL_SHAPE
+from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.normal_equations import whole_gram
 from tuckerbox.inference.priors import Prior
 from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.inference.priors.trend import TrendPrior
-from tuckerbox.inference.run import Run, TimeAxis
-from tuckerbox.likelihoods.slices import Slice, averaged, standardised
+from tuckerbox.likelihoods.gaussian import LABEL_SHAPE
+from tuckerbox.likelihoods.slices import Slice, averaged, shifted
 from tuckerbox.model.calibration import Curve
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
+from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.ridge_bias import Shrinkage
-from tuckerbox.model.time_rows import TimeRows, TrendRows
+from tuckerbox.model.series_residual import SeriesResidual
+from tuckerbox.model.time_rows import TrendRows, WalkRows
 from tuckerbox.model.trend_forecast import MOST_TIMES, TrendForecast
-from tuckerbox.planning.plan import labels_used
+from tuckerbox.planning import support
+from tuckerbox.planning.plan import Plan, is_exact
 
 LARGEST_VARIANCE = 1e30  # fits float32
 
 
-def informed_labels(observations: Observations, time: TimeAxis | None) -> list[Mask]:
-    """By mode, the labels that the data say something about: their own cells, or their place in time."""
-    everything = observations.absent == "zero" or not len(observations.values)
-    timed = time.mode if time else None
-    return [mask | (everything or mode == timed) for mode, mask in enumerate(labels_used(observations))]
-
-
 def assemble(
-    run: Run,
-    observations: Observations,
-    informed: list[Mask],
-    by: int | None,
-    time: TimeAxis | None,
-    time_rows: TimeRows | None,
+    run: Run, plan: Plan, informed: list[Mask], time: TimeAxis | None, walk_rows: WalkRows | None
 ) -> Predictor:
     """A mode's rows in `run` are one for each label, or one for each informed label."""
-    members = sorted(run.members, key=lambda member: member.loss)
-    slices = _slices(members, observations, informed, by)
-    predictor = Predictor(
-        _ensemble(members, informed, np.dtype(run.dtype), observations.absent == "implicit"),
+    members, cells, dtype = run.members, plan.observations, np.dtype(run.dtype)
+    low_rank = LowRank(
+        replace(_ensemble(members, informed, dtype, cells.absence.ranks), drawn=plan.recipe.drawn),
         np.concatenate([np.r_[True, False, mask] for mask in informed]),
-        np.concatenate([_noise(members, mode, mask) for mode, mask in enumerate(informed)]),
-        by,
-        slices,
-        (Curve(),) * len(slices),
         run.core_variance,
-        0.0,
-        _trend_clock(members, observations, time, np.dtype(run.dtype))
-        if time and not time_rows
-        else time_rows,
+        time_rows=walk_rows or (_trend_rows(members, cells, time, dtype) if time else None),
     )
-    return replace(
-        predictor,
-        interaction_variance=_interaction_variance(predictor, observations),
-        shrinkage=None
-        if time_rows
-        else Shrinkage.of(predictor.ensemble, _ridges(members[0]), informed, observations.index),
-        noise_evidence=_noise_evidence(observations) if members[0].label_noise else None,
+    # Until a cell's repeats have been seen to differ, they are taken for copies.
+    untold = plan.recipe.learned_priors and cells.distinct == len(cells.values)
+    predictor = Predictor(
+        replace(low_rank, interaction_variance=_interaction_variance(low_rank, cells)),
+        _slices(members, plan, informed),
+        np.concatenate([_noise(members, mode, mask) for mode, mask in enumerate(informed)]),
+        plan.families.by,
+        _noise_evidence(cells) if members[0].noise.by_label else None,
+        1.0 if untold else float(np.mean([member.noise.repeat_correlation for member in members])),
     )
-
-
-def _noise_evidence(observations: Observations) -> Floats:
-    modes = zip(observations.index, observations.shape, strict=True)
-    counts = [np.r_[np.zeros(SPECIAL_ROWS), np.bincount(labels, minlength=size)] for labels, size in modes]
-    return np.asarray(np.concatenate(counts) + 2 * LABEL_SHAPE)
-
-
-def _ridges(member: Member) -> dict[int, Floats]:
-    """The precision of each mode whose prior is fixed, if its rows have covariances."""
-    modes = enumerate(zip(member.blocks.rows, member.priors, strict=True))
-    return {
-        mode: prior.precision
-        for mode, (rows, prior) in modes
-        if type(prior) is NormalPrior and rows.covariance is not None
+    # A heavy tail would squeeze an outlier's score until a calibration could not tell it from the others.
+    curves = {
+        n: Curve(of_residual=True) for n, part in enumerate(predictor.slices) if part.family.heavy_tailed
     }
+    residual = SeriesResidual.of(predictor, cells)
+    return replace(predictor.with_curves(curves), further_terms=(residual,) if residual else ())
 
 
 def _sources(count: int, informed: Mask) -> Ints | slice:
@@ -96,8 +69,10 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, 
     first = members[0].blocks
     ranks, sizes = tuple(rows.mean.shape[1] for rows in first.rows), tuple(map(len, informed))
     # A row's own covariance is kept if it has one; the prior's always is, and the average has none.
-    own = (np.full(size, rows.covariance is not None) for rows, size in zip(first.rows, sizes, strict=True))
-    covered = np.concatenate([np.r_[False, True, mask] for mask in own])
+    has_covariance = (
+        np.full(size, rows.covariance is not None) for rows, size in zip(first.rows, sizes, strict=True)
+    )
+    covered = np.concatenate([np.r_[False, True, mask] for mask in has_covariance])
     table = aligned_zeros((len(covered), len(members), table_width(ranks)), dtype)
     covariances = np.zeros((covered.sum(), len(members), covariance_width(ranks)), dtype)
     for number, member in enumerate(members):
@@ -139,12 +114,12 @@ def _fill(
     covariances[0, :width] = packed.pack(spread)
     if rows.covariance is None:
         return 1
-    own = covariances[1 : 1 + len(informed), :width]
-    np.clip(rows.covariance[sources], -LARGEST_VARIANCE, LARGEST_VARIANCE, out=own)
+    by_label = covariances[1 : 1 + len(informed), :width]
+    np.clip(rows.covariance[sources], -LARGEST_VARIANCE, LARGEST_VARIANCE, out=by_label)
     return 1 + len(informed)
 
 
-def _trend_clock(
+def _trend_rows(
     members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
 ) -> TrendRows:
     priors = (member.priors[time.mode] for member in members)
@@ -153,7 +128,7 @@ def _trend_clock(
     seasons = [
         np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends
     ]
-    doubts = [
+    covariances = [
         np.zeros(packed.width(rank)) if t.level.covariance is None else t.level.covariance[-1] for t in trends
     ]
     return TrendRows(
@@ -167,50 +142,65 @@ def _trend_clock(
         np.array([trend.decay for trend in trends]),
         packed.pack(np.linalg.inv([trend.drift.precision for trend in trends])),
         packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
-        np.array(doubts),
-        _outlook(members, trends, observations, time),
+        np.array(covariances),
+        _trend_forecast(members, trends, observations, time),
     )
 
 
-def _outlook(
+def _trend_forecast(
     members: Sequence[Member], trends: list[TrendPrior], observations: Observations, time: TimeAxis
 ) -> TrendForecast | None:
     """From the times with cells. The others' rows are the prior's smooth guess, and would hide the noise."""
     cells = np.bincount(observations.index[time.mode], minlength=len(time.times))
-    seen = np.flatnonzero((cells > 0) | (observations.absent != "missing"))[-MOST_TIMES:]
-    paths, doubts = [], []
+    seen = np.flatnonzero((cells > 0) | (not observations.absence.unknown))[-MOST_TIMES:]
+    paths, covariances = [], []
     for member, trend in zip(members, trends, strict=True):
         rows = member.blocks.rows[time.mode]
         paths.append((rows.mean - trend.pattern + trend.level.mean)[seen])
-        own = rows.covariance
-        doubts.append(np.zeros(packed.width(rows.mean.shape[1])) if own is None else own[seen[-1]])
+        last = rows.covariance
+        covariances.append(np.zeros(packed.width(rows.mean.shape[1])) if last is None else last[seen[-1]])
     metrics = packed.unpack(np.array([whole_gram(member.blocks, time.mode) for member in members], float))
-    return TrendForecast.of(time.times[seen] - time.times[-1], np.array(paths), metrics, np.array(doubts))
+    return TrendForecast.of(
+        time.times[seen] - time.times[-1], np.array(paths), metrics, np.array(covariances)
+    )
 
 
 def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
-    if not members[0].label_noise:
+    if not members[0].noise.by_label:
         return np.ones(len(informed) + SPECIAL_ROWS)
-    factors = np.mean([member.label_noise[mode] for member in members], axis=0)
+    factors = np.mean([member.noise.by_label[mode] for member in members], axis=0)
     factors = factors[_sources(len(factors), informed)]
     return np.append(np.full(SPECIAL_ROWS, factors[informed].mean()), factors)
 
 
-def _slices(
-    members: Sequence[Member], observations: Observations, informed: list[Mask], by: int | None
-) -> tuple[Slice, ...]:
-    slices = averaged([member.slices for member in members])
-    if by is None:
+def _noise_evidence(observations: Observations) -> Floats:
+    modes = zip(observations.index, observations.shape, strict=True)
+    counts = [np.r_[np.zeros(SPECIAL_ROWS), np.bincount(labels, minlength=size)] for labels, size in modes]
+    return np.asarray(np.concatenate(counts) + 2 * LABEL_SHAPE)
+
+
+def _slices(members: Sequence[Member], plan: Plan, informed: list[Mask]) -> tuple[Slice, ...]:
+    cells, by = plan.observations, plan.families.by
+    by_member = (shifted(member.noise.slices, member.blocks.shifts) for member in members)
+    slices = tuple(map(averaged, zip(*by_member, strict=True)))
+    if by is not None:
+        # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.
+        pooled = replace(Slice.of("gaussian", cells.values), dispersion=1.0)
+        slices = (
+            *(part if seen else pooled for part, seen in zip(slices, informed[by], strict=True)),
+            pooled,
+        )
+    if cells.absence.ranks or (is_exact(cells, plan.spec) and not plan.spec.support):
         return slices
-    # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.
-    pooled = replace(standardised("gaussian", observations.values), dispersion=1.0)
-    return (*(part if seen else pooled for part, seen in zip(slices, informed[by], strict=True)), pooled)
+    return support.bounded(
+        slices, cells, plan.spec, by, piles=plan.recipe.learned_priors and cells.all_listed
+    )
 
 
-def _interaction_variance(predictor: Predictor, observations: Observations) -> float:
+def _interaction_variance(low_rank: LowRank, observations: Observations) -> float:
     """A cell of unknown labels only should vary as much as the fitted cells do."""
     if not len(observations.values):
         return 0.0
-    _, fitted, _ = predictor.moments(observations.index[:, :: len(observations.values) // 2000 + 1])
-    _, _, parts = predictor.moments(np.full((len(observations.modes), 1), UNKNOWN, np.int32))
-    return max(float(fitted.var() - parts.sum()), 0.0)
+    fitted = low_rank.moments(low_rank.locate(observations.index[:, :: len(observations.values) // 2000 + 1]))
+    unknown = low_rank.moments(low_rank.locate(np.full((len(observations.modes), 1), UNKNOWN, np.int32)))
+    return max(float(fitted.mean.var() - unknown.parts.sum()), 0.0)

@@ -1,4 +1,4 @@
-"""The dynamic model's forward filter: new time steps in turn, each from the belief that the last one left.
+"""The dynamic model's forward filter: new time steps in turn, each from the posterior that the last one left.
 
 p(u_t, v_t | x_1..t) is proportional to p(x_t | u_t, v_t) p(u_t | x_1..t-1) p(v_t | x_1..t-1). Drift and
 noise stay as they are, so steps give the same rows whether they arrive together or one by one.
@@ -14,11 +14,10 @@ from tuckerbox.algebra.sparse import SparseLayout, group
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.inference.blocks import Blocks, Rows
 from tuckerbox.inference.general_cells import GeneralCells, Sample
-from tuckerbox.inference.member import Member
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.normal_equations import RowSystems
 from tuckerbox.inference.priors.normal import NormalPrior
-from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.run import Runner
 from tuckerbox.inference.solve import Solver
 from tuckerbox.inference.sweep import State
 from tuckerbox.likelihoods.slices import split
@@ -35,11 +34,11 @@ class _Predicted:
     precision: Floats
 
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
-        own, right = systems.whole()
-        own = own + packed.pack(self.precision)
+        grams, right = systems.whole()
+        grams = grams + packed.pack(self.precision)
         right = right + np.einsum("irs,is->ir", self.precision, self.mean)
         flat = NormalPrior(np.zeros(old.shape[1]), np.zeros(self.precision.shape[1:]))
-        return self, *update.rows(systems.given(own, right), flat, old)
+        return self, *update.rows(systems.given(grams, right), flat, old)
 
     def penalty(self, rows: Rows) -> float:
         deviations = rows.mean - self.mean
@@ -49,11 +48,11 @@ class _Predicted:
         return self
 
 
-def filtered(
+def filter_forward(
     runner: Runner, paths: Paths, rows: list[Rows], drifts: list[Floats], new: Mask, monitor: Monitor
-) -> tuple[Run, list[Rows]]:
-    """`rows` has the parent's belief about every node. The new cells' nodes are overwritten in time order."""
-    cell_set = runner.problem.cell_set
+) -> None:
+    """`rows` has the parent's posterior at every node. The new cells' nodes are overwritten in time order."""
+    cell_set = runner.cell_set
     assert isinstance(cell_set, GeneralCells)
     cells = np.flatnonzero(new)
     ticks, which = np.unique(paths.ticks[0][paths.index[0, cells]], return_inverse=True)
@@ -61,21 +60,19 @@ def filtered(
     for number in range(len(ticks)):
         step = cells[order[starts[number] : starts[number + 1]]]
         nodes, index = zip(
-            *(np.unique(own, return_inverse=True) for own in paths.index[:, step]), strict=True
+            *(np.unique(places, return_inverse=True) for places in paths.index[:, step]), strict=True
         )
-        priors = tuple(_predicted(paths, m, own, rows[m], drifts[m]) for m, own in enumerate(nodes))
+        priors = tuple(_predicted(paths, m, places, rows[m], drifts[m]) for m, places in enumerate(nodes))
         local = np.array(index, np.int32)
         selections = split(cell_set.sample.slice_of[None, step], 0, len(cell_set.slices))
         layout = SparseLayout(tuple(map(len, nodes)), local)
-        sample = Sample(layout, local, cell_set.sample.y[step], selections, drawn=False)
+        sample = Sample(layout, cell_set.sample.y[step], selections, drawn=False)
         repeats = cell_set.repeats and cell_set.repeats.only(step)
         state = _corrected(runner, priors, replace(cell_set, sample=sample, repeats=repeats))
-        for own, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
+        for places, before, after in zip(nodes, rows, state.blocks.rows, strict=True):
             assert before.covariance is not None
-            before.mean[own], before.covariance[own] = after.mean, after.covariance
+            before.mean[places], before.covariance[places] = after.mean, after.covariance
         monitor.record(state.cell_set.loss, len(ticks))
-    member = Member(Blocks(tuple(rows), None, cell_set.shifts), (), cell_set.slices, (), 0.0)
-    return Run([member], monitor.trace, True, np.float64), rows
 
 
 def _predicted(paths: Paths, mode: int, nodes: Ints, rows: Rows, drift: Floats) -> _Predicted:

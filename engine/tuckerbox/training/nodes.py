@@ -1,14 +1,17 @@
 """The dynamic model's nodes, and their translation into what queries read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.timeline import TimeAxis
 from tuckerbox.inference.blocks import Blocks, Rows
+from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.priors.normal import NormalPrior
-from tuckerbox.inference.run import Run, TimeAxis
+from tuckerbox.inference.priors.random_walk import WalkPrior
 from tuckerbox.model.ensemble import first_rows
 from tuckerbox.model.time_rows import WalkRows
 
@@ -34,7 +37,13 @@ class Paths:
         labels, ticks = [key // count for key in keys], [key % count for key in keys]
         return cls(time, shape, modes, labels, ticks, np.array(nodes, np.int32))
 
-    def time_rows(self, rows: list[Rows], drifts: list[Floats]) -> WalkRows:
+    def by_label(self, run: Run) -> tuple[Run, WalkRows]:
+        """A run on the nodes, as queries read it."""
+        [member] = run.members
+        drifts = [prior.drift for prior in member.priors if isinstance(prior, WalkPrior)]
+        return replace(run, members=[self._latest(member)]), self._walk_rows(member.blocks.rows, drifts)
+
+    def _walk_rows(self, rows: Sequence[Rows], drifts: list[Floats]) -> WalkRows:
         firsts = first_rows(self.shape)
         nodes = zip(self.modes, self.labels, self.ticks, strict=True)
         keys = [(firsts[mode] + labels) * len(self.time.times) + ticks for mode, labels, ticks in nodes]
@@ -43,20 +52,20 @@ class Paths:
             self.time.step,
             self.time.times,
             np.concatenate(keys),
-            np.vstack([own.mean for own in rows]),
-            np.vstack([own.covariance for own in rows if own.covariance is not None]),
+            np.vstack([walk.mean for walk in rows]),
+            np.vstack([walk.covariance for walk in rows if walk.covariance is not None]),
             np.insert(np.array(drifts), self.time.mode, 0.0, axis=0),
         )
 
-    def latest(self, run: Run, rows: list[Rows]) -> Run:
-        """The run as a static CP model: each label's last row, and ones for every time."""
+    def _latest(self, member: Member) -> Member:
+        """As a static CP model: each label's last row, and ones for every time."""
+        rows = member.blocks.rows
         rank, last = rows[0].mean.shape[1], []
-        for mode, labels, own in zip(self.modes, self.labels, rows, strict=True):
-            assert own.covariance is not None
+        for mode, labels, walk in zip(self.modes, self.labels, rows, strict=True):
+            assert walk.covariance is not None
             nodes = np.searchsorted(labels, np.arange(self.shape[mode]), "right") - 1
-            last.append(Rows(own.mean[nodes], own.covariance[nodes]))
+            last.append(Rows(walk.mean[nodes], walk.covariance[nodes]))
         last.insert(self.time.mode, Rows(np.ones((self.shape[self.time.mode], rank))))
-        member = run.members[0]
         blocks = Blocks(tuple(last), None, member.blocks.shifts)
         priors = (NormalPrior(np.zeros(rank), np.eye(rank)),) * len(last)
-        return replace(run, members=[replace(member, blocks=blocks, priors=priors)])
+        return replace(member, blocks=blocks, priors=priors)

@@ -1,4 +1,4 @@
-"""`svd` and `hosvd` of a tensor without gaps: no iteration, and float64 throughout."""
+"""Only for least squares: the exact `svd` and `hosvd`, in float64, and their and CP's diagnostics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,18 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from tuckerbox.algebra.products import Factorization
 from tuckerbox.arrays import Floats
 from tuckerbox.inference import hosvd
+from tuckerbox.inference.blocks import Blocks
+from tuckerbox.inference.least_squares_cells import LeastSquaresCells
+from tuckerbox.inference.member import Run
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.run import Runner
+
+MAX_CONSISTENCY_CORE = 20_000
+MAX_CONSISTENCY_CELLS = 10_000_000
 
 
 def decompose(runner: Runner, monitor: Monitor) -> tuple[Run, list[Floats]]:
-    """The truncated decomposition, and each mode's singular values in the problem's units."""
-    problem, targets = runner.problem, runner.first_targets()
-    spectra = [
-        hosvd.spectrum(problem.layout, problem.index, targets, m, r) for m, r in enumerate(runner.ranks)
-    ]
+    """The truncated decomposition, and each mode's singular values in the cell set's units."""
+    cells = runner.cell_set
+    assert isinstance(cells, LeastSquaresCells)
+    spectra = [hosvd.spectrum(cells.layout, cells.sites.targets, m, r) for m, r in enumerate(runner.ranks)]
     factors = [
         hosvd.completed_basis(basis, rank) for (basis, _), rank in zip(spectra, runner.ranks, strict=True)
     ]
@@ -28,7 +34,8 @@ def decompose(runner: Runner, monitor: Monitor) -> tuple[Run, list[Floats]]:
         left, singular, right = np.linalg.svd(state.blocks.core.mean)
         halves = [factors[0] @ left * np.sqrt(singular), factors[1] @ right.T * np.sqrt(singular)]
         state = replace(runner.state(halves, None), cell_set=state.cell_set)
-    return runner.finish(state, monitor.trace, True, np.float64), [values for _, values in spectra]
+    run = runner.finish(state, monitor.trace, True, np.float64)
+    return replace(run, stopped_by="direct"), [values for _, values in spectra]
 
 
 def describe(values: Sequence[Floats], shape: tuple[int, ...], iterative: bool) -> dict[str, Any]:
@@ -44,5 +51,25 @@ def describe(values: Sequence[Floats], shape: tuple[int, ...], iterative: bool) 
 def truncated_ranks(values: Sequence[Sequence[float]], tolerance: float) -> list[int]:
     """The least ranks whose discarded squares stay within tolerance^2 |X|^2, shared evenly by the modes."""
     allowed = max(tolerance**2, 1e-24) * np.square(values[0]).sum() / len(values)
-    discarded = [np.cumsum(np.square(own)[::-1])[::-1] for own in values]
-    return [max(int((own > allowed).sum()), 1) for own in discarded]
+    discarded = [np.cumsum(np.square(spectrum)[::-1])[::-1] for spectrum in values]
+    return [max(int((spectrum > allowed).sum()), 1) for spectrum in discarded]
+
+
+def core_consistency(cells: LeastSquaresCells, blocks: Blocks) -> float | None:
+    """CORCONDIA (Bro and Kiers 2003), with the fit standing in for the missing cells."""
+    factors = blocks.means.factors
+    rank, order = factors[0].shape[1], len(factors)
+    if (
+        rank**order > MAX_CONSISTENCY_CORE
+        or cells.listed > MAX_CONSISTENCY_CELLS
+        or rank > min(map(len, factors))
+    ):
+        return None
+    equations = cells.equations(blocks, np.float64, None)
+    sites, inverses = equations.sites, tuple(np.linalg.pinv(factor).T for factor in factors)
+    residual = sites.targets
+    if sites.weights is not None:
+        residual = residual - sites.weights * cells.layout.expand(Factorization(factors), np.float64)
+    excess = equations.project(cells.layout.tensor(residual, np.float64), inverses)
+    excess[(np.arange(rank),) * order] -= sites.background
+    return float(np.nan_to_num(100 * (1 - np.vdot(excess, excess) / rank), nan=-1e300, neginf=-1e300))

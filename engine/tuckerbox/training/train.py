@@ -1,9 +1,8 @@
-"""The fit of a spec that has nothing left to choose: its restarts, one at a time or all together."""
+"""The fit of a plan that has nothing left to choose: its restarts, and the predictor made of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,187 +10,195 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.implicit import usual_ridge
 from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import Observations
-from tuckerbox.data.timeline import Timeline
+from tuckerbox.data.timeline import TimeAxis, Timeline
 from tuckerbox.inference import init_overcomplete
+from tuckerbox.inference.cell_set import CellSet
 from tuckerbox.inference.least_squares_cells import LeastSquaresCells
-from tuckerbox.inference.member import Member
+from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.inference.problem import Problem, lists_every_observation, set_up
-from tuckerbox.inference.run import Run, Runner, TimeAxis
+from tuckerbox.inference.run import Runner
+from tuckerbox.inference.set_up import cell_set_of
 from tuckerbox.inference.sweep import State
-from tuckerbox.likelihoods.by_slice import Families
 from tuckerbox.model.canonical import canonical
-from tuckerbox.model.kinds import Recipe, recipe_for
+from tuckerbox.model.kinds import Recipe
 from tuckerbox.model.pooling import Pooling
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.time_rows import TimeRows
-from tuckerbox.planning import support
-from tuckerbox.planning.plan import is_exact, ranks_of
-from tuckerbox.report import StoppedBy
-from tuckerbox.spec import AnySpec
+from tuckerbox.planning.plan import Plan
 from tuckerbox.training import dynamic, spectral
-from tuckerbox.training.assemble import assemble, informed_labels
-from tuckerbox.training.carrying import with_departures
-from tuckerbox.training.checkpoint import Checkpoint
-from tuckerbox.training.result import TrainResult, joined
-from tuckerbox.training.warm_start import WarmStart, continued, resumed
-from tuckerbox.validation.diagnostics import core_consistency
+from tuckerbox.training.assemble import assemble
+from tuckerbox.training.checkpoint import Checkpoint, Work
+from tuckerbox.training.nodes import Paths
+from tuckerbox.training.warm_start import WarmStart, continued
 
-SINGULAR = ("svd", "hosvd")
+
+class TrainResult(NamedTuple):
+    predictor: Predictor
+    """Not yet calibrated."""
+    run: Run
+    """Without its members."""
+    diagnostics: dict[str, Any]
+    """Those that only this kind has."""
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    observations: Observations
-    spec: AnySpec
-    families: Families
+    plan: Plan
     warm_start: WarmStart | None = None
+    done: Work = field(default_factory=Work)
+    """By other workers, or by an earlier attempt."""
     checkpoint: Checkpoint | None = None
 
-    def whole(self, monitor: Monitor, elsewhere: Mapping[int, TrainResult] | None = None) -> TrainResult:
-        """Every restart that has not been run `elsewhere`, and then all of them joined."""
-        if pooling := Pooling.of(self.observations, self.spec):
+    def whole(self, monitor: Monitor) -> TrainResult:
+        if pooling := Pooling.of(self.plan.observations, self.plan.spec):
             return self._pooled(pooling, monitor)
-        finished, count = self.checkpoint.finished if self.checkpoint else {}, self._recipe.restarts
-        finished |= elsewhere or {}
+        if self._recipe.singular and self._cell_set.whole and not self._ridge:
+            run, spectra = spectral.decompose(self._runner(0), monitor)
+            return self._result(run, spectra)
+        finished, count = dict(self.done.finished), self._recipe.restarts
         for number in range(count):
             if number not in finished and not (finished and monitor.out_of_time):
                 part = monitor.part(monitor.stage, number / count, (number + 1) / count)
-                if self._recipe.rows == "draw":
+                if self._recipe.drawn:
                     part.earlier_sweeps = sum(len(restart.trace) for restart in finished.values())
+                part.on_state = partial(self._keep, finished, number, part.trace)
                 finished[number] = self.restart(number, part)
-        trained = joined([finished[number] for number in sorted(finished)])
-        if lists_every_observation(self.observations):
-            trained = replace(trained, predictor=with_departures(trained.predictor, self.observations))
+        run = Run.joined([finished[number] for number in sorted(finished)])
         if count > 1:
-            monitor.report(1.0, len(trained.trace), trained.trace[-1])
-        return trained if len(finished) == count else replace(trained, stopped_by="time_limit")
+            monitor.report(1.0, len(run.trace), run.trace[-1])
+        return self._result(run if len(finished) == count else replace(run, stopped_by="time_limit"))
 
-    def restart(self, number: int, monitor: Monitor) -> TrainResult:
+    def restart(self, number: int, monitor: Monitor) -> Run:
         """It depends on its number alone, not on the other restarts or on where it runs."""
-        runner, time_rows, spectra = self._runner(number), None, None
-        warm_start = self._resuming(number, runner, monitor) or self.warm_start
-        if self.spec.kind in SINGULAR and runner.problem.whole and not runner.ridge:
-            run, spectra = spectral.decompose(runner, monitor)
-        elif self.spec.kind == "dynamic":
-            run, time_rows = dynamic.fit(runner, warm_start, monitor)
-        elif warm_start:
-            positions = tuple(own[kept] for own, kept in zip(warm_start.positions, self._fitted, strict=True))
-            warm_start = replace(warm_start, positions=positions)
-            if self.warm_start:
-                run = continued(runner, warm_start, number, monitor)
-            else:
-                run = resumed(runner, warm_start, monitor)
-        else:
-            scouted = (
-                init_overcomplete.start(runner, monitor)
-                if lists_every_observation(self.observations)
-                else None
+        runner, warm_start = self._runner(number), self.warm_start
+        if unfinished := self.done.unfinished.get(number):
+            run = (dynamic.on_nodes(runner, self._nodes) if self._nodes else runner).resume(
+                unfinished, monitor
             )
-            run = runner.run(monitor, scouted)
-        trained = self._assembled(run, time_rows)
-        ran_out: StoppedBy = "time_limit" if monitor.out_of_time else "max_sweeps"
-        return replace(
-            trained,
-            stopped_by="direct" if spectra else "tolerance" if run.converged else ran_out,
-            diagnostics=_own_diagnostics(self.spec, runner.problem, run, trained.predictor, spectra),
-        )
+        elif self._nodes:
+            run = dynamic.fit(runner, self._nodes, warm_start, monitor)
+        elif warm_start:
+            positions = tuple(
+                places[kept] for places, kept in zip(warm_start.positions, self._fitted, strict=True)
+            )
+            run = continued(runner, replace(warm_start, positions=positions), number, monitor)
+        else:
+            listed = self.plan.observations.all_listed
+            run = runner.run(monitor, init_overcomplete.start(runner, monitor) if listed else None)
+        return replace(run, stopped_by="time_limit") if monitor.out_of_time and not run.converged else run
+
+    def _keep(
+        self, finished: dict[int, Run], number: int, trace: list[float], state: State, kept: list[Member]
+    ) -> None:
+        if self.checkpoint and self.checkpoint.due:
+            self.checkpoint.save(
+                Work(self.done.candidates, finished, {number: Run([*kept, Member.of(state)], trace)})
+            )
 
     def _pooled(self, pooling: Pooling, monitor: Monitor) -> TrainResult:
         if pooling.popular:
-            return TrainResult(pooling.widened(pooling.popularity()), 0.0, [], True, "direct")
+            return TrainResult(
+                pooling.widened(pooling.popularity()), Run([], [], True, stopped_by="direct"), {}
+            )
         if warm_start := self.warm_start:
             positions = tuple(warm_start.positions[mode] for mode in pooling.kept)
             warm_start = replace(
                 warm_start, predictor=pooling.narrowed(warm_start.predictor), positions=positions
             )
-        narrow = replace(self, observations=pooling.cells, spec=pooling.kept_spec, warm_start=warm_start)
-        trained = narrow.whole(monitor)
-        return replace(trained, predictor=pooling.widened(trained.predictor))
+        narrow = Plan(pooling.cells, pooling.kept_spec, self.plan.families)
+        trained = replace(self, plan=narrow, warm_start=warm_start).whole(monitor)
+        return trained._replace(predictor=pooling.widened(trained.predictor))
 
-    def _resuming(self, number: int, runner: Runner, monitor: Monitor) -> WarmStart | None:
-        """Have the monitor keep checkpoints, and give the last one as a parent with nothing new to learn."""
-        if not (checkpoint := self.checkpoint):
-            return None
-
-        def keep(state: State) -> None:
-            if checkpoint.due:
-                run = Run([Member.of(state)], monitor.trace, None, np.float64)
-                parts = dynamic.by_label(runner, run) if self.spec.kind == "dynamic" else (run, None)
-                checkpoint.keep(number, self._assembled(*parts))
-
-        monitor.on_state = keep
-        if not (last := checkpoint.unfinished.get(number)):
-            return None
-        # It holds one state, so a chain keeps sweeps to draw its members in.
-        sweeps = runner.recipe.max_sweeps
-        monitor.trace.extend(last.trace[: sweeps * 2 // 3 if runner.recipe.rows == "draw" else sweeps - 1])
-        positions = tuple(np.arange(size, dtype=np.int32) for size in self.observations.shape)
-        return WarmStart(last.predictor, positions, np.zeros(runner.problem.index.shape[1], bool))
-
-    def _assembled(self, run: Run, time_rows: TimeRows | None) -> TrainResult:
-        observations, recipe = self.observations, self._recipe
-        predictor = assemble(run, observations, self._informed, self.families.by, self._time, time_rows)
-        if observations.absent != "implicit" and (self.spec.support or not is_exact(observations, self.spec)):
-            piles = recipe.learned_priors and lists_every_observation(observations)
-            predictor = support.bounded(predictor, observations, self.spec, piles)
-        return TrainResult(predictor, min(member.loss for member in run.members), run.trace, run.converged)
+    def _result(self, run: Run, spectra: list[Floats] | None = None) -> TrainResult:
+        walk_rows, diagnostics, recipe, cell_set = None, {}, self._recipe, self._cell_set
+        if self._nodes:
+            run, walk_rows = self._nodes.by_label(run)
+        predictor = assemble(run, self.plan, self._informed, self._time, walk_rows)
+        if recipe.singular:
+            values = spectra or canonical(predictor.ensemble.factorization(0), recipe).weights
+            scaled = [spectrum * predictor.slices[0].scale for spectrum in values]
+            diagnostics = spectral.describe(scaled, predictor.ensemble.sizes, iterative=not spectra)
+        elif isinstance(cell_set, LeastSquaresCells) and not (
+            cell_set.fixed or recipe.core or recipe.learned_priors
+        ):
+            diagnostics = {"core_consistency": spectral.core_consistency(cell_set, run.members[0].blocks)}
+        return TrainResult(predictor, replace(run, members=[]), diagnostics)
 
     def _runner(self, number: int) -> Runner:
-        """Each update gets a stream of its own: the same noise again and again would not be a chain."""
-        ranks, problem = self._ranks, self._problem
-        stream = [self.spec.seed, len(self.observations.values) if self.warm_start else 0, number]
-        ridge = _ridge(self.spec, self.observations, problem, self._recipe, ranks)
-        recipe, rng = self._recipe.restart(number, min(ranks)), np.random.default_rng(stream)
-        return Runner(problem, recipe, ranks, ridge, self.families.by, self._time, rng)
+        """An update or a resumed run gets a stream of its own: the same noise again would not be a chain."""
+        plan, unfinished = self.plan, self.done.unfinished.get(number)
+        stage = (
+            len(unfinished.trace) if unfinished else len(plan.observations.values) if self.warm_start else 0
+        )
+        recipe, rng = (
+            self._recipe.restart(number, min(plan.ranks)),
+            np.random.default_rng([plan.spec.seed, stage, number]),
+        )
+        implicit = plan.observations.absence.ranks
+        return Runner(
+            self._cell_set, recipe, plan.ranks, self._ridge, plan.families.by, self._time, rng, implicit
+        )
 
     @cached_property
     def _recipe(self) -> Recipe:
-        recipe = recipe_for(self.spec, self.families)
         if not self.warm_start:
-            return recipe
+            return self.plan.recipe
         members = self.warm_start.predictor.ensemble.members
-        return replace(recipe, restarts=1 if recipe.rows == "draw" else members)
+        return replace(self.plan.recipe, restarts=1 if self.plan.recipe.drawn else members)
 
     @cached_property
-    def _ranks(self) -> tuple[int, ...]:
-        return ranks_of(self.spec, len(self.observations.modes))
+    def _ridge(self) -> float:
+        cell_set, recipe, implicit = self._cell_set, self._recipe, self.plan.observations.absence.ranks
+        ridge: float | None = getattr(self.plan.spec, "ridge", 1.0)
+        if ridge is None:
+            ridge = 1.0 if implicit else _balancing(cell_set.shape, self.plan.ranks, recipe)
+            ridge = 0.0 if cell_set.whole and not recipe.centred else ridge
+        if implicit and isinstance(cell_set, LeastSquaresCells) and not recipe.core:
+            return ridge * usual_ridge(cell_set.sites.targets, cell_set.shape, self.plan.ranks[0])
+        return ridge
 
     @cached_property
     def _time(self) -> TimeAxis | None:
-        return _time_axis(self.observations, self.spec, self.warm_start)
+        if (time := self.plan.spec.time) is None:
+            return None
+        modes, time_rows = (
+            self.plan.observations.modes,
+            self.warm_start and self.warm_start.predictor.time_rows,
+        )
+        mode = mode_number(modes, time.mode, "spec.time.mode")
+        line = Timeline.of(modes[mode], time_rows.step if time_rows else None)
+        return TimeAxis(mode, line.step, line.times, sorted(set(time.seasons or [])))
+
+    @cached_property
+    def _nodes(self) -> Paths | None:
+        cells = self.plan.observations
+        return Paths.of(cells.index, cells.shape, self._time) if self._time and self._recipe.walks else None
 
     @cached_property
     def _informed(self) -> list[Mask]:
-        return informed_labels(self.observations, self._time)
+        """By mode, the labels that the data say something about: by their cells, or their place in time."""
+        cells, timed = self.plan.observations, self._time.mode if self._time else None
+        everything = cells.absence.measured or not len(cells.values)
+        return [mask | (everything or mode == timed) for mode, mask in enumerate(cells.used_labels)]
 
     @cached_property
     def _fitted(self) -> list[Mask]:
+        """Labels without cells stay out of the fit, so that it is the one the data would get without them."""
+        plan, recipe = self.plan, self._recipe
         return [
-            mask if _can_drop(self.spec, self.families, mode, mask, self._ranks) else np.ones_like(mask)
+            mask
+            | (
+                mode == plan.families.by
+                or recipe.walks
+                or (not recipe.any_rank and mask.sum() < plan.ranks[mode])
+            )
             for mode, mask in enumerate(self._informed)
         ]
 
     @cached_property
-    def _problem(self) -> Problem:
-        cells = _with_labels(self.observations, self._fitted)
-        return set_up(cells, self.spec, self.families, self._recipe, self._ranks)
-
-
-def _ridge(
-    spec: AnySpec, observations: Observations, problem: Problem, recipe: Recipe, ranks: tuple[int, ...]
-) -> float:
-    ridge: float | None = getattr(spec, "ridge", 1.0)
-    if ridge is None:
-        ridge = 1.0 if observations.absent == "implicit" else _balancing(problem.layout.shape, ranks, recipe)
-        ridge = 0.0 if problem.whole and not recipe.centred else ridge
-    if (
-        observations.absent == "implicit"
-        and isinstance(problem.cell_set, LeastSquaresCells)
-        and not recipe.core
-    ):
-        return ridge * usual_ridge(problem.cell_set.sites.targets, problem.layout.shape, ranks[0])
-    return ridge
+    def _cell_set(self) -> CellSet:
+        return cell_set_of(
+            replace(self.plan, observations=_with_labels(self.plan.observations, self._fitted))
+        )
 
 
 def _balancing(shape: tuple[int, ...], ranks: tuple[int, ...], recipe: Recipe) -> float:
@@ -209,33 +216,6 @@ def _balancing(shape: tuple[int, ...], ranks: tuple[int, ...], recipe: Recipe) -
     return max(float((sizes * columns).max() / each), 1.0)
 
 
-def _own_diagnostics(
-    spec: AnySpec, problem: Problem, run: Run, predictor: Predictor, spectra: list[Floats] | None
-) -> dict[str, Any]:
-    if spec.kind in SINGULAR:
-        values = spectra or canonical(predictor.ensemble.factorization(0), spec).weights
-        scaled = [own * predictor.slices[0].scale for own in values]
-        return spectral.describe(scaled, predictor.ensemble.sizes, iterative=not spectra)
-    if spec.kind == "cp" and isinstance(problem.cell_set, LeastSquaresCells) and not problem.cell_set.fixed:
-        return {"core_consistency": core_consistency(problem, run.members[0].blocks)}
-    return {}
-
-
-def _time_axis(observations: Observations, spec: AnySpec, warm_start: WarmStart | None) -> TimeAxis | None:
-    if spec.time is None:
-        return None
-    mode = mode_number(observations.modes, spec.time.mode, "spec.time.mode")
-    time_rows = warm_start.predictor.time_rows if warm_start else None
-    line = Timeline.of(observations.modes[mode], time_rows.step if time_rows else None)
-    return TimeAxis(mode, line.step, line.times, sorted(set(spec.time.seasons or [])))
-
-
-def _can_drop(spec: AnySpec, families: Families, mode: int, informed: Mask, ranks: tuple[int, ...]) -> bool:
-    """Labels without cells stay out of the fit, so that it is the one the data would get without them."""
-    any_rank = spec.kind in ("cp", "bayesian_cp")
-    return mode != families.by and spec.kind != "dynamic" and (any_rank or informed.sum() >= ranks[mode])
-
-
 def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
     if all(mask.all() for mask in kept):
         return observations
@@ -245,7 +225,7 @@ def _with_labels(observations: Observations, kept: list[Mask]) -> Observations:
     places = [np.cumsum(mask, dtype=np.int32) - 1 for mask in kept]
 
     def renumbered(index: Ints) -> Ints:
-        return np.array([own[labels] for own, labels in zip(places, index, strict=True)])
+        return np.array([place[labels] for place, labels in zip(places, index, strict=True)])
 
     inside = np.all([mask[labels] for mask, labels in zip(kept, observations.gaps, strict=True)], axis=0)
     index, gaps = renumbered(observations.index), renumbered(observations.gaps[:, inside])

@@ -10,26 +10,26 @@ from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.cell_set import CellSet
-from tuckerbox.inference.member import Member
+from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.normal_equations import Equations, Sites
-from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.run import Runner
 from tuckerbox.inference.solve import Solver
 from tuckerbox.inference.sweep import State
 
-WITNESSES = 24  # draws from which the cells' moments are taken
+MOMENT_DRAWS = 24  # draws from which the cells' moments are taken
 
 
 def everywhere(runner: Runner, states: list[State], rounds: int, dtype: DTypeLike, monitor: Monitor) -> Run:
     """Whole sweeps. The noise, and the sites that need moments, are shared by the draws."""
-    sweep, cell_set = replace(runner.sweep, anchor=None), runner.problem.cell_set
+    sweep, cell_set = replace(runner.sweep, anchor=None), runner.cell_set
 
     def swept(shared: CellSet) -> Iterator[CellSet]:
         equations = shared.equations(states[0].blocks, dtype, None)
         for number, state in enumerate(states):
             state, misfit = sweep.on(equations, replace(state, cell_set=shared), state.blocks)
             states[number] = state.with_learned_priors(runner.rng)
-            if number < WITNESSES:
+            if number < MOMENT_DRAWS:
                 yield shared.at(state.blocks, misfit, dtype)
 
     for _ in range(rounds):
@@ -37,36 +37,44 @@ def everywhere(runner: Runner, states: list[State], rounds: int, dtype: DTypeLik
         monitor.record(cell_set.loss, rounds)
         if monitor.out_of_time:
             break
-    return Run([Member.of(replace(state, cell_set=cell_set)) for state in states], monitor.trace, None, dtype)
+    return Run(
+        [Member.of(replace(state, cell_set=cell_set)) for state in states],
+        monitor.trace,
+        None,
+        np.dtype(dtype).name,
+    )
 
 
 def locally(runner: Runner, states: list[State], new: Mask, dtype: DTypeLike, monitor: Monitor) -> Run:
     """Only the rows with a new cell, each from all its cells, in place. The sites must be Gaussian."""
-    problem, update = runner.problem, Solver("draw", 1.0, runner.rng)
-    sites = problem.cell_set.equations(states[0].blocks, dtype, None).sites
-    touched = [np.unique(labels[new]) for labels in problem.index]
-    parts = [
-        _of_rows(problem.layout.shape, problem.index, sites, mode, rows, dtype)
-        for mode, rows in enumerate(touched)
-    ]
+    equations, update = (
+        runner.cell_set.equations(states[0].blocks, dtype, None),
+        Solver("draw", 1.0, runner.rng),
+    )
+    touched = [np.unique(labels[new]) for labels in equations.layout.index]
+    parts = [_of_rows(equations, mode, rows) for mode, rows in enumerate(touched)]
     for state in states:
         blocks = state.blocks
-        for mode in np.argsort(problem.layout.shape).tolist() if new.any() else ():
+        for mode in np.argsort(runner.cell_set.shape).tolist() if new.any() else ():
             factor = blocks.rows[mode].mean
             old = factor[touched[mode]]
             systems = parts[mode].rows(blocks.with_rows(mode, Rows(old)), mode)
             factor[touched[mode]] = state.priors[mode].update(systems, update, old)[1].mean
-    cell_set = problem.cell_set.at(states[0].blocks, np.nan, dtype)
+    cell_set = runner.cell_set.at(states[0].blocks, np.nan, dtype)
     monitor.record(cell_set.loss, 1)
-    return Run([Member.of(replace(state, cell_set=cell_set)) for state in states], monitor.trace, None, dtype)
+    return Run(
+        [Member.of(replace(state, cell_set=cell_set)) for state in states],
+        monitor.trace,
+        None,
+        np.dtype(dtype).name,
+    )
 
 
-def _of_rows(
-    shape: tuple[int, ...], index: Ints, sites: Sites, mode: int, rows: Ints, dtype: DTypeLike
-) -> Equations:
+def _of_rows(equations: Equations, mode: int, rows: Ints) -> Equations:
+    shape, index, sites = equations.layout.shape, equations.layout.index, equations.sites
     assert sites.weights is not None
     cells = np.isin(index[mode], rows)
-    own = index.compress(cells, axis=1)
-    own[mode] = np.searchsorted(rows, own[mode])
-    layout = SparseLayout((*shape[:mode], len(rows), *shape[mode + 1 :]), own)
-    return Equations(layout, Sites(sites.targets[cells], sites.weights[cells]), dtype)
+    chosen = index.compress(cells, axis=1)
+    chosen[mode] = np.searchsorted(rows, chosen[mode])
+    layout = SparseLayout((*shape[:mode], len(rows), *shape[mode + 1 :]), chosen)
+    return Equations(layout, Sites(sites.targets[cells], sites.weights[cells]), equations.dtype)

@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tuckerbox.algebra import packed
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Ints, Mask
+from tuckerbox.data.merge import moved
 from tuckerbox.inference.blocks import Rows
-from tuckerbox.inference.cell_set import LEAST_NOISE, CellSet
+from tuckerbox.inference.cell_set import CellSet
 from tuckerbox.inference.general_cells import GeneralCells
-from tuckerbox.inference.least_squares_cells import LeastSquaresCells
+from tuckerbox.inference.member import Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.priors import Prior
 from tuckerbox.inference.priors.normal import LearnedPrior
 from tuckerbox.inference.priors.trend import TrendPrior
-from tuckerbox.inference.run import Run, Runner
+from tuckerbox.inference.run import Runner
 from tuckerbox.inference.sweep import State
-from tuckerbox.likelihoods.slices import all_gaussian
-from tuckerbox.model.calibration import Curve
+from tuckerbox.likelihoods.slices import have_fixed_sites
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.terms import Moments
 from tuckerbox.model.time_rows import TrendRows
 from tuckerbox.training import warm_draws
 
@@ -44,51 +44,40 @@ class WarmStart:
     def rows(self, mode: int) -> Ints:
         index = np.full((len(self.positions), len(self.positions[mode])), UNKNOWN, np.int32)
         index[mode] = self.positions[mode]
-        return self.predictor.rows(index)[:, mode]
+        return self.predictor.low_rank.locate(index).rows[:, mode]
+
+    def moments(self, index: Ints) -> Moments:
+        """What the parent says of these cells of the child."""
+        return self.predictor.moments(self.predictor.low_rank.locate(moved(index, self.positions)))
 
     def slice_of(self, number: int) -> int | None:
         """The parent's slice for one of the child's, if it had that one."""
         if (by := self.predictor.by) is None:
             return 0
-        known = number < len(self.positions[by]) and self.predictor.informed[self.rows(by)[number]]
+        known = number < len(self.positions[by]) and self.predictor.low_rank.informed[self.rows(by)[number]]
         return int(self.positions[by][number]) if known else None
-
-    def calibrations(self, fresh: tuple[Curve, ...]) -> tuple[Curve, ...]:
-        slices = map(self.slice_of, range(len(fresh)))
-        old = self.predictor.calibrations
-        return tuple(own if at is None else old[at] for own, at in zip(fresh, slices, strict=True))
 
 
 def continued(runner: Runner, warm_start: WarmStart, restart: int, monitor: Monitor) -> Run:
     """Sweep in proportion to the share of cells that are new. Draws all move at once, not by restart."""
-    runner = replace(runner, problem=replace(runner.problem, cell_set=_response(runner, warm_start)))
+    runner = replace(runner, cell_set=_started(with_parents_noise(runner.cell_set, warm_start), warm_start))
     recipe, ensemble = runner.recipe, warm_start.predictor.ensemble
     sweeps = recipe.max_sweeps * min(1.0, 2 * warm_start.new.mean() if len(warm_start.new) else 1.0)
-    if recipe.rows != "draw":
+    if not recipe.drawn:
         sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
         (state,) = _states(runner, warm_start, slice(restart, restart + 1))
         return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, state)
     states, dtype = list(_states(runner, warm_start, slice(None))), ensemble.table.dtype.type
     if _can_stay_local(runner, warm_start):
         return warm_draws.locally(runner, states, warm_start.new, dtype, monitor)
-    rounds = max(math.ceil(sweeps / len(states)), 1 if runner.problem.cell_set.exact else 3)
+    rounds = max(math.ceil(sweeps / len(states)), 1 if runner.cell_set.exact else 3)
     return warm_draws.everywhere(runner, states, rounds, dtype, monitor)
-
-
-def resumed(runner: Runner, warm_start: WarmStart, monitor: Monitor) -> Run:
-    """Go on from a checkpoint, whose sweeps the monitor has already counted."""
-    cell_set = _response(runner, warm_start)
-    if isinstance(cell_set, GeneralCells):
-        sample = replace(cell_set.sample, drawn=runner.recipe.rows == "draw")
-        cell_set = replace(cell_set, sample=sample, sweeps=len(monitor.trace))
-    runner = replace(runner, problem=replace(runner.problem, cell_set=cell_set))
-    return runner.run(monitor, *_states(runner, warm_start, slice(1)))
 
 
 def _can_stay_local(runner: Runner, warm_start: WarmStart) -> bool:
     """Priors and noise hardly move with a few cells, so they are relearned at each step of growth."""
-    cell_set, new = runner.problem.cell_set, warm_start.new
-    plain = isinstance(cell_set, GeneralCells) and all_gaussian(cell_set.slices)
+    cell_set, new = runner.cell_set, warm_start.new
+    plain = cell_set.has_offsets and have_fixed_sites(cell_set.noise.slices)
     known_slices = runner.by is None or (warm_start.positions[runner.by] != UNKNOWN).all()
     before, after = np.log([(~new).sum() + 1, len(new) + 1]) // RELEARNING_STEP
     return bool(plain and known_slices and not runner.time and before == after)
@@ -101,8 +90,8 @@ def _states(runner: Runner, warm_start: WarmStart, members: slice) -> Iterator[S
         new = warm_start.positions[time_rows.mode] == UNKNOWN
         factors[time_rows.mode][new] = time_rows.rows_at(runner.time.times[new] + warm_start.time_shift)[0]
     # Least squares takes its unit from the data, so that it has changed a little.
-    units = warm_start.predictor.slices[0].scale / runner.problem.cell_set.slices[0].scale
-    factors[0] = factors[0] * (units if isinstance(runner.problem.cell_set, LeastSquaresCells) else 1.0)
+    units = warm_start.predictor.slices[0].scale / runner.cell_set.noise.slices[0].scale
+    factors[0] = factors[0] * (1.0 if runner.cell_set.has_offsets else units)
     for member in range(ensemble.members)[members]:
         core = None if ensemble.cores is None else ensemble.cores[member].astype(np.float64)
         state = runner.state([factor[:, member].astype(np.float64) for factor in factors], core)
@@ -134,54 +123,30 @@ def _prior(fresh: Prior, warm_start: WarmStart, mode: int, member: int) -> Prior
     )
 
 
-def _response(runner: Runner, warm_start: WarmStart) -> CellSet:
-    fresh, parent = runner.problem.cell_set, warm_start.predictor
-    if isinstance(fresh, LeastSquaresCells):
-        if fresh.fixed:
-            return fresh.learned(None)
-        [old] = parent.slices
-        return replace(fresh, variance=max(old.dispersion * (old.scale / fresh.scale) ** 2, LEAST_NOISE))
-    assert isinstance(fresh, GeneralCells)
-    cell_set = with_parents_slices(fresh, warm_start)
-    if cell_set.labels:
-        variances = tuple(parent.noise[warm_start.rows(mode)] for mode in range(len(runner.ranks)))
-        cell_set = replace(cell_set, labels=replace(cell_set.labels, variances=variances))
-    cell_set = with_parents_repeats(cell_set, warm_start)
-    return cell_set if all_gaussian(cell_set.slices) else _at_parent(cell_set, warm_start)
-
-
-def with_parents_repeats(
-    cell_set: GeneralCells, warm_start: WarmStart, only_old: bool = False
-) -> GeneralCells:
-    """With the correlation that the parent's errors show. At later times they would share a forecast's."""
-    if not cell_set.repeats:
+def with_parents_noise(fresh: CellSet, warm_start: WarmStart, judged: Mask | None = None) -> CellSet:
+    """With the slices that it knew, and the correlation of repeats that its errors at `judged` show."""
+    parent, noise = warm_start.predictor, fresh.noise
+    known = map(warm_start.slice_of, range(len(noise.slices)))
+    slices = tuple(
+        part if at is None else parent.slices[at] for part, at in zip(noise.slices, known, strict=True)
+    )
+    by_label = tuple(parent.noise[warm_start.rows(mode)] for mode in range(len(noise.by_label)))
+    cell_set = fresh.with_noise(replace(noise, slices=slices, by_label=by_label))
+    if not (isinstance(cell_set, GeneralCells) and cell_set.repeats):
         return cell_set
-    own = cell_set.repeats.witnesses
-    _, f, parts = warm_start.predictor.moments(_in_parent(cell_set.sample.index[:, own], warm_start))
-    return cell_set.with_learned_repeats(f, parts.sum(axis=1), ~warm_start.new[own] if only_old else True)
+    probes = cell_set.repeats.probes
+    f, v, _ = warm_start.moments(cell_set.sample.layout.index[:, probes])
+    return cell_set.with_learned_repeats(f, v, True if judged is None else judged[probes])
 
 
-def with_parents_slices(fresh: GeneralCells, warm_start: WarmStart) -> GeneralCells:
-    """In the parent's units, with its offsets and dispersions, in each slice that the parent knew."""
-    parent, slices, y = warm_start.predictor, list(fresh.slices), fresh.sample.y.copy()
-    for number, cells in enumerate(fresh.sample.selections):
-        if (at := warm_start.slice_of(number)) is not None:
-            old = parent.slices[at]
-            y[cells] *= slices[number].scale / old.scale
-            slices[number] = old
-    return replace(fresh, slices=tuple(slices), sample=replace(fresh.sample, y=y, drawn=False))
-
-
-def _at_parent(cell_set: GeneralCells, warm_start: WarmStart) -> GeneralCells:
-    """Old cells start from the parent's belief. A new one starts from its own value, where Newton is safe."""
-    sample = cell_set.sample
-    _, f, parts = warm_start.predictor.moments(_in_parent(sample.index, warm_start))
-    guesses: Floats = np.empty(len(f))
+def _started(cell_set: CellSet, warm_start: WarmStart) -> CellSet:
+    """Old cells start from the parent's moments. A new one starts from its value, where Newton is safe."""
+    if not isinstance(cell_set, GeneralCells):
+        return cell_set
+    sample = replace(cell_set.sample, drawn=False)
+    if have_fixed_sites(cell_set.slices):
+        return replace(cell_set, sample=sample)
+    (f, v, _), guesses = warm_start.moments(sample.layout.index), np.empty(len(sample.y))
     for part, cells in zip(cell_set.slices, sample.selections, strict=True):
-        guesses[cells] = part.family.start(sample.y[cells], part.offset)[0] - part.offset
-    f, v = np.where(warm_start.new, guesses, f), np.where(warm_start.new, 0.0, parts.sum(axis=1))
-    return replace(cell_set, f=f, v=v)
-
-
-def _in_parent(index: Ints, warm_start: WarmStart) -> Ints:
-    return np.array([own[labels] for own, labels in zip(warm_start.positions, index, strict=True)], np.int32)
+        guesses[cells] = part.family.start(sample.y[cells], part.offset, part.dispersion)[0] - part.offset
+    return replace(cell_set, sample=sample, f=np.where(warm_start.new, guesses, f), v=v * ~warm_start.new)

@@ -10,10 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from tuckerbox.algebra.query_kernels import SEVERAL
-from tuckerbox.arrays import Floats, Ints, Mask
-from tuckerbox.data.modes import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.observations import Observations
-from tuckerbox.model import leave_one_out
 from tuckerbox.model.calibration import Curve
 from tuckerbox.model.predictor import Predictor
 
@@ -25,19 +23,15 @@ LEAST_LABELS = 5
 OUTLYING = 1e-3
 
 
-def calibrate(predictor: Predictor, sample: Observations) -> Predictor:
+def with_unknown_labels(predictor: Predictor, sample: Observations) -> Predictor:
     """With a calibration for each mode's unknown labels, and one for several at once."""
-    fixed = predictor.by, predictor.time_rows.mode if predictor.time_rows else None
-    modes = [mode for mode in range(len(sample.modes)) if mode not in fixed]
-    if len(sample.values) < LEAST_CELLS or all(part.name == "bernoulli" for part in predictor.slices):
-        return predictor
-    cases = {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
-    masked = {
-        (number, case): calibration
-        for case, hidden in cases.items()
-        for number, calibration in _by_slice(predictor, sample, hidden).items()
-    }
-    return replace(predictor, masked=masked)
+    modes, calibrated = predictor.free_modes, predictor
+    if len(sample.values) >= LEAST_CELLS and any(part.family.calibrated for part in predictor.slices):
+        for stratum, hidden in (
+            {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
+        ).items():
+            calibrated = calibrated.with_curves(_by_slice(predictor, sample, hidden), stratum)
+    return calibrated
 
 
 def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> dict[int, Curve]:
@@ -49,12 +43,12 @@ def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> d
     chosen = chosen[_ordinary(predictor, sample.index[:, chosen], sample.values[chosen])]
     index, values, found = sample.index[:, chosen], sample.values[chosen], {}
     index[modes] = UNKNOWN
-    predictives = zip(predictor.slices_of(index), predictor.predict(index), strict=True)
-    for (number, _), (cells, predictive) in predictives:
-        if predictive.slice.name != "bernoulli" and len(predictive.m) >= LEAST_CELLS:
-            plain, z = leave_one_out.raw_scores(predictive, values[cells], rng)
-            own = replace(Curve.matching(z, predictive.m, most_knots=1), of_residual=plain)
-            found[number] = _for_one_more(own, labels) if len(modes) == 1 else own
+    for cells, predictive in predictor.predict(index):
+        if predictive.slice.family.calibrated and len(predictive.m) >= LEAST_CELLS:
+            raw = predictive.curve = Curve(of_residual=predictive.curve.of_residual)
+            z = predictive.calibration_scores(values[cells], rng)
+            curve = raw.corrected(Curve.matching(z, predictive.m, most_knots=1))
+            found[predictive.number] = _for_one_more(curve, labels) if len(modes) == 1 else curve
     return found
 
 
@@ -68,13 +62,11 @@ def _ordinary(predictor: Predictor, index: Ints, values: Floats) -> Mask:
     """Outliers are told while the labels are known: once one is hidden, all its cells may look like them."""
     ordinary = np.empty(len(values), bool)
     for cells, predictive in predictor.predict(index):
-        ordinary[cells] = np.abs(predictive.residual(values[cells])) < predictive.calibration.reach(
-            1 - OUTLYING
-        )
+        ordinary[cells] = np.abs(predictive.residual(values[cells])) < predictive.curve.reach(1 - OUTLYING)
     return ordinary
 
 
-def _for_one_more(calibration: Curve, labels: int) -> Curve:
+def _for_one_more(curve: Curve, labels: int) -> Curve:
     """The prior was learned from the hidden labels too. A new one follows Student's rule for a next draw."""
-    scales = tuple(own * math.sqrt((labels + 1) / (labels - 1)) for own in calibration.scales)
-    return replace(calibration, scales=scales, freedom=min(calibration.freedom, labels - 1.0))
+    scales = tuple(scale * math.sqrt((labels + 1) / (labels - 1)) for scale in curve.scales)
+    return replace(curve, scales=scales, freedom=min(curve.freedom, labels - 1.0))

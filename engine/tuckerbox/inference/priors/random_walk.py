@@ -48,11 +48,11 @@ class WalkPrior:
     """Of a label's row when it first appears."""
 
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
-        own, right = systems.whole()
+        sites, right = systems.whole()
         moments, mean = update.treatment == "moments", np.empty(old.shape)
 
         def smooth(span: slice) -> tuple[float, Floats]:
-            grams = packed.unpack(np.multiply(own[span], update.gain, dtype=float))
+            grams = packed.unpack(np.multiply(sites[span], update.gain, dtype=float))
             rights, links = np.multiply(right[span], update.gain, dtype=float), self.nodes.links[span]
             grams[links == 0] += self.first.precision
             rights[links == 0] += self.first.precision @ self.first.mean
@@ -61,13 +61,13 @@ class WalkPrior:
             )
             mean[span] = path.mean
             if moments:
-                own[span] = packed.pack(path.covariance)  # in place of the site, to save a copy
+                sites[span] = packed.pack(path.covariance)  # in place of the site, to save a copy
             return path.log_determinant, path.innovations.diagonal()
 
         spans = kalman.whole_chains(self.nodes.links, len(self.drift))
         log_determinants, steps = zip(*parallel.each(smooth, spans), strict=True)
         entropy = (sum(log_determinants) + mean.size) / 2
-        return self, WalkPosterior(mean, own if moments else None, entropy, np.sum(steps, axis=0)), np.nan
+        return self, WalkPosterior(mean, sites if moments else None, entropy, np.sum(steps, axis=0)), np.nan
 
     def penalty(self, rows: Rows) -> float:
         count = np.count_nonzero(self.nodes.links)
@@ -75,7 +75,7 @@ class WalkPrior:
         return float(self.first.penalty(self._firsts(rows)) + steps.sum() / 2 - rows.entropy)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
-        """EM crawls when most of a step's size is doubt, so the drift takes MacKay's fixed-point step."""
+        """EM crawls when most of a step's size is variance, so the drift takes MacKay's fixed-point step."""
         count, drift = np.count_nonzero(self.nodes.links), self.drift
         if count and isinstance(rows, WalkPosterior) and rows.step_variance is not None:
             moved = self._squared_steps(rows) - rows.step_variance
@@ -88,7 +88,7 @@ class WalkPrior:
         return Rows(rows.mean[first], None if rows.covariance is None else rows.covariance[first])
 
     def _squared_steps(self, rows: Rows) -> Floats:
-        doubt = (
+        variance = (
             rows.step_variance if isinstance(rows, WalkPosterior) and rows.step_variance is not None else 0.0
         )
-        return np.asarray(self.nodes.links[1:] @ np.diff(rows.mean, axis=0) ** 2 + doubt)
+        return np.asarray(self.nodes.links[1:] @ np.diff(rows.mean, axis=0) ** 2 + variance)

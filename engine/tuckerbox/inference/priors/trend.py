@@ -19,7 +19,7 @@ from scipy import sparse
 
 from tuckerbox.algebra import kalman, packed
 from tuckerbox.algebra.random_walk import carried, spread
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.normal_equations import RowSystems
 from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
@@ -33,8 +33,8 @@ EARLY = 8  # a chain's first updates, none of which skips the pattern
 
 @dataclass(frozen=True, eq=False)
 class Season:
-    phases: sparse.csr_array
-    """(T, period): 1 at each time's phase."""
+    phase: Ints
+    """Of each time."""
     rows: Rows
     prior: LearnedPrior
 
@@ -44,7 +44,12 @@ class Season:
 
     @property
     def values(self) -> Floats:
-        return np.asarray(self.phases @ self.rows.mean)
+        return self.rows.mean[self.phase]
+
+    @property
+    def phases(self) -> sparse.csr_array:
+        """(T, period): 1 at each time's phase."""
+        return _indicators(self.phase, self.period)
 
     def at(self, mean: Floats) -> Self:
         return replace(self, rows=replace(self.rows, mean=mean))
@@ -68,7 +73,7 @@ class TrendPrior:
     @classmethod
     def around(cls, times: Floats, periods: list[int], rank: int, variance: float) -> Self:
         steps, prior = np.rint(times).astype(np.int64), LearnedPrior.around(rank, variance, free_mean=False)
-        seasons = tuple(Season(_indicators(steps, p), Rows(np.zeros((p, rank))), prior) for p in periods)
+        seasons = tuple(Season(steps % p, Rows(np.zeros((p, rank))), prior) for p in periods)
         drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False, least=LEAST_DRIFT)
         level, rest = Rows(np.zeros((len(times), rank))), LearnedPrior.around(rank, variance)
         return cls(times, level, np.zeros((rank, rank)), 1.0, drift, seasons, rest, np.zeros((rank, rank)))
@@ -83,8 +88,8 @@ class TrendPrior:
         update = update if drawn else replace(update, treatment="moments")
         # The pattern costs T R^3, which at a high rank is more than all the cells do: a chain can skip some.
         if not drawn or self.updates < EARLY or self.updates % max(old.shape[1] // 16, 1) == 0:
-            own, right = systems.whole()
-            systems = systems.given(own, right)
+            grams, right = systems.whole()
+            systems = systems.given(grams, right)
             prior = prior._with_pattern(systems, update, old)
         around_pattern = NormalPrior(prior.rest.mean + prior.pattern, self.rest.precision)
         rows, misfit = update.rows(systems, around_pattern, old)
@@ -130,9 +135,9 @@ class TrendPrior:
         follows = given @ self.rest.precision
         stays = np.eye(len(self.rest.mean)) - follows
         added = follows @ pattern @ follows.mT
-        own = systems.whole()[0]
+        grams = systems.whole()[0]
         misfit += np.vdot(packed.unpack(systems.shared), added.sum(axis=0))
-        misfit += np.vdot(packed.unpack(own), added) if len(own) else 0.0
+        misfit += np.vdot(packed.unpack(grams), added) if len(grams) else 0.0
         prior = replace(self, rest_scatter=(given + stays @ pattern @ stays.mT).sum(axis=0))
         covariance = packed.pack(given + added).astype(rows.covariance.dtype)
         return prior, replace(rows, covariance=covariance), float(misfit)
@@ -159,8 +164,8 @@ class TrendPrior:
         season = self.seasons[number]
         left = rights - np.einsum("trs,ts->tr", grams, self.pattern - season.values)
         by_phase = (season.phases.T @ grams.reshape(len(left), -1)).reshape(-1, *grams.shape[1:])
-        own, right = packed.pack(by_phase), season.phases.T @ left
-        systems = RowSystems([slice(0, season.period)], np.zeros(own.shape[1]), lambda _: (own, right))
+        summed, right = packed.pack(by_phase), season.phases.T @ left
+        systems = RowSystems([slice(0, season.period)], np.zeros(summed.shape[1]), lambda _: (summed, right))
         season = replace(season, rows=update.rows(systems, season.prior, right)[0])
         return replace(self, seasons=(*self.seasons[:number], season, *self.seasons[number + 1 :]))
 
@@ -208,7 +213,9 @@ class TrendPrior:
     def centred(self) -> Self:
         """With the seasons' means given to the centre too, or updates could drive the two apart."""
         means = [season.values.mean(axis=0) for season in self.seasons]
-        seasons = tuple(own.at(own.rows.mean - mean) for own, mean in zip(self.seasons, means, strict=True))
+        seasons = tuple(
+            season.at(season.rows.mean - mean) for season, mean in zip(self.seasons, means, strict=True)
+        )
         return replace(self, seasons=seasons, rest=replace(self.rest, mean=self.rest.mean + sum(means)))
 
     def _likely_decay(self, rng: np.random.Generator | None) -> float:

@@ -1,7 +1,7 @@
-"""From observations to the layout and the response that a fit works on."""
+"""From a plan's observations to the cell set that a fit works on, in the quicker layout."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,89 +10,58 @@ from tuckerbox.algebra.dense import DenseLayout, balanced_split
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.implicit import Confidence, fitted_values
+from tuckerbox.data.implicit import Confidence
 from tuckerbox.data.observations import Observations, first_of_each_cell
-from tuckerbox.inference.cell_set import LEAST_NOISE, CellSet
+from tuckerbox.inference.cell_set import FIRST_NOISE, LEAST_NOISE
 from tuckerbox.inference.general_cells import GeneralCells, Sample
 from tuckerbox.inference.least_squares_cells import LeastSquaresCells
 from tuckerbox.inference.noise import LabelNoise
 from tuckerbox.inference.normal_equations import Sites
 from tuckerbox.inference.repeats import Repeats
-from tuckerbox.likelihoods.by_slice import Families
-from tuckerbox.likelihoods.slices import all_gaussian, split, standardised
-from tuckerbox.model.kinds import Recipe
-from tuckerbox.planning.plan import MAX_POSTERIOR_CORE, unknowns
+from tuckerbox.likelihoods.slices import Slice, have_fixed_sites, split
+from tuckerbox.model.kinds import MAX_POSTERIOR_CORE, Recipe, unknowns
+from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import AnySpec
 
-FIRST_NOISE = 0.05  # low, so that the first sweeps follow the data and not the prior
 FIRST_DISPERSION = 0.1
 MAX_DENSE_CELLS = 300_000_000
 MAX_PARTIAL = 100_000_000  # numbers in the dense layout's largest intermediate product
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    layout: Layout
-    index: Ints
-    cell_set: CellSet
-    whole: bool
-    """Whether this is least squares with the same weight on every cell of the tensor."""
-
-
-def set_up(
-    observations: Observations, spec: AnySpec, families: Families, recipe: Recipe, ranks: tuple[int, ...]
-) -> Problem:
-    if families.plain and (not recipe.centred or not lists_every_observation(observations)):
-        return _least_squares(observations, spec, recipe, ranks)
+def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells:
+    observations, families, recipe, ranks = plan.observations, plan.families, plan.recipe, plan.ranks
+    if families.plain and (not recipe.centred or not observations.all_listed):
+        return _least_squares(observations, plan.spec, recipe, ranks)
     index, values = observations.index, observations.values
     selections = split(index, families.by, len(families.names))
     slices, y, first_noise = [], np.empty(len(values)), _first_noise(observations, recipe, ranks)
     for name, cells in zip(families.names, selections, strict=True):
-        part = standardised(name, values[cells] if len(values[cells]) else np.ones(1))
+        part = Slice.of(name, values[cells] if len(values[cells]) else np.ones(1))
         first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = part.standard(values[cells])
-    layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=all_gaussian(slices))
+    layout = _layout(
+        observations.shape, index, recipe, ranks, weighted=True, separable=have_fixed_sites(slices)
+    )
     labelled = recipe.label_noise and any(part.family.additive for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
-    sample = Sample(layout, index, y, selections, recipe.rows == "draw", families.by)
+    sample = Sample(layout, y, selections, recipe.drawn, families.by)
     repeats = Repeats.of(index, y) if recipe.learned_priors else None
-    cell_set = GeneralCells(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
-    return Problem(layout, index, cell_set, whole=False)
+    return GeneralCells(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
 
 
 def _first_noise(observations: Observations, recipe: Recipe, ranks: tuple[int, ...]) -> float:
     """A chain that starts by passing through every cell takes hundreds of sweeps to let go of them."""
-    if recipe.rows != "draw":
+    if not recipe.drawn:
         return FIRST_NOISE
     freedom = unknowns(observations.shape, ranks, recipe.core is not None) / max(len(observations.values), 1)
     return max(FIRST_NOISE, 0.3 * min(freedom, 2.0 if len(ranks) == 2 else 1.0))
 
 
-def lists_every_observation(observations: Observations) -> bool:
-    """False where unlisted cells count as observed too."""
-    if observations.absent == "zero":
-        distinct = first_of_each_cell(observations.index).sum()
-        return bool(distinct + observations.gaps.shape[1] == observations.size)
-    return observations.absent == "missing"
-
-
-def with_zeros_listed(observations: Observations) -> Observations:
-    absent = np.ones(observations.shape, bool)
-    absent[tuple(observations.index)] = absent[tuple(observations.gaps)] = False
-    zeros = np.array(absent.nonzero(), np.int32)
-    index = np.concatenate([observations.index, zeros, observations.gaps], axis=1)
-    values = np.concatenate(
-        [observations.values, np.zeros(zeros.shape[1]), np.full(observations.gaps.shape[1], np.nan)]
-    )
-    listed = Observations.from_cells(observations.modes, index, values, "zero")
-    return replace(listed, duplicates=observations.duplicates)
-
-
 def _least_squares(
     observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
-) -> Problem:
-    y, implicit = fitted_values(observations), observations.absent == "implicit"
+) -> LeastSquaresCells:
+    y, implicit = observations.targets, observations.absence.ranks
     largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
     y = y / largest
     weights = (
@@ -113,15 +82,15 @@ def _least_squares(
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         cell_set = replace(cell_set, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
-    return Problem(layout, index, cell_set, whole=not weighted)
+    return cell_set
 
 
 def _weighted(observations: Observations, targets: Floats, weights: Floats) -> tuple[Ints, Sites, float]:
     """The cells to lay out, their sites, and the weight of all the observations, listed or not."""
     index, first, gaps = observations.index, first_of_each_cell(observations.index), observations.gaps
-    if observations.absent != "implicit" and len(targets) == observations.size and first.all():
+    if not observations.absence.ranks and len(targets) == observations.size and first.all():
         return index, Sites(targets, None, background=1.0), len(targets)
-    if lists_every_observation(observations):
+    if observations.all_listed:
         return index, Sites(targets, weights, by_label=tuple(map(np.ones, observations.shape))), len(targets)
     # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
     extra = np.append(weights - first, np.full(gaps.shape[1], -1.0))

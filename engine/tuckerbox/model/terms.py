@@ -1,0 +1,41 @@
+"""The linear predictor is a sum of terms: the low-rank factorization, and whatever is fitted to its residual.
+
+A new term is a dataclass with `stored` fields and these methods, named in `Predictor.further_terms`.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.model.ensemble import ExtraRows
+
+
+class Located(NamedTuple):
+    """Cells as every term takes them."""
+
+    index: Ints  # type: ignore[assignment]
+    """(order, n) positions, which may be UNKNOWN, AVERAGE, or rows of `extra`."""
+    rows: Ints
+    """(n, order): the rows of the ensemble's table that answer for them."""
+    unknown: Mask
+    """(n, order): the labels that the prior answers for."""
+    extra: ExtraRows | None
+    times: Floats | None
+    """For the cells whose time is no label, or is after the last one with data. NaN for the others."""
+
+
+class Moments(NamedTuple):
+    mean: Floats
+    variance: Floats
+    parts: Floats
+    """(n, blocks): the variance by the block of unknowns that it comes from, as leave-one-out needs it."""
+
+
+class Term(Protocol):
+    def applies(self, cells: Located) -> bool:
+        """False if it is zero at all these cells."""
+
+    def moments(self, cells: Located) -> Moments: ...
+
+    def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
+        """Whether its arrays, read with these lengths of their axes, fit a tensor of this shape."""
