@@ -19,6 +19,7 @@ LEAST_SQUARES = ["svd", "cp", "tucker", "hosvd"]
 ANY_FAMILY = ["cp", "etf", "betf", "bayesian_cp", "bayesian_tucker"]
 WITH_OFFSET = ["ptucker", "etf", "betf", "bayesian_cp", "bayesian_tucker"]
 STATIC = LEAST_SQUARES + WITH_OFFSET
+CUTS = np.array([-1.4, -1.1, -0.2, 1.0])  # between one to five stars, unevenly spaced
 
 
 def modes_of(shape):
@@ -83,12 +84,14 @@ def plant(family="gaussian", shape=(24, 20, 12), rank=2, seed=0, noise=0.3, obse
         "gaussian": f,
         "student_t": f,
         "bernoulli": special.expit(2 * f),
+        "ordinal": 1 + special.ndtr((f[..., None] - CUTS) / (2 * noise or 1)).sum(axis=-1),
     }.get(family, np.exp(1.5 + 0.6 * f))
     values = {
         "gaussian": lambda: mean + noise * rng.standard_normal(shape),
         "student_t": lambda: mean + noise * rng.standard_t(4, shape),
         "sqrt_gaussian": lambda: (root + noise * rng.standard_normal(shape)) ** 2,
         "bernoulli": lambda: rng.random(shape) < mean,
+        "ordinal": lambda: 1 + np.digitize(f + 2 * noise * rng.standard_normal(shape), CUTS),
         "poisson": lambda: rng.poisson(mean),
         "negative_binomial": lambda: rng.negative_binomial(5, 5 / (5 + mean)),
         "gamma": lambda: rng.gamma(8, mean / 8),
@@ -128,3 +131,8 @@ def coverage(answers, values):
 
 def rms(errors):
     return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def variances(model, index):
+    """Of the terms' sum, without the noise."""
+    return model.predictor.moments(model.predictor.low_rank.locate(np.asarray(index, np.int32))).variance

@@ -48,7 +48,7 @@ def test_intervals_and_p_values_are_calibrated(fitted):
         assert rare <= 0.02
     else:
         assert 0.87 <= covered <= 0.93
-        assert 0.003 <= rare <= 0.02
+        assert 0.005 <= rare <= 0.02
 
 
 def test_leave_one_out_error_is_near_the_held_out_one(fitted):
@@ -61,7 +61,10 @@ def test_the_objective_never_rises(fitted):
     _, model = fitted
     trace = np.array(model.report.convergence.objective)
     if model.report.convergence.converged is None:
-        assert trace[-20:].mean() < trace[:40].max()  # draws wander
+        early, late = np.array_split(
+            trace[len(trace) // 4 :], 2
+        )  # the draws that are kept wander around one level
+        assert abs(late.mean() - early.mean()) < 2 * late.std()
     else:
         assert (np.diff(trace) <= 1e-9 * np.abs(trace[1:])).all()
 

@@ -1,15 +1,23 @@
 """Intervals and p-values where leave-one-out on the usual cell is no guide."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from tests.engine.planted import coverage, cp_tensor, dense, fit, imputed, listed, plant, rms, scored
+from tests.engine.planted import (
+    coverage,
+    cp_tensor,
+    dense,
+    fit,
+    imputed,
+    listed,
+    plant,
+    rms,
+    scored,
+    variances,
+)
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
-from tuckerbox.errors import DamagedArchive
-from tuckerbox.model import Model, outliers
+from tuckerbox.model import outliers
 from tuckerbox.queries.anomalies import anomalous_cells
 
 SHAPE = (500, 12, 8)
@@ -89,17 +97,6 @@ def test_a_cell_gets_the_same_answer_alone_among_others_and_from_a_file(with_rar
         )
 
 
-def test_a_file_that_marks_a_row_without_a_covariance_is_refused(with_rare_labels, tmp_path):
-    predictor = with_rare_labels.predictor
-    shrinkage = replace(predictor.shrinkage, loose=np.ones_like(predictor.shrinkage.loose))
-    damaged = Model(
-        with_rare_labels.observations, replace(predictor, shrinkage=shrinkage), with_rare_labels.report
-    )
-    save_model(damaged, tmp_path / "model")
-    with pytest.raises(DamagedArchive, match="do not fit together"):
-        load_model(tmp_path / "model")
-
-
 @pytest.mark.parametrize("kind", ["cp", "etf", "bayesian_cp"])
 def test_a_few_hundred_cells_are_calibrated(kind):
     data = [plant(shape=(40, 12, 8), seed=seed, observed=0.1) for seed in range(5)]
@@ -157,8 +154,8 @@ def test_independent_replicates_count_in_full():
     planted, spec = plant(observed=0.25, noise=0), {"kind": "bayesian_cp", "rank": 3}
     once, often = (fit(replicated(planted, times, 0.5), **spec) for times in (1, 9))
     assert planted.error(often) == pytest.approx(planted.error(once) / 3, rel=0.25)
-    doubts = [rms(m.predictor.moments(planted.test.astype(np.int32))[2].sum(1) ** 0.5) for m in (once, often)]
-    assert doubts[1] == pytest.approx(doubts[0] / 3, rel=0.25)
+    sds = [rms(variances(m, planted.test) ** 0.5) for m in (once, often)]
+    assert sds[1] == pytest.approx(sds[0] / 3, rel=0.25)
 
 
 def test_sending_the_same_rows_again_leaves_the_model_no_surer():

@@ -11,8 +11,10 @@ from tests.engine.test_history import ranked, with_days
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.errors import InvalidInput
+from tuckerbox.planning.plan import plan_fit
 from tuckerbox.queries.forecast import ForecastQuery, forecast
-from tuckerbox.selection import trial
+from tuckerbox.selection import ranking, trial
+from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import parse_spec
 from tuckerbox.training.checkpoint import Checkpoint
 
@@ -89,13 +91,13 @@ def test_context_that_helps_costs_nothing_where_it_is_not_given(taste, tmp_path)
 @pytest.mark.parametrize("pooled", [None, ["c"]])
 def test_the_reported_ndcg_is_that_of_what_recommend_serves(pooled):
     spec = parse_spec({"kind": "cp", "rank": 6, "max_sweeps": 6, "tolerance": 1e-4, "pooled": pooled})
-    trials = trial.Trials(fitting._question(log(events(context=1.0)), spec))
+    trials = trial.Trials(SearchSpace(plan_fit(log(events(context=1.0)), spec)))
     fold = trials.folds[0]
     kept, hidden = np.zeros((2, *fold.kept.shape), bool)
     kept[tuple(fold.kept.index)] = hidden[tuple(fold.hidden.index)] = True
     assert not (kept.any(axis=2) & hidden.any(axis=2)).any()
     model = fitting.fit(fold.kept, spec)
-    found = trials._verdict(fold, model.predictor).ranking
+    found = ranking.ranking(fold, model.predictor, [0, 1])
     hidden &= kept.any(axis=(1, 2))[:, None, None] & kept.any(axis=(0, 2))[:, None]
     assert found.ndcg == pytest.approx(ndcg(model, hidden.any(axis=2), 30), rel=0.005)
     by_context = [hidden[..., c] for c in range(4)]

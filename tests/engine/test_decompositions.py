@@ -137,7 +137,9 @@ def test_absent_zeros_give_the_fit_of_the_written_out_tensor(kind, gaps):
 
 def test_ptuckers_objective_is_the_marginal_likelihood():
     planted, ranks = plant(shape=(12, 10, 8), observed=0.8), (3, 2, 2)
-    model = fit(planted.observations, kind="ptucker", rank=list(ranks), tolerance=1e-13, max_sweeps=20_000)
+    model = fit(
+        planted.observations, kind="ptucker", rank=list(ranks), ridge=1, tolerance=1e-13, max_sweeps=20_000
+    )
     rows, (part,), cells = (
         model.predictor.ensemble.factorization(0).factors,
         model.predictor.slices,

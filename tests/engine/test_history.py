@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.engine.planted import ask, dense, fit, plant, rms
+from tests.engine.planted import ask, dense, fit, listed, plant, rms
 from tests.engine.test_time import drifting
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
@@ -119,3 +119,20 @@ def test_cells_report_the_unknown_labels_of_their_own_history(query):
     assert unknown(history[:2], ["x", "y"], True) == [[], []]
     with pytest.raises(InvalidInput, match=r"history\[2\]\.b: .* 'typo'"):
         unknown(history, ["x", "y"], True)
+
+
+@pytest.mark.parametrize("copies", [True, False])
+def test_repeats_in_a_history_count_as_they_do_in_the_fit(copies):
+    """Copies tell nothing new, and independent replicates do."""
+    planted, rng = plant(noise=0, observed=0.3), np.random.default_rng(0)
+    index = np.repeat(planted.train.nonzero(), 4, axis=1)
+    noise = np.repeat(rng.normal(size=index.shape[1] // 4), 4) if copies else rng.normal(size=index.shape[1])
+    model = fit(
+        listed(planted.mean.shape, index, planted.mean[tuple(index)] + noise), kind="bayesian_cp", rank=2
+    )
+    history = [{"a": "new", "b": b, "c": b, "value": planted.mean[0, b, b]} for b in range(3)]
+    cells = [{"a": "new", "b": b, "c": 5} for b in range(20)]
+    once, often = (
+        np.array([answer["sd"] for answer in ask(model, *cells, history=history * n)]) for n in (1, 8)
+    )
+    assert (often / once).mean() == pytest.approx(1, abs=0.01) if copies else (often / once).mean() < 0.92

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 from tuckerbox.likelihoods import FAMILIES, logistic
+from tuckerbox.likelihoods.slices import Slice
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.predictive import Predictive
 
 PHI = 0.3
 REFERENCE = {
@@ -16,6 +19,7 @@ REFERENCE = {
     "gamma": lambda eta: stats.gamma(1 / PHI, scale=PHI * np.exp(eta)),
 }
 ETA = np.linspace(-2.5, 4, 14)
+LEVELS, CUTS = np.array([1, 2, 3.5, 5]), np.array([-1, 0.2, 2.0])
 
 
 @pytest.fixture(params=REFERENCE)
@@ -50,23 +54,23 @@ def test_expectations_over_the_predictor(name):
     assert (expected <= integral).all() if name == "student_t" else np.allclose(expected, integral, atol=1e-6)
 
 
-def test_predictive_without_doubt_is_the_distribution(name):
+def test_predictive_without_variance_is_the_distribution(name):
     family, y, phi = setting(name)
-    belief, reference = (ETA, np.zeros(len(y)), phi), REFERENCE[name](ETA)
-    np.testing.assert_allclose(family.mean(*belief[:2]), reference.mean(), rtol=1e-8)
-    np.testing.assert_allclose(family.variance(*belief), reference.var(), rtol=1e-7)
+    moments, reference = (ETA, np.zeros(len(y)), phi), REFERENCE[name](ETA)
+    np.testing.assert_allclose(family.mean(*moments), reference.mean(), rtol=1e-8)
+    np.testing.assert_allclose(family.variance(*moments), reference.var(), rtol=1e-7)
     np.testing.assert_allclose(
-        family.tails(y, *belief), [reference.cdf(y), reference.sf(y)], rtol=1e-3, atol=1e-9
+        family.tails(y, *moments), [reference.cdf(y), reference.sf(y)], rtol=1e-3, atol=1e-9
     )
     for p in 0.001, 0.05, 0.6, 0.999:
-        np.testing.assert_allclose(family.quantile(p, *belief), reference.ppf(p), rtol=1e-6)
+        np.testing.assert_allclose(family.quantile(p, *moments), reference.ppf(p), rtol=1e-6)
 
 
-def test_predictive_moments_with_doubt(name):
+def test_predictive_moments_with_variance(name):
     family, _, phi = setting(name)
     rng = np.random.default_rng(0)
     draws = REFERENCE[name](0.7 + 0.5 * rng.standard_normal(400_000)).rvs(random_state=rng)
-    assert family.mean(np.array([0.7]), np.array([0.25]))[0] == pytest.approx(draws.mean(), rel=0.01)
+    assert family.mean(np.array([0.7]), np.array([0.25]), phi)[0] == pytest.approx(draws.mean(), rel=0.01)
     assert family.variance(np.array([0.7]), np.array([0.25]), phi)[0] == pytest.approx(draws.var(), rel=0.04)
 
 
@@ -87,6 +91,64 @@ def test_logistic_quadrature_holds_for_wide_gaussians(variance):
 def test_a_logit_of_800_and_counts_near_a_billion_stay_finite(name):
     family, _, phi = setting(name)
     y = np.array([0.0, 1, 1, 0] if name == "bernoulli" else [1e9, 1, 1e9, 1])
-    belief = np.array([800.0, -800, 20.7, 20.7]), np.array([0.0, 50, 1e-9, 3]), phi
-    results = [*family.expected(y, *belief), family.variance(*belief), family.quantile(0.95, *belief)]
-    assert np.isfinite([*results, family.normal_score(y, *belief)]).all()
+    moments = np.array([800.0, -800, 20.7, 20.7]), np.array([0.0, 50, 1e-9, 3]), phi
+    results = [*family.expected(y, *moments), family.variance(*moments), family.quantile(0.95, *moments)]
+    assert np.isfinite([*results, family.normal_score(y, *moments)]).all()
+
+
+def test_sqrt_gaussian_is_the_square_of_a_gaussian():
+    part, root = Slice("sqrt_gaussian", 0.0, 2.0, PHI), stats.norm(2 * 6, 2 * (PHI + 0.2) ** 0.5)
+    predictive = Predictive(0, part, Curve(), np.array([6.0]), np.array([0.2]), PHI)
+    mean, sd = root.moment(2), (root.moment(4) - root.moment(2) ** 2) ** 0.5
+    np.testing.assert_allclose(
+        np.ravel(predictive.summary(0.9)), [mean, sd, *np.square(root.interval(0.9))], rtol=1e-5
+    )
+    assert special.ndtr(predictive.normal_scores(np.array([170.0]))[1]) == pytest.approx(root.cdf(170**0.5))
+
+
+def ordinal_log_density(y, eta, cuts=CUTS):
+    level, ends = np.searchsorted(LEVELS, y), np.r_[-np.inf, cuts, np.inf]
+    return np.log(stats.norm(eta, PHI**0.5).cdf(ends[level + 1]) - stats.norm(eta, PHI**0.5).cdf(ends[level]))
+
+
+def ordinal_draws(eta):
+    return LEVELS[np.digitize(np.random.default_rng(0).normal(eta, PHI**0.5), CUTS)]
+
+
+def test_ordinal_density_and_derivatives():
+    family, y = FAMILIES["ordinal"].given((*LEVELS, *CUTS)), ordinal_draws(ETA)
+    low, middle, high = (ordinal_log_density(y, ETA + step) for step in (-1e-4, 0, 1e-4))
+    differences = middle, (high - low) / 2e-4, (2 * middle - high - low) / 1e-8
+    np.testing.assert_allclose(family.expected(y, ETA, 0.0, PHI), differences, atol=1e-5)
+    integral = integrate.quad_vec(lambda x: ordinal_log_density(y, ETA + 0.3 * x) * stats.norm.pdf(x), -6, 6)[
+        0
+    ]
+    np.testing.assert_allclose(
+        family.expected(y, ETA, np.full(len(y), 0.09), PHI).log_density, integral, atol=1e-3
+    )
+    assert np.isfinite(
+        family.expected(LEVELS, np.array([800.0, -800, 800, -800]), np.full(4, 50.0), PHI)
+    ).all()
+
+
+def test_ordinal_predictions_are_those_of_simulated_ratings():
+    family, moments = FAMILIES["ordinal"].given((*LEVELS, *CUTS)), (np.array([0.7]), np.array([0.8]), PHI)
+    draws = ordinal_draws(np.random.default_rng(1).normal(0.7, 0.8**0.5, 400_000))
+    assert family.mean(*moments)[0] == pytest.approx(draws.mean(), rel=0.003)
+    assert family.variance(*moments)[0] == pytest.approx(draws.var(), rel=0.01)
+    for y in 0.0, 2.0, 3.0, 5.0:
+        assert family.tails(np.array([y]), *moments)[0][0] == pytest.approx(np.mean(draws <= y), abs=0.003)
+    for p in 0.02, 0.2, 0.5, 0.95:
+        assert family.quantile(p, *moments)[0] == np.quantile(draws, p, method="inverted_cdf")
+
+
+def test_ordinal_cuts_climb_to_the_maximum_likelihood():
+    eta = np.random.default_rng(1).normal(0.5, 1.5, 3000)
+    y = ordinal_draws(eta)
+    parameters = FAMILIES["ordinal"].first_parameters(y)
+    for _ in range(20):
+        parameters = FAMILIES["ordinal"].given(parameters).learned_parameters(y, eta, 0.0, PHI)
+    best = optimize.minimize(
+        lambda cuts: -ordinal_log_density(y, eta, cuts).sum(), CUTS, method="Nelder-Mead"
+    ).x
+    np.testing.assert_allclose(parameters, [*LEVELS, *best], atol=1e-3)

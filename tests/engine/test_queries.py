@@ -217,11 +217,9 @@ def test_a_damaged_or_inconsistent_archive_is_refused(ratings, tmp_path):
     path = tmp_path / "model"
     save_model(ratings[1], path)
     whole, contents = path.read_bytes(), container.read(path, "model")
-    container.write(
-        tmp_path / "short",
-        "model",
-        replace(contents, arrays={**contents.arrays, "table": contents.arrays["table"][:5]}),
-    )
+    ensemble = contents["predictor"]["low_rank"]["ensemble"]
+    ensemble["table"] = ensemble["table"][:5]
+    container.write(tmp_path / "short", "model", contents)
     (tmp_path / "cut").write_bytes(whole[:-100])
     (tmp_path / "flipped").write_bytes(whole[:9999] + bytes([whole[9999] ^ 1]) + whole[10_000:])
     (tmp_path / "empty").touch()

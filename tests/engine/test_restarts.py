@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.planted import dense, everywhere, fit, imputed, low_rank, plant
+from tests.engine.planted import dense, everywhere, fit, imputed, low_rank, plant, variances
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.spec import parse_spec
@@ -41,8 +41,8 @@ def test_restarts_run_elsewhere_give_the_same_model(fields, tmp_path):
 def test_chains_do_not_widen_the_intervals_by_disagreeing_on_the_offset():
     planted = plant()
     one, four = (fit(planted.observations, kind="bayesian_cp", rank=16, chains=count) for count in (1, 4))
-    doubts = [model.predictor.moments(planted.test.astype(np.int32))[2].sum() for model in (one, four)]
-    assert doubts[1] < 1.3 * doubts[0]
+    totals = [variances(model, planted.test).sum() for model in (one, four)]
+    assert totals[1] < 1.3 * totals[0]
 
 
 def test_sparse_data_without_main_effects_get_one_long_chain():

@@ -10,6 +10,7 @@ from tests.engine.planted import STATIC, dense, everywhere, fit, imputed, listed
 from tuckerbox import fitting
 from tuckerbox.data.folds import hold_out
 from tuckerbox.report import Candidate
+from tuckerbox.selection.rounds import beats
 from tuckerbox.spec import parse_spec
 
 
@@ -100,3 +101,22 @@ def test_a_time_limit_gives_the_best_model_so_far():
     model = fitting.fit(planted.observations, spec, lambda _: time.sleep(0.002))
     assert model.report.convergence.stopped_by == "time_limit"
     assert planted.error(model) < 0.5
+
+
+def test_auto_takes_ordinal_for_stars_whose_steps_are_uneven():
+    planted = plant("ordinal", noise=0.15)
+    model = fit(planted.observations)
+    assert model.report.spec.likelihood == "ordinal"
+    assert planted.error(model) < 0.7 * planted.error(fit(planted.observations, likelihood="gaussian"))
+    answers = imputed(model, planted.test)
+    assert {*answers["lower"], *answers["upper"]} == {1, 2, 3, 4, 5}
+
+
+def test_a_difference_counts_only_if_it_stands_above_its_standard_error():
+    spec, wobble = parse_spec({"kind": "cp", "rank": 1}), 0.01 * (-1) ** np.arange(20)
+    holder = Candidate(spec=spec, loss=0.5, sweeps=1, jackknife=(0.5 + wobble).tolist())
+    steady, lucky = (
+        holder.model_copy(update={"loss": 0.49, "jackknife": [*(0.49 + w)]}) for w in (wobble, -wobble)
+    )
+    assert beats(steady, holder)
+    assert not beats(lucky, holder)

@@ -20,6 +20,7 @@ from tests.engine.planted import (
     plant,
     rms,
     scored,
+    variances,
 )
 from tuckerbox import fitting
 from tuckerbox.algebra import packed
@@ -254,7 +255,7 @@ def test_a_forecast_starts_from_each_series_own_lasting_departure(kind, tmp_path
 
 def test_plain_noise_is_not_carried_forward():
     _, values = seasonal(60)
-    assert fit(dense(values), kind="bayesian_cp", rank=2, time={"mode": "c"}).predictor.departures is None
+    assert fit(dense(values), kind="bayesian_cp", rank=2, time={"mode": "c"}).predictor.further_terms == ()
 
 
 @pytest.mark.parametrize("kind", ["bayesian_cp", "dynamic"])
@@ -290,19 +291,26 @@ def test_the_forward_filter_counts_independent_replicates_in_full():
     child = fitting.update(parent, listed(mean.shape, index[:, ~old], values[~old]), threads=1)
     whole = fit(listed(mean.shape, index, values), **spec)
     last = np.ascontiguousarray(index[:, index[2] == 39], np.int32)
-    doubts = [model.predictor.moments(last)[2].sum() for model in (child, whole)]
-    assert doubts[0] == pytest.approx(doubts[1], rel=0.15)
+    totals = [variances(model, last).sum() for model in (child, whole)]
+    assert totals[0] == pytest.approx(totals[1], rel=0.15)
 
 
 def test_a_file_whose_forecast_arrays_do_not_fit_is_refused(tmp_path):
     values = np.cumsum(np.random.default_rng(0).standard_normal((6, 5, 40)), axis=2)
     save_model(fit(dense(values), kind="cp", rank=2, time={"mode": "c"}), tmp_path / "model")
     whole = container.read(tmp_path / "model", "model")
-    names = [name for name in whole.arrays if name.startswith(("outlook/", "departures/"))]
-    assert len(names) == 8
-    for name in names:
-        arrays = {**whole.arrays, name: whole.arrays[name][..., 1:].copy()}
-        container.write(tmp_path / "cut", "model", container.Contents(whole.header, arrays))
+    forecast, [residual] = (
+        whole["predictor"]["low_rank"]["time_rows"]["forecast"],
+        whole["predictor"]["further_terms"],
+    )
+    arrays = [
+        (part, name) for part in (forecast, residual) for name in part if isinstance(part[name], np.ndarray)
+    ]
+    assert len(arrays) == 14
+    for part, name in arrays:
+        intact, part[name] = part[name], part[name][..., 1:].copy()
+        container.write(tmp_path / "cut", "model", whole)
+        part[name] = intact
         with pytest.raises(DamagedArchive, match="do not fit together"):
             load_model(tmp_path / "cut")
 

@@ -22,27 +22,22 @@ EM_ROWS = 2000
 NEWTON_STEPS = 3
 
 
-def with_row_posteriors(state: State, solver: Solver, ridged: bool, dtype: DTypeLike) -> State:
-    priors, posteriors, moments = list(state.priors), [], replace(solver, treatment="moments")
+def with_row_posteriors(state: State, moments: Solver, ridged: bool, moving: bool, dtype: DTypeLike) -> State:
+    """Unless `moving`, the means stay as they are, as they do for a ridge that the caller has chosen."""
+    priors, posteriors = list(state.priors), list(state.blocks.rows)
     for mode, rows in enumerate(state.blocks.rows):
+        if rows.covariance is not None:
+            continue
         relearning = ridged and type(priors[mode]) is NormalPrior
-        for step in range(NEWTON_STEPS if relearning and not state.cell_set.exact else 1):
-            if rows.covariance is not None and not step:
-                break
+        for step in range(NEWTON_STEPS if relearning and moving and not state.cell_set.exact else 1):
             systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
             if relearning and not step:
                 priors[mode] = _empirical_prior(systems, rows.mean, moments)
-            posterior = priors[mode].update(systems, moments, rows.mean)[1]
-            moves = relearning and solver.treatment == "point"
-            rows = Rows(posterior.mean if moves else rows.mean, posterior.covariance)
-            if moves:
-                blocks = state.blocks.with_rows(mode, Rows(rows.mean))
-                state = (
-                    replace(state, blocks=blocks)
-                    if state.cell_set.exact
-                    else state.moved(blocks, np.nan, dtype)
-                )
-        posteriors.append(rows)
+            solved = priors[mode].update(systems, moments, rows.mean)[1]
+            posteriors[mode] = Rows(solved.mean if relearning and moving else rows.mean, solved.covariance)
+            if relearning and moving:
+                state = replace(state, blocks=state.blocks.with_rows(mode, Rows(solved.mean)))
+                state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
     return replace(state, blocks=replace(state.blocks, rows=tuple(posteriors)), priors=tuple(priors))
 
 

@@ -72,8 +72,9 @@ class Runner:
             core_variance = min(free / (weight + 1e-300), 1.0)
         if self.recipe.rows != "moments" and not self.implicit:
             ridged = bool(self.ridge) and not self.cell_set.whole
+            moving = self.recipe.rows == "point" and not self.recipe.ridge_given
             state = with_row_posteriors(
-                state, Solver(self.recipe.rows, state.cell_set.gain, self.rng), ridged, dtype
+                state, Solver("moments", state.cell_set.gain, self.rng), ridged, moving, dtype
             )
         stopped_by: StoppedBy = "tolerance" if converged else "max_sweeps"
         return Run([Member.of(state)], trace, converged, np.dtype(dtype).name, core_variance, stopped_by)

@@ -24,7 +24,8 @@ LEAST_SCORES = 20
 ENOUGH_FOR_TAILS = 500
 TAIL_BINS = np.array([0.0, 0.6, 0.8, 1.0, 1.25, 1.6, 2.2, np.inf])
 SMALLEST_P = 1e-300
-NORMAL_REACH = float(special.ndtri(0.95))
+NORMAL_FREEDOM = 1e6
+NORMAL_REACH = float(special.stdtrit(NORMAL_FREEDOM, 0.95))
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Curve:
 
     knots: Annotated[tuple[float, ...], stored("knots")] = (0.0,)
     scales: Annotated[tuple[float, ...], stored("scales")] = (1.0,)
-    freedom: Annotated[float, stored("freedom")] = 1e6
+    freedom: Annotated[float, stored("freedom")] = NORMAL_FREEDOM
     spread: Annotated[float, stored("spread")] = 1.0
     """The root mean square of z / scale."""
     of_residual: Annotated[bool, stored("of_residual")] = False

@@ -32,6 +32,7 @@ class Recipe:
     learned_offsets: Literal["all", "single", "none"] = "all"
     """Those that are not just set from the mean: "single" is the one offset of data without slices."""
     learned_priors: bool = False
+    ridge_given: bool = False
     label_noise: bool = False
     restarts: int = 1
     """Independent runs, whose members are pooled."""
@@ -80,7 +81,8 @@ KINDS = {
 
 def recipe_for(spec: AnySpec) -> Recipe:
     recipe = KINDS[spec.kind]
-    recipe = replace(recipe, max_sweeps=spec.max_sweeps or recipe.max_sweeps)
+    ridge_given = getattr(spec, "ridge", None) is not None
+    recipe = replace(recipe, max_sweeps=spec.max_sweeps or recipe.max_sweeps, ridge_given=ridge_given)
     if spec.tolerance is not None and not isinstance(spec, specs.HosvdSpec):  # whose tolerance is an error
         recipe = replace(recipe, tolerance=spec.tolerance or -math.inf)
     if isinstance(spec, specs.CpSpec | specs.TuckerSpec) and spec.nonnegative:

@@ -30,11 +30,10 @@ def test_components_that_are_much_alike_are_told_apart(spec):
     assert planted.error(fit(planted.observations, **spec)) < 0.007  # 3,750 cells allow about 0.0058
 
 
-def test_auto_takes_moments_where_they_converge_and_draws_do_not():
+def test_auto_finds_a_few_components_in_few_cells():
     planted = plant(shape=(60, 50, 40), rank=4, noise=0.05, observed=0.02)
-    model = fit(planted.observations)
-    assert model.report.spec.inference == "moments"
-    assert planted.error(model) < 0.04
+    least = 0.05 * (4 * (60 + 50 + 40 - 2) / planted.train.sum()) ** 0.5  # for as many unknowns, evenly seen
+    assert planted.error(fit(planted.observations)) < 1.3 * least
 
 
 def test_a_fit_can_be_cancelled_before_its_first_sweep():
