@@ -32,15 +32,10 @@ def load_model(path: Path) -> Model:
     """Map the file into memory, so that processes share it."""
     tree = container.read(path, "model")
     try:
-        cells, report, set_aside = (
-            observations_from(tree),
-            Report.model_validate(tree["report"]),
-            tree["set_aside"],
-        )
-        _check(
-            _within(cells.index, cells.shape, np.int32)
-            and _within(set_aside[None], cells.values.shape, np.int64)
-        )
+        cells, set_aside = observations_from(tree), tree["set_aside"]
+        report = Report.model_validate(tree["report"])
+        _check(_within(cells.index, cells.shape, np.int32))
+        _check(_within(set_aside[None], cells.values.shape, np.int64))
         _check(cells.values.dtype == np.float64 and cells.values.shape == cells.index.shape[1:])
         second = tree["without_context"] and _predictor(tree["without_context"], cells)
         return Model(cells, _predictor(tree["predictor"], cells), report, set_aside, second)

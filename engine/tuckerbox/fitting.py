@@ -126,12 +126,8 @@ def update(
         merged, time_rows = planned.merged, parent.predictor.time_rows
         if planned.unfitted is None:
             selection = parent.report.selection
-            return fit(
-                merged.observations,
-                (selection and selection.asked) or parent.report.spec,
-                on_progress,
-                threads,
-            )
+            spec = (selection and selection.asked) or parent.report.spec
+            return fit(merged.observations, spec, on_progress, threads)
         plan, new = planned.plan.prepared(), planned.unfitted
         if plan.observations is not planned.plan.observations:
             new = novel(plan.observations, merged.positions, parent.fitted)
@@ -169,21 +165,16 @@ def _finished(
     choice: Choice, trained: TrainResult, monitor: Monitor, parent: WarmStart | None = None
 ) -> Model:
     """Calibrated and described."""
-    plan, cells, run, ensemble = (
-        choice.plan,
-        choice.plan.observations,
-        trained.run,
-        trained.predictor.ensemble,
-    )
+    plan, cells = choice.plan, choice.plan.observations
+    run, ensemble = trained.run, trained.predictor.ensemble
     if not (np.isfinite(ensemble.table).all() and np.isfinite(ensemble.covariances).all()):
         raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
     # Leaving out one cell says nothing of an outage, so without a search's figures some must be hidden.
     outages = not (choice.validation or parent) and gaps.are_runs(cells)
     (predictor, held), found = calibrate(plan, trained, outages, parent), None
     if predictor.time_rows:
-        predictor = replace(
-            predictor, calibration=replace(predictor.calibration, widening=choice.widening or Widening())
-        )
+        calibration = replace(predictor.calibration, widening=choice.widening or Widening())
+        predictor = replace(predictor, calibration=calibration)
     if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
         predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
         found = reported(choice.validation, held, predictor, cells)

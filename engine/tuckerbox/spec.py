@@ -250,9 +250,8 @@ def ranks_of(spec: AnySpec, order: int) -> tuple[int, ...]:
 def family_names(spec: AnySpec) -> list[FamilyName]:
     """Of a spec whose likelihood is resolved."""
     assert spec.likelihood != "auto"
-    return (
-        [*spec.likelihood.families.values()] if isinstance(spec.likelihood, PerSlice) else [spec.likelihood]
-    )
+    likelihood = spec.likelihood
+    return [*likelihood.families.values()] if isinstance(likelihood, PerSlice) else [likelihood]
 
 
 def second_spec(spec: AnySpec) -> AnySpec | None:

@@ -18,12 +18,12 @@ def inverse(covariances: Floats) -> Floats:
 
 @kernel
 def solve(
-    shared: Floats, gain: float, own: Floats, right: Floats, noise: Floats, mean: Floats, covariance: Floats
+    shared: Floats, gain: float, grams: Floats, right: Floats, noise: Floats, mean: Floats, covariance: Floats
 ) -> float:
-    """With A_i = shared + gain * own[i] = L L', set mean[i] = L'^-1 (L^-1 right[i] + noise[i]).
+    """With A_i = shared + gain * grams[i] = L L', set mean[i] = L'^-1 (L^-1 right[i] + noise[i]).
 
-    shared (P,), own (I, P), right, noise and mean (I, R), covariance (I, P). Without noise that is
-    A_i^-1 right[i]; with standard normal noise, a draw from N(A_i^-1 right[i], A_i^-1). `own`, `noise`
+    shared (P,), grams (I, P), right, noise and mean (I, R), covariance (I, P). Without noise that is
+    A_i^-1 right[i]; with standard normal noise, a draw from N(A_i^-1 right[i], A_i^-1). `grams`, `noise`
     and `covariance` may be empty. If `covariance` is not, it gets A_i^-1, and the result is the sum of
     their log determinants.
     """
@@ -31,12 +31,12 @@ def solve(
     matrix = np.zeros((len(shared), LANES))
     vector = np.zeros((rank, LANES))
     inverse = np.zeros((len(shared), LANES))
-    rounding = 8.0 * np.finfo(own.dtype).eps
+    rounding = 8.0 * np.finfo(grams.dtype).eps
     log_determinant = 0.0
     for start in range(0, count, LANES):
         stop = min(start + LANES, count)
-        if len(own) or start == 0:
-            _to_lanes(own[start:stop], matrix)
+        if len(grams) or start == 0:
+            _to_lanes(grams[start:stop], matrix)
             for p in range(len(shared)):
                 entry = splat(matrix, gain) * load(matrix, p * LANES) + splat(matrix, shared[p])
                 store(matrix, p * LANES, entry)

@@ -44,7 +44,7 @@ def add_outer_products(rows: Floats, out: Floats) -> None:
 
 
 def fold_core(moments: Floats, ranks: tuple[int, ...]) -> Floats:
-    """A core's (K, K) second moments as a (P_1, ..., P_N) tensor: the core of the squared network."""
+    """A core's (K, K) second moments as a (P_1, ..., P_N) tensor: the core of the squared factorization."""
     return np.bincount(_pair_positions(ranks).ravel(), moments.ravel()).reshape([width(r) for r in ranks])
 
 

@@ -22,9 +22,9 @@ def find_rows(cells: Ints, firsts: Ints, informed: Mask, unknown: Mask) -> None:
     for n in range(len(cells)):
         for m in range(len(firsts)):
             position = cells[n, m]
-            own = position >= AVERAGE and informed[firsts[m] + position]
-            cells[n, m] = firsts[m] + (position if own else UNKNOWN)
-            unknown[n, m] = not own and position >= UNKNOWN
+            known = position >= AVERAGE and informed[firsts[m] + position]
+            cells[n, m] = firsts[m] + (position if known else UNKNOWN)
+            unknown[n, m] = not known and position >= UNKNOWN
 
 
 @kernel

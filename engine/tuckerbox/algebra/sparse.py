@@ -127,8 +127,8 @@ class SparseTensor:
                 source, cells = design(table, cells), np.arange(len(cells), dtype=np.int32)[:, None]
             grams = np.empty((len(starts) - 1, packed.width(rank)), table.dtype)
             rights = np.empty((len(grams), rank), table.dtype)
-            own_targets = targets._piece(mode, span)[2]
-            cell_kernels.cp_systems(source, cells, starts, weights, own_targets, grams, rights)
+            linear = targets._piece(mode, span)[2]
+            cell_kernels.cp_systems(source, cells, starts, weights, linear, grams, rights)
             return grams, rights
 
         return rows
@@ -138,14 +138,12 @@ class SparseTensor:
     ) -> Callable[[slice, Floats], float]:
         """Improves a span's CP rows in place, with these as the weights. See `descent.descend`."""
         table = self._table(factors, mode)
-        matrix, inverse = (stack([own], table.dtype) for own in (shared, np.linalg.inv(shared)))
+        matrix, inverse = (stack([square], table.dtype) for square in (shared, np.linalg.inv(shared)))
 
         def improve(span: slice, rows: Floats) -> float:
             cells, starts, weights = self._piece(mode, span)
-            own_targets = targets._piece(mode, span)[2]
-            return conjugate_gradient.descend(
-                table, cells, starts, weights, own_targets, matrix, inverse, rows
-            )
+            linear = targets._piece(mode, span)[2]
+            return conjugate_gradient.descend(table, cells, starts, weights, linear, matrix, inverse, rows)
 
         return improve
 

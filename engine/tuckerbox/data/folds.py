@@ -47,7 +47,9 @@ class Fold:
             return np.zeros(len(self.gaps))
         if by is None:
             return np.full(len(self.gaps), values.mean())
-        sums, counts = (np.bincount(self.kept.index[by], own, self.kept.shape[by]) for own in (values, None))
+        sums, counts = (
+            np.bincount(self.kept.index[by], weights, self.kept.shape[by]) for weights in (values, None)
+        )
         means = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
         return np.asarray(means[self.hidden.index[by]])
 

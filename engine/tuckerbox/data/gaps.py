@@ -85,9 +85,8 @@ def lost_fibres(observations: Observations) -> int | None:
         return None
     for mode in np.argsort(observations.shape)[::-1].tolist():
         length = observations.shape[mode]
-        present = (
-            np.bincount(fibres(observations.index, observations.shape, mode), minlength=size // length) > 0
-        )
+        numbers = fibres(observations.index, observations.shape, mode)
+        present = np.bincount(numbers, minlength=size // length) > 0
         wholly_missing = (~present).sum() * length / (size - count)
         by_chance = (1 - count / size) ** (length - 1)
         if length >= SHORTEST_FIBRE and present.sum() >= 50 and wholly_missing > 0.5 > 2 * by_chance:
@@ -112,7 +111,7 @@ def _shaped(observations: Observations) -> bool:
 
 def _places(observations: Observations, mode: int) -> Ints:
     """With the fibres laid end to end."""
+    length = observations.shape[mode]
     return np.asarray(
-        fibres(observations.index, observations.shape, mode) * observations.shape[mode]
-        + observations.index[mode]
+        fibres(observations.index, observations.shape, mode) * length + observations.index[mode]
     )

@@ -51,8 +51,8 @@ def merge(old: Observations, new: Observations) -> Merged:
         old.values[kept], np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
     ]
     positions = tuple(np.full(len(mode), UNKNOWN, np.int32) for mode in modes)
-    for own, places in zip(positions, from_old, strict=True):
-        own[places] = np.arange(len(places))
+    for lookup, places in zip(positions, from_old, strict=True):
+        lookup[places] = np.arange(len(places))
     rule = old.duplicates if new.duplicates == "keep" else new.duplicates
     return Merged(settled(modes, index, values, old.absent, rule), positions)
 
@@ -81,7 +81,7 @@ def _fingerprints(index: Ints, values: Floats) -> Ints:
 
 def moved(index: Ints, places: Sequence[Ints]) -> Ints:
     """The cells with each mode's positions replaced by their `places`."""
-    return np.array([own[positions] for own, positions in zip(places, index, strict=True)], np.int32)
+    return np.array([lookup[positions] for lookup, positions in zip(places, index, strict=True)], np.int32)
 
 
 def _joined(old: Mode, new: Mode) -> tuple[Mode, Ints, Ints]:

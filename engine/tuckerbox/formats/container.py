@@ -67,11 +67,8 @@ def read(path: Path, holds: str) -> dict[str, Any]:
         tree, shapes = manifest["header"], manifest["shapes"]
         for name in batch.schema.names:
             array = batch[name].values
-            _put(
-                tree,
-                name,
-                array.to_numpy(zero_copy_only=False).reshape(shapes[name]) if name in shapes else array,
-            )
+            array = array.to_numpy(zero_copy_only=False).reshape(shapes[name]) if name in shapes else array
+            _put(tree, name, array)
         return upgraded(tree, holds, manifest["version"])
     except (pa.ArrowException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedArchive(f"the file is not a Tuckerbox {holds}: {error}") from error

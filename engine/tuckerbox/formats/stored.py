@@ -43,6 +43,5 @@ def from_tree(kind: type[T], tree: dict[str, Any], axes: dict[str, int] | None =
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(
-        list[kind], config=ConfigDict(arbitrary_types_allowed=True)
-    )  # a bare dataclass takes none
+    # A bare dataclass would take no config.
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))

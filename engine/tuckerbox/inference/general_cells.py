@@ -158,9 +158,7 @@ class GeneralCells:
     def with_noise(self, noise: Noise) -> Self:
         """In the units of its slices too."""
         sample, labels, repeats = self.sample, self.labels, self.repeats
-        units = np.array(
-            [mine.scale / theirs.scale for mine, theirs in zip(self.slices, noise.slices, strict=True)]
-        )
+        units = np.divide([part.scale for part in self.slices], [part.scale for part in noise.slices])
         if (units != 1).any():
             sample = replace(sample, y=sample.y * units[sample.slice_of])
         if labels and noise.by_label:
@@ -169,9 +167,8 @@ class GeneralCells:
         return replace(self, sample=sample, slices=noise.slices, labels=labels, repeats=repeats)
 
     def tempered(self, factor: float) -> Self:
-        slices = (
-            replace(s, dispersion=FIRST_NOISE * factor) if s.family.additive else s for s in self.slices
-        )
+        phi = FIRST_NOISE * factor
+        slices = (replace(part, dispersion=phi) if part.family.additive else part for part in self.slices)
         return replace(self, sample=replace(self.sample, drawn=False), slices=tuple(slices), labels=None)
 
     def with_learned_repeats(self, f: Floats, v: Floats, counted: Mask | bool = True) -> Self:
@@ -183,10 +180,8 @@ class GeneralCells:
             family, m = part.family, f[places] + part.offset
             weight = family.expected(y, m, v[places], phi).curvature
             precision = weight if family.additive else 1 / (family.variance(m, 0 * m, phi) + 1e-12)
-            residuals[places], variances[places] = (
-                (y - family.mean(m, v[places], phi)) * np.sqrt(precision),
-                weight * v[places],
-            )
+            residuals[places] = (y - family.mean(m, v[places], phi)) * np.sqrt(precision)
+            variances[places] = weight * v[places]
         return replace(self, repeats=self.repeats.learned(residuals * counted, variances * counted))
 
     def _with_learned_noise(self, rng: np.random.Generator | None) -> Self:
@@ -194,24 +189,24 @@ class GeneralCells:
             return self
         slices, excess = list(self.slices), np.full(len(self.sample.y), np.nan)
         for piece in self.sample.pieces:
-            if isinstance(family := slices[piece[0]].family, Gaussian):
+            if (family := slices[piece[0]].family).latent_noise:
                 _, cells, y, m, v, phi = self._part(*piece)
-                squared = (y - m) ** 2 + v
-                excess[cells] = squared * (family.precision_factor(squared, phi, rng) / phi)
+                excess[cells] = family.squared_noise(y, m, v, phi, rng)
         shares = self.repeats.shares if self.repeats else None
         if shares is not None:
             excess *= shares
         for number, (part, cells) in enumerate(zip(self.slices, self.sample.selections, strict=True)):
             if not len(squares := excess[cells]):
                 continue
-            if part.family.additive:
+            if part.family.latent_noise:
                 count = len(squares) if shares is None else shares[cells].sum()
                 variance = noise_variance(part.dispersion, squares.sum(), count, rng)
                 slices[number] = replace(part, dispersion=variance)
                 excess[cells] *= part.dispersion / slices[number].dispersion
-            elif part.family.dispersed and (self.sweeps < 30 or self.sweeps % 4 == 0):
-                _, _, y, m, v, _ = self._part(number, cells)
-                slices[number] = climbed(part, y, m, v)
+            climbing = part.parameters or (part.family.dispersed and not part.family.latent_noise)
+            if climbing and (self.sweeps < 30 or self.sweeps % 4 == 0):
+                _, _, y, m, v, phi = self._part(number, cells)
+                slices[number] = climbed(slices[number], y, m, v, phi)
         labels = self.labels and self.labels.learned(excess, shares, rng)
         return replace(self, slices=tuple(slices), labels=labels)
 
@@ -270,6 +265,6 @@ class GeneralCells:
         part, y = self._shifted[number], self.sample.y[cells]
         m = y if self.f is None else np.add(self.f[cells], part.offset, dtype=float)
         phi: Numbers = part.dispersion
-        if self.labels and part.family.additive:
+        if self.labels and part.family.latent_noise:
             phi = phi * self.labels.at(cells)
         return _Part(part, cells, y, m, 0.0 if self.v is None else self.v[cells], phi)

@@ -10,6 +10,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
 from tuckerbox.inference.sweep import State, Sweep
 from tuckerbox.likelihoods.slices import have_fixed_sites
+from tuckerbox.model.kinds import Recipe
 
 BURN_IN = 0.25
 NOISE_STRIDE = 4
@@ -19,12 +20,12 @@ def sample(
     state: State,
     sweep: Sweep,
     dtype: DTypeLike,
-    max_sweeps: int,
-    members: int,
+    recipe: Recipe,
     monitor: Monitor,
     kept: list[Member],
 ) -> Run:
     """Draws spread evenly over the chain after its burn-in, however the sweeps or the time run out."""
+    max_sweeps, members = recipe.max_sweeps, recipe.members
     due = list(np.linspace(1.0, max(BURN_IN, monitor.fraction(max_sweeps)), members - len(kept)))
     first = len(monitor.trace)  # above 0 after a checkpoint
     equations, plain = None, have_fixed_sites(state.cell_set.noise.slices)
@@ -35,9 +36,8 @@ def sample(
         renewing = done % stride == 0 or done == first
         equations = equations or state.cell_set.equations(state.blocks, dtype, sweep.rng)
         # Offsets stop moving after the burn-in, so that all draws share them.
-        state, misfit = (sweep if burning and renewing else replace(sweep, anchor=None)).on(
-            equations, state, state.blocks
-        )
+        step = sweep if burning and renewing else replace(sweep, anchor=None)
+        state, misfit = step.on(equations, state, state.blocks)
         if renewing:
             equations, state = None, state.moved(state.blocks, misfit, dtype)
         if done >= min(SETTLING, max_sweeps - 1):

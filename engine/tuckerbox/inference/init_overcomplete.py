@@ -75,9 +75,8 @@ def _sweeps(runner: Runner) -> int:
     if recipe.max_sweeps < QUICK_FIT or plenty > ample or spare:
         return 0
     affordable = MOST_CELL_VISITS / (cells + CELLS_A_ROW * sum(shape))
-    return (
-        int(min(np.clip(SWEEPS_AT_THRESHOLD / plenty, *SWEEPS), affordable)) if affordable > SWEEPS[0] else 0
-    )
+    wanted = np.clip(SWEEPS_AT_THRESHOLD / plenty, *SWEEPS)
+    return int(min(wanted, affordable)) if affordable > SWEEPS[0] else 0
 
 
 def _underdetermined(runner: Runner) -> bool:

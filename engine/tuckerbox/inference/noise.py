@@ -21,11 +21,13 @@ def noise_variance(old: float, excess: float, count: float, rng: np.random.Gener
     return float(np.clip(old * excess / (rng.chisquare(count) if rng else count), LEAST_NOISE, 1e4))
 
 
-def climbed(part: Slice, y: Floats, m: Floats, v: Numbers) -> Slice:
-    """One Newton step on log phi, kept only if it raises the expected log density; then one on the rest."""
+def climbed(part: Slice, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Slice:
+    """A step up the expected log density: of its parameters if it has any, and else Newton's on log phi."""
     if len(y) > CLIMB_CELLS:
         cells = np.random.default_rng(0).integers(len(y), size=CLIMB_CELLS)
-        y, m, v = y[cells], m[cells], v[cells] if isinstance(v, np.ndarray) else v
+        y, m, v, phi = (np.broadcast_to(numbers, len(y))[cells] for numbers in (y, m, v, phi))
+    if part.parameters:
+        return replace(part, parameters=part.family.learned_parameters(y, m, v, phi))
 
     def height(log_phi: float) -> float:
         return float(part.family.expected(y, m, v, np.exp(log_phi)).log_density.sum())
@@ -34,8 +36,8 @@ def climbed(part: Slice, y: Floats, m: Floats, v: Numbers) -> Slice:
     low, middle, high = height(here - width), height(here), height(here + width)
     slope, bend = (high - low) / (2 * width), (2 * middle - low - high) / width**2
     there = np.clip(here + slope / max(bend, abs(slope), 1e-300), *LOG_DISPERSION_RANGE)
-    phi = float(np.exp(there)) if abs(there - here) > 1e-3 and height(there) > middle else part.dispersion
-    return replace(part, dispersion=phi, parameters=part.family.learned_parameters(y, m, v, phi))
+    rises = abs(there - here) > 1e-3 and height(there) > middle
+    return replace(part, dispersion=float(np.exp(there))) if rises else part
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ class LabelNoise:
         return LABEL_SHAPE * sum(float((np.log(v) + 1 / v - 1).sum()) for v in self.variances)
 
     def learned(self, excess: Floats, shares: Floats | None, rng: np.random.Generator | None) -> Self:
-        """`excess` is each cell's squared residual over its variance, NaN where the noise is not additive.
+        """`excess` is each cell's squared residual over its variance, NaN where the noise is not latent.
 
         It is overwritten. `shares` are the cells' weights if those are not 1, and `excess` includes them.
         """

@@ -82,9 +82,8 @@ class Equations:
     def rows(self, blocks: Blocks, mode: int) -> RowSystems:
         means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
         width = packed.width(rank)
-        shared = (
-            self.sites.background * whole_gram(blocks, mode) if self.sites.background else np.zeros(width)
-        )
+        background = self.sites.background
+        shared = background * whole_gram(blocks, mode) if background else np.zeros(width)
         solving = _solving_cost(rank)
         certain = blocks.certain(but=mode)
         if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
@@ -144,9 +143,8 @@ class Equations:
         coupling = np.concatenate(parallel.each(gradient(self.weights, means, mode), spans), dtype=np.float64)
         if len(blocks.shifts) == 1:
             return OffsetSums(coupling, *(values.sum(keepdims=True) for values in sites))
-        return OffsetSums(
-            coupling, *(np.bincount(self.layout.index[mode], values, len(coupling)) for values in sites)
-        )
+        labels = self.layout.index[mode]
+        return OffsetSums(coupling, *(np.bincount(labels, values, len(coupling)) for values in sites))
 
     def core_right(self, blocks: Blocks) -> Floats:
         return self.project(self.targets, blocks.means.factors)

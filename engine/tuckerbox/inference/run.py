@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -44,9 +44,7 @@ class Runner:
         """From `state`, or else from the data's singular vectors. A chain adds its draws to those `kept`."""
         recipe, state = self.recipe, state or self.start()
         if recipe.drawn:
-            return gibbs.sample(
-                state, self.sweep, self.dtype, recipe.max_sweeps, recipe.members, monitor, [*kept]
-            )
+            return gibbs.sample(state, self.sweep, self.dtype, recipe, monitor, [*kept])
         limits = (self.dtype, recipe.max_sweeps, recipe.tolerance, monitor)
         if self.cell_set.whole and recipe.core == "point" and not self.ridge and not self.time:
             state, converged = hosvd.iterate(state, *limits)
@@ -58,9 +56,8 @@ class Runner:
         """Its last member is the state that it had reached."""
         *kept, last = unfinished.members
         monitor.trace.extend(unfinished.trace)
-        state = State(
-            last.blocks, last.priors, max(self.ridge, LEAST_RIDGE), self.cell_set.with_noise(last.noise)
-        )
+        fresh = self.state(last.blocks.means.factors, None)
+        state = replace(fresh, priors=last.priors, cell_set=self.cell_set.with_noise(last.noise))
         return self.run(monitor, state.moved(last.blocks, np.nan, self.dtype), kept)
 
     def finish(self, state: State, trace: list[float], converged: bool, dtype: DTypeLike) -> Run:
@@ -73,9 +70,8 @@ class Runner:
         if self.recipe.rows != "moments" and not self.implicit:
             ridged = bool(self.ridge) and not self.cell_set.whole
             moving = self.recipe.rows == "point" and not self.recipe.ridge_given
-            state = with_row_posteriors(
-                state, Solver("moments", state.cell_set.gain, self.rng), ridged, moving, dtype
-            )
+            moments = Solver("moments", state.cell_set.gain, self.rng)
+            state = with_row_posteriors(state, moments, ridged, moving, dtype)
         stopped_by: StoppedBy = "tolerance" if converged else "max_sweeps"
         return Run([Member.of(state)], trace, converged, np.dtype(dtype).name, core_variance, stopped_by)
 

@@ -40,10 +40,9 @@ def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells:
         first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = part.standard(values[cells])
-    layout = _layout(
-        observations.shape, index, recipe, ranks, weighted=True, separable=have_fixed_sites(slices)
-    )
-    labelled = recipe.label_noise and any(part.family.additive for part in slices)
+    separable = have_fixed_sites(slices)
+    layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=separable)
+    labelled = recipe.label_noise and any(part.family.latent_noise for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
     sample = Sample(layout, y, selections, recipe.drawn, families.by)
     repeats = Repeats.of(index, y) if recipe.learned_priors else None
@@ -64,11 +63,9 @@ def _least_squares(
     y, implicit = observations.targets, observations.absence.ranks
     largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
     y = y / largest
-    weights = (
-        Confidence.of(observations, spec).weights(observations.index, observations.values)
-        if implicit
-        else np.broadcast_to(1.0, len(y))
-    )
+    weights = np.broadcast_to(1.0, len(y))
+    if implicit:
+        weights = Confidence.of(observations, spec).weights(observations.index, observations.values)
     targets = y * weights if implicit else y
     total = float(targets @ y)
     index, sites, count = _weighted(observations, targets, weights)

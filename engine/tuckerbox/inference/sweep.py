@@ -67,9 +67,8 @@ class Sweep:
         for mode in np.roll(range(order), -last - 1).tolist():
             systems = equations.rows(blocks, mode)
             if mode == self.anchor:
-                systems, shifts = self._shift(
-                    equations.offset_sums(blocks, mode), equations.dtype, systems, blocks, priors[mode]
-                )
+                sums = equations.offset_sums(blocks, mode)
+                systems, shifts = self._shift(sums, equations.dtype, systems, blocks, priors[mode])
                 blocks = replace(blocks, shifts=shifts)
             solver = Solver(self.rows, gain, self.rng, measuring=mode == last)
             priors[mode], rows, misfit = priors[mode].update(systems, solver, blocks.rows[mode].mean)

@@ -10,8 +10,7 @@ from tuckerbox.likelihoods.family import Expected, Family
 
 class Bernoulli(Family):
     support = "0 or 1"
-    discrete = True
-    calibrated = False
+    discrete = binary = True
 
     def outside(self, y: Floats) -> Mask:
         return np.asarray((y != 0) & (y != 1))

@@ -44,10 +44,14 @@ class Family(ABC):
     discrete = False
     additive = False
     """y = eta + noise of variance phi: the sites are Gaussian given a weight, so draws are exact."""
+    latent_noise = False
+    """phi is the variance of noise that is added to eta, and each label may have a factor on it."""
+    fits_frequencies = False
+    """It learns how common each value is, so that its densities do not compare with other families'."""
     fixed_sites = False
     """The weights are 1 / phi, whatever the factors."""
-    calibrated = True
-    """False where the mean is the whole distribution, so that there is no spread to adjust."""
+    binary = False
+    """Its mean is its whole distribution: there is no spread to calibrate, and log loss is its error."""
     transform: Transform | None = None
     dispersed = False
     """Whether there is a phi to learn."""
@@ -72,7 +76,7 @@ class Family(ABC):
     def given(self, parameters: tuple[float, ...]) -> Self:
         return self
 
-    def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: float) -> tuple[float, ...]:
+    def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> tuple[float, ...]:
         """A step from those that it was `given`, up the expected log density."""
         return ()
 
@@ -117,6 +121,12 @@ class Family(ABC):
     @abstractmethod
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
         """The least y with P(Y <= y) >= p."""
+
+    def squared_noise(
+        self, y: Floats, m: Floats, v: Numbers, phi: Numbers, rng: np.random.Generator | None
+    ) -> Floats:
+        """With `latent_noise`: each cell's, over phi. Its mean, or with `rng` perhaps a draw."""
+        raise NotImplementedError
 
     def previous(self, y: Floats) -> Floats:
         """For a discrete family, the value just below y."""

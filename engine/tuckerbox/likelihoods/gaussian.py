@@ -7,15 +7,11 @@ from tuckerbox.arrays import Floats, Numbers
 from tuckerbox.likelihoods.family import Expected, Family
 from tuckerbox.likelihoods.profile import Profile
 
-LABEL_SHAPE = (
-    10.0  # of the prior on a label's noise, which is mostly its own once it has twice this many cells
-)
+LABEL_SHAPE = 10.0  # of the prior on a label's noise, which twice this many cells outweigh
 
 
 class Gaussian(Family):
-    additive = True
-    dispersed = True
-    fixed_sites = True
+    additive = dispersed = latent_noise = fixed_sites = True
 
     def suits(self, profile: Profile) -> bool:
         return True
@@ -39,6 +35,12 @@ class Gaussian(Family):
     ) -> Numbers:
         """The factor on each cell's precision: its mean, or with `rng` a draw."""
         return 1.0
+
+    def squared_noise(
+        self, y: Floats, m: Floats, v: Numbers, phi: Numbers, rng: np.random.Generator | None
+    ) -> Floats:
+        squared = (y - m) ** 2 + v
+        return np.asarray(squared * (self.precision_factor(squared, phi, rng) / phi))
 
     def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         return m

@@ -30,7 +30,7 @@ class _Chance(NamedTuple):
 
 
 class Ordinal(Family):
-    discrete = dispersed = True
+    discrete = dispersed = latent_noise = fits_frequencies = True
 
     def __init__(self, parameters: tuple[float, ...] = (0.0,)) -> None:
         self.levels, cuts = np.split(np.array(parameters), [len(parameters) // 2 + 1])
@@ -48,17 +48,19 @@ class Ordinal(Family):
     def given(self, parameters: tuple[float, ...]) -> Self:
         return type(self)(parameters)
 
-    def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: float) -> tuple[float, ...]:
+    def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> tuple[float, ...]:
         """Newton's step, whose system is tridiagonal, shortened so that no cut passes another."""
         level, (_, low, high, at_low, at_high) = _nearest(self.levels, y), self._chance(y, m, v, phi)
 
         def by_level(terms: Floats) -> Floats:
             return np.bincount(level, WEIGHTS @ terms, len(self.levels))
 
+        unit = np.sqrt(phi)
+        low, high, at_low, at_high = low / unit, high / unit, at_low / unit, at_high / unit
         slope = by_level(at_high)[:-1] - by_level(at_low)[1:]
         bend = by_level(at_high * (at_high + high))[:-1] + by_level(at_low * (at_low - low))[1:]
         coupling = np.diag(by_level(at_low * at_high)[1:-1], 1)[: len(slope), : len(slope)]
-        step = np.linalg.solve(np.diag(bend + 1) - coupling - coupling.T, slope) * math.sqrt(phi)
+        step = np.linalg.solve(np.diag(bend + 1) - coupling - coupling.T, slope)
         cuts = self.cuts[1:-1]
         closing = np.max(-np.diff(step) / (np.diff(cuts) + 1e-12), initial=0.0)
         return (*self.levels.tolist(), *(cuts + step / max(1.0, 2 * closing)).tolist())
@@ -77,6 +79,12 @@ class Ordinal(Family):
         curvature = np.clip(slope**2 + high * at_high - low * at_low, 1e-9, 1)
         return Expected(WEIGHTS @ log, WEIGHTS @ slope / np.sqrt(phi), WEIGHTS @ curvature / phi)
 
+    def squared_noise(
+        self, y: Floats, m: Floats, v: Numbers, phi: Numbers, rng: np.random.Generator | None
+    ) -> Floats:
+        _, low, high, at_low, at_high = self._chance(y, m, v, phi)
+        return np.asarray(WEIGHTS @ (1 + low * at_low - high * at_high))
+
     def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         return np.asarray(self.levels[0] + np.diff(self.levels) @ self._above(m, v, phi))
 
@@ -89,9 +97,8 @@ class Ordinal(Family):
         return special.ndtr(score), special.ndtr(-score)
 
     def quantile(self, p: Numbers, m: Floats, v: Floats, phi: Numbers) -> Floats:
-        return np.asarray(
-            self.levels[np.searchsorted(self.cuts[1:-1], m + special.ndtri(p) * np.sqrt(v + phi))]
-        )
+        latent = m + special.ndtri(p) * np.sqrt(v + phi)
+        return np.asarray(self.levels[np.searchsorted(self.cuts[1:-1], latent)])
 
     def previous(self, y: Floats) -> Floats:
         return np.asarray(np.nextafter(y, -np.inf))

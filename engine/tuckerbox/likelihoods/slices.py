@@ -52,11 +52,8 @@ class Slice:
         Without m, each cell starts from its own value. Fits, fold-in and leave-one-out all come here.
         """
         if m is None:
-            (m, weight), log_density, slope = (
-                self.family.start(y, self.offset, phi),
-                np.array(-np.inf),
-                np.zeros(1),
-            )
+            m, weight = self.family.start(y, self.offset, phi)
+            log_density, slope = np.array(-np.inf), np.zeros(1)
         else:
             log_density, slope, curvature = self.family.expected(y, m, v, phi)
             weight = self.family.damped(slope, curvature)

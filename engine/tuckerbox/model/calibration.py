@@ -69,9 +69,8 @@ class Curve:
         """`by` was fitted to scores that had been divided by their `width`."""
         knots = np.union1d(self.knots, by.knots) if len(self.knots) > 1 else np.array(by.knots)
         scales = np.asarray(self.width(knots) * by.scale(knots))
-        return replace(
-            by, knots=tuple(knots.tolist()), scales=tuple(scales.tolist()), of_residual=self.of_residual
-        )
+        by = replace(by, of_residual=self.of_residual)
+        return replace(by, knots=tuple(knots.tolist()), scales=tuple(scales.tolist()))
 
     def width(self, m: Floats) -> Numbers:
         """Of its 90% interval, over that of the family's own."""

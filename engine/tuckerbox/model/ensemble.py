@@ -31,9 +31,9 @@ class ExtraRows:
 
     def needed_by(self, index: Ints) -> tuple[Ints, "ExtraRows"]:
         """Only the rows that these positions point at, and the positions among them."""
-        index, own = index.copy(), index <= FIRST_EXTRA
-        kept, which = np.unique(FIRST_EXTRA - index[own], return_inverse=True)
-        index[own] = FIRST_EXTRA - which
+        index, extra = index.copy(), index <= FIRST_EXTRA
+        kept, which = np.unique(FIRST_EXTRA - index[extra], return_inverse=True)
+        index[extra] = FIRST_EXTRA - which
         return index, ExtraRows(self.means[kept], self.covariances[kept])
 
 
@@ -138,7 +138,10 @@ class Ensemble:
     def extra_rows(self, means: Floats, covariances: Floats) -> ExtraRows:
         """Rows (n, members, R) and their packed covariances, padded like this ensemble's."""
         extra = ExtraRows(
-            *(np.zeros((len(means), *own.shape[1:]), own.dtype) for own in (self.table, self.covariances))
+            *(
+                np.zeros((len(means), *array.shape[1:]), array.dtype)
+                for array in (self.table, self.covariances)
+            )
         )
         extra.means[..., : means.shape[2]] = means
         extra.covariances[..., : covariances.shape[2]] = covariances
@@ -172,8 +175,8 @@ class Ensemble:
                 values = np.einsum("nsr,nsr->ns", designs, rows, dtype=float)
                 mean[:], parts[:, -1] = values.mean(axis=1), values.var(axis=1, ddof=self.members > 1)
             for s in range(self.members):
-                own = np.ascontiguousarray(designs[:, s])
-                query_kernels.add_quadratics(own, self.covariances, slots, s, self._lower[mode], variance)
+                design = np.ascontiguousarray(designs[:, s])
+                query_kernels.add_quadratics(design, self.covariances, slots, s, self._lower[mode], variance)
             parts[:, mode] = variance / self.members
         if self.core_covariances is not None:
             parts[:, -1] += self._core_variance(cells, self.core_covariances)

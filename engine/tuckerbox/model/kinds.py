@@ -93,9 +93,8 @@ def recipe_for(spec: AnySpec) -> Recipe:
     if spec.inference == "draws":
         members = spec.members or recipe.members
         return replace(recipe, members=members, restarts=min(spec.chains or 1, members, recipe.max_sweeps))
-    recipe = replace(
-        recipe, rows="moments", core=recipe.core and "moments", max_sweeps=spec.max_sweeps or 150
-    )
+    sweeps = spec.max_sweeps or 150
+    recipe = replace(recipe, rows="moments", core=recipe.core and "moments", max_sweeps=sweeps)
     return replace(recipe, members=spec.members or 1, restarts=spec.members or 1)
 
 

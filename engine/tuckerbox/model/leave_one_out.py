@@ -33,10 +33,9 @@ def leave_one_out(predictor: Predictor, index: Ints, values: Floats) -> Predicti
         leverage = np.minimum(site.weight[:, None] * parts[places], most)
         freed = leverage / (1 - leverage) @ ones / np.maximum(site.weight, 1e-300)
         phi = fitted.phi
-        if additive:
-            phi = phi * _noise_factor(
-                predictor, cells.rows[places], site.weight * ((y - fitted.m) ** 2 + fitted.v)
-            )
+        if fitted.slice.family.latent_noise:
+            squared = fitted.slice.family.squared_noise(y, fitted.m, fitted.v, phi, None)
+            phi = phi * _noise_factor(predictor, cells.rows[places], squared)
         yield places, replace(fitted, m=fitted.m - freed * site.slope, v=np.maximum(freed, fitted.v), phi=phi)
 
 
@@ -52,10 +51,10 @@ def _noise_factor(predictor: Predictor, rows: Ints, excess: Floats) -> Numbers:
 
 
 def mean_leverage(predictor: Predictor, cells: Observations) -> float:
-    """The share of its own value that a cell's fit follows. Families that are not calibrated count 0."""
+    """The share of its own value that a cell's fit follows. Flags are not calibrated, and count 0."""
     total = 0.0
     for places, fitted in predictor.predict(cells.index):
-        if fitted.slice.family.calibrated:
+        if not fitted.slice.family.binary:
             site = fitted.slice.site(fitted.slice.standard(cells.values[places]), fitted.m, 0.0, fitted.phi)
             total += float(np.minimum(site.weight * fitted.v, 1.0).sum())
     return total / max(len(cells.values), 1)

@@ -58,13 +58,8 @@ class LowRank:
             return True
         mode, periods = self.time_rows.mode, getattr(self.time_rows, "periods", ())
         rank = self.ensemble.ranks[mode]
-        needed = {
-            "times": shape[mode],
-            "order": len(shape),
-            "rank": rank,
-            "packed": packed.width(rank),
-            "phases": sum(periods),
-        }
+        needed = {"times": shape[mode], "order": len(shape), "phases": sum(periods)}
+        needed |= {"rank": rank, "packed": packed.width(rank)}
         return mode >= 0 and all(axes.get(axis, length) == length for axis, length in needed.items())
 
     def batches(self, cells: Located, each: int = 0) -> Sequence[Places]:
@@ -103,12 +98,12 @@ class LowRank:
         """Labels of the time mode that come after all the cells are forecast, as if they were no labels."""
         if not (time_rows := self.time_rows) or time_rows.end >= time_rows.times[-1]:
             return index, times
-        own = time_rows.times[np.maximum(index[time_rows.mode], 0)]
-        if not (late := own > time_rows.end).any():
+        labelled = time_rows.times[np.maximum(index[time_rows.mode], 0)]
+        if not (late := labelled > time_rows.end).any():
             return index, times
         index = index.copy()
         index[time_rows.mode, late] = UNKNOWN
-        return index, np.where(late, own, np.nan if times is None else times)
+        return index, np.where(late, labelled, np.nan if times is None else times)
 
     @cached_property
     def _informed(self) -> Mask:

@@ -80,14 +80,13 @@ class Pooling:
         assert isinstance(rank, int)
         blocks = [_shares(self.cells, mode, rank) for mode in range(len(self.kept))]
         low_rank = _stacked(blocks, rank, np.dtype(np.float64))
-        return Predictor(
-            low_rank, (Slice("gaussian", 0.0, likes / rank, 1.0),), np.ones(len(low_rank.informed))
-        )
+        part = Slice("gaussian", 0.0, likes / rank, 1.0)
+        return Predictor(low_rank, (part,), np.ones(len(low_rank.informed)))
 
     def widened(self, narrow: Predictor) -> Predictor:
-        rank, own = narrow.ensemble.ranks[0], dict(zip(self.kept, _blocks(narrow), strict=True))
+        rank, fitted = narrow.ensemble.ranks[0], dict(zip(self.kept, _blocks(narrow), strict=True))
         order = len(self.observations.modes)
-        blocks = [own.get(mode) or _shares(self.observations, mode, rank) for mode in range(order)]
+        blocks = [fitted.get(mode) or _shares(self.observations, mode, rank) for mode in range(order)]
         time_rows = narrow.time_rows and replace(narrow.time_rows, mode=self.kept[narrow.time_rows.mode])
         if self.spec.time and not time_rows:
             mode = mode_number(self.observations.modes, self.spec.time.mode, "spec.time.mode")
@@ -96,11 +95,8 @@ class Pooling:
 
     def narrowed(self, wide: Predictor) -> Predictor:
         blocks, time_rows = _blocks(wide), wide.time_rows
-        time_rows = (
-            replace(time_rows, mode=self.kept.index(time_rows.mode))
-            if time_rows and self.fits(time_rows.mode)
-            else None
-        )
+        fitted = time_rows and self.fits(time_rows.mode)
+        time_rows = replace(time_rows, mode=self.kept.index(time_rows.mode)) if time_rows and fitted else None
         return _with_blocks(wide, [blocks[mode] for mode in self.kept], time_rows)
 
 
@@ -135,12 +131,10 @@ def _still_rows(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRow
 
 
 def _blocks(predictor: Predictor) -> list[_Block]:
-    ensemble, blocks = predictor.ensemble, []
+    ensemble, informed, blocks = predictor.ensemble, predictor.low_rank.informed, []
     for first, size in zip(ensemble.firsts, ensemble.sizes, strict=True):
-        own, slot = slice(first - SPECIAL_ROWS, first + size), ensemble.slots[first + UNKNOWN]
-        blocks.append(
-            _Block(ensemble.table[own, 0], ensemble.covariances[slot, 0], predictor.low_rank.informed[own])
-        )
+        rows, slot = slice(first - SPECIAL_ROWS, first + size), ensemble.slots[first + UNKNOWN]
+        blocks.append(_Block(ensemble.table[rows, 0], ensemble.covariances[slot, 0], informed[rows]))
     return blocks
 
 
@@ -156,7 +150,6 @@ def _stacked(blocks: list[_Block], rank: int, dtype: np.dtype) -> LowRank:
 
 def _with_blocks(predictor: Predictor, blocks: list[_Block], time_rows: TimeRows | None) -> Predictor:
     low_rank = _stacked(blocks, predictor.ensemble.ranks[0], predictor.ensemble.table.dtype)
-    low_rank = replace(
-        low_rank, time_rows=time_rows, interaction_variance=predictor.low_rank.interaction_variance
-    )
+    interactions = predictor.low_rank.interaction_variance
+    low_rank = replace(low_rank, time_rows=time_rows, interaction_variance=interactions)
     return replace(predictor, low_rank=low_rank, noise=np.ones(len(low_rank.informed)))

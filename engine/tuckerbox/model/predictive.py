@@ -64,17 +64,14 @@ class Predictive:
 
     def residual(self, values: Floats) -> Floats:
         """The calibrated score of the tail that holds the value: 0 if it straddles the median."""
-        return np.asarray(
-            np.clip(0.0, *self.normal_scores(values)) / (self.curve.scale(self.m) * self.widening)
-        )
+        scale = self.curve.scale(self.m) * self.widening
+        return np.asarray(np.clip(0.0, *self.normal_scores(values)) / scale)
 
     def _moments(self, scale: Numbers) -> tuple[Floats, Floats]:
         """The linear predictor and the calibrated standard deviation, both taken to the data's scale."""
         (family, moments), unit = self._shape(), self.slice.scale
-        sd, transform = (
-            np.sqrt(family.variance(*moments)) * (scale * self.curve.spread) * unit,
-            self.slice.family.transform,
-        )
+        sd = np.sqrt(family.variance(*moments)) * (scale * self.curve.spread) * unit
+        transform = self.slice.family.transform
         return transform.moments(unit * self.m, sd) if transform else (self.m, sd)
 
     def _shape(self) -> tuple[Family, tuple[Floats, Floats, Numbers]]:

@@ -28,7 +28,7 @@ class Predictor:
     slices: Annotated[tuple[Slice, ...], stored("slices")]
     """With a mode `by`, one for each of its labels, and a last for unknown ones."""
     noise: Annotated[Floats, stored("noise", "rows")]
-    """Each row's factor on an additive family's noise variance."""
+    """Each row's factor on the variance of latent noise."""
     by: Annotated[int | None, stored("by")] = None
     noise_evidence: Annotated[Floats | None, stored("noise_evidence", "rows")] = None
     """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
@@ -93,7 +93,7 @@ class Predictor:
         query_kernels.multiply_rows(self._noise, cells.rows, noise)
         for number, places in self.slices_of(cells.index):
             part, curve = self.slices[number], self.calibration.curve(number)
-            phi = part.dispersion * noise[places] if part.family.additive else part.dispersion
+            phi = part.dispersion * noise[places] if part.family.latent_noise else part.dispersion
             yield places, Predictive(number, part, curve, f[places] + part.offset, v[places], phi)
 
     def slices_of(self, index: Ints) -> Iterator[tuple[int, Places]]:

@@ -70,10 +70,8 @@ class SeriesResidual:
     def moments(self, cells: Located) -> Moments:
         """What is left of each level, and the variance beyond the noise."""
         assert cells.times is not None
-        keys, known = (
-            fibres(cells.index, self.shape, self.mode),
-            np.delete(cells.index, self.mode, axis=0) >= 0,
-        )
+        keys = fibres(cells.index, self.shape, self.mode)
+        known = np.delete(cells.index, self.mode, axis=0) >= 0
         places = np.searchsorted(self.keys, keys) % len(self.keys)
         found = (self.keys[places] == keys) & known.all(axis=0) & (cells.times > self.end)
         decays, ahead = self.decays[places], np.where(found, cells.times - self.end, 0.0)

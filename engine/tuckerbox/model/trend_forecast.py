@@ -76,7 +76,7 @@ class TrendForecast:
 
     @cached_property
     def _squares(self) -> Floats:
-        return np.array([packed.pack(own[:, :, None] * own[:, None, :]) for own in self.directions])
+        return np.array([packed.pack(rows[:, :, None] * rows[:, None, :]) for rows in self.directions])
 
 
 def _averaged_over_grid(times: Floats, series: Floats) -> dict[str, Floats]:

@@ -43,9 +43,9 @@ class Suspects:
     def _labels(self, mode: int, scope: Mask) -> Ints:
         """Each suspect's label, or -1 if most of that label's cells are ordinary."""
         labels, size = self.cells.index[mode], self.cells.shape[mode]
-        own, counted = labels[self.places], scope[self.places]
-        many = np.bincount(own, counted, size) >= LEAST_SHARE * np.bincount(labels[scope], minlength=size)
-        return np.where(counted & many[own], own, -1)
+        label, counted = labels[self.places], scope[self.places]
+        many = np.bincount(label, counted, size) >= LEAST_SHARE * np.bincount(labels[scope], minlength=size)
+        return np.where(counted & many[label], label, -1)
 
     def _runs(self, fibres: Ints) -> Ints:
         """Each suspect's run: suspects with no ordinary cell between them in their fibre."""
@@ -57,21 +57,21 @@ class Suspects:
 
     def _rhythms(self, mode: int, fibres: Ints) -> Ints:
         """Each suspect's fibre if its suspects come at even intervals, as the rent does. Else -1."""
-        numbers, own = np.unique(fibres[self.places], return_inverse=True)
-        order = np.argsort(own, kind="stable")
-        same = np.diff(own[order]) == 0
-        intervals, owners = np.diff(self.cells.index[mode, self.places[order]])[same], own[order][1:][same]
+        numbers, fibre = np.unique(fibres[self.places], return_inverse=True)
+        order = np.argsort(fibre, kind="stable")
+        same = np.diff(fibre[order]) == 0
+        intervals, owners = np.diff(self.cells.index[mode, self.places[order]])[same], fibre[order][1:][same]
         usual = medians(owners, intervals, len(numbers), least=2)
         off = np.bincount(owners, np.abs(intervals - usual[owners]) > OFF_BEAT * usual[owners], len(numbers))
         even = (usual > 1) & (off <= OFF_BEAT * np.bincount(owners, minlength=len(numbers)))
-        return np.where(even[own], own, -1)
+        return np.where(even[fibre], fibre, -1)
 
     def _borne_out(self, groups: Ints, values: Floats) -> Mask:
-        numbers, own, counts = np.unique(groups, return_inverse=True, return_counts=True)
-        distinct = np.bincount(np.unique(np.c_[own, values], axis=0)[:, 0].astype(np.intp))
-        usual = medians(own, self.excess, len(numbers), least=2)
+        numbers, group, counts = np.unique(groups, return_inverse=True, return_counts=True)
+        distinct = np.bincount(np.unique(np.c_[group, values], axis=0)[:, 0].astype(np.intp))
+        usual = medians(group, self.excess, len(numbers), least=2)
         enough = (distinct - 1) * np.log(STEP) + np.log(counts / distinct) >= np.log(usual)
-        return np.asarray((enough & (numbers >= 0))[own] & (self.excess / STEP <= usual[own]))
+        return np.asarray((enough & (numbers >= 0))[group] & (self.excess / STEP <= usual[group]))
 
 
 def medians(groups: Ints, values: Floats, size: int, least: int) -> Floats:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from tuckerbox.algebra import packed
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.seasonality import find_seasons
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
+from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.likelihoods.by_slice import ONE_GAUSSIAN, Families, infer, mixed_mode, named
 from tuckerbox.model.kinds import MAX_POSTERIOR_CORE, Recipe, recipe_for
 from tuckerbox.planning import checks, support, wild_values
@@ -43,10 +46,8 @@ class Plan:
 
     def prepared(self) -> "Plan":
         """With the work done that a submission need not wait for: zeros listed, and seasons found."""
-        cells, spec = (
-            self.observations.with_zeros_listed() if self._lists_zeros else self.observations,
-            self.spec,
-        )
+        cells, spec = self.observations, self.spec
+        cells = cells.with_zeros_listed() if self._lists_zeros else cells
         spec = spec.model_copy(update={"time": spec.time and with_seasons(cells, spec.time)})
         return Plan(cells, spec, self.families)
 
@@ -57,9 +58,8 @@ class Plan:
     @cached_property
     def recipe(self) -> Recipe:
         recipe = recipe_for(self.spec)
-        return replace(
-            recipe, centred=recipe.centred or not self.families.plain or self.spec.time is not None
-        )
+        plain = self.families.plain and self.spec.time is None
+        return recipe if plain else replace(recipe, centred=True)
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -76,10 +76,8 @@ class Plan:
         per_cell = 4 * order * (order + 4) + (110 if recipe.centred else 30)
         kept = 12 * min(recipe.members, 8 + 2e8 / (4 * sum(shape) * max(ranks))) if recipe.drawn else 0
         moments = {"draw": 0, "moments": 24 * recipe.members}.get(recipe.rows, 12)
-        rows = sum(
-            size * (rank * (64 + kept) + packed.width(rank) * moments)
-            for size, rank in zip(shape, ranks, strict=True)
-        )
+        by_row = [rank * (64 + kept) + packed.width(rank) * moments for rank in ranks]
+        rows = np.dot(shape, by_row)
         core = 0 if recipe.core is None else 64 * min(math.prod(ranks), MAX_POSTERIOR_CORE) ** 2
         return int(300_000_000 + cells * per_cell + rows + core)
 
@@ -142,4 +140,4 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return named(observations, PerSlice(by=observations.modes[by].name))
     name = infer(observations.values, with_zeros)
     # A kind without an offset is least squares, unless the values are flags.
-    return Families(None, (name,)) if recipe.centred or name == "bernoulli" else ONE_GAUSSIAN
+    return Families(None, (name,)) if recipe.centred or FAMILIES[name].binary else ONE_GAUSSIAN

@@ -52,11 +52,8 @@ def check(observations: Observations, spec: AnySpec, families: Families) -> None
     for name, support, cells in zip(
         families.names, given(observations, spec, families.by), selections, strict=True
     ):
-        family, values, (low, high) = (
-            FAMILIES[name],
-            observations.values[cells],
-            _ends(support or (None, None)),
-        )
+        family, values = FAMILIES[name], observations.values[cells]
+        low, high = _ends(support or (None, None))
         rule = f"under {name} a value must be {family.support}"
         faults = {f"{rule}; correct it, or choose another likelihood": family.outside(values)}
         if support:

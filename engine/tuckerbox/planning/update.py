@@ -29,11 +29,9 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
         return UpdatePlan(plan_fit(cells, selection.asked), merged, None)
     new = novel(cells, merged.positions, parent.observations)
     unfitted = novel(cells, merged.positions, parent.fitted) if len(parent.set_aside) else new
-    wild = (
-        wild_values.in_update(parent, merged, new, unfitted)
-        if is_screened(cells, spec)
-        else np.zeros_like(new)
-    )
+    wild = np.zeros_like(new)
+    if is_screened(cells, spec):
+        wild = wild_values.in_update(parent, merged, new, unfitted)
     wild &= not wild.all()  # every value was replaced, and no other is left to go by
     kept = cells.without(wild)
     if _in_other_units(parent, kept, merged):

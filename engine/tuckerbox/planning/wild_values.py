@@ -29,12 +29,12 @@ def in_first_fit(cells: Observations) -> Mask:
 def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     """`unfitted` are the new cells and those that the parent has set aside, which are judged again."""
     cells, predictor, places = merged.observations, parent.predictor, np.flatnonzero(unfitted)
-    own, values = cells.index[:, places], cells.values[places]
-    index, time_rows = moved(own, merged.positions), predictor.time_rows
-    times = merged.times(time_rows.mode, time_rows.step)[own[time_rows.mode]] if time_rows else None
+    positions, values = cells.index[:, places], cells.values[places]
+    index, time_rows = moved(positions, merged.positions), predictor.time_rows
+    times = merged.times(time_rows.mode, time_rows.step)[positions[time_rows.mode]] if time_rows else None
     excess = _unexpected(parent, index, times, values)
     # The model is too vague about a new label to suspect its values, which the other new values can.
-    apart, by = _standing_apart(own, values, cells.shape)
+    apart, by = _standing_apart(positions, values, cells.shape)
     excess[apart] = np.maximum(excess[apart], by * predictor.unknown(index, times)[apart].any(axis=1))
     excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
     return Suspects(cells, places[excess > 0], excess[excess > 0]).uncorroborated(new)
@@ -64,9 +64,7 @@ def _unexpected(parent: Model, index: Ints, times: Floats | None, values: Floats
         reach = np.maximum(upper - mean, mean - lower) + predictive.slice.family.discrete
         errors = np.abs(values[cells] - mean)
         width = widths[slices[cells]]
-        far = (errors > FAR * reach) & (
-            width != 0
-        )  # a slice that has never varied cannot tell how far is far
+        far = (errors > FAR * reach) & (width != 0)  # a slice that has never varied cannot tell what is far
         with np.errstate(all="ignore"):
             excess[cells] = np.where(far, 1 + np.nan_to_num(errors / width), 0)
     return excess
@@ -76,9 +74,9 @@ def ranges(cells: Observations, by: int | None) -> Floats:
     """Of each slice's values, with a last for unknown slices. NaN where there are none."""
     count = 1 if by is None else cells.shape[by]
     zero = [0.0] * (cells.absence.measured)
-    parts = (cells.values[own] for own in split(cells.index, by, count))
+    parts = (cells.values[chosen] for chosen in split(cells.index, by, count))
     ends = ([part.min(), part.max(), *zero] if len(part) else [np.nan] for part in parts)
-    return np.array([*(max(own) - min(own) for own in ends), np.nan])
+    return np.array([*(max(pair) - min(pair) for pair in ends), np.nan])
 
 
 def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tuple[Ints, Floats]:
@@ -112,12 +110,12 @@ def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
     spread = np.quantile(varying, 0.5, method="lower")
     best, usual = _misfit(sample, centre, spread) - np.log(2), None
     for labels, size in zip(index, shape, strict=True):
-        own = labels[chosen]
-        centres = medians(own, sample, size, LEAST_CELLS)
-        deviations = np.abs(sample - centres[own])
-        spreads = medians(own[deviations > 0], deviations[deviations > 0], size, LEAST_CELLS // 2)
+        sampled = labels[chosen]
+        centres = medians(sampled, sample, size, LEAST_CELLS)
+        deviations = np.abs(sample - centres[sampled])
+        spreads = medians(sampled[deviations > 0], deviations[deviations > 0], size, LEAST_CELLS // 2)
         centres, spreads = np.nan_to_num(centres, nan=centre), np.nan_to_num(spreads, nan=spread)
-        if (misfit := _misfit(sample, centres[own], spreads[own])) < best:
+        if (misfit := _misfit(sample, centres[sampled], spreads[sampled])) < best:
             best, usual = misfit, (labels, centres, spreads)
     if usual:
         labels, centres, spreads = usual

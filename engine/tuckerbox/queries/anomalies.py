@@ -59,7 +59,7 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
 
 def as_table(model: Model, items: list[dict[str, Any]], mode: str | None = None) -> pa.Table:
     """Of `anomalous_cells`, or with `mode` of `anomalous_labels`. Labels keep their modes' types."""
-    labels = {own.name: own.field for own in model.modes}
+    labels = {axis.name: axis.field for axis in model.modes}
     if mode is None:
         fields = [*labels.values(), *map(_number, ("value", "expected", "p_value", "score"))]
     else:
@@ -97,12 +97,12 @@ def _left_out(model: Model) -> _LeftOut:
 
     parallel.each(fill, parallel.spans(len(values), 200))
     for cells, predictive in model.predictor.predict(index[:, model.set_aside]):
-        own = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
-        mean, sd, wild = predictive.mean(), predictive.sd(), values[own]
+        places = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
+        mean, sd, wild = predictive.mean(), predictive.sd(), values[places]
         with np.errstate(all="ignore"):
             residual = np.nan_to_num((wild - mean) / sd)
-        found.expected[own], found.residual[own] = mean, residual
-        found.score[own] = predictive.curve.surprise(residual)[1]
+        found.expected[places], found.residual[places] = mean, residual
+        found.score[places] = predictive.curve.surprise(residual)[1]
     return found
 
 
@@ -128,15 +128,19 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
 
 def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
     """The label's worst-fitted cells or, if it is distant, those furthest from an ordinary label's."""
-    own = training_cells(model, mode, position)
+    places = training_cells(model, mode, position)
     if not distant:
-        return own[best(_left_out(model).score[own], CELLS_SHOWN)]
-    index, values, gaps = model.observations.index[:, own], model.observations.values[own], np.empty(len(own))
+        return places[best(_left_out(model).score[places], CELLS_SHOWN)]
+    index, values, gaps = (
+        model.observations.index[:, places],
+        model.observations.values[places],
+        np.empty(len(places)),
+    )
     if mode != model.predictor.by:
         index[mode] = UNKNOWN
     for cells, predictive in model.predictor.predict(index):
         gaps[cells] = np.abs(predictive.residual(values[cells]))
-    return own[best(gaps, CELLS_SHOWN)]
+    return places[best(gaps, CELLS_SHOWN)]
 
 
 @derived

@@ -114,10 +114,10 @@ def answer(
     def numbers_at(span: slice) -> Floats:
         positions, values = index[:, span], cells.values[span]
         numbers = np.empty((len(fields), positions.shape[1]))
-        for own, predictive in model.predictor.predict(
+        for places, predictive in model.predictor.predict(
             positions, extra, None if times is None else times[span]
         ):
-            numbers[:, own] = compute(predictive, values[own] if len(values) else values)
+            numbers[:, places] = compute(predictive, values[places] if len(values) else values)
         return numbers.clip(-LARGEST, LARGEST, out=numbers)
 
     return Answers(fields, [mode.name for mode in model.modes], unknown, numbers_at)

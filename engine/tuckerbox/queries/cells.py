@@ -130,10 +130,10 @@ def distinct_cells(index: Ints, subject: int) -> tuple[Ints, Ints]:
 
 
 def check_values(model: Model, cells: Cells) -> None:
-    for number, own in model.predictor.slices_of(cells.index):
+    for number, places in model.predictor.slices_of(cells.index):
         part = model.predictor.slices[number]
-        if (outside := part.family.outside(cells.values[own])).any():
-            first = np.arange(len(cells.values))[own][outside.argmax()]
+        if (outside := part.family.outside(cells.values[places])).any():
+            first = np.arange(len(cells.values))[places][outside.argmax()]
             raise InvalidInput(
                 f"{cells.field}[{first}].value is {cells.values[first]:g}, but under {part.name} "
                 f"a value must be {part.family.support}"

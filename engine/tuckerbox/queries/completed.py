@@ -59,18 +59,18 @@ def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Ints |
     """Which cells pass the filters, and their places in the output, which canonical order keeps sorted."""
     inside: Ints | slice = slice(None)
     places = [np.full(size, -1) for size in shape]
-    for positions, axis, own in zip(index, axes, places, strict=True):
-        own[axis] = np.arange(len(axis))
-        if len(axis) < len(own):
-            passing = np.flatnonzero((own >= 0)[positions[inside]])
+    for positions, axis, lookup in zip(index, axes, places, strict=True):
+        lookup[axis] = np.arange(len(axis))
+        if len(axis) < len(lookup):
+            passing = np.flatnonzero((lookup >= 0)[positions[inside]])
             inside = passing if isinstance(inside, slice) else inside[passing]
     flat = np.zeros(len(index[0, inside]), np.int64)
-    for positions, axis, own in zip(index, axes, places, strict=True):
-        flat = flat * len(axis) + own[positions[inside]]
+    for positions, axis, lookup in zip(index, axes, places, strict=True):
+        flat = flat * len(axis) + lookup[positions[inside]]
     return inside, flat
 
 
 def _observed(listed: Ints, values: Floats, start: int, count: int) -> tuple[Floats, Mask]:
-    own = slice(*np.searchsorted(listed, [start, start + count]))
-    repeats = np.bincount(listed[own] - start, minlength=count)
-    return np.bincount(listed[own] - start, values[own], count) / np.maximum(repeats, 1), repeats > 0
+    span = slice(*np.searchsorted(listed, [start, start + count]))
+    repeats = np.bincount(listed[span] - start, minlength=count)
+    return np.bincount(listed[span] - start, values[span], count) / np.maximum(repeats, 1), repeats > 0

@@ -48,9 +48,11 @@ class Designs:
         return ensemble.designs(rows, self._mode).transpose(1, 0, 2)
 
 
-def fold_in(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice = slice(None)) -> ExtraRows:
+def fold_in(
+    model: Model, mode: int, past: Cells, at: Floats, chosen: Mask | slice = slice(None)
+) -> ExtraRows:
     """One label's posterior in each member. Its training cells count too, unless they are restated."""
-    index, values, times = _with_training(model, mode, past, own)
+    index, values, times = _with_training(model, mode, past, chosen)
     if pooled.only_scales(model, mode):
         return pooled.standing_row(model, mode, index)
     model, mode, index, values, times = pooled.narrowed(model, mode, index, values, times)
@@ -60,11 +62,9 @@ def fold_in(model: Model, mode: int, past: Cells, at: Floats, own: Mask | slice 
     precision, pull = _prior(model, mode)
     exact, shares = have_fixed_sites(predictor.slices), _shares(located, mode, predictor.repeat_correlation)
     f, time_rows = None, predictor.time_rows
-    walk = (
-        Walk(time_rows, mode, time_rows.cell_times(index, times), at)
-        if isinstance(time_rows, WalkRows)
-        else None
-    )
+    walk = None
+    if isinstance(time_rows, WalkRows):
+        walk = Walk(time_rows, mode, time_rows.cell_times(index, times), at)
     solve = walk.solve if walk else solve_members
     for _ in range(MOST_NEWTON_STEPS):
         if _has_background(model):
@@ -148,9 +148,8 @@ def _confidence(model: Model) -> Confidence:
 def _has_background(model: Model) -> bool:
     """Whether the cells that a history leaves out count as zeros, as they do in a fit without an offset."""
     cells, spec = model.observations, model.report.spec
-    return (
-        not cells.absence.unknown and spec.likelihood == "gaussian" and not model.predictor.slices[0].offset
-    )
+    plain = spec.likelihood == "gaussian" and not model.predictor.slices[0].offset
+    return plain and not cells.absence.unknown
 
 
 @derived
@@ -170,13 +169,15 @@ def _with_training(
     model: Model, mode: int, past: Cells, chosen: Mask | slice
 ) -> tuple[Ints, Floats, Floats | None]:
     index, values, times = past.index[:, chosen], past.values[chosen], times_of(model, past)
-    own = training_cells(model, mode, index[mode, 0])
-    own = own[~model.wild[own]] if len(model.set_aside) else own
-    if len(own):
+    trained = training_cells(model, mode, index[mode, 0])
+    trained = trained[~model.wild[trained]] if len(model.set_aside) else trained
+    if len(trained):
         restated = set(map(tuple, index.T.tolist()))
-        own = own[[tuple(cell) not in restated for cell in model.observations.index[:, own].T.tolist()]]
+        trained = trained[
+            [tuple(cell) not in restated for cell in model.observations.index[:, trained].T.tolist()]
+        ]
     return (
-        np.concatenate([index, model.observations.index[:, own]], axis=1),
-        np.concatenate([values, model.observations.values[own]]),
-        None if times is None else np.append(times[chosen], np.full(len(own), np.nan)),
+        np.concatenate([index, model.observations.index[:, trained]], axis=1),
+        np.concatenate([values, model.observations.values[trained]]),
+        None if times is None else np.append(times[chosen], np.full(len(trained), np.nan)),
     )

@@ -47,10 +47,10 @@ def with_history(
     unknown_labels = unknown_in_history(model, past, mode, cells.refuse_unknown)
     unknown = np.zeros(index.T.shape, bool)
     for n in range(len(numbers)):
-        own = askers == n
-        unknown[own] = unknown_labels[owner == n].any(axis=0)
-        at, which = times_asked(model, index[:, own], None if times is None else times[own])
-        index[mode, own] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
+        asking = askers == n
+        unknown[asking] = unknown_labels[owner == n].any(axis=0)
+        at, which = times_asked(model, index[:, asking], None if times is None else times[asking])
+        index[mode, asking] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
         rows.append(fold_in(model, mode, past, at, owner == n))
     extra = ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
     return index, extra, unknown

@@ -87,9 +87,9 @@ def _ranked(
     if model.context_free and _lacks_context(model, context):
         model = model.context_free
     if query.exclude_seen and context.subject is not None:
-        own = training_cells(model, context.subject, context.positions[context.subject])
-        own = own if model.observations.absence.unknown else own[model.observations.values[own] != 0]
-        barred.append(model.observations.index[target].take(own))
+        seen = training_cells(model, context.subject, context.positions[context.subject])
+        seen = seen if model.observations.absence.unknown else seen[model.observations.values[seen] != 0]
+        barred.append(model.observations.index[target].take(seen))
     past = None
     if query.history:
         context, past = _with_history(model, context, given, query.history)
@@ -101,8 +101,8 @@ def _ranked(
     scorer = Scorer(model.predictor, target, context.positions[:, None], context.extra, context.times)
     candidates = _candidates(model, scorer, included, np.concatenate(barred), 3 * query.k + 30)
     [scores], [predictors] = scorer.scores(candidates)
-    if (trust := _trust(model, target)) is not None:
-        scores = scores + (1 - trust[candidates]) * (scorer.scores(np.array([AVERAGE])).means[0] - scores)
+    if (kept := _shrinkage(model, target)) is not None:
+        scores = scores + (1 - kept[candidates]) * (scorer.scores(np.array([AVERAGE])).means[0] - scores)
     top = np.lexsort((-predictors, -scores))[: query.k]
     labels = model.modes[target].labels_at(candidates[top])
     items = [
@@ -210,7 +210,7 @@ def _idle(model: Model, mode: int) -> frozenset[int]:
 
 
 @derived
-def _trust(model: Model, mode: int) -> Floats | None:
+def _shrinkage(model: Model, mode: int) -> Floats | None:
     """How far each label's score may stray from the average label's. None where all may stray freely.
 
     A point estimate from a cell or two is mostly noise. The Bayesian kinds' priors shrink it already.
@@ -250,7 +250,7 @@ def _candidates(model: Model, scorer: Scorer, included: Ints | None, barred: Int
     if scorer.designs is None or (size if included is None else len(included)) <= 3 * enough:
         return np.setdiff1d(np.arange(size) if included is None else included, barred, assume_unique=True)
     scores = rough_scores(model, scorer.target, scorer.designs[0])
-    if (trust := _trust(model, scorer.target)) is not None:
-        scores *= trust  # the average label's is 0
+    if (kept := _shrinkage(model, scorer.target)) is not None:
+        scores *= kept  # the average label's is 0
     scores[barred] = -np.inf
     return best(scores, enough) if included is None else included[best(scores[included], enough)]

@@ -36,9 +36,8 @@ class Scorer:
         ):
             return self.extra.means  # in a matrix, an item's row multiplies just the user's
         cells = predictor.low_rank.locate(self.contexts, self.extra, self.times)
-        walking = isinstance(time_rows, WalkRows) and (
-            self.times is not None or time_rows.mode == self.target
-        )
+        timed = self.times is not None or (time_rows and time_rows.mode == self.target)
+        walking = isinstance(time_rows, WalkRows) and timed
         several_links = by is not None and (self.contexts[by] == AVERAGE).any()
         if walking or several_links or any(term.applies(cells) for term in predictor.further_terms):
             return None
@@ -57,11 +56,8 @@ class Scorer:
         return Scores(part.in_units(predictors), predictors)
 
     def _predicted(self, labels: Ints) -> "Scores":
-        index, by, count = (
-            np.repeat(self.contexts, len(labels), axis=1),
-            self.predictor.by,
-            self.contexts.shape[1],
-        )
+        by, count = self.predictor.by, self.contexts.shape[1]
+        index = np.repeat(self.contexts, len(labels), axis=1)
         index[self.target] = np.tile(labels, count)
         times = None if self.times is None else np.repeat(self.times, len(labels))
         # Each slice has its own link, so it is the slices' answers that are averaged and not their rows.

@@ -12,7 +12,7 @@ from tuckerbox.algebra import batches, kalman, packed
 from tuckerbox.arrays import Floats, Places
 from tuckerbox.model.time_rows import WalkRows
 
-Belief = tuple[Floats, Floats]
+Message = tuple[Floats, Floats]
 """About one node: a precision (R, R), and that times the mean."""
 
 
@@ -37,21 +37,21 @@ class Walk:
         """As `fold_in.solve_members` for one member: each node's mean, and the asked ones' covariances."""
         rank = len(self.drift)
         design = np.empty((len(weights), rank))
-        for cells, own in designs:
-            design[cells] = own[0, :, :rank]
+        for cells, batch in designs:
+            design[cells] = batch[0, :, :rank]
 
-        def smooth(stretch: slice, before: Belief, after: Belief) -> kalman.Smoothed:
+        def smooth(stretch: slice, before: Message, after: Message) -> kalman.Smoothed:
             first = max(stretch.start - 1, 0)
             grams, rights = self._sites(stretch, first, design, weights, targets)
-            for node, predictive in (0, before), (-1, after):
-                grams[node] += predictive[0]
-                rights[node] += predictive[1]
+            for node, message in (0, before), (-1, after):
+                grams[node] += message[0]
+                rights[node] += message[1]
             links = np.r_[0.0, self.links[first + 1 : stretch.stop]]
             return kalman.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=True)
 
         befores, after = [(packed.unpack(precision[0]), pull[0])], (np.zeros((rank, rank)), np.zeros(rank))
         for stretch in self._stretches[:-1]:
-            befores.append(_belief(smooth(stretch, befores[-1], after), -1))
+            befores.append(_message(smooth(stretch, befores[-1], after), -1))
         means = np.empty((len(self.links), rank))
         covariances = np.empty((len(self.asked), packed.width(rank)), self._dtype)
         for stretch, before in zip(self._stretches[::-1], befores[::-1], strict=True):
@@ -60,7 +60,7 @@ class Walk:
             means[stretch] = path.mean[stretch.start - stretch.stop :]
             covariances[asked] = packed.pack(path.covariance[self.asked[asked] - stretch.stop])
             if stretch.start:
-                whole = _belief(path, 0)
+                whole = _message(path, 0)
                 after = whole[0] - before[0], whole[1] - before[1]
         return means, covariances
 
@@ -68,16 +68,16 @@ class Walk:
         self, stretch: slice, first: int, design: Floats, weights: Floats, targets: Floats
     ) -> tuple[Floats, Floats]:
         """What the stretch's own cells say of the nodes from `first` to its end."""
-        own = (stretch.start <= self.of_cells) & (self.of_cells < stretch.stop)
-        nodes, design, weights = self.of_cells[own] - first, design[own], weights[own]
+        inside = (stretch.start <= self.of_cells) & (self.of_cells < stretch.stop)
+        nodes, design, weights = self.of_cells[inside] - first, design[inside], weights[inside]
         count, rank = stretch.stop - first, len(self.drift)
         grams, rights = np.zeros((count, rank, rank)), np.zeros((count, rank))
         for r in range(rank):
             np.add.at(grams[:, r], nodes, (weights * design[:, r])[:, None] * design)
-        np.add.at(rights, nodes, targets[own, None] * design)
+        np.add.at(rights, nodes, targets[inside, None] * design)
         return grams, rights
 
 
-def _belief(path: kalman.Smoothed, node: int) -> Belief:
+def _message(path: kalman.Smoothed, node: int) -> Message:
     precision = np.linalg.inv(path.covariance[node])
     return precision, precision @ path.mean[node]

@@ -25,9 +25,8 @@ def warm_up() -> None:
         for cores in None, np.zeros((1, *ranks), dtype):
             ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores)
             slices = (Slice("gaussian", 0.0, 1.0, 1.0),)
-            Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows)).means(
-                np.array([[0, -1]] * 2)
-            )
+            predictor = Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows))
+            predictor.means(np.array([[0, -1]] * 2))
         designs = [(slice(None), table[:1].copy())]
         solve_members(designs, np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
     scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))

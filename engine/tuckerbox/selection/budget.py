@@ -86,13 +86,8 @@ class Budget:
         if freedom > 0.25 and self._main_effects < 0.1:
             return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
         # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
-        length = (
-            500
-            if len(self.shape) == 2 or set(family_names(spec)) == {"bernoulli"}
-            else 100
-            if freedom > 1
-            else 200
-        )
+        binary = all(FAMILIES[name].binary for name in family_names(spec))
+        length = 500 if len(self.shape) == 2 or binary else 100 if freedom > 1 else 200
         in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
         return int(np.clip(in_time // length, 1, MOST_CHAINS))
 

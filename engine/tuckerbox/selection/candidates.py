@@ -29,10 +29,7 @@ def safest(specs: list[AnySpec]) -> AnySpec:
     One noise level for amounts that differ a thousandfold would drown the small ones.
     """
     rows = zip(*(family_names(spec) for spec in specs), strict=True)
-    names = [
-        "sqrt_gaussian" if rivals[0] == "gaussian" and "sqrt_gaussian" in rivals else rivals[0]
-        for rivals in rows
-    ]
+    names = ["sqrt_gaussian" if row[0] == "gaussian" and "sqrt_gaussian" in row else row[0] for row in rows]
     likelihood: object = names[0]
     if isinstance(first := specs[0].likelihood, PerSlice):
         likelihood = first.model_copy(update={"families": dict(zip(first.families, names, strict=True))})
@@ -57,13 +54,11 @@ def _likelihoods(observations: Observations, likeliest: Families) -> list[Famili
 
 
 def _rivals(likeliest: FamilyName, values: Floats, with_zeros: bool) -> list[FamilyName]:
-    if not FAMILIES[likeliest].calibrated or len(values) < ENOUGH_TO_TELL or values.min() == values.max():
+    if FAMILIES[likeliest].binary or len(values) < ENOUGH_TO_TELL or values.min() == values.max():
         return [likeliest]
     profile = Profile.of(values, FAMILIES[likeliest].discrete, with_zeros)
-    return [
-        likeliest,
-        *(name for name, family in FAMILIES.items() if name != likeliest and family.suits(profile)),
-    ]
+    suited = [name for name, family in FAMILIES.items() if family.suits(profile)]
+    return list(dict.fromkeys([likeliest, *suited]))
 
 
 def dates(observations: Observations, families: Families) -> Time | None:

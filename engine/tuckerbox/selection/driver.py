@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
@@ -65,13 +65,7 @@ class Chooser:
             winner, reasons = min(tried, key=attrgetter("loss")), ["the time limit ended the search"]
         choice = self._choice(self._truncated(winner.spec, monitor) if self._by_tolerance else winner.spec)
         selection = self._selection(tried, reasons)
-        return replace(
-            choice,
-            selection=selection,
-            validation=winner.validation,
-            ranking=winner.ranking,
-            widening=winner.widening,
-        )
+        return Choice(choice.plan, selection, winner.validation, winner.ranking, winner.widening)
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
         folds, along = self._trials.folds, self._trials.folds[0].along
@@ -119,9 +113,8 @@ class Chooser:
         observations = self.space.observations
         whole = len(observations.values) == observations.size  # then any rank gives all the singular values
         probe = spec.model_copy(update={"rank": 1}) if whole else spec
-        values = Training(self.space.plan.with_spec(probe)).whole(
-            monitor.part("choosing", 1, 1, shares_time=False)
-        )
+        part = monitor.part("choosing", 1, 1, shares_time=False)
+        values = Training(self.space.plan.with_spec(probe)).whole(part)
         ranks = spectral.truncated_ranks(values.diagnostics["singular_values"], spec.tolerance)
         if math.prod(ranks) > MAX_CORE:
             raise InvalidInput(

@@ -1,5 +1,6 @@
 """Searches for a rank: around a generous one where priors shrink the spare components, else from below."""
 
+from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.report import Candidate
 from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten
 from tuckerbox.selection.space import SearchSpace
@@ -55,6 +56,5 @@ def ladder(space: SearchSpace) -> Search:
 def _may_need(space: SearchSpace, best: Candidate, higher: AnySpec) -> bool:
     """A short run is hard on a higher rank, so a near tie will do where that is likely to be needed."""
     saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
-    return (
-        (saturated or space.ranking) and space.determined(higher)
-    ) or "bernoulli" in space.plan.families.names
+    binary = any(FAMILIES[name].binary for name in space.plan.families.names)
+    return binary or ((saturated or space.ranking) and space.determined(higher))

@@ -30,9 +30,8 @@ def losses(held: HeldOut, predictor: Predictor, groups: Ints) -> Floats:
     for _, places in predictor.slices_of(held.cells.index):
         values, baseline = held.cells.values[places], held.baseline[places]
         flags = bool(held.cells.absence.unknown and np.isin(values, (0, 1)).all() and 0 < baseline[0] < 1)
-        model, plain = (
-            _errors(values, guess, groups[places], flags) for guess in (held.expected[places], baseline)
-        )
+        guesses = held.expected[places], baseline
+        model, plain = (_errors(values, guess, groups[places], flags) for guess in guesses)
         ratios.append(np.divide(model, plain, out=np.ones(GROUPS + 1), where=plain > 0))
     return np.asarray(np.mean(ratios, axis=0))
 
@@ -60,7 +59,7 @@ def densities(held: HeldOut, predictor: Predictor) -> dict[str, float]:
         alarms += int(np.sum(predictive.curve.surprise(predictive.residual(values))[0] < ALARM))
         # The baseline's is a Gaussian, whose usual density is 1 / width.
         width = math.sqrt(2 * math.pi * math.e) * root_mean_square(values - held.baseline[places])
-        if width and raw.slice.family.calibrated:
+        if width and not raw.slice.family.binary:
             ratios.append(-np.log(_density(predictive, values) * width + LEAST_CHANCE).mean())
     ratio = np.exp(np.mean([np.mean(ratios or 0) for ratios in log_ratios.values()]))
     return {"density_ratio": float(ratio), "alarms": alarms / len(held.baseline)}
@@ -85,11 +84,8 @@ def _density(predictive: Predictive, values: Floats) -> Floats:
 
 def widening(held: HeldOut, predictor: Predictor) -> Widening | None:
     """A model is too sure of the future, and only its forecasts of hidden steps show by how much."""
-    ahead, time_rows, scores = (
-        held.gaps == AHEAD,
-        predictor.time_rows,
-        np.abs(held.cells.values - held.expected),
-    )
+    ahead, time_rows = held.gaps == AHEAD, predictor.time_rows
+    scores = np.abs(held.cells.values - held.expected)
     if not time_rows or ahead.all() or not ahead.any():
         return None
     for places, predictive in held.predictives:

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from tuckerbox.likelihoods import FAMILIES
-from tuckerbox.model.kinds import SPARE_RANK
+from tuckerbox.model.kinds import SPARE_RANK, recipe_for
 from tuckerbox.report import Candidate
 from tuckerbox.selection import candidates, implicit_search, rank_search
 from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten, overall_loss
@@ -31,11 +31,11 @@ def _everything(space: SearchSpace) -> Search:
     """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
     specs = candidates.starting_specs(space.plan, space.time)
     outcomes = yield [space.generous(spec) for spec in specs]
-    first = first_unbeaten(outcomes, overall=True)
+    overall = not any(FAMILIES[name].fits_frequencies for spec in specs for name in family_names(spec))
+    first = first_unbeaten(outcomes, overall=overall)
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
-    rival = min(
-        (other for other in outcomes if other is not first), key=attrgetter("density_ratio"), default=None
-    )
+    others = [outcome for outcome in outcomes if outcome is not first]
+    rival = min(others, key=attrgetter("density_ratio"), default=None)
     changed, reasons = yield from _changed(space, first)
     if rival:
         name = candidates.name_of(first.spec.likelihood)
@@ -45,7 +45,8 @@ def _everything(space: SearchSpace) -> Search:
     best, why = yield from rank_search.resized(space, changed)
     reasons += why
     if (
-        rival
+        overall
+        and rival
         and overall_loss(rival) < CLOSE * overall_loss(first)
         and (again := _rematch(space, rival, best))
     ):
@@ -57,9 +58,7 @@ def _everything(space: SearchSpace) -> Search:
     if leaner:
         outcome = min((yield leaner), key=attrgetter("loss"))
         if beats(outcome, best, SHORT_RUN) and _as_calm(outcome, best):
-            form = (
-                "moments at the rank" if outcome.spec.kind == "bayesian_cp" else "a Tucker core of the ranks"
-            )
+            form = "a Tucker core of the ranks" if recipe_for(outcome.spec).core else "moments at the rank"
             return outcome, [*reasons, f"{form} {outcome.spec.rank} did better"]
     return best, reasons
 
@@ -72,10 +71,8 @@ def _for_ranking(space: SearchSpace) -> Search:
     alone, why = yield from _resized_if_open(space, alone)
     reasons += why
     if not implicit_search.clearly_better(alone, popular):
-        alone, reasons = (
-            popular,
-            ["given the user alone, nothing ranked clearly better than the most popular"],
-        )
+        alone = popular
+        reasons = ["given the user alone, nothing ranked clearly better than the most popular"]
     best, why = yield from implicit_search.with_context(space.spec, first, alone)
     if best is alone:
         return alone, reasons + why
@@ -90,13 +87,12 @@ def _resized_if_open(space: SearchSpace, best: Candidate) -> Search:
 def _changed(space: SearchSpace, best: Candidate) -> Search:
     """To a simpler form of the noise, or of time."""
     changes: dict[str, tuple[dict[str, Any], float]] = {}
-    if any(FAMILIES[name].additive for name in family_names(best.spec)):
+    if any(FAMILIES[name].latent_noise for name in family_names(best.spec)):
         changes["one noise level for all labels"] = {"noise": "shared"}, SHORT_RUN
     if best.spec.time and not space.spec.time:
         changes[f"treating {best.spec.time.mode!r} as unordered"] = {"time": None}, TIME_WORTH
-    outcomes = (
-        (yield [best.spec.model_copy(update=fields) for fields, _ in changes.values()]) if changes else []
-    )
+    specs = [best.spec.model_copy(update=fields) for fields, _ in changes.values()]
+    outcomes = (yield specs) if specs else []
     for outcome, name in sorted(zip(outcomes, changes, strict=True), key=lambda pair: overall_loss(pair[0])):
         if beats(outcome, best, changes[name][1], overall=True) and _as_calm(outcome, best):
             return outcome, [f"{name} did better"]

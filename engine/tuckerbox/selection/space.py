@@ -110,9 +110,8 @@ class SearchSpace:
         """Whether there are cells enough for the unknowns. A point estimate needs one for each."""
         cells = len(self.observations.values) if self.observations.absence.unknown else math.inf
         recipe = recipe_for(spec)
-        return (recipe.learned_priors and bool(recipe.walks or recipe.core)) or self.unknowns(
-            spec
-        ) <= unknowns_a_cell * cells
+        tied = recipe.learned_priors and bool(recipe.walks or recipe.core)  # such rows are far from free
+        return tied or self.unknowns(spec) <= unknowns_a_cell * cells
 
     def _affordable(self, spec: AnySpec) -> bool:
         sweeps = implicit_search.SWEEPS if self.ranking and self.spec.kind == "auto" else SWEEPS[0]

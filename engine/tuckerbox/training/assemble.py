@@ -53,9 +53,8 @@ def assemble(
         1.0 if untold else float(np.mean([member.noise.repeat_correlation for member in members])),
     )
     # A heavy tail would squeeze an outlier's score until a calibration could not tell it from the others.
-    curves = {
-        n: Curve(of_residual=True) for n, part in enumerate(predictor.slices) if part.family.heavy_tailed
-    }
+    heavy = [number for number, part in enumerate(predictor.slices) if part.family.heavy_tailed]
+    curves = dict.fromkeys(heavy, Curve(of_residual=True))
     residual = SeriesResidual.of(predictor, cells)
     return replace(predictor.with_curves(curves), further_terms=(residual,) if residual else ())
 
@@ -186,15 +185,12 @@ def _slices(members: Sequence[Member], plan: Plan, informed: list[Mask]) -> tupl
     if by is not None:
         # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.
         pooled = replace(Slice.of("gaussian", cells.values), dispersion=1.0)
-        slices = (
-            *(part if seen else pooled for part, seen in zip(slices, informed[by], strict=True)),
-            pooled,
-        )
+        known = (part if seen else pooled for part, seen in zip(slices, informed[by], strict=True))
+        slices = (*known, pooled)
     if cells.absence.ranks or (is_exact(cells, plan.spec) and not plan.spec.support):
         return slices
-    return support.bounded(
-        slices, cells, plan.spec, by, piles=plan.recipe.learned_priors and cells.all_listed
-    )
+    piles = plan.recipe.learned_priors and cells.all_listed
+    return support.bounded(slices, cells, plan.spec, by, piles)
 
 
 def _interaction_variance(low_rank: LowRank, observations: Observations) -> float:

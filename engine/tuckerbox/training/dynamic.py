@@ -28,14 +28,12 @@ from tuckerbox.training.warm_start import WarmStart, with_parents_noise
 def fit(runner: Runner, paths: Paths, warm_start: WarmStart | None, monitor: Monitor) -> Run:
     """The members' rows are the nodes'."""
     if warm_start:  # at later times, a cell's repeats would share the error of a forecast
-        runner = replace(
-            runner, cell_set=with_parents_noise(runner.cell_set, warm_start, judged=~warm_start.new)
-        )
+        cell_set = with_parents_noise(runner.cell_set, warm_start, judged=~warm_start.new)
+        runner = replace(runner, cell_set=cell_set)
     walking = on_nodes(runner, paths)
-    rows, drifts = (
-        _inherited(paths, warm_start) if warm_start else _static_start(runner, paths, walking.variances[0])
-    )
-    first = LearnedPrior.around(runner.ranks[0], walking.variances[0])
+    variance = walking.variances[0]
+    rows, drifts = _inherited(paths, warm_start) if warm_start else _static_start(runner, paths, variance)
+    first = LearnedPrior.around(runner.ranks[0], variance)
     nodes = zip(paths.labels, paths.ticks, drifts, strict=True)
     priors = tuple(
         WalkPrior(Nodes(labels, paths.time.times[ticks]), drift, first) for labels, ticks, drift in nodes
@@ -43,12 +41,8 @@ def fit(runner: Runner, paths: Paths, warm_start: WarmStart | None, monitor: Mon
     ticks = paths.ticks[0][paths.index[0]]
     if warm_start and ticks[warm_start.new].min(initial=2**31 - 1) > ticks[~warm_start.new].max():
         filter_forward(walking, paths, rows, drifts, warm_start.new, monitor)
-        member = Member(
-            Blocks(tuple(rows), None, np.zeros(len(walking.cell_set.noise.slices))),
-            priors,
-            walking.cell_set.noise,
-            0.0,
-        )
+        noise = walking.cell_set.noise
+        member = Member(Blocks(tuple(rows), None, np.zeros(len(noise.slices))), priors, noise, 0.0)
         return Run([member], monitor.trace, True, stopped_by="tolerance")
     return walking.run(monitor, replace(walking.state([mode.mean for mode in rows], None), priors=priors))
 

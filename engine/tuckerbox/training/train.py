@@ -71,15 +71,12 @@ class Training:
         """It depends on its number alone, not on the other restarts or on where it runs."""
         runner, warm_start = self._runner(number), self.warm_start
         if unfinished := self.done.unfinished.get(number):
-            run = (dynamic.on_nodes(runner, self._nodes) if self._nodes else runner).resume(
-                unfinished, monitor
-            )
+            runner = dynamic.on_nodes(runner, self._nodes) if self._nodes else runner
+            run = runner.resume(unfinished, monitor)
         elif self._nodes:
             run = dynamic.fit(runner, self._nodes, warm_start, monitor)
         elif warm_start:
-            positions = tuple(
-                places[kept] for places, kept in zip(warm_start.positions, self._fitted, strict=True)
-            )
+            positions = tuple(map(np.compress, self._fitted, warm_start.positions))
             run = continued(runner, replace(warm_start, positions=positions), number, monitor)
         else:
             listed = self.plan.observations.all_listed
@@ -90,20 +87,17 @@ class Training:
         self, finished: dict[int, Run], number: int, trace: list[float], state: State, kept: list[Member]
     ) -> None:
         if self.checkpoint and self.checkpoint.due:
-            self.checkpoint.save(
-                Work(self.done.candidates, finished, {number: Run([*kept, Member.of(state)], trace)})
-            )
+            unfinished = {number: Run([*kept, Member.of(state)], trace)}
+            self.checkpoint.save(Work(self.done.candidates, finished, unfinished))
 
     def _pooled(self, pooling: Pooling, monitor: Monitor) -> TrainResult:
         if pooling.popular:
-            return TrainResult(
-                pooling.widened(pooling.popularity()), Run([], [], True, stopped_by="direct"), {}
-            )
+            direct = Run([], [], True, stopped_by="direct")
+            return TrainResult(pooling.widened(pooling.popularity()), direct, {})
         if warm_start := self.warm_start:
             positions = tuple(warm_start.positions[mode] for mode in pooling.kept)
-            warm_start = replace(
-                warm_start, predictor=pooling.narrowed(warm_start.predictor), positions=positions
-            )
+            predictor = pooling.narrowed(warm_start.predictor)
+            warm_start = replace(warm_start, predictor=predictor, positions=positions)
         narrow = Plan(pooling.cells, pooling.kept_spec, self.plan.families)
         trained = replace(self, plan=narrow, warm_start=warm_start).whole(monitor)
         return trained._replace(predictor=pooling.widened(trained.predictor))
@@ -126,17 +120,11 @@ class Training:
     def _runner(self, number: int) -> Runner:
         """An update or a resumed run gets a stream of its own: the same noise again would not be a chain."""
         plan, unfinished = self.plan, self.done.unfinished.get(number)
-        stage = (
-            len(unfinished.trace) if unfinished else len(plan.observations.values) if self.warm_start else 0
-        )
-        recipe, rng = (
-            self._recipe.restart(number, min(plan.ranks)),
-            np.random.default_rng([plan.spec.seed, stage, number]),
-        )
+        stage = len(plan.observations.values) if self.warm_start else 0
+        rng = np.random.default_rng([plan.spec.seed, len(unfinished.trace) if unfinished else stage, number])
+        recipe, by = self._recipe.restart(number, min(plan.ranks)), plan.families.by
         implicit = plan.observations.absence.ranks
-        return Runner(
-            self._cell_set, recipe, plan.ranks, self._ridge, plan.families.by, self._time, rng, implicit
-        )
+        return Runner(self._cell_set, recipe, plan.ranks, self._ridge, by, self._time, rng, implicit)
 
     @cached_property
     def _recipe(self) -> Recipe:
@@ -160,10 +148,8 @@ class Training:
     def _time(self) -> TimeAxis | None:
         if (time := self.plan.spec.time) is None:
             return None
-        modes, time_rows = (
-            self.plan.observations.modes,
-            self.warm_start and self.warm_start.predictor.time_rows,
-        )
+        modes = self.plan.observations.modes
+        time_rows = self.warm_start and self.warm_start.predictor.time_rows
         mode = mode_number(modes, time.mode, "spec.time.mode")
         line = Timeline.of(modes[mode], time_rows.step if time_rows else None)
         return TimeAxis(mode, line.step, line.times, sorted(set(time.seasons or [])))
@@ -184,21 +170,16 @@ class Training:
     def _fitted(self) -> list[Mask]:
         """Labels without cells stay out of the fit, so that it is the one the data would get without them."""
         plan, recipe = self.plan, self._recipe
+        least = (0,) * len(plan.ranks) if recipe.any_rank else plan.ranks
         return [
-            mask
-            | (
-                mode == plan.families.by
-                or recipe.walks
-                or (not recipe.any_rank and mask.sum() < plan.ranks[mode])
-            )
+            mask | (mode == plan.families.by or recipe.walks or mask.sum() < least[mode])
             for mode, mask in enumerate(self._informed)
         ]
 
     @cached_property
     def _cell_set(self) -> CellSet:
-        return cell_set_of(
-            replace(self.plan, observations=_with_labels(self.plan.observations, self._fitted))
-        )
+        cells = _with_labels(self.plan.observations, self._fitted)
+        return cell_set_of(replace(self.plan, observations=cells))
 
 
 def _balancing(shape: tuple[int, ...], ranks: tuple[int, ...], recipe: Recipe) -> float:

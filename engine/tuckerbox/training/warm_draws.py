@@ -37,20 +37,13 @@ def everywhere(runner: Runner, states: list[State], rounds: int, dtype: DTypeLik
         monitor.record(cell_set.loss, rounds)
         if monitor.out_of_time:
             break
-    return Run(
-        [Member.of(replace(state, cell_set=cell_set)) for state in states],
-        monitor.trace,
-        None,
-        np.dtype(dtype).name,
-    )
+    return _run(states, cell_set, monitor, dtype)
 
 
 def locally(runner: Runner, states: list[State], new: Mask, dtype: DTypeLike, monitor: Monitor) -> Run:
     """Only the rows with a new cell, each from all its cells, in place. The sites must be Gaussian."""
-    equations, update = (
-        runner.cell_set.equations(states[0].blocks, dtype, None),
-        Solver("draw", 1.0, runner.rng),
-    )
+    equations = runner.cell_set.equations(states[0].blocks, dtype, None)
+    solver = Solver("draw", 1.0, runner.rng)
     touched = [np.unique(labels[new]) for labels in equations.layout.index]
     parts = [_of_rows(equations, mode, rows) for mode, rows in enumerate(touched)]
     for state in states:
@@ -59,15 +52,10 @@ def locally(runner: Runner, states: list[State], new: Mask, dtype: DTypeLike, mo
             factor = blocks.rows[mode].mean
             old = factor[touched[mode]]
             systems = parts[mode].rows(blocks.with_rows(mode, Rows(old)), mode)
-            factor[touched[mode]] = state.priors[mode].update(systems, update, old)[1].mean
+            factor[touched[mode]] = state.priors[mode].update(systems, solver, old)[1].mean
     cell_set = runner.cell_set.at(states[0].blocks, np.nan, dtype)
     monitor.record(cell_set.loss, 1)
-    return Run(
-        [Member.of(replace(state, cell_set=cell_set)) for state in states],
-        monitor.trace,
-        None,
-        np.dtype(dtype).name,
-    )
+    return _run(states, cell_set, monitor, dtype)
 
 
 def _of_rows(equations: Equations, mode: int, rows: Ints) -> Equations:
@@ -78,3 +66,8 @@ def _of_rows(equations: Equations, mode: int, rows: Ints) -> Equations:
     chosen[mode] = np.searchsorted(rows, chosen[mode])
     layout = SparseLayout((*shape[:mode], len(rows), *shape[mode + 1 :]), chosen)
     return Equations(layout, Sites(sites.targets[cells], sites.weights[cells]), equations.dtype)
+
+
+def _run(states: list[State], cell_set: CellSet, monitor: Monitor, dtype: DTypeLike) -> Run:
+    members = [Member.of(replace(state, cell_set=cell_set)) for state in states]
+    return Run(members, monitor.trace, None, np.dtype(dtype).name)

@@ -127,9 +127,8 @@ def with_parents_noise(fresh: CellSet, warm_start: WarmStart, judged: Mask | Non
     """With the slices that it knew, and the correlation of repeats that its errors at `judged` show."""
     parent, noise = warm_start.predictor, fresh.noise
     known = map(warm_start.slice_of, range(len(noise.slices)))
-    slices = tuple(
-        part if at is None else parent.slices[at] for part, at in zip(noise.slices, known, strict=True)
-    )
+    pairs = zip(noise.slices, known, strict=True)
+    slices = tuple(part if at is None else parent.slices[at] for part, at in pairs)
     by_label = tuple(parent.noise[warm_start.rows(mode)] for mode in range(len(noise.by_label)))
     cell_set = fresh.with_noise(replace(noise, slices=slices, by_label=by_label))
     if not (isinstance(cell_set, GeneralCells) and cell_set.repeats):

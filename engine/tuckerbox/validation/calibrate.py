@@ -56,20 +56,16 @@ def calibrate(
     )
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
-    return corrected(
-        predictor, held, pooled_below=0 if interpolates else ENOUGH_HIDDEN
-    ) if held else predictor, held
+    return corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN) if held else predictor, held
 
 
 def corrected(predictor: Predictor, held: HeldOut, pooled_below: int = 0) -> Predictor:
     """Slices with fewer cells than `pooled_below` share one correction, which is the same all along m."""
     rng, found, pooled = np.random.default_rng(0), {}, {}
     for number, groups in held.by_slice().items():
-        if (part := predictor.slices[number]).family.calibrated:
+        if not (part := predictor.slices[number]).family.binary:
             z = np.concatenate([predictive.calibration_scores(values, rng) for values, predictive in groups])
-            m = np.concatenate(
-                [predictive.m + (part.offset - predictive.slice.offset) for _, predictive in groups]
-            )
+            m = np.concatenate([group.m + (part.offset - group.slice.offset) for _, group in groups])
             if len(z) < pooled_below:
                 pooled[number] = z
             else:
@@ -105,9 +101,8 @@ def _follows_its_cells(plan: Plan, predictor: Predictor) -> bool:
         return False
     if mean_field and cells.distinct < SMALL:  # spare components may fit noise, at no leverage
         return True
-    return mean_leverage(predictor, cells.sample(SMALL)) > (
-        MOST_MEAN_FIELD_LEVERAGE if mean_field else MOST_LEVERAGE
-    )
+    most = MOST_MEAN_FIELD_LEVERAGE if mean_field else MOST_LEVERAGE
+    return mean_leverage(predictor, cells.sample(SMALL)) > most
 
 
 def _cells_an_unknown(plan: Plan) -> float:
@@ -150,11 +145,10 @@ def _with_noise(predictor: Predictor, held: HeldOut) -> Predictor:
     slices = list(predictor.slices)
     for number, groups in held.by_slice().items():
         if (part := slices[number]).family.additive:
-            needed = [
-                (((p.slice.standard(values) - p.m) / NORMAL_REACH) ** 2 - p.v)
-                * (p.slice.scale / part.scale) ** 2
-                for values, p in groups
-            ]
+            needed = []
+            for values, group in groups:
+                squared = ((group.slice.standard(values) - group.m) / NORMAL_REACH) ** 2
+                needed.append((squared - group.v) * (group.slice.scale / part.scale) ** 2)
             phi = max(part.dispersion, float(np.quantile(np.concatenate(needed), 0.9)))
             slices[number] = replace(part, dispersion=phi)
             for _, predictive in groups:

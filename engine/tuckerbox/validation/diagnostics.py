@@ -51,10 +51,8 @@ def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[
         edges = np.full(len(sizes), np.sqrt(sizes).sum())
     else:
         edges = np.sqrt(sizes) + np.sqrt(np.prod(ranks, dtype=float) / ranks)
-    bars = [
-        max(1.3 * edge * noise**0.5, 1e-6 * weights[0])
-        for edge, weights in zip(edges, form.weights, strict=True)
-    ]
+    pairs = zip(edges, form.weights, strict=True)
+    bars = [max(1.3 * edge * noise**0.5, 1e-6 * weights[0]) for edge, weights in pairs]
     return [int((weights > bar).sum()) for weights, bar in zip(form.weights, bars, strict=True)]
 
 
@@ -88,15 +86,11 @@ def _explained_variance(predictor: Predictor, observations: Observations) -> flo
     fitted = predictor.means(cells.index)
     if observations.has_unlisted_zeros:
         zeros = UnlistedZeros(predictor, observations)
-        error, mean = (
-            zeros.rmse(root_mean_square(cells.values - fitted)),
-            zeros.listed_share * cells.values.mean(),
-        )
+        error = zeros.rmse(root_mean_square(cells.values - fitted))
+        mean = zeros.listed_share * cells.values.mean()
         spread = zeros.rmse(root_mean_square(cells.values - mean), mean)
         return 1 - min(error / spread, 1e6) ** 2 if spread else 1.0
-    shares = [
-        _explained(cells.values[places], fitted[places]) for _, places in predictor.slices_of(cells.index)
-    ]
+    shares = [_explained(cells.values[at], fitted[at]) for _, at in predictor.slices_of(cells.index)]
     return float(np.mean(shares))
 
 

@@ -35,11 +35,8 @@ def validation(held: HeldOut, predictor: Predictor) -> Validation | None:
     found = of(held.typical)
     if not found or held.method == "leave_one_out":
         return found
-    by_gap = {
-        gap: Figures(**part.model_dump())
-        for number, gap in enumerate(GAPS)
-        if (part := of(held.gaps == number))
-    }
+    parts = {gap: of(held.gaps == number) for number, gap in enumerate(GAPS)}
+    by_gap = {gap: Figures(**part.model_dump()) for gap, part in parts.items() if part}
     return found.model_copy(update={"by_gap": by_gap})
 
 
@@ -47,9 +44,7 @@ def _validation(held: HeldOut, chosen: Mask, predictor: Predictor) -> Validation
     columns = np.array([held.cells.values, held.expected, held.baseline])[:, chosen]
     labels, by_slice = slice_labels(held.cells, predictor.by), {}
     for number, places in predictor.slices_of(held.cells.index[:, chosen]):
-        by_slice[str(labels[number])] = _figures(
-            columns[:, places], not predictor.slices[number].family.calibrated
-        )
+        by_slice[str(labels[number])] = _figures(columns[:, places], predictor.slices[number].family.binary)
     if predictor.by is None:
         return Validation(method=held.method, **by_slice["None"].model_dump())
     return Validation(method=held.method, slices=by_slice, **_figures(columns, flags=False).model_dump())

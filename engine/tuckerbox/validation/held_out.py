@@ -59,12 +59,10 @@ class HeldOut:
             cells, ahead, time_rows = fold.hidden, fold.gaps == AHEAD, predictor.time_rows
             typical = ahead if ahead.all() or (ahead.any() and fold.complete) else ~ahead
             known = fold.known(time_rows.mode if time_rows else None)
-            columns.append(
-                (cells.index, cells.values, fold.baseline(predictor.by), fold.gaps, typical, known)
-            )
-            predictives += [
-                (count + at, group) for at, group in _placed(predictor.predict(cells.index), len(ahead))
-            ]
+            baseline = fold.baseline(predictor.by)
+            columns.append((cells.index, cells.values, baseline, fold.gaps, typical, known))
+            placed = _placed(predictor.predict(cells.index), len(ahead))
+            predictives += [(count + places, predictive) for places, predictive in placed]
             count += len(ahead)
         if cells is None:
             return None
@@ -96,12 +94,8 @@ def cross_fit(
         positions = tuple(np.arange(size, dtype=np.int32) for size in kept.shape)
         warm_start = WarmStart(start, positions, np.ones(len(kept.values), bool)) if start else None
         training = Training(Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start)
-        yield (
-            fold,
-            training.whole(
-                monitor.part(monitor.stage, number / count, (number + 1) / count, shares_time=False)
-            ),
-        )
+        part = monitor.part(monitor.stage, number / count, (number + 1) / count, shares_time=False)
+        yield fold, training.whole(part)
 
 
 def _placed(predictives: Predictives, count: int) -> list[tuple[Ints, Predictive]]:

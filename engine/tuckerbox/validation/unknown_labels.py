@@ -26,7 +26,7 @@ OUTLYING = 1e-3
 def with_unknown_labels(predictor: Predictor, sample: Observations) -> Predictor:
     """With a calibration for each mode's unknown labels, and one for several at once."""
     modes, calibrated = predictor.free_modes, predictor
-    if len(sample.values) >= LEAST_CELLS and any(part.family.calibrated for part in predictor.slices):
+    if len(sample.values) >= LEAST_CELLS and not all(part.family.binary for part in predictor.slices):
         for stratum, hidden in (
             {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
         ).items():
@@ -44,7 +44,7 @@ def _by_slice(predictor: Predictor, sample: Observations, modes: list[int]) -> d
     index, values, found = sample.index[:, chosen], sample.values[chosen], {}
     index[modes] = UNKNOWN
     for cells, predictive in predictor.predict(index):
-        if predictive.slice.family.calibrated and len(predictive.m) >= LEAST_CELLS:
+        if not predictive.slice.family.binary and len(predictive.m) >= LEAST_CELLS:
             raw = predictive.curve = Curve(of_residual=predictive.curve.of_residual)
             z = predictive.calibration_scores(values[cells], rng)
             curve = raw.corrected(Curve.matching(z, predictive.m, most_knots=1))

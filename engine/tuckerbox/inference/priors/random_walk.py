@@ -88,7 +88,6 @@ class WalkPrior:
         return Rows(rows.mean[first], None if rows.covariance is None else rows.covariance[first])
 
     def _squared_steps(self, rows: Rows) -> Floats:
-        variance = (
-            rows.step_variance if isinstance(rows, WalkPosterior) and rows.step_variance is not None else 0.0
-        )
+        known = rows.step_variance if isinstance(rows, WalkPosterior) else None
+        variance = 0.0 if known is None else known
         return np.asarray(self.nodes.links[1:] @ np.diff(rows.mean, axis=0) ** 2 + variance)

@@ -101,9 +101,7 @@ class TrendPrior:
         return float(parts + len(self.rest.mean) * np.log(spread(self.decay, self._gaps)).sum() / 2)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
-        seasons = tuple(
-            replace(season, prior=season.prior.learned(season.rows, rng)) for season in self.seasons
-        )
+        seasons = tuple(replace(s, prior=s.prior.learned(s.rows, rng)) for s in self.seasons)
         rest = self.rest.learned(self._rests(rows), rng)
         prior = replace(self, seasons=seasons, rest=rest, decay=self._likely_decay(rng))
         prior = replace(prior, drift=self.drift.learned(prior._innovations, rng))
@@ -213,9 +211,7 @@ class TrendPrior:
     def centred(self) -> Self:
         """With the seasons' means given to the centre too, or updates could drive the two apart."""
         means = [season.values.mean(axis=0) for season in self.seasons]
-        seasons = tuple(
-            season.at(season.rows.mean - mean) for season, mean in zip(self.seasons, means, strict=True)
-        )
+        seasons = tuple(s.at(s.rows.mean - mean) for s, mean in zip(self.seasons, means, strict=True))
         return replace(self, seasons=seasons, rest=replace(self.rest, mean=self.rest.mean + sum(means)))
 
     def _likely_decay(self, rng: np.random.Generator | None) -> float:
