@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy import stats
 
 from tests.engine.planted import STATIC, ask, dense, everywhere, fit, listed, plant, rms, shape_for
 from tests.engine.test_time import ahead, drifting, seasonal
@@ -177,3 +178,23 @@ def test_an_update_settles_a_repeated_cell_by_the_models_rule(rule, values, abse
     save_model(fit(first, kind="cp", rank=1), tmp_path / "m")
     cells = fitting.update(load_model(tmp_path / "m"), listed((1, 1), [[0], [0]], [2], absent)).observations
     assert cells.values[~cells.index.any(axis=0)].tolist() == values
+
+
+@pytest.mark.parametrize("stars", [[4.0, 5.0], [4.5, 6.0]])
+def test_an_ordinal_model_learns_the_levels_that_an_update_brings(stars):
+    planted = plant("ordinal")
+    parent = fit(planted.observations, kind="bayesian_cp", rank=2, likelihood="ordinal", max_sweeps=60)
+    cells = planted.test[:, planted.mean[~planted.train] > 4.5]
+    child = fitting.update(parent, listed(planted.mean.shape, cells, np.resize(stars, cells.shape[1])))
+    assert imputed(child, cells, level=0.99)["upper"].max() == stars[1]
+    assert (child.report.convergence.sweeps == 60) == (stars[0] == 4.5)
+
+
+@pytest.mark.parametrize("levels", [1, 2, 500])
+def test_ordinal_takes_any_number_of_levels(levels):
+    planted = plant(noise=0)
+    values = np.floor(stats.rankdata(planted.mean).reshape(planted.mean.shape) / 5761 * levels)
+    model = fit(
+        dense(values, planted.train), kind="bayesian_cp", rank=2, likelihood="ordinal", max_sweeps=100
+    )
+    assert rms(imputed(model, planted.test)["mean"] - values[~planted.train]) <= 0.4 * values.std()

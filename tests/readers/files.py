@@ -12,8 +12,8 @@ import pytest
 
 from tuckerbox.errors import InvalidInput
 from tuckerbox.formats.writers import encode
-from tuckerbox.readers.dispatch import read_here
-from tuckerbox.readers.formats import opened
+from tuckerbox.readers.detection import opened
+from tuckerbox.readers.dispatch import read_in_process
 from tuckerbox.readers.options import ReadLimits, ReadOptions
 
 
@@ -24,7 +24,7 @@ def load(content, limits=None, **options):
         path = Path(folder, "upload")
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         with opened(path, options.format, options, ReadLimits(**limits or {})) as upload:
-            return read_here(upload)
+            return read_in_process(upload)
 
 
 def refusal(content, error=InvalidInput, **options):

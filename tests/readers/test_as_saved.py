@@ -176,10 +176,34 @@ def test_labels_follow_the_decimal_comma():
     assert labels(load("a;b;value\n10,5;x;1,5\n9;x;2\n")) == [9, 10.5]
 
 
-def test_an_uncertain_encoding_is_asked_about():
+def test_a_detected_code_page_is_pointed_out():
     content = "a,b,value\nŁódź,x,1\n".encode("cp1250")
-    assert "`encoding`" in refusal(content)
-    assert labels(load(content, encoding="cp1250")) == ["Łódź"]
+    detected, named = load(content), load(content, encoding="cp1250")
+    assert labels(detected) == labels(named) == ["Łódź"]
+    assert "cp1250; if labels look garbled, set `encoding`" in detected.summary.notes[0]
+    assert named.summary.notes == load(CLEAN).summary.notes == []
+
+
+@pytest.mark.parametrize("label", ["Zoë", "Tromsø", "Niño", "Genève", "Straße", "20 °C", "€ 5"])
+def test_one_western_letter_is_not_taken_for_another_code_page(label):
+    assert labels(load(f"a,b,value\n{label},x,1\n".encode("cp1252"))) == [label]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ('"a",b,value\n1,2,3\n', {}),
+        ("1,2,3\n", {"header": False, "value": "column3"}),
+        ('[{"a": 1, "b": 2, "value": 3}]', {}),
+        ('{"a": 1, "b": 2, "value": 3}\n', {"format": "jsonl"}),
+        ("1 2 3\n", {"format": "tns", "absent": "missing"}),
+    ],
+)
+def test_a_byte_order_mark_is_no_part_of_the_text(text, options, named, encoding):
+    content = f"\N{BYTE ORDER MARK}{text}".encode(encoding)
+    assert cells(load(content, encoding=encoding if named else None, **options)) == [(1, 2, 3)]
 
 
 def test_an_accent_far_down_the_file_is_not_garbled():

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.readers.files import cells, load, refusal
+from tests.readers.files import cells, labels, load, refusal
 from tuckerbox.errors import TooLarge
 from tuckerbox.readers import isolation, read, upload
-from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.options import ReadLimits, ReadOptions
 
 RECORDS = [{"a": f"00{n % 300}", "b": n // 300, "value": n + 0.5} for n in range(20_000)]
 NUMBERS = [(n % 300 + 1, n // 300 + 1, n + 0.5) for n in range(80_000)]
@@ -22,9 +22,9 @@ SPELLINGS = {
 @pytest.fixture
 def read_text(tmp_path, monkeypatch):
     """Gives the cells, and whether a process was started for them."""
-    monkeypatch.setattr(upload, "BRIEF_BYTES", 1 << 19)
-    started, read_apart = [], isolation._read_apart
-    monkeypatch.setattr(isolation, "_read_apart", lambda sent: started.append(sent) or read_apart(sent))
+    monkeypatch.setattr(upload, "MAX_SLOW_BYTES", 1 << 19)
+    started, start = [], isolation._read_in_subprocess
+    monkeypatch.setattr(isolation, "_read_in_subprocess", lambda sent: started.append(sent) or start(sent))
 
     def run(text, format):
         (path := tmp_path / "upload").write_bytes(text.encode())
@@ -44,6 +44,23 @@ def test_uniform_records_need_no_other_process(read_text, spelling):
     assert read_text(*SPELLINGS[spelling](records)) == (rows(records), False)
 
 
+def test_a_document_that_would_fill_the_memory_ends_only_the_subprocess(tmp_path):
+    (path := tmp_path / "upload").write_text("[" + "{}," * 30_000_000 + "{}]")
+    with pytest.raises(TooLarge, match="memory_bytes"):
+        read(path, ReadOptions(), limits=ReadLimits(memory_bytes=1 << 30))
+
+
+@pytest.mark.parametrize("spelling", ["compact", "lines"])
+def test_deep_nesting_far_down_is_past_the_limit(spelling):
+    text, format = SPELLINGS[spelling]([*RECORDS, RECORDS[0] | {"b": "deep"}])
+    assert "(json_depth)" in refusal(text.replace('"deep"', "[0," * 1000), TooLarge, format=format)
+
+
+def test_brackets_in_the_labels_of_a_cut_file_are_no_nesting():
+    text = json.dumps([record | {"a": '"[0, 10)'} for record in RECORDS])
+    assert "not valid JSON" in refusal(text[:-30])
+
+
 @pytest.mark.parametrize("spelling", ["compact", "lines"])
 def test_a_label_of_another_type_far_down(read_text, spelling):
     records = [*RECORDS, {"a": "x", "b": "y", "value": 1}]
@@ -61,6 +78,15 @@ def test_a_long_id_among_fractions_stays_exact(spelling):
     records = [*(record | {"b": record["b"] + 0.5} for record in RECORDS), RECORDS[0] | {"b": 2**60 + 1}]
     text, format = SPELLINGS[spelling](records)
     assert str(2**60 + 1) in {b for _, b, _ in cells(load(text, format=format))}
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [(0.5, 2, [0.5, 2]), (2, 0.5, [0.5, 2]), (0.5, 2**60 + 1, ["0.5", str(2**60 + 1)])],
+)
+def test_whole_numbers_and_fractions_in_different_pieces(first, last, expected):
+    lines = (json.dumps({"a": a, "b": "x" * 1000, "value": 1}) + "\n" for a in (first, last))
+    assert labels(load("".join(line * 9000 for line in lines), format="jsonl")) == expected
 
 
 @pytest.mark.parametrize("spelling", ["compact", "lines"])

@@ -9,7 +9,7 @@ import scipy.sparse
 from tests.readers.files import cells, json_file, labels, load, npy, refusal, saved, table_file, workbook
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers import read
-from tuckerbox.readers.formats import format_of
+from tuckerbox.readers.detection import format_of
 from tuckerbox.readers.options import ReadOptions
 
 

@@ -2,6 +2,7 @@
 
 Row i solves (S + sum_n w_n a_n a_n') u = sum_n h_n a_n over its listed cells. With S as the preconditioner a
 row of n cells is exact after n + 1 steps, and a step costs R^2 + n R against Cholesky's R^3 + n R^2.
+See Takács et al. (2011).
 """
 
 import numpy as np

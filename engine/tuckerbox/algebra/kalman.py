@@ -1,4 +1,4 @@
-"""Gaussian chains: filter forward, then smooth or sample back.
+"""Gaussian chains: filter forward, then smooth (Rauch et al. 1965) or sample back (Carter and Kohn 1994).
 
 Node n has the site exp(b_n' x - x' G_n x / 2). If links[n] > 0 it follows the node before it, as
 x_n ~ N(decays[n] x_(n-1), drift / links[n]); if links[n] is 0 it starts a chain, with its prior in its site.

@@ -1,4 +1,7 @@
-"""Implicit feedback: a listed cell says "liked" with some confidence, and an absent one weakly says "not"."""
+"""Implicit feedback: a listed cell says "liked" with some confidence, and an absent one weakly says "not".
+
+This is the weighted least squares of Hu, Koren and Volinsky (2008).
+"""
 
 import math
 from dataclasses import dataclass

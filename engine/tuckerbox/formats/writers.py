@@ -35,7 +35,7 @@ def encode(reader: pa.RecordBatchReader, format: TableFormat) -> Iterator[bytes]
     return filter(None, encoders[format](reader))
 
 
-class _Outbox(io.RawIOBase):
+class _Sink(io.RawIOBase):
     """A file that hands over what was written to it."""
 
     def __init__(self) -> None:
@@ -54,14 +54,14 @@ class _Outbox(io.RawIOBase):
 
 
 def _stream(
-    open_writer: Callable[[_Outbox, pa.Schema], Any], schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+    open_writer: Callable[[_Sink, pa.Schema], Any], schema: pa.Schema, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[bytes]:
-    outbox = _Outbox()
-    with open_writer(outbox, schema) as writer:
+    sink = _Sink()
+    with open_writer(sink, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
-            yield outbox.drain()
-    yield outbox.drain()
+            yield sink.drain()
+    yield sink.drain()
 
 
 def _arrow(reader: pa.RecordBatchReader) -> Iterator[bytes]:
@@ -83,7 +83,7 @@ def _csv(reader: pa.RecordBatchReader) -> Iterator[bytes]:
 
 
 def _for_spreadsheets(batch: pa.RecordBatch) -> pa.RecordBatch:
-    names = _inert(pa.array(batch.schema.names, pa.string())).to_pylist()
+    names = _escape_formulas(pa.array(batch.schema.names, pa.string())).to_pylist()
     return pa.record_batch([_csv_column(column) for column in batch.columns], names=names)
 
 
@@ -94,10 +94,10 @@ def _csv_column(column: pa.Array) -> pa.Array:
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
     if pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
         return pc.replace_substring(column.cast(pa.string()), ".000000", "")
-    return _inert(column) if is_text(column) else column
+    return _escape_formulas(column) if is_text(column) else column
 
 
-def _inert(texts: pa.Array) -> pa.Array:
+def _escape_formulas(texts: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run. The CSV reader takes it off again."""
     distinct = texts.cast(pa.large_string()).dictionary_encode()
     safe = pc.replace_substring_regex(distinct.dictionary, f"^({FORMULA})", r"'\1", max_replacements=1)

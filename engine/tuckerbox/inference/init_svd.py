@@ -1,4 +1,7 @@
-"""Where a fit starts: each mode's leading singular vectors, as far as the data have any."""
+"""Where a fit starts: each mode's leading singular vectors, as far as the data have any.
+
+They are found by randomised subspace iteration (Halko et al. 2011).
+"""
 
 import math
 from collections.abc import Callable

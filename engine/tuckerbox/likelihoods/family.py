@@ -76,6 +76,10 @@ class Family(ABC):
     def given(self, parameters: tuple[float, ...]) -> Self:
         return self
 
+    def covers(self, values: Floats) -> bool:
+        """Whether the parameters that it was `given` can serve for these values too."""
+        return True
+
     def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> tuple[float, ...]:
         """A step from those that it was `given`, up the expected log density."""
         return ()

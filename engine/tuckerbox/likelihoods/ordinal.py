@@ -48,6 +48,9 @@ class Ordinal(Family):
     def given(self, parameters: tuple[float, ...]) -> Self:
         return type(self)(parameters)
 
+    def covers(self, values: Floats) -> bool:
+        return bool(np.isin(values, self.levels).all())
+
     def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> tuple[float, ...]:
         """Newton's step, whose system is tridiagonal, shortened so that no cut passes another."""
         level, (_, low, high, at_low, at_high) = _nearest(self.levels, y), self._chance(y, m, v, phi)

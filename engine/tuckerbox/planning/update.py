@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuckerbox.arrays import Mask
-from tuckerbox.data.merge import Merged, merge, novel
+from tuckerbox.data.merge import Merged, merge, moved, novel
 from tuckerbox.data.observations import Observations
 from tuckerbox.model import Model
 from tuckerbox.planning import wild_values
@@ -34,7 +34,7 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
         wild = wild_values.in_update(parent, merged, new, unfitted)
     wild &= not wild.all()  # every value was replaced, and no other is left to go by
     kept = cells.without(wild)
-    if _in_other_units(parent, kept, merged):
+    if _in_other_units(parent, kept, merged) or not _covers(parent, cells.only(unfitted & ~wild), merged):
         return UpdatePlan(plan_fit(cells, spec), merged, None)
     return UpdatePlan(Plan.checked(kept, spec), merged, unfitted[~wild])
 
@@ -46,3 +46,8 @@ def _in_other_units(parent: Model, cells: Observations, merged: Merged) -> bool:
     after = wild_values.ranges(cells, by)[:-1]
     changed = np.maximum(before, after) / OTHER_UNITS > np.minimum(before, after)
     return not cells.absence.ranks and bool(changed.any())
+
+
+def _covers(parent: Model, new: Observations, merged: Merged) -> bool:
+    by_slice = parent.predictor.slices_of(moved(new.index, merged.positions))
+    return all(parent.predictor.slices[number].family.covers(new.values[at]) for number, at in by_slice)

@@ -30,7 +30,7 @@ def read(
     limits: ReadLimits = _DEFAULT_LIMITS,
 ) -> Reading:
     """Read an upload, or raise InvalidInput or TooLarge. It blocks: keep it off the event loop."""
-    from tuckerbox.readers.formats import format_of, opened
+    from tuckerbox.readers.detection import format_of, opened
     from tuckerbox.readers.isolation import read_safely
 
     with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
@@ -50,8 +50,8 @@ def read_cells(
 
     The column that `value` names, if any, follows as "value": float64, with NaN for missing.
     """
-    from tuckerbox.readers.bulk import query_table
-    from tuckerbox.readers.formats import opened
+    from tuckerbox.readers.detection import opened
+    from tuckerbox.readers.query_cells import query_table
 
     options = ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)
     with opened(path, format, options, limits) as upload:

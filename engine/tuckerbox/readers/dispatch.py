@@ -2,24 +2,24 @@
 
 from pkgutil import resolve_name
 
-from tuckerbox.readers.assembly import assemble
+from tuckerbox.readers.finish import assemble
 from tuckerbox.readers.options import Format
 from tuckerbox.readers.summary import Reading
-from tuckerbox.readers.tables import table_entries
+from tuckerbox.readers.table.to_cells import table_entries
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
 _READERS: dict[Format, str] = {
-    "csv": "delimited:read_csv",
-    "parquet": "columnar:read_parquet",
-    "arrow": "columnar:read_arrow",
-    "json": "documents:read_json",
-    "jsonl": "json_lines:read_jsonl",
-    "xlsx": "workbook:read_xlsx",
-    "npy": "dense:read_npy",
-    "npz": "bundles:read_npz",
-    "mat": "bundles:read_mat",
-    "tns": "coordinates:read_tns",
-    "mtx": "coordinates:read_mtx",
+    "csv": "formats.csv:read_csv",
+    "parquet": "formats.parquet_arrow:read_parquet",
+    "arrow": "formats.parquet_arrow:read_arrow",
+    "json": "formats.json:read_json",
+    "jsonl": "formats.jsonl:read_jsonl",
+    "xlsx": "formats.xlsx:read_xlsx",
+    "npy": "array_cells:read_npy",
+    "npz": "formats.npz_mat:read_npz",
+    "mat": "formats.npz_mat:read_mat",
+    "tns": "formats.tns_mtx:read_tns",
+    "mtx": "formats.tns_mtx:read_mtx",
 }
 
 
@@ -29,6 +29,6 @@ def contents(upload: Upload) -> Rows | Entries:
     return found
 
 
-def read_here(upload: Upload) -> Reading:
+def read_in_process(upload: Upload) -> Reading:
     found = contents(upload)
     return assemble(table_entries(found, upload) if isinstance(found, Rows) else found, upload)

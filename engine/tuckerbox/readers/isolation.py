@@ -1,4 +1,4 @@
-"""Reading in a process of its own, with a bound on memory.
+"""Reading in a subprocess, with a bound on memory.
 
 For formats whose libraries hold the GIL throughout, or end the process on a damaged file. Text formats
 come here if they are very long, or too irregular for Arrow's parsers.
@@ -6,6 +6,7 @@ come here if they are very long, or too irregular for Arrow's parsers.
 
 import gc
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -15,14 +16,15 @@ from dataclasses import replace
 from importlib.abc import MetaPathFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+from pydantic import TypeAdapter
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.formats.dataset_file import load_observations, save_observations
-from tuckerbox.readers.dispatch import read_here
-from tuckerbox.readers.options import ReadLimits, ReadOptions
-from tuckerbox.readers.summary import DatasetSummary, Provenance, Reading
-from tuckerbox.readers.upload import BRIEF_BYTES, NeedsOwnProcess, Upload
+from tuckerbox.readers.dispatch import read_in_process
+from tuckerbox.readers.library_errors import out_of_memory
+from tuckerbox.readers.summary import DatasetSummary, Reading
+from tuckerbox.readers.upload import MAX_SLOW_BYTES, NeedsSubprocess, Upload
 
 _GROWTH = 32  # allowed for memory over a text's size, where Arrow parses it
 _ERRORS = {error.__name__: error for error in (InvalidInput, TooLarge)}
@@ -30,50 +32,33 @@ _ERRORS = {error.__name__: error for error in (InvalidInput, TooLarge)}
 
 def read_safely(upload: Upload) -> Reading:
     """In this process as long as that can neither stall nor end it."""
-    if not _needs_own_process(upload):
-        with suppress(NeedsOwnProcess):
-            untouched = upload.provenance.model_copy(deep=True)
-            return read_here(replace(upload, provenance=untouched, shares_process=True))
-    return _read_apart(upload)
-
-
-def _needs_own_process(upload: Upload) -> bool:
     format = upload.provenance.format
-    is_long = upload.path.stat().st_size > max(BRIEF_BYTES, upload.limits.memory_bytes // _GROWTH)
-    return format in ("xlsx", "mat") or (format in ("json", "jsonl", "tns", "mtx") and is_long)
+    is_long = upload.path.stat().st_size > max(MAX_SLOW_BYTES, upload.limits.memory_bytes // _GROWTH)
+    if not (format in ("xlsx", "mat") or (format in ("json", "jsonl", "tns", "mtx") and is_long)):
+        with suppress(NeedsSubprocess):
+            untouched = upload.provenance.model_copy(deep=True)
+            return read_in_process(replace(upload, provenance=untouched, shares_process=True))
+    return _read_in_subprocess(upload)
 
 
-def _read_apart(upload: Upload) -> Reading:
+def _read_in_subprocess(upload: Upload) -> Reading:
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         result = Path(folder, "dataset")
-        request: dict[str, Any] = {
-            "options": upload.options.model_dump(include=set(ReadOptions.model_fields)),  # not a subclass's
-            "limits": upload.limits.model_dump(),
-            "provenance": upload.provenance.model_dump(),
-        }
-        request |= {"path": str(upload.path), "sent_bytes": upload.sent_bytes, "result": str(result)}
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", __name__], input=json.dumps(request).encode(), capture_output=True
-        )
+        command = [sys.executable, "-P", "-m", __name__, str(result)]
+        request = TypeAdapter(Upload).dump_json(upload)
+        environment = os.environ | {"RUST_BACKTRACE": "0"}  # writing one without memory deadlocks
+        child = subprocess.run(command, input=request, env=environment, capture_output=True)
+        if child.returncode == -signal.SIGABRT:  # how Rust and C++ meet a failed allocation
+            raise out_of_memory(upload)
+        if -child.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE):
+            raise InvalidInput(f"the file cannot be read as {upload.provenance.format}: it is damaged")
         if child.returncode:
-            raise _death(child.returncode, child.stderr.decode(errors="replace"), upload)
+            stderr = child.stderr[-2000:].decode(errors="replace")
+            raise RuntimeError(f"the reading process ended with status {child.returncode}: {stderr}")
         reply = json.loads(child.stdout)
         if "error" in reply:
             raise _ERRORS[reply["error"]](reply["message"])
         return Reading(load_observations(result), DatasetSummary(**reply))
-
-
-def _death(status: int, stderr: str, upload: Upload) -> Exception:
-    if "memory allocation" in stderr or "MemoryError" in stderr:
-        return TooLarge(
-            f"reading the file takes more than {upload.limits.memory_bytes:,} bytes (memory_bytes)"
-        )
-    if (
-        -status in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE)
-        or "PanicException" in stderr
-    ):
-        return InvalidInput(f"the file cannot be read as {upload.provenance.format}: it is damaged")
-    return RuntimeError(f"the reading process ended with status {status}: {stderr[-2000:]}")
 
 
 class _WithoutPandas(MetaPathFinder):
@@ -84,23 +69,23 @@ class _WithoutPandas(MetaPathFinder):
             raise ModuleNotFoundError(name)
 
 
-def _serve_one() -> None:
+def _serve_one(result: Path) -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     gc.disable()  # it would walk millions of parsed records again and again
-    request = json.load(sys.stdin)
-    limits = ReadLimits(**request["limits"])
+    upload = TypeAdapter(Upload).validate_json(sys.stdin.buffer.read())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # the system's own limit is lower, or it has none to set
-        resource.setrlimit(resource.RLIMIT_DATA, (limits.memory_bytes, limits.memory_bytes))
-    options, provenance = ReadOptions(**request["options"]), Provenance(**request["provenance"])
+        resource.setrlimit(resource.RLIMIT_DATA, (upload.limits.memory_bytes,) * 2)
     try:
-        reading = read_here(Upload(Path(request["path"]), request["sent_bytes"], options, limits, provenance))
+        reading = read_in_process(upload)
+        save_observations(reading.observations, result)
+    except MemoryError:
+        os.abort()  # there may be no room left to write a reply
     except (InvalidInput, TooLarge) as error:
         json.dump({"error": type(error).__name__, "message": str(error)}, sys.stdout)
     else:
-        save_observations(reading.observations, Path(request["result"]))
         json.dump(reading.summary.model_dump(), sys.stdout)
 
 
 if __name__ == "__main__":
-    _serve_one()
+    _serve_one(Path(sys.argv[1]))

@@ -1,36 +1,42 @@
-"""Text files as streams of UTF-8."""
+"""From the bytes of a text file to its text."""
 
 import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 import chardet
-import pyarrow as pa
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.upload import Upload, shown
+from tuckerbox.readers.messages import shown
+from tuckerbox.readers.upload import Upload
 
-_SAMPLE_BYTES = 1 << 20
-_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_WINDOWS = [f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)] + ["gb18030", "big5"]
+HEAD_SIZE = 1 << 20
+"""How much of a file is looked at to tell its encoding and layout."""
 
 
 @contextmanager
-def open_text(upload: Upload) -> Iterator[pa.NativeFile]:
-    if "encoding" not in upload.provenance.read_as:
-        upload.provenance.read_as["encoding"] = _codec(upload.options.encoding or _detect(upload))
-    encoding = upload.provenance.read_as["encoding"]
-    with pa.OSFile(str(upload.path)) as file:
+def open_text(upload: Upload, newline: str | None = None) -> Iterator[TextIO]:
+    """The text after its byte order mark, if it has one."""
+    with upload.path.open(encoding=encoding_of(upload), newline=newline) as text:
         try:
-            yield file if encoding == "utf-8" else pa.transcoding_input_stream(file, encoding, "utf-8")
+            if text.read(1) != "\N{BYTE ORDER MARK}":
+                text.seek(0)
+            yield text
         except UnicodeError as error:
             raise undecodable(upload) from error
 
 
+def encoding_of(upload: Upload) -> str:
+    read_as = upload.provenance.read_as
+    if "encoding" not in read_as:
+        read_as["encoding"] = _codec(upload.options.encoding or _detect(upload))
+    return read_as["encoding"]
+
+
 def undecodable(upload: Upload) -> InvalidInput:
     return InvalidInput(
-        f"the file is not {upload.provenance.read_as['encoding']} text throughout; "
-        "set `encoding`, for instance to cp1252"
+        f"the file is not {encoding_of(upload)} text throughout; set `encoding`, for instance to cp1252"
     )
 
 
@@ -45,20 +51,17 @@ def _codec(name: str) -> str:
 
 def _detect(upload: Upload) -> str:
     with upload.path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES)
-    guess = chardet.detect(
-        sample, max_bytes=_SAMPLE_BYTES, include_encodings=[*_UNICODE, *_WINDOWS], prefer_superset=False
-    )
-    if guess["encoding"] is None:
+        head = file.read(HEAD_SIZE)
+    # Short Windows-1252 files pass too often for Mac, DOS or Baltic ones.
+    encoding = chardet.detect(
+        head,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["cp1257"],
+        max_bytes=HEAD_SIZE,
+        prefer_superset=False,
+    )["encoding"]
+    if encoding is None:
         raise InvalidInput(
             f"the file is not text, so it is not {upload.provenance.format}; set `format` or `encoding`"
         )
-    # A few accented letters do not tell code pages apart, and the wrong one would garble labels.
-    if guess["confidence"] < 0.5:
-        if sample.decode(guess["encoding"], "replace") != sample.decode("cp1252", "replace"):
-            raise InvalidInput(
-                f"the file is not UTF-8 and its encoding is uncertain; set `encoding`, for instance to "
-                f"{guess['encoding']} (the likeliest) or cp1252"
-            )
-        return "cp1252"
-    return guess["encoding"]
+    return encoding

@@ -8,15 +8,16 @@ import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.modes import Mode
+from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
 
-BRIEF_BYTES = 8 << 20
+MAX_SLOW_BYTES = 8 << 20
 """The most text that a parser which holds the GIL gets in a process with other work to do."""
 
 
-class NeedsOwnProcess(Exception):
-    """Ends a reading, which then starts again in a process of its own."""
+class NeedsSubprocess(Exception):
+    """Ends a reading, which then starts again there."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Upload:
     shares_process: bool = False
 
     def before_slow_parsing(self, total_bytes: int) -> None:
-        if self.shares_process and total_bytes > BRIEF_BYTES:
-            raise NeedsOwnProcess
+        if self.shares_process and total_bytes > MAX_SLOW_BYTES:
+            raise NeedsSubprocess
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,6 @@ class Entries:
     values: Floats
     sparse_matrix: bool = False
     """From a format in which unlisted cells are zero and repeats add up."""
-
-
-def shown(text: object) -> str:
-    """A piece of the file, short enough for a message."""
-    quoted = repr(text) if isinstance(text, str) else str(text)
-    return quoted if len(quoted) <= 80 else f"{quoted[:77]}..."
-
-
-def listing(names: Sequence[object]) -> str:
-    return ", ".join(map(shown, names[:30])) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
 
 
 def line_after_gaps(count: int, gaps: Sequence[int]) -> int:

@@ -1,4 +1,4 @@
-"""The dynamic model: CP on (label, time) nodes, whose rows are tied into random walks (Sun et al. 2014).
+"""The dynamic model: CP on (label, time) nodes, tied into random walks (Ikeda and Hayashi, eq. 13-15).
 
 A cell (i, j, t) is u_i(t) . v_j(t). With one mode's paths fixed, each of the other's is a Gaussian chain
 under its sites, so a sweep filters and smooths every path, one mode at a time.

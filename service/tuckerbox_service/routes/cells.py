@@ -16,7 +16,7 @@ from tuckerbox.queries.cells import Cells, from_records, from_table
 from tuckerbox.queries.impute import impute
 from tuckerbox.queries.score import score
 from tuckerbox.readers import read_cells
-from tuckerbox.readers.formats import format_of
+from tuckerbox.readers.detection import format_of
 from tuckerbox.spec import Strict
 from tuckerbox_service import openapi
 from tuckerbox_service.bodies import Upload, receive_file

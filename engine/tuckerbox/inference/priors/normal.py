@@ -36,7 +36,7 @@ class NormalPrior:
 
 @dataclass(frozen=True, eq=False)
 class LearnedPrior(NormalPrior):
-    """A Normal-Wishart hyperprior, whose diagonal scale is learned too (Huang and Wand's form).
+    """A Normal-Wishart hyperprior, whose diagonal scale is learned too (Huang and Wand 2013).
 
     precision ~ Wishart(R + 2, diag(scales)^-1), and scales_r ~ Gamma with the mean `usual_scale`.
     The mean carries each label's bias, and the scales let components that the data do not need shrink away.

@@ -16,7 +16,6 @@ const KINDS = [
   "betf",
   "dynamic",
 ];
-const FAMILIES = ["auto", "gaussian", "student_t", "bernoulli", "poisson", "negative_binomial", "gamma", "sqrt_gaussian"];
 const TITLES = {
   alias: "Alias",
   kind: "Kind",
@@ -57,11 +56,13 @@ export function fitCard(store, signal) {
     form(outcome.refresh, fields, start),
     outcome,
   );
-  card.offer = (modes) => {
+  card.offer = async (modes) => {
     card.hidden = !modes;
     if (!modes) return;
+    const { schemas } = (await json("openapi.json")).components;
     setChoices(controls.likelihood, [
-      ...FAMILIES,
+      "auto",
+      ...schemas.PerSlice.properties.families.additionalProperties.enum,
       ...modes.map(({ name }) => [`by:${name}`, `one for each ${name}`]),
     ]);
     setChoices(controls.time, [["", "none"], ...modes.map(({ name }) => name)]);

@@ -21,7 +21,7 @@ export function uploadPage(signal) {
   const result = panel(async (own) => {
     try {
       const dataset = await upload(picker.files[0], [...options.query(), ["dry_run", "true"]], own);
-      fitting.offer(dataset.modes);
+      await fitting.offer(dataset.modes);
       return summary(dataset);
     } catch (error) {
       if (!own.aborted) fitting.offer(null);

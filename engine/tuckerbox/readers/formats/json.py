@@ -1,33 +1,34 @@
 """JSON: records, columns or nested lists."""
 
+import re
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic_core import from_json
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import dense
-from tuckerbox.readers.objects import choose, column_of
-from tuckerbox.readers.record_lists import uniform_table
-from tuckerbox.readers.records import field_names, parse_json, records_table
+from tuckerbox.readers import array_cells
+from tuckerbox.readers.formats import uniform_records
+from tuckerbox.readers.formats.python_values import column_of
+from tuckerbox.readers.formats.records import check_nesting, field_names, records_table
+from tuckerbox.readers.messages import choose, shown
 from tuckerbox.readers.text import open_text
-from tuckerbox.readers.upload import Entries, Rows, Upload, shown
+from tuckerbox.readers.upload import Entries, Rows, Upload
+
+_RECORD_A_LINE = re.compile(r"\s*+\{.*\}[ \t\r]*+\n\s*+\{")
 
 
 def read_json(upload: Upload) -> Rows | Entries:
-    upload.limits.check(
-        "document_bytes", upload.path.stat().st_size, "bytes of JSON (JSON Lines may be larger)"
-    )
-    with open_text(upload) as stream:
-        text = stream.read()
-    if (table := uniform_table(text, upload)) is not None:
+    size = upload.path.stat().st_size
+    upload.limits.check("document_bytes", size, "bytes of JSON (JSON Lines may be larger)")
+    with open_text(upload, newline="") as file:
+        text = file.read()
+    if (table := uniform_records.from_list(text.encode(), upload)) is not None:
         return Rows(table.column_names, iter([table]))
-    upload.before_slow_parsing(upload.path.stat().st_size)
-    return _from_document(parse_json(text, upload, "the file"), upload)
-
-
-def _from_document(document: Any, upload: Upload) -> Rows | Entries:
+    upload.before_slow_parsing(size)
+    document = _parse(text, upload)
     upload.limits.check("json_depth", _depth(document), "levels of nesting")
     if isinstance(document, dict) and not _is_columns(document):
         if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
@@ -37,6 +38,15 @@ def _from_document(document: Any, upload: Upload) -> Rows | Entries:
             upload.provenance.read_as["variable"] = name = choose(lists, upload.options.variable, "variable")
             document = document[name]
     return _interpret(document, upload)
+
+
+def _parse(text: str, upload: Upload) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        check_nesting(text, upload, "the file")
+        hint = "; for a record a line, set `format=jsonl`" if _RECORD_A_LINE.match(text) else ""
+        raise InvalidInput(f"the file is not valid JSON: {error}{hint}") from error
 
 
 def _interpret(document: Any, upload: Upload) -> Rows | Entries:
@@ -51,7 +61,7 @@ def _interpret(document: Any, upload: Upload) -> Rows | Entries:
         return Rows(names, iter([records_table(document, names, upload)]))
     if isinstance(document[0], list) and document[0] and all(isinstance(cell, str) for cell in document[0]):
         return _from_lists(document[0], document[1:], upload)
-    return dense.array_entries(_nested(document, upload), upload)
+    return array_cells.array_entries(_nested(document, upload), upload)
 
 
 def _depth(item: Any) -> int:
@@ -96,7 +106,7 @@ def _nested(lists: list[Any], upload: Upload) -> Any:
                 )
         shape.append(len(level[0]))
         level = list(chain.from_iterable(level))
-    dense.check_shape(shape, upload)
+    array_cells.check_shape(shape, upload)
     if set(map(type, level)) - {int, float, bool, type(None)}:
         place = next(p for p, item in enumerate(level) if isinstance(item, str | list | dict))
         raise InvalidInput(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
+from tuckerbox.readers.text import open_text
 from tuckerbox.readers.upload import Upload
 
 _FORMATS: tuple[Format, ...] = get_args(Format)
@@ -49,6 +50,7 @@ _SIGNATURES: dict[bytes, tuple[Format, ...]] = {
     b"\xd0\xcf\x11\xe0": ("xlsx",),  # the older Excel format, which the same library reads
 }
 
+_HEAD_SIZE = 256
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -63,26 +65,33 @@ def format_of(content_type: str | None, filename: str | None = None) -> Format |
 def opened(path: Path, named: Format | None, options: ReadOptions, limits: ReadLimits) -> Iterator[Upload]:
     """The upload, unpacked, with its format checked against its first bytes."""
     with _unpacked(path, limits) as content:
-        provenance = Provenance(format=_settle(named, _head(content)))
-        yield Upload(content, path.stat().st_size, options, limits, provenance)
+        stated = _stated_format(named, _head(content))
+        upload = Upload(content, path.stat().st_size, options, limits, Provenance(format=stated or "csv"))
+        if not stated and _begins_like_json(upload):
+            upload.provenance.format = "json"
+        yield upload
 
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(256)
+        return file.read(_HEAD_SIZE)
 
 
-def _settle(named: Format | None, head: bytes) -> Format:
+def _stated_format(named: Format | None, head: bytes) -> Format | None:
+    """What the request or the file's signature says, if either does."""
     if not head:
         raise InvalidInput("the file is empty")
     signed = next((formats for start, formats in _SIGNATURES.items() if head.startswith(start)), ())
     if named and signed and named not in signed:
         raise InvalidInput(f"the file was sent as {named} but is {' or '.join(signed)}; set `format`")
-    if named:
+    if named or not signed:
         return named
-    if signed:
-        return "npz" if "npz" in signed and b".npy" in head else signed[0]
-    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"[", b"{")) else "csv"
+    return "npz" if "npz" in signed and b".npy" in head else signed[0]
+
+
+def _begins_like_json(upload: Upload) -> bool:
+    with open_text(upload) as text:
+        return text.read(_HEAD_SIZE).lstrip().startswith(("[", "{"))
 
 
 @contextmanager

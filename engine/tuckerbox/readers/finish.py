@@ -15,10 +15,11 @@ from tuckerbox.data.modes import RESERVED_NAMES, Mode
 from tuckerbox.data.observations import first_of_each_cell
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import doubts
+from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import DatasetSummary, ModeSummary, Reading, ValueSummary
-from tuckerbox.readers.upload import Entries, Upload, listing, shown
+from tuckerbox.readers.table import sanity_checks
+from tuckerbox.readers.upload import Entries, Upload
 
 _LABEL_TYPES: dict[str, Any] = {"int": "integer", "uint": "integer", "double": "number", "bool": "boolean"}
 _LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
@@ -52,8 +53,9 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         duplicates=duplicates,
         values=_describe_values(observations.values),
     )
-    summary.notes.extend(doubts.notes(modes, observations.values, summary.values.min))
-    summary.notes.extend(doubts.notes_on_events(modes, observations.values, options))
+    summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
+    summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, options))
+    summary.notes.extend(sanity_checks.notes_on_encoding(summary.read_as.get("encoding"), options))
     return Reading(observations, summary)
 
 

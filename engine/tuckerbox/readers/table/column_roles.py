@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from tuckerbox.data.labels import is_text
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.dates import CYCLES, PERIODS
-from tuckerbox.readers.numbers import has_fractions
+from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions, split
-from tuckerbox.readers.upload import listing, shown
+from tuckerbox.readers.table.buckets import CYCLES, PERIODS
+from tuckerbox.readers.table.numbers import has_fractions
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
-_GLANCE = 1 << 14
+_SAMPLE_ROWS = 1 << 14
 
 
 def folded(name: str) -> str:
@@ -104,7 +104,7 @@ def _value_columns(header: Header, first: pa.Table, free: list[int], options: Re
         raise InvalidInput(f"values: no column is left for it; the columns are {listing(header.names)}")
     if options.value or "value" in header:
         return [header.find(options.value or "value", "value")]
-    fractional = [p for p in free if has_fractions(first.column(p)[:_GLANCE])]
+    fractional = [p for p in free if has_fractions(first.column(p)[:_SAMPLE_ROWS])]
     fractional = fractional or [p for p in free if has_fractions(first.column(p))]
     if len(fractional) != 1:
         raise no_value_column(header)

@@ -24,7 +24,7 @@ from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
 from tuckerbox.formats.writers import FORMULA
 
-_MADE_INERT = f"^'({FORMULA})"
+_ESCAPED_FORMULA = f"^'({FORMULA})"
 
 
 def tidied(entries: pa.Array, format: str) -> pa.Array:
@@ -33,7 +33,7 @@ def tidied(entries: pa.Array, format: str) -> pa.Array:
         return entries
     texts = _normal(entries)
     if format == "csv" and pc.any(pc.starts_with(texts, "'")).as_py():
-        return _normal(pc.replace_substring_regex(texts, _MADE_INERT, r"\1", max_replacements=1))
+        return _normal(pc.replace_substring_regex(texts, _ESCAPED_FORMULA, r"\1", max_replacements=1))
     return texts
 
 

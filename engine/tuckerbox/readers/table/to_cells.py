@@ -12,12 +12,13 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import doubts, labelling
-from tuckerbox.readers.columns import Header, Roles, assign_roles
-from tuckerbox.readers.dates import DateReader
-from tuckerbox.readers.mode_reader import ModeReader
-from tuckerbox.readers.numbers import NumberReader
-from tuckerbox.readers.upload import Entries, Rows, Upload, listing, shown
+from tuckerbox.readers.messages import listing, shown
+from tuckerbox.readers.table import label_types, sanity_checks
+from tuckerbox.readers.table.column_roles import Header, Roles, assign_roles
+from tuckerbox.readers.table.dates import DateReader
+from tuckerbox.readers.table.mode_column import ModeReader
+from tuckerbox.readers.table.numbers import NumberReader
+from tuckerbox.readers.upload import Entries, Rows, Upload
 
 WIDE_MODE = "variable"
 
@@ -68,11 +69,11 @@ class _Table:
             self.pool.map(lambda r, codes: r.finish(codes, kept, self.numbers.mark), self.readers, index)
         )
         if not self.rows.typed:
-            doubts.check_header(modes, self.upload.options)
+            sanity_checks.check_header(modes, self.upload.options)
         if self.upload.options.values:
             return self._melted(modes, index, values)
         if not self.upload.options.modes:
-            doubts.check_default_modes(modes, self.roles, self.header, len(values))
+            sanity_checks.check_default_modes(modes, self.roles, self.header, len(values))
         return Entries(tuple(modes), index, values.ravel())
 
     def _scan(self, pieces: Iterator[pa.Table]) -> int:
@@ -143,10 +144,10 @@ class _Table:
         headings = pa.array([self.header.names[place] for place in self.roles.values])
         dates = DateReader(self.upload.options, "the header")
         labels = dates.as_labels(
-            labelling.tidied(headings, self.upload.provenance.format), lambda _: "the header"
+            label_types.tidied(headings, self.upload.provenance.format), lambda _: "the header"
         )
-        labels = labelling.inferred(labels, self.numbers.mark)
-        last, positions = labelling.sorted_mode(WIDE_MODE, labels, dates.format)
+        labels = label_types.inferred(labels, self.numbers.mark)
+        last, positions = label_types.sorted_mode(WIDE_MODE, labels, dates.format)
         if len(last) < len(headings):
             twice = headings[int(np.argmax(np.bincount(positions)[positions] > 1))].as_py()
             raise InvalidInput(f"values: several columns are called {shown(twice)}; rename all but one")

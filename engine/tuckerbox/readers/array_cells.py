@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.faults import parsing
-from tuckerbox.readers.numbers import mark_missing
+from tuckerbox.readers.library_errors import parsing
 from tuckerbox.readers.options import split
+from tuckerbox.readers.table.numbers import mark_missing
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
 

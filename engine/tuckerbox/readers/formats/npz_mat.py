@@ -9,9 +9,9 @@ import scipy.io
 import scipy.sparse
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.dense import check_shape, from_array, numbered_modes, real_values
-from tuckerbox.readers.faults import check_zip, parsing
-from tuckerbox.readers.objects import choose
+from tuckerbox.readers.array_cells import check_shape, from_array, numbered_modes, real_values
+from tuckerbox.readers.library_errors import check_zip, parsing
+from tuckerbox.readers.messages import choose
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
 _NOT_NUMBERS = {"char", "cell", "struct", "object", "function", "opaque", "unknown"}

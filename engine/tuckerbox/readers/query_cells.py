@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import labelling
-from tuckerbox.readers.columns import Header
 from tuckerbox.readers.dispatch import contents
-from tuckerbox.readers.numbers import NumberReader
-from tuckerbox.readers.upload import Rows, Upload, listing, shown
+from tuckerbox.readers.messages import listing, shown
+from tuckerbox.readers.table import label_types
+from tuckerbox.readers.table.column_roles import Header
+from tuckerbox.readers.table.numbers import NumberReader
+from tuckerbox.readers.upload import Rows, Upload
 
 
 def query_table(upload: Upload, modes: Sequence[Mode], value: str | None) -> pa.Table:
@@ -49,14 +50,14 @@ def _gather(rows: Rows, places: dict[str, int], upload: Upload) -> pa.Table:
 
 def _tidied(texts: pa.ChunkedArray) -> pa.Array:
     encoded = texts.combine_chunks().dictionary_encode()
-    return labelling.tidied(encoded.dictionary, "csv").take(encoded.indices)
+    return label_types.tidied(encoded.dictionary, "csv").take(encoded.indices)
 
 
 def _without_blank_rows(table: pa.Table, names: list[str], rows: Rows) -> pa.Table:
     """An empty line is no cell, but a row that lacks only some labels is a mistake."""
     if rows.typed:
         return table
-    blanks = [labelling.blank(table[name]) for name in names]
+    blanks = [label_types.blank(table[name]) for name in names]
     empty = np.logical_and.reduce(blanks)
     for name, blank in zip(names, blanks, strict=True):
         if (lacking := blank & ~empty).any():

@@ -11,15 +11,16 @@ from tuckerbox.arrays import Floats, Mask
 from tuckerbox.data.labels import is_text, matches
 from tuckerbox.data.modes import plain
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadOptions, split
-from tuckerbox.readers.upload import Upload, shown
+from tuckerbox.readers.upload import Upload
 
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "\\n"]
 _MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?"]
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
 _LONGEST_NUMBER = 100
-_GLANCE = 2000  # the texts that may settle the decimal mark before all are looked at
+_SAMPLE_ROWS = 2000  # the texts that may settle the decimal mark before all are looked at
 
 
 def _whole_part(mark: str) -> str:
@@ -85,15 +86,15 @@ class NumberReader:
 
     def _from_text(self, texts: pa.Array, where: Callable[[int], str]) -> Floats:
         if self.mark is None:
-            self._settle(self._tidy(texts[:_GLANCE]))
+            self._infer_mark(self._tidy(texts[:_SAMPLE_ROWS]))
         if self.mark == "." or not _holds(texts, "."):
             with suppress(pa.ArrowInvalid):
                 return _floats(pc.replace_substring(texts, ",", ".") if self.mark == "," else texts)
         encoded = texts.dictionary_encode(null_encoding="encode")
         codes, distinct = np.asarray(encoded.indices), self._tidy(encoded.dictionary)
-        self._settle(distinct)
+        self._infer_mark(distinct)
         if self.mark is None:
-            self._doubt(distinct, lambda code: where(int(np.argmax(codes == code))))
+            self._check_ambiguity(distinct, lambda code: where(int(np.argmax(codes == code))))
         mark = self.mark or "."
         if (unfit := _unfit(distinct, mark)).any():
             place = int(unfit[codes].argmax())
@@ -111,14 +112,14 @@ class NumberReader:
         texts = pc.if_else(pc.is_in(texts, absent), None, texts)
         return pc.coalesce(pa.array(["0", "1"]).take(pc.index_in(texts, pa.array(["false", "true"]))), texts)
 
-    def _settle(self, texts: pa.Array) -> None:
+    def _infer_mark(self, texts: pa.Array) -> None:
         """Take the mark under which more of the texts are numbers."""
         if self.mark is None:
             point, comma = (_unfit(texts, mark).sum() for mark in ".,")
             if point != comma:
-                self._take("." if point < comma else ",")
+                self._set_mark("." if point < comma else ",")
 
-    def _doubt(self, texts: pa.Array, where: Callable[[int], str]) -> None:
+    def _check_ambiguity(self, texts: pa.Array, where: Callable[[int], str]) -> None:
         """No text settles the mark: 1,234 may be either, and so may 1.234 in a file from Europe."""
         marked = pc.index(matches(texts, r".*\d[.,]\d{3}(e.*)?"), True).as_py()
         if marked < 0 or _unfit(texts, ".").any():
@@ -130,9 +131,9 @@ class NumberReader:
                 f"{where(marked)}: {shown(texts[marked].as_py())} is ambiguous, since its mark may set off "
                 "decimals or thousands; set `decimal` to point or comma"
             )
-        self._take(".")
+        self._set_mark(".")
 
-    def _take(self, mark: str) -> None:
+    def _set_mark(self, mark: str) -> None:
         self.mark = self.upload.provenance.read_as["decimal"] = mark
 
 

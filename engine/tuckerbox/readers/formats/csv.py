@@ -1,4 +1,8 @@
-"""CSV and its kin, read as text: what a column holds is decided once its role is known."""
+"""CSV and its kin, read as text: what a column holds is decided once its role is known.
+
+Python's parser reads the head, where titles make rows of any width. Arrow's reads the body, over ten
+times as fast.
+"""
 
 import csv
 import io
@@ -12,23 +16,23 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import grid
-from tuckerbox.readers.faults import parsing
-from tuckerbox.readers.text import open_text, undecodable
-from tuckerbox.readers.upload import Rows, Upload, line_after_gaps, shown
+from tuckerbox.readers.library_errors import parsing
+from tuckerbox.readers.messages import shown
+from tuckerbox.readers.table import header_footer
+from tuckerbox.readers.text import HEAD_SIZE, encoding_of, open_text, undecodable
+from tuckerbox.readers.upload import Rows, Upload, line_after_gaps
 
-_HEAD_BYTES = 1 << 20
 _BLOCK_BYTES = 8 << 20
 _DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read_csv(upload: Upload) -> Rows:
-    with open_text(upload) as stream:
-        sample = stream.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    with open_text(upload, newline="") as text:
+        sample = text.read(HEAD_SIZE)
     delimiter = upload.options.delimiter or _sniff(sample)
     upload.provenance.read_as["delimiter"] = delimiter = _DELIMITERS.get(delimiter, delimiter)
     head = _head_rows(sample, delimiter, upload)
-    names, above = grid.find_header(head, upload)
+    names, above = header_footer.find_header(head, upload)
     if len(head) <= above:
         return Rows(names, iter([]), typed=False)
     body = _Body(upload, delimiter, above, len(names), _usual_width(head[above:], names))
@@ -36,7 +40,7 @@ def read_csv(upload: Upload) -> Rows:
     pieces = body.pieces()
     if upload.options.quote == '"' and f'{delimiter} "' in sample:
         names, pieces = _unquoted(pa.array(names)).to_pylist(), map(_without_late_quotes, pieces)
-    return Rows(names, grid.without_footer(pieces, upload, body.row_number), False, body.row_number)
+    return Rows(names, header_footer.without_footer(pieces, upload, body.row_number), False, body.row_number)
 
 
 def _without_late_quotes(piece: pa.Table) -> pa.Table:
@@ -60,7 +64,7 @@ def _head_rows(sample: str, delimiter: str, upload: Upload) -> list[list[str]]:
     quote = None if upload.options.quote == "none" else upload.options.quote
     rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, quotechar=quote)
     with parsing(upload):
-        return list(islice(rows, grid.HEAD_ROWS))
+        return list(islice(rows, header_footer.HEAD_ROWS))
 
 
 def _usual_width(data: list[list[str]], names: list[str]) -> int:
@@ -102,14 +106,23 @@ class _Body:
             return file.read().rstrip(b" \t\r\n\0").endswith(self.upload.options.quote.encode())
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        with parsing(self.upload), open_text(self.upload) as stream:
+        with parsing(self.upload), pa.OSFile(str(self.upload.path)) as file:
             try:
-                yield from self._open(stream)
+                for batch in self._open(file):
+                    self._check_text(batch)
+                    yield batch
+            except UnicodeError as error:
+                raise undecodable(self.upload) from error
             except pa.ArrowInvalid as error:
                 self.upload.limits.check("blank_rows", len(self.dropped), "lines of spaces")
-                if "UTF8" in str(error):
-                    raise undecodable(self.upload) from error
                 raise (self.fault or error) from None
+
+    def _check_text(self, batch: pa.RecordBatch) -> None:
+        """Apart from parsing, whose errors do not tell bad bytes from bad rows."""
+        try:
+            batch.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise undecodable(self.upload) from error
 
     def _open(self, stream: pa.NativeFile) -> pa.RecordBatchReader:
         names = [str(place) for place in range(self.width)]
@@ -118,6 +131,7 @@ class _Body:
             arrow_csv.ReadOptions(
                 use_threads=False,  # threads would lose the row numbers
                 block_size=_BLOCK_BYTES,
+                encoding=encoding_of(self.upload),
                 column_names=names,
                 skip_rows_after_names=self.above,
             ),
@@ -128,7 +142,7 @@ class _Body:
                 ignore_empty_lines=False,
                 invalid_row_handler=self._ragged,
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
 
     def _ragged(self, row: arrow_csv.InvalidRow) -> str:

@@ -7,11 +7,13 @@ from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers import labelling
-from tuckerbox.readers.coding import LabelCoder
-from tuckerbox.readers.columns import ModeColumn
-from tuckerbox.readers.dates import PERIODS, DateReader, bucketed, every_period
-from tuckerbox.readers.upload import Rows, Upload, shown
+from tuckerbox.readers.messages import shown
+from tuckerbox.readers.table import label_types
+from tuckerbox.readers.table.buckets import PERIODS, bucketed, every_period
+from tuckerbox.readers.table.column_roles import ModeColumn
+from tuckerbox.readers.table.dates import DateReader
+from tuckerbox.readers.table.label_codes import LabelCoder
+from tuckerbox.readers.upload import Rows, Upload
 
 
 class ModeReader:
@@ -33,7 +35,7 @@ class ModeReader:
         np.concatenate(self._coder.codes, out=codes)
         self._coder.codes.clear()
         self._entries = self._tidy(self._coder.distinct)
-        blank = labelling.blank(self._entries)
+        blank = label_types.blank(self._entries)
         return blank[codes] if blank.any() else None
 
     def finish(self, codes: Ints, kept: Mask | None, decimal: str | None) -> Mode:
@@ -52,10 +54,10 @@ class ModeReader:
         labels = self._entries.take(places)
         if not self.column.bucket:
             labels = self._dates.as_labels(labels, where)
-            labels = labels if self.rows.typed else labelling.inferred(labels, decimal)
-        labels = self._with_empty_periods(labelling.storable(labels, where))
+            labels = labels if self.rows.typed else label_types.inferred(labels, decimal)
+        labels = self._with_empty_periods(label_types.storable(labels, where))
         self.upload.limits.check("labels", len(labels), f"labels in column {shown(self.heading)}")
-        mode, positions = labelling.sorted_mode(self.column.name, labels, self._spelling())
+        mode, positions = label_types.sorted_mode(self.column.name, labels, self._spelling())
         if not np.array_equal(positions[: len(places)], places):
             position_of_code = np.zeros(len(used), np.int32)
             position_of_code[places] = positions[: len(places)]
@@ -70,15 +72,15 @@ class ModeReader:
 
     def _tidy(self, entries: pa.Array) -> pa.Array:
         if self.rows.typed:
-            return labelling.unified(entries)
-        return labelling.tidied(entries, self.upload.provenance.format)
+            return label_types.unified(entries)
+        return label_types.tidied(entries, self.upload.provenance.format)
 
     def _bucket(self, entries: pa.ChunkedArray, unit: str, start: int) -> pa.ChunkedArray:
         coder = LabelCoder(self.heading, self.upload.limits)
         coder.add(entries)
         coder.flush()
         codes, distinct = np.concatenate(coder.codes), self._tidy(coder.distinct)
-        is_time = ~labelling.blank(distinct) & (np.bincount(codes, minlength=len(distinct)) > 0)
+        is_time = ~label_types.blank(distinct) & (np.bincount(codes, minlength=len(distinct)) > 0)
         places = np.flatnonzero(is_time)
         if not len(places):
             return pa.chunked_array([pa.nulls(len(entries))])

@@ -14,10 +14,10 @@ from tuckerbox.data.labels import is_text, label_values, matches, meaning
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.columns import Header, Roles, folded, no_value_column
-from tuckerbox.readers.numbers import has_fractions
+from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions
-from tuckerbox.readers.upload import listing, shown
+from tuckerbox.readers.table.column_roles import Header, Roles, folded, no_value_column
+from tuckerbox.readers.table.numbers import has_fractions
 
 _ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
 _BATCH_ROWS = 5_000  # in fewer, as in an update, so may the items
@@ -36,7 +36,7 @@ def check_default_modes(modes: Sequence[Mode], roles: Roles, header: Header, row
         if roles.value_guessed and has_fractions(mode.labels):
             raise no_value_column(header)
         differs = rows >= _ENOUGH_ROWS and len(mode) > rows / 2 and not column.bucket
-        if differs and (rows >= _BATCH_ROWS or _tells_times(mode) or _tells_rows(mode, modes, rows)):
+        if differs and (rows >= _BATCH_ROWS or _is_timestamp(mode) or _is_row_id(mode, modes, rows)):
             raise InvalidInput(
                 f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; set "
                 f"`modes` to those of {listing([m.name for m in modes])} that are modes, "
@@ -44,7 +44,7 @@ def check_default_modes(modes: Sequence[Mode], roles: Roles, header: Header, row
             )
 
 
-def _tells_times(mode: Mode) -> bool:
+def _is_timestamp(mode: Mode) -> bool:
     ends = [meaning(mode.labels[place].as_py()) for place in (0, -1)]
     earliest, latest = _EPOCH_SECONDS
     return all(isinstance(end, date) for end in ends) or any(
@@ -53,7 +53,7 @@ def _tells_times(mode: Mode) -> bool:
     )
 
 
-def _tells_rows(mode: Mode, modes: Sequence[Mode], rows: int) -> bool:
+def _is_row_id(mode: Mode, modes: Sequence[Mode], rows: int) -> bool:
     """By its name or, if the others make a tensor without it, by never repeating or by counting in front."""
     if _ID_OR_TIME.fullmatch(folded(mode.name)):
         return True
@@ -111,6 +111,12 @@ def notes_on_events(modes: Sequence[Mode], values: Floats, options: ReadOptions)
         yield f"a cell without a row counts as 0; {remedy}"
     elif len(values) >= _ENOUGH_ROWS and values.min() == values.max() == 1:
         yield f"every value is 1; {remedy}"
+
+
+def notes_on_encoding(encoding: str | None, options: ReadOptions) -> Iterator[str]:
+    """A few accented letters do not tell code pages apart, and the wrong one garbles labels."""
+    if encoding and not options.encoding and not encoding.startswith("utf"):
+        yield f"the file is not UTF-8 and was taken for {encoding}; if labels look garbled, set `encoding`"
 
 
 def _alike(labels: pa.Array) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tuckerbox.readers.faults import parsing
+from tuckerbox.readers.library_errors import parsing
 from tuckerbox.readers.upload import Rows, Upload
 
 _PIECE_CELLS = 1 << 22

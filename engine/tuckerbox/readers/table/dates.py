@@ -1,24 +1,17 @@
-"""Dates as people write them, and times gathered into buckets."""
+"""Dates as people write them."""
 
 import re
 from collections.abc import Callable
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.data.labels import is_text, label_values, matches
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadOptions
-from tuckerbox.readers.upload import shown
 
-PERIODS = {"minute": "m", "hour": "h", "day": "D", "week": "7D", "month": "M", "year": "Y"}
-CYCLES = {"hour_of_day": pc.hour, "day_of_week": lambda t: pc.day_of_week(t, count_from_zero=False)}
-CYCLES["month_of_year"] = pc.month
-
-_MANY_PERIODS = 300_000  # 34 years of hours
 _EPOCHS = {"unix": 1_000_000, "unix_ms": 1000}
 _DAYS = [mark.join(parts) for mark in "/.-" for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
 _DAYS += ["%Y/%m/%d", "%Y.%m.%d", "%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"]
@@ -118,48 +111,12 @@ def _read_one(text: str, pattern: str) -> datetime | None:
 
 
 def _read_all(texts: pa.Array, pattern: str) -> pa.Array:
-    """Null where a text does not fit. Arrow's parser is the fast one, and Python's the strict one."""
+    """Null where a text does not fit. Arrow's parser is eight times as fast, and Python's is strict."""
     if re.search("%[^dmYyHMSIpbB]", pattern):
         zone = "UTC" if "%z" in pattern else None
         return pa.array([_read_one(text, pattern) for text in texts.to_pylist()], pa.timestamp("us", zone))
     times = pc.strptime(texts, pattern, "us", error_is_null=True)
     # Arrow reads 31 February as 2 March, and 24 as a year.
-    doubtful = pc.or_(pc.less_equal(pc.day(times), 3), pc.less(pc.year(times), 1000)).fill_null(False)
-    checked = [_read_one(text, pattern) for text in texts.filter(doubtful).to_pylist()]
-    return pc.replace_with_mask(times, doubtful, pa.array(checked, times.type))
-
-
-def bucketed(times: pa.Array, unit: str, timezone: str | None) -> pa.Array:
-    """The start of each time's period, or its place in a cycle. Times without a zone are local already."""
-    if times.type.tz and timezone:
-        times = times.cast(pa.timestamp("us", _checked(timezone)))
-    clock = pc.local_timestamp(times)
-    if unit in CYCLES:
-        return CYCLES[unit](clock)
-    start = pc.floor_temporal(clock, unit=unit, week_starts_monday=True)
-    if unit not in ("minute", "hour"):
-        return start.cast(pa.date32())
-    return pc.subtract(times, pc.subtract(clock, start))  # the hour that a clock change repeats stays two
-
-
-def every_period(starts: pa.Array, unit: str, column: str) -> pa.Array:
-    """All the periods from the first of `starts` to the last."""
-    moments = starts.to_numpy(zero_copy_only=False)
-    count, code = int(PERIODS[unit][:-1] or 1), PERIODS[unit][-1]
-    if code in "MY":
-        moments = moments.astype(f"datetime64[{code}]")
-    step = np.timedelta64(count, code)  # type: ignore[call-overload]
-    if (span := int((moments.max() - moments.min()) // step) + 1) > max(_MANY_PERIODS, 10 * len(starts)):
-        raise InvalidInput(
-            f"bucket: column {shown(column)} runs from {pc.min(starts)} to {pc.max(starts)}, which is "
-            f"{span:,} {unit}s, nearly all without rows; correct a stray time, or take a longer unit"
-        )
-    periods = np.arange(moments.min(), moments.max() + step, step)
-    return pa.array(periods.astype("datetime64[us]")).cast(starts.type)
-
-
-def _checked(timezone: str) -> str:
-    try:
-        return ZoneInfo(timezone).key
-    except (LookupError, ValueError, OSError) as error:
-        raise InvalidInput(f"timezone: {shown(timezone)} is not a zone such as Europe/Oslo") from error
+    suspect = pc.or_(pc.less_equal(pc.day(times), 3), pc.less(pc.year(times), 1000)).fill_null(False)
+    checked = [_read_one(text, pattern) for text in texts.filter(suspect).to_pylist()]
+    return pc.replace_with_mask(times, suspect, pa.array(checked, times.type))

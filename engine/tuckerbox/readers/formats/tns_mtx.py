@@ -6,9 +6,9 @@ import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.dense import check_shape, numbered_modes, real_values
-from tuckerbox.readers.faults import parsing
-from tuckerbox.readers.number_lines import number_lines
+from tuckerbox.readers.array_cells import check_shape, numbered_modes, real_values
+from tuckerbox.readers.formats.number_lines import number_lines
+from tuckerbox.readers.library_errors import parsing
 from tuckerbox.readers.upload import Entries, Upload
 
 _MIRROR_SIGN = {"symmetric": 1, "hermitian": 1, "skew-symmetric": -1}

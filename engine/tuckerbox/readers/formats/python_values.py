@@ -7,9 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.upload import listing, shown
-
 _TYPES = {
     frozenset(): [pa.null()],
     frozenset({bool}): [pa.bool_()],
@@ -45,16 +42,3 @@ def _spelled(cell: Any, among_commas: bool) -> str | None:
     if among_commas and isinstance(cell, float) and str(cell)[-4:-3] == ".":
         return f"{cell}0"  # beside the text "2,5", the number 1.234 must not pass for a thousand and more
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def choose(found: Sequence[str], chosen: str | None, option: str, shapes: Sequence[object] = ()) -> str:
-    """The sheet or variable that `option` names, or the only one."""
-    if chosen in found or (chosen is None and len(found) == 1):
-        return found[0] if chosen is None else chosen
-    if not found:
-        raise InvalidInput(f"the file has no {option} that holds data")
-    choices = listing(
-        [f"{name} {shape}" for name, shape in zip(found, shapes, strict=True)] if shapes else found
-    )
-    fault = "the file holds several" if chosen is None else f"there is no {shown(chosen)}"
-    raise InvalidInput(f"{option}: {fault}; set `{option}` to one of {choices}".replace("'", ""))

@@ -7,8 +7,9 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.columns import folded
-from tuckerbox.readers.upload import Upload, shown
+from tuckerbox.readers.messages import shown
+from tuckerbox.readers.table.column_roles import folded
+from tuckerbox.readers.upload import Upload
 
 HEAD_ROWS = 1100
 """Enough for the most rows that `skip_rows` may name, the header and some data."""

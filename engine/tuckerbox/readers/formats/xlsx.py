@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
-from tuckerbox.readers import grid
-from tuckerbox.readers.columns import folded
-from tuckerbox.readers.faults import check_zip, parsing
-from tuckerbox.readers.objects import choose, column_of
+from tuckerbox.readers.formats.python_values import column_of
+from tuckerbox.readers.library_errors import check_zip, parsing
+from tuckerbox.readers.messages import choose
+from tuckerbox.readers.table import header_footer
+from tuckerbox.readers.table.column_roles import folded
 from tuckerbox.readers.upload import Rows, Upload
 
 _Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first cell and the last
@@ -17,8 +18,8 @@ _Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first cell an
 
 def read_xlsx(upload: Upload) -> Rows:
     cells, merges = _sheet(upload)
-    head = [[_heading(cell) for cell in row] for row in cells[: grid.HEAD_ROWS]]
-    names, above = grid.find_header(head, upload)
+    head = [[_heading(cell) for cell in row] for row in cells[: header_footer.HEAD_ROWS]]
+    names, above = header_footer.find_header(head, upload)
     _fill_merged(cells, merges, above)
     columns = [column_of([_tidy(cell) for cell in column]) for column in zip(*cells[above:], strict=True)]
     pieces = iter([pa.table(columns, names)] if columns else [])
@@ -26,7 +27,7 @@ def read_xlsx(upload: Upload) -> Rows:
     def row_number(place: int) -> int:
         return above + place + 1
 
-    return Rows(names, grid.without_footer(pieces, upload, row_number), False, row_number)
+    return Rows(names, header_footer.without_footer(pieces, upload, row_number), False, row_number)
 
 
 def _sheet(upload: Upload) -> tuple[list[list[Any]], list[_Merge]]:
@@ -55,7 +56,9 @@ def _may_hold_the_table(sheet: CalamineSheet, upload: Upload) -> bool:
     """False for a sheet of notes, and for one without the columns that the options name."""
     if min(sheet.height, sheet.width) < 2:
         return False
-    headings = {folded(_heading(cell)) for row in _cells(sheet, upload, grid.HEAD_ROWS) for cell in row}
+    headings = {
+        folded(_heading(cell)) for row in _cells(sheet, upload, header_footer.HEAD_ROWS) for cell in row
+    }
     return not upload.options.header or headings.issuperset(map(folded, upload.options.named_columns))
 
 
