@@ -97,7 +97,8 @@ def test_a_constant_slice_is_fitted(kind):
 def test_cp_rank_above_every_modes_size(spec):
     planted = plant(shape=(12, 11, 10), noise=0.2)
     right, high = (planted.error(fit(planted.observations, rank=rank, **spec)) for rank in (2, 20))
-    assert high < (1 if spec["kind"] == "cp" else right + 0.03)
+    # Nothing shrinks a point estimate's spare components: 660 unknowns follow the noise of 924 cells.
+    assert high < (3 * 0.2 if spec["kind"] == "cp" else right + 0.03)
 
 
 @pytest.mark.parametrize("kind", TUCKER_KINDS)
@@ -216,9 +217,12 @@ def test_tolerance_zero_runs_every_sweep(kind):
 @pytest.mark.parametrize("kind", ["cp", "tucker", "ptucker", "etf"])
 @pytest.mark.parametrize("rank", [6, "auto"])
 def test_more_unknowns_than_cells_still_give_honest_intervals(kind, rank):
-    planted = plant(shape=(40, 30, 20), observed=0.015)
-    answers = imputed(fit(planted.observations, kind=kind, rank=rank), planted.test)
-    assert coverage(answers, planted.values[~planted.train]) > 0.75  # from only 70 held-out cells
+    covered = []
+    for seed in range(3):  # each is calibrated on only 360 cells
+        planted = plant(shape=(40, 30, 20), observed=0.015, seed=seed)
+        answers = imputed(fit(planted.observations, kind=kind, rank=rank), planted.test)
+        covered.append(coverage(answers, planted.values[~planted.train]))
+    assert 0.86 < np.mean(covered) < 0.93
 
 
 @pytest.mark.parametrize("kind", ["cp", "etf", "auto"])

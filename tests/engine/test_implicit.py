@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.planted import dense, fit
+from tests.engine.planted import dense, everywhere, fit
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.errors import InvalidInput
 from tuckerbox.inference import normal_equations
@@ -60,12 +60,11 @@ def test_auto_eases_the_ridge_where_many_weak_components_are_real():
 
 
 def uneven_clicks():
-    """Counts from users whose activity differs a hundredfold, and a fifth of them set aside."""
+    """Counts from users whose activity differs a hundredfold."""
     rng = np.random.default_rng(0)
     taste = np.exp(0.5 * rng.standard_normal((400, 6)) @ rng.standard_normal((6, 600)) + rng.normal(size=600))
     counts = rng.poisson(taste / taste.sum(axis=1, keepdims=True) * np.geomspace(8, 800, 400)[:, None]) * 1.0
-    aside = rng.random(counts.shape) < 0.2
-    return counts * ~aside, counts * aside > 0
+    return counts * (rng.random(counts.shape) >= 0.2)
 
 
 def top(model, user, **query):
@@ -75,7 +74,7 @@ def top(model, user, **query):
 
 @pytest.mark.parametrize("damping", [{}, {"a": 0.5, "b": 0.3}])
 def test_a_newcomer_with_a_users_history_gets_that_users_scores(damping):
-    counts, _ = uneven_clicks()
+    counts = uneven_clicks()
     spec = {"kind": "cp", "rank": 6, "ridge": 0.5, "tolerance": 1e-9, "damping": damping}
     model = fit(dense(counts, counts > 0, "implicit"), **spec)
     for user in 3, 200, 399:
@@ -83,12 +82,17 @@ def test_a_newcomer_with_a_users_history_gets_that_users_scores(damping):
         assert top(model, "new", history=history) == pytest.approx(top(model, user), rel=0.01)
 
 
-def test_damping_ranks_better_where_activity_is_uneven():
-    counts, wanted = uneven_clicks()
-    models = [fit(dense(counts > 0, counts > 0, "implicit"), damping=damping) for damping in (None, {})]
-    damped, plain = (sum(wanted[user, list(top(own, user))].sum() for user in range(400)) for own in models)
-    assert set(models[0].report.spec.damping) == {"a", "b"}
-    assert damped > plain
+def test_damping_moves_weight_from_busy_users_to_quiet_ones():
+    liked = uneven_clicks() > 0
+    cells, spec = dense(liked, liked, "implicit"), {"kind": "cp", "rank": 6}
+    plain, damped = (everywhere(fit(cells, **spec, damping=damping)) for damping in ({}, {"a": 0.5}))
+    quiet, busy = (
+        damped[users][liked[users]].mean() / plain[users][liked[users]].mean()
+        for users in np.split(np.arange(400), 4)[::3]
+    )
+    assert quiet > 1.3
+    assert busy < 0.95
+    assert set(fit(cells).report.spec.damping) == {"a", "b"}
 
 
 def test_damping_names_the_mode_that_it_cannot_find():
@@ -97,7 +101,7 @@ def test_damping_names_the_mode_that_it_cannot_find():
 
 
 def test_a_user_who_has_liked_nothing_gets_the_popular_items():
-    counts, _ = uneven_clicks()
+    counts = uneven_clicks()
     shown = counts > 0
     counts[399] = 0
     model, popular = fit(dense(counts, shown, "implicit")), np.argsort(-(counts > 0).sum(axis=0))[:30]

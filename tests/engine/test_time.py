@@ -120,7 +120,7 @@ def test_forecasts_follow_the_season_with_intervals_that_widen(kind, tmp_path):
     answers = ahead(model, 24, (10, 8))
     assert model.report.spec.time.seasons == [12]
     assert rms(answers["mean"] - mean[..., 240:]) < 0.15 * mean.std()
-    assert 0.84 < coverage(answers, values[..., 240:]) < 0.97
+    assert 0.87 < coverage(answers, values[..., 240:]) < 0.93
     assert answers["sd"][..., 12:].mean() > answers["sd"][..., :12].mean()
     assert ask(model, {"a": 1, "b": 2, "c": 245})[0]["mean"] == pytest.approx(answers["mean"][1, 2, 5])
     live = scored(model, [[1, 1], [2, 2], [240, 240]], mean[1, 2, 240] + np.array([0, 10]))
@@ -179,7 +179,7 @@ def test_dynamic_forecasts_from_the_last_state_and_widens(tmp_path):
     assert rms(answers["mean"][2:, :, 0] - mean[2:, :, 50]) < 0.3 * mean.std()
     assert (np.diff(answers["sd"].mean(axis=(0, 1))) > 0).all()
     assert answers["sd"][1].mean() > answers["sd"][2:].mean()
-    assert 0.84 < coverage(answers, values[..., 50:]) < 0.96
+    assert 0.87 < coverage(answers, values[..., 50:]) < 0.93
     assert (
         len(model.predictor.time_rows.keys)
         == seen[..., :50].any(axis=1).sum() + seen[..., :50].any(axis=0).sum()
@@ -240,7 +240,7 @@ def test_a_smooth_weekend_is_found_beside_the_day():
 
 
 @pytest.mark.parametrize("kind", ["cp", "betf", "bayesian_cp", "dynamic"])
-def test_a_forecast_starts_from_each_series_own_lasting_departure(kind, tmp_path):
+def test_a_forecast_starts_from_each_series_own_lasting_residual(kind, tmp_path):
     mean, _ = seasonal(62, periods=())
     rng = np.random.default_rng(1)
     values = mean + np.cumsum(0.1 * rng.standard_normal(mean.shape), axis=2)
@@ -248,7 +248,9 @@ def test_a_forecast_starts_from_each_series_own_lasting_departure(kind, tmp_path
     save_model(fit(dense(values[..., :60], keep), kind=kind, rank=2, time={"mode": "c"}), tmp_path / "model")
     model = load_model(tmp_path / "model")
     means = ahead(model, 2, (10, 8))["mean"]
-    assert rms(means - values[..., 60:]) < 1.3 * rms(values[..., 59:60] - values[..., 60:])
+    without = replace(model, predictor=replace(model.predictor, further_terms=()))
+    assert rms(means - values[..., 60:]) < 0.5 * rms(ahead(without, 2, (10, 8))["mean"] - values[..., 60:])
+    assert rms(means - values[..., 60:]) < 1.2 * rms(values[..., 59:60] - values[..., 60:])
     best = recommend(model, RecommendQuery(given={"a": 3, "c": 60}, mode="b", k=8, exclude_seen=False))
     assert [item["score"] for item in best["items"]] == pytest.approx(np.sort(means[3, :, 0])[::-1])
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 
-from tests.engine.planted import STATIC, ask, dense, everywhere, fit, listed, plant, rms, shape_for
+from tests.engine.planted import STATIC, ask, dense, everywhere, fit, imputed, listed, plant, rms, shape_for
 from tests.engine.test_time import ahead, drifting, seasonal
 from tuckerbox import fitting
 from tuckerbox.archive import load_model, save_model
