@@ -5,7 +5,8 @@ import pytest
 from tensorly import cp_to_tensor, datasets
 from tensorly.decomposition import parafac
 
-from tests.engine.planted import dense, everywhere, fit, low_rank, rms
+from tests.engine.planted import dense, everywhere, fit, low_rank, plant, rms
+from tuckerbox.queries.anomalies import anomalous_cells
 
 SEROLOGY = np.asarray(datasets.load_covid19_serology().tensor)  # Tan et al. 2021, as TensorLy ships it
 KEEP = np.random.default_rng(0).random(SEROLOGY.shape) >= 0.2
@@ -47,3 +48,12 @@ def test_rows_that_a_ridge_has_emptied_are_left_so_under_a_time_prior(seed):
     time = {"mode": "b", "seasons": []}
     model = fit(dense(values), kind="etf", rank=1, ridge=1e9, max_sweeps=20, time=time)
     assert everywhere(model) == pytest.approx(values.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize(("family", "shape"), [("poisson", (60, 20, 12)), ("negative_binomial", (300, 8, 6))])
+def test_sparse_counts_report_their_true_error_and_raise_no_alarm(family, shape):
+    planted = plant(family, shape, seed=3, observed=0.08)
+    model = fit(planted.observations, kind="cp", rank=3, likelihood=family)
+    true = rms(everywhere(model)[~planted.train] - planted.values[~planted.train])
+    assert model.report.validation.rmse == pytest.approx(true, rel=0.25)
+    assert anomalous_cells(model, limit=10, filters={}, fdr=0.01) == []

@@ -116,7 +116,7 @@ def test_a_difference_counts_only_if_it_stands_above_its_standard_error():
     spec, wobble = parse_spec({"kind": "cp", "rank": 1}), 0.01 * (-1) ** np.arange(20)
     holder = Candidate(spec=spec, loss=0.5, sweeps=1, jackknife=(0.5 + wobble).tolist())
     steady, lucky = (
-        holder.model_copy(update={"loss": 0.49, "jackknife": [*(0.49 + w)]}) for w in (wobble, -wobble)
+        holder.model_copy(update={"loss": 0.498, "jackknife": [*(0.498 + w)]}) for w in (wobble, -wobble)
     )
     assert beats(steady, holder)
     assert not beats(lucky, holder)

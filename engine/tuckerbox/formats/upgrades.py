@@ -44,8 +44,9 @@ def _predictor_5(old: Tree, sizes: list[int], drawn: bool) -> Tree:
         end = time_rows["times"][-1] + (time_rows.get("forecast") or {"last": 0.0})["last"]
         place = {"mode": time_rows["mode"], "shape": sizes, "end": float(end)}
         terms.append(old["departures"] | place | {"levels": old["departures"]["sizes"]})
+    unbiased = old["covariances"] if "loose" in old else None
     return old | {
-        "low_rank": old | {"ensemble": ensemble, "time_rows": time_rows},
+        "low_rank": old | {"ensemble": ensemble, "time_rows": time_rows, "ridge_covariances": unbiased},
         "further_terms": terms,
         "calibration": {"curves": curves, "widening": old.get("widening")},
     }

@@ -2,7 +2,7 @@
 
 A ridge is no picture of how rows really vary, and a label with few cells gets its row and its error from
 little else. So each ridge gives way to the prior that its mode's rows show (empirical Bayes; Efron and
-Morris 1973), and the rows are solved once more.
+Morris 1973), and if that is the narrower, the rows are solved once more.
 """
 
 from dataclasses import replace
@@ -19,26 +19,39 @@ from tuckerbox.inference.sweep import State
 
 EM_STEPS = 4
 EM_ROWS = 2000
-NEWTON_STEPS = 3
 
 
-def with_row_posteriors(state: State, moments: Solver, ridged: bool, moving: bool, dtype: DTypeLike) -> State:
-    """Unless `moving`, the means stay as they are, as they do for a ridge that the caller has chosen."""
-    priors, posteriors = list(state.priors), list(state.blocks.rows)
-    for mode, rows in enumerate(state.blocks.rows):
-        if rows.covariance is not None:
+def with_empirical_priors(state: State, moments: Solver, moving: bool, dtype: DTypeLike) -> State:
+    """Unless `moving`, the rows stay as they are, as they do under a ridge that the caller has chosen."""
+    for mode, ridge in enumerate(state.priors):
+        if type(ridge) is not NormalPrior:
             continue
-        relearning = ridged and type(priors[mode]) is NormalPrior
-        for step in range(NEWTON_STEPS if relearning and moving and not state.cell_set.exact else 1):
-            systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
-            if relearning and not step:
-                priors[mode] = _empirical_prior(systems, rows.mean, moments)
-            solved = priors[mode].update(systems, moments, rows.mean)[1]
-            posteriors[mode] = Rows(solved.mean if relearning and moving else rows.mean, solved.covariance)
-            if relearning and moving:
-                state = replace(state, blocks=state.blocks.with_rows(mode, Rows(solved.mean)))
-                state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
-    return replace(state, blocks=replace(state.blocks, rows=tuple(posteriors)), priors=tuple(priors))
+        rows = state.blocks.rows[mode].mean
+        systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
+        prior = _empirical_prior(systems, rows, moments)
+        state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
+        # A wider prior would only loosen rows that the cells already hold.
+        if moving and np.linalg.slogdet(prior.precision)[1] > np.linalg.slogdet(ridge.precision)[1]:
+            solved, _ = replace(moments, treatment="point").rows(systems, prior, rows)
+            state = replace(state, blocks=state.blocks.with_rows(mode, solved))
+            state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
+    return state
+
+
+def with_covariances(state: State, moments: Solver, dtype: DTypeLike) -> State:
+    blocks, equations = state.blocks, state.cell_set.equations(state.blocks, dtype, None)
+
+    def posterior(mode: int, rows: Rows) -> Rows:
+        if rows.covariance is not None:
+            return rows
+        return Rows(
+            rows.mean,
+            state.priors[mode].update(equations.rows(blocks, mode), moments, rows.mean)[1].covariance,
+        )
+
+    return replace(
+        state, blocks=replace(blocks, rows=tuple(map(posterior, range(len(blocks.rows)), blocks.rows)))
+    )
 
 
 def _empirical_prior(systems: RowSystems, rows: Floats, moments: Solver) -> LearnedPrior:

@@ -12,7 +12,7 @@ from tuckerbox.data.timeline import TimeAxis
 from tuckerbox.inference import gibbs, hosvd, init_svd
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.cell_set import CellSet
-from tuckerbox.inference.laplace import with_row_posteriors
+from tuckerbox.inference.laplace import with_covariances, with_empirical_priors
 from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import needed, optimise
@@ -68,10 +68,11 @@ class Runner:
             free = max(core.mean.size - sum(rank**2 for rank in self.ranks), 0)
             core_variance = min(free / (weight + 1e-300), 1.0)
         if self.recipe.rows != "moments" and not self.implicit:
-            ridged = bool(self.ridge) and not self.cell_set.whole
-            moving = self.recipe.rows == "point" and not self.recipe.ridge_given
             moments = Solver("moments", state.cell_set.gain, self.rng)
-            state = with_row_posteriors(state, moments, ridged, moving, dtype)
+            if self.ridge and not self.cell_set.whole:
+                moving = self.recipe.rows == "point" and not self.recipe.ridge_given
+                state = with_empirical_priors(state, moments, moving, dtype)
+            state = with_covariances(state, moments, dtype)
         stopped_by: StoppedBy = "tolerance" if converged else "max_sweeps"
         return Run([Member.of(state)], trace, converged, np.dtype(dtype).name, core_variance, stopped_by)
 

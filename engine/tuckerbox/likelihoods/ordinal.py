@@ -11,7 +11,7 @@ from scipy import special
 
 from tuckerbox.arrays import Floats, Ints, Numbers
 from tuckerbox.likelihoods.family import Expected, Family
-from tuckerbox.likelihoods.profile import Profile
+from tuckerbox.likelihoods.profile import MOST_LEVELS, Profile
 
 MAX_LEVELS = 100  # more are merged by their quantiles
 NODES, WEIGHTS = np.array([[-1.0], [0.0], [1.0]]) * 3**0.5, np.array([1, 4, 1]) / 6  # Gauss-Hermite
@@ -49,7 +49,9 @@ class Ordinal(Family):
         return type(self)(parameters)
 
     def covers(self, values: Floats) -> bool:
-        return bool(np.isin(values, self.levels).all())
+        """Among many levels, the nearest will do."""
+        nearest = values.clip(*self.levels[[0, -1]]) if len(self.levels) > MOST_LEVELS else self.levels
+        return bool(np.isin(values, nearest).all())
 
     def learned_parameters(self, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> tuple[float, ...]:
         """Newton's step, whose system is tridiagonal, shortened so that no cut passes another."""

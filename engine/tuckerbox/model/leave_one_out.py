@@ -24,6 +24,11 @@ def leave_one_out(predictor: Predictor, index: Ints, values: Floats) -> Predicti
     """A value takes a whole site with it, as far as its repeats only echo it."""
     cells = predictor.low_rank.locate(index)
     f, v, parts = predictor.moments(cells)
+    if (covariances := predictor.low_rank.ridge_covariances) is not None:
+        ensemble = replace(
+            predictor.ensemble, covariances=covariances.astype(predictor.ensemble.table.dtype, copy=False)
+        )
+        parts = replace(predictor.low_rank, ensemble=ensemble).moments(cells).parts
     most = MAX_SAMPLED_LEVERAGE if predictor.ensemble.drawn else MAX_LEVERAGE
     ones = np.ones(parts.shape[1])  # a product sums short rows several times faster than `sum`
     for places, fitted in predictor.by_slice(cells, f, v):

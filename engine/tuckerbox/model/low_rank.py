@@ -25,6 +25,10 @@ class LowRank:
     interaction_variance: Annotated[float, stored("interaction_variance")] = 0.0
     """What the variance by parts misses when several labels of a cell are unknown."""
     time_rows: Annotated[TimeRows | None, stored("time_rows")] = None
+    ridge_covariances: Annotated[
+        Floats | None, stored("ridge_covariances", "slots members padded_packed", np.floating)
+    ] = None
+    """Where the ensemble's include a ridge's bias, as before format 5: those that give the leverages."""
 
     def locate(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Located:
         index, times = self._beyond_the_data(index, times)

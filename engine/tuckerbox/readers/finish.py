@@ -55,7 +55,6 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     )
     summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
     summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, options))
-    summary.notes.extend(sanity_checks.notes_on_encoding(summary.read_as.get("encoding"), options))
     return Reading(observations, summary)
 
 

@@ -11,8 +11,12 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.upload import Upload
 
+BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 HEAD_SIZE = 1 << 20
 """How much of a file is looked at to tell its encoding and layout."""
+
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CANDIDATES = [*_UNICODE, *(f"cp{page}" for page in (*range(1250, 1257), 932, 949)), "gb18030"]
 
 
 @contextmanager
@@ -20,7 +24,7 @@ def open_text(upload: Upload, newline: str | None = None) -> Iterator[TextIO]:
     """The text after its byte order mark, if it has one."""
     with upload.path.open(encoding=encoding_of(upload), newline=newline) as text:
         try:
-            if text.read(1) != "\N{BYTE ORDER MARK}":
+            if text.read(1) != BYTE_ORDER_MARK:
                 text.seek(0)
             yield text
         except UnicodeError as error:
@@ -52,16 +56,17 @@ def _codec(name: str) -> str:
 def _detect(upload: Upload) -> str:
     with upload.path.open("rb") as file:
         head = file.read(HEAD_SIZE)
-    # Short Windows-1252 files pass too often for Mac, DOS or Baltic ones.
-    encoding = chardet.detect(
-        head,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["cp1257"],
-        max_bytes=HEAD_SIZE,
-        prefer_superset=False,
-    )["encoding"]
-    if encoding is None:
+    guess = chardet.detect(head, max_bytes=HEAD_SIZE, include_encodings=_CANDIDATES, prefer_superset=False)
+    if (encoding := guess["encoding"]) is None:
         raise InvalidInput(
             f"the file is not text, so it is not {upload.provenance.format}; set `format` or `encoding`"
         )
-    return encoding
+    if _codec(encoding).startswith("utf"):
+        return encoding
+    # A table's few letters do not tell code pages apart, and the wrong one would garble its labels.
+    if head.decode(encoding, "replace") != head.decode("cp1252", "replace"):
+        raise InvalidInput(
+            f"the file is not UTF-8 and its encoding is uncertain; set `encoding`, for instance to "
+            f"{encoding} (the likeliest) or cp1252"
+        )
+    return "cp1252"

@@ -1,5 +1,6 @@
 """Only for least squares: the exact `svd` and `hosvd`, in float64, and their and CP's diagnostics."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,4 +73,6 @@ def core_consistency(cells: LeastSquaresCells, blocks: Blocks) -> float | None:
         residual = residual - sites.weights * cells.layout.expand(Factorization(factors), np.float64)
     excess = equations.project(cells.layout.tensor(residual, np.float64), inverses)
     excess[(np.arange(rank),) * order] -= sites.background
-    return float(np.nan_to_num(100 * (1 - np.vdot(excess, excess) / rank), nan=-1e300, neginf=-1e300))
+    with np.errstate(over="ignore"):
+        consistency = float(100 * (1 - np.vdot(excess, excess) / rank))
+    return consistency if math.isfinite(consistency) else None

@@ -11,7 +11,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.formats import uniform_records
 from tuckerbox.readers.formats.records import check_nesting, field_names, records_table
 from tuckerbox.readers.messages import shown
-from tuckerbox.readers.text import open_text
+from tuckerbox.readers.text import BYTE_ORDER_MARK, open_text
 from tuckerbox.readers.upload import Rows, Upload, line_after_gaps
 
 _BLOCK_CHARACTERS = 4 << 20
@@ -65,7 +65,7 @@ def _parse(lines: list[str], start: int, blanks: list[int], upload: Upload) -> t
             blanks.append(number)
             continue
         try:
-            records.append(from_json(line))
+            records.append(from_json(line.removeprefix(BYTE_ORDER_MARK)))  # of files that were joined
         except ValueError as error:
             check_nesting(line, upload, f"row {number}")
             raise InvalidInput(f"row {number} is not valid JSON: {error}") from error

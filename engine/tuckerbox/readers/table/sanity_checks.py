@@ -113,12 +113,6 @@ def notes_on_events(modes: Sequence[Mode], values: Floats, options: ReadOptions)
         yield f"every value is 1; {remedy}"
 
 
-def notes_on_encoding(encoding: str | None, options: ReadOptions) -> Iterator[str]:
-    """A few accented letters do not tell code pages apart, and the wrong one garbles labels."""
-    if encoding and not options.encoding and not encoding.startswith("utf"):
-        yield f"the file is not UTF-8 and was taken for {encoding}; if labels look garbled, set `encoding`"
-
-
 def _alike(labels: pa.Array) -> list[str]:
     """A set of labels that differ only in letter case, width or a full stop."""
     if not is_text(labels) or len(labels) > _FEW_LABELS:
