@@ -149,8 +149,8 @@ def similar(own: Subject) -> Ways:
 
 
 def forecast(own: Subject) -> Ways:
-    """Of one user and every item: a tenth as many cells as the input has."""
-    user, steps = own.rows(1)[0]["user"], 5
+    """Of a new user, who goes with every item: a tenth as many cells as the input has."""
+    user, steps = "newcomer", 5
     return Ways(
         own.http("POST", "forecast", json={"steps": steps, "given": {"user": user}}),
         partial(own.model.forecast, steps, {"user": user}),

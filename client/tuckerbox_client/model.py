@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import orjson
 
-from tuckerbox.arguments import is_many
+from tuckerbox.arguments import as_list, is_many
 from tuckerbox_client.connection import Connection, file_part, segment
 from tuckerbox_client.documents import Document, encode_json
 
@@ -81,11 +81,23 @@ class Model:
         found = self._connection.document("POST", f"{self._path}/similar", json=query)
         return self._from_rows(found["items"], "label", "score")
 
-    def forecast(self, steps: int, given: Cell | None = None, level: float = 0.9) -> Frame:
-        """`given` has a label, or a list of them, by mode. A mode that is left out gives all its labels."""
-        return self._frame(
-            self._table("POST", "forecast", json={"steps": steps, "given": given, "level": level})
-        )
+    def forecast(
+        self,
+        steps: int,
+        given: Cell | None = None,
+        level: float = 0.9,
+        *,
+        sum_over: str | Iterable[str] = (),
+        quantiles: float | Iterable[float] = (),
+        unknown: Unknown = "prior",
+    ) -> Frame:
+        """The series that `given` picks, or their totals over the modes in `sum_over`.
+
+        `given` has a label, or a list, by mode. Each of `quantiles` adds a column, such as `q0.5`.
+        """
+        query: Document = {"steps": steps, "given": given, "level": level, "unknown": unknown}
+        query |= {"sum_over": as_list(sum_over) or None, "quantiles": as_list(quantiles) or None}
+        return self._frame(self._table("POST", "forecast", json=query))
 
     def anomalies(
         self,
@@ -100,10 +112,18 @@ class Model:
         return self._frame(self._table("GET", "anomalies", params=options))
 
     def completed(
-        self, *, only_missing: bool = False, where: Cell | None = None, output: FileName | None = None
+        self,
+        *,
+        only_missing: bool = False,
+        where: Cell | None = None,
+        level: float | None = None,
+        output: FileName | None = None,
     ) -> Frame:
-        """A row per cell: its labels, `value` and `observed`. `where` has a label, or a list, by mode."""
-        options = {"only": "missing" if only_missing else None} | _filters(where)
+        """A row per cell: its labels, `value` and `observed`, and with a `level` also `lower` and `upper`.
+
+        `where` has a label, or a list, by mode.
+        """
+        options = {"only": "missing" if only_missing else None, "level": level} | _filters(where)
         return self._frame_or_file("GET", "completed", output, params=options)
 
     def to_array(self) -> "Floats":
@@ -236,7 +256,7 @@ def _renamed(cell: Cell, value: str) -> Cell:
 
 def _filters(where: Cell | None) -> Document:
     """Labels are spelt as JSON would spell them."""
-    listed = {mode: labels if is_many(labels) else [labels] for mode, labels in (where or {}).items()}
+    listed = {mode: as_list(labels) for mode, labels in (where or {}).items()}
     filters = {f"where.{mode}": orjson.loads(encode_json(labels)) for mode, labels in listed.items()}
     if empty := [name for name, labels in filters.items() if not labels]:
         raise ValueError(f"{empty[0]} lists no label; leave the mode out to get all of its labels")

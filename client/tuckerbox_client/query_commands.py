@@ -65,13 +65,16 @@ def completed(
     model: ModelName,
     where: Labels = None,
     missing: Annotated[bool, Option("--missing", help="Only the cells that were not observed.")] = False,
+    level: Annotated[float | None, Option(help="Add intervals of this probability, such as 0.9.")] = None,
     output: Output = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """List the cells with their gaps filled. Use --output for a large tensor."""
     with connected(url) as client:
-        rows = client.model(model).completed(only_missing=missing, where=lists_by_name(where), output=output)
+        rows = client.model(model).completed(
+            only_missing=missing, where=lists_by_name(where), level=level, output=output
+        )
     if not output:
         print_rows(rows, as_json)
 
@@ -128,12 +131,29 @@ def forecast(
     given: Labels = None,
     steps: Annotated[int, Option(help="How far past the last time.")] = 12,
     level: Level = 0.9,
+    sum_over: Annotated[
+        list[str] | None, Option(metavar="MODE", help="Give totals over this mode. May repeat.")
+    ] = None,
+    quantiles: Annotated[
+        str | None, Option(metavar="P,P", help="Add these quantiles, such as 0.1,0.5,0.9.")
+    ] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Predict the next time steps. A mode that is not given gives all of its labels."""
+    """Predict the next time steps of the series that have these labels, or of their totals."""
+    asked = _probabilities(quantiles) if quantiles else []
     with connected(url) as client:
-        print_rows(client.model(model).forecast(steps, lists_by_name(given), level), as_json)
+        rows = client.model(model).forecast(
+            steps, lists_by_name(given), level, sum_over=sum_over or (), quantiles=asked
+        )
+    print_rows(rows, as_json)
+
+
+def _probabilities(text: str) -> list[float]:
+    try:
+        return [float(each) for each in text.split(",")]
+    except ValueError:
+        raise typer.BadParameter(f"--quantiles takes numbers, such as 0.1,0.5,0.9, not {text!r}") from None
 
 
 def _answer(

@@ -87,7 +87,9 @@ def print_rows(rows: list[Document], as_json: bool) -> None:
 
 
 def _is_estimate(name: str, row: Document) -> bool:
-    return name in _ESTIMATES or (name == "value" and row.get("observed") is False)
+    if name in ("value", "lower", "upper") and "observed" in row:
+        return row["observed"] is False
+    return name in _ESTIMATES or name.startswith("q0.")
 
 
 def _text(value: Any, rounded: bool) -> str:

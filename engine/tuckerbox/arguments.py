@@ -14,6 +14,11 @@ def is_many(labels: Any) -> bool:
     return isinstance(labels, Iterable) and not isinstance(labels, str)
 
 
+def as_list(items: Any) -> list[Any]:
+    """A lone item stands for a list of one."""
+    return list(items) if is_many(items) else [items]
+
+
 def check_fit_arguments(spec: Any, options: Mapping[str, Any]) -> None:
     """Other libraries take these as keywords, and here the keywords say how to read the data."""
     misplaced = options.keys() & {"kind", "rank", "likelihood", "time", "seed"}

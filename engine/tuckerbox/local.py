@@ -1,27 +1,32 @@
 """The engine without the service: frames and arrays in, with the same spec and reading options."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from datetime import date, time
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tuckerbox import fitting, parallel, readers
-from tuckerbox.arguments import as_options, check_fit_arguments
+from tuckerbox.arguments import as_list, as_options, check_fit_arguments
 from tuckerbox.arrays import Floats
 from tuckerbox.errors import InvalidInput
 from tuckerbox.frames import as_file, as_table, beside
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress
+from tuckerbox.queries import completed as completing
+from tuckerbox.queries import forecast as forecasting
 from tuckerbox.queries import impute as imputing
 from tuckerbox.queries import score as scoring
 from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels
 from tuckerbox.queries.cells import from_table
-from tuckerbox.queries.completed import completed
 from tuckerbox.queries.factors import core, factors
+from tuckerbox.queries.forecast import ForecastQuery
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.spec import parse_spec
+
+Fields = TypeVar("Fields", bound=BaseModel)
 
 
 def fit(
@@ -31,10 +36,7 @@ def fit(
 
     check_fit_arguments(spec, options)
     parsed = parse_spec(dict(spec or {}))
-    try:
-        how = ReadOptions.model_validate(as_options(options))
-    except ValidationError as error:
-        raise InvalidInput("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
+    how = _validated(ReadOptions, as_options(options))
     with as_file(data) as path:
         return fitting.fit(readers.read(path, how, filename=path.name).observations, parsed, on_progress)
 
@@ -52,6 +54,40 @@ def score(model: Model, cells: Any, *, value: str = "value") -> Any:
     asked = from_table(model.modes, _with_value(as_table(cells), value), with_values=True)
     with parallel.threads(None):
         return beside(cells, scoring.score(model, asked).table())
+
+
+def forecast(
+    model: Model,
+    steps: int,
+    given: Mapping[str, Any] | None = None,
+    level: float = 0.9,
+    *,
+    sum_over: str | Iterable[str] = (),
+    quantiles: float | Iterable[float] = (),
+    unknown: str = "prior",
+) -> pa.Table:
+    """The series that `given` picks, or their totals over `sum_over`, with a column for each quantile."""
+
+    fields = {"steps": steps, "given": _labels_by_mode(given), "level": level, "unknown": unknown}
+    query = _validated(
+        ForecastQuery, fields | {"sum_over": as_list(sum_over), "quantiles": as_list(quantiles)}
+    )
+    with parallel.threads(None):
+        return forecasting.forecast(model, query).table()
+
+
+def completed(
+    model: Model,
+    *,
+    only_missing: bool = False,
+    where: Mapping[str, Any] | None = None,
+    level: float | None = None,
+) -> pa.Table:
+    """A row per cell: its labels, `value` and `observed`, and with a `level` also `lower` and `upper`."""
+
+    with parallel.threads(None):
+        filters = _labels_by_mode(where)
+        return completing.completed(model, only_missing=only_missing, filters=filters, level=level).read_all()
 
 
 def anomalies(
@@ -74,7 +110,8 @@ def to_array(model: Model) -> Floats:
 
     filled = np.empty(model.observations.shape)
     with parallel.threads(None):
-        values = [batch["value"].to_numpy() for batch in completed(model, only_missing=False, filters={})]
+        batches = completing.completed(model, only_missing=False, filters={})
+        values = [batch["value"].to_numpy() for batch in batches]
     np.concatenate(values, out=filled.reshape(-1))
     return filled
 
@@ -102,6 +139,24 @@ def to_tensorly(model: Model, member: int | None = None) -> tuple[Floats, list[F
     middle = np.pad(middle, (0, 1))
     middle[(-1,) * middle.ndim] = 1
     return middle, [np.column_stack(pair) for pair in zip(matrices, constant, strict=True)]
+
+
+def _validated(shape: type[Fields], fields: Mapping[str, Any]) -> Fields:
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
+
+
+def _labels_by_mode(labels: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    """As JSON would carry them."""
+
+    def plain(label: Any) -> Any:
+        if isinstance(label, date | time | np.datetime64):
+            return str(label)
+        return label.item() if isinstance(label, np.generic) else label
+
+    return {mode: [*map(plain, as_list(some))] for mode, some in (labels or {}).items()}
 
 
 def _with_value(table: pa.Table, name: str) -> pa.Table:

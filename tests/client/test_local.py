@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.support.samples import CELL, QUICK
 from tuckerbox import local, parallel
+from tuckerbox.archive import load_model
 from tuckerbox.errors import InvalidInput
 
 RANDOM = np.random.default_rng(0)
@@ -26,6 +27,19 @@ def test_the_same_spec_gives_what_the_service_gives(model, ratings):
         [model.impute(CELL)["mean"]], rel=1e-4
     )
     assert local.to_array(own) == pytest.approx(model.to_array(), rel=1e-4)
+
+
+def test_forecasts_and_completed_are_the_services(client, tmp_path):
+    (served := client.model("demo")).export(tmp_path / "demo")
+    own, where = load_model(tmp_path / "demo"), {"carrier": np.array(["UA", "DL"])}
+    options = {"sum_over": "destination", "quantiles": np.array([0.1, 0.9])}
+    pd.testing.assert_frame_equal(
+        local.forecast(own, 2, where, 0.5, **options).to_pandas(), served.forecast(2, where, 0.5, **options)
+    )
+    options = {"where": where | {"month": 7}, "level": 0.5}
+    pd.testing.assert_frame_equal(local.completed(own, **options).to_pandas(), served.completed(**options))
+    with pytest.raises(InvalidInput, match="steps"):
+        local.forecast(own, 0)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def dynamic():
 
 LARGE = {
     "forecast": lambda model: forecast(model, ForecastQuery(steps=1000, given={"a": 0, "b": 0})).numbers,
+    "totals": lambda model: forecast(model, ForecastQuery(steps=20, sum_over=["a", "b"])).numbers,
     "impute ahead": lambda model: imputed(model, cells(model, np.arange(1000) + 12)),
     "score ahead": lambda model: scored(model, cells(model, np.arange(1000) + 12), np.zeros(1000)),
     "history": lambda model: folded_in(model, history(model, np.arange(20_000) % 12), 1),
@@ -63,6 +64,7 @@ LARGE = {
 LARGE_IF_DYNAMIC = {
     "impute": lambda model: imputed(model, cells(model, np.arange(15_000) % 12)),
     "completed": lambda model: completed(model, only_missing=True, filters={"a": ["0"]}).read_all(),
+    "total": lambda model: forecast(model, ForecastQuery(steps=1, sum_over=["a", "b"])).numbers,
     "recommend": lambda model: recommend(model, RecommendQuery(given={"a": 0, "c": 20}, mode="b")),
     "history": lambda model: folded_in(model, history(model, np.arange(8000)), 1),
 }
@@ -101,6 +103,7 @@ def test_answers_do_not_depend_on_the_batches(spec, monkeypatch):
             list(imputed(model, cells(model, times)).values()),
             folded_in(model, history(model, times, owners=3), 50),
             [item["score"] for item in ranked["items"]],
+            forecast(model, ForecastQuery(steps=2, given={"a": [0, 1, 2, 99]}, sum_over=["a"])).numbers,
         ]
 
     whole = answers()

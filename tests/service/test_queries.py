@@ -101,6 +101,45 @@ def test_a_forecast_needs_a_model_with_time_and_agrees_with_impute(api, model):
     assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json={"steps": 1000}), 422)
 
 
+def test_totals_and_quantiles_come_in_every_format(api):
+    query = {"steps": 2, "sum_over": ["destination"], "quantiles": [0.95, 0.5]}
+    results = api.ask("demo", "forecast", **query)["results"]
+    assert list(results[0]["cell"]) == ["carrier", "month"]
+    assert column(results, "quantiles")[:, 0] == pytest.approx(column(results, "upper"))
+    for format, read in READERS.items():
+        rows = read(api.post(f"/v1/models/demo/forecast?format={format}", json=query).content)
+        assert list(rows[0]) == [
+            "carrier",
+            "month",
+            "mean",
+            "sd",
+            "lower",
+            "upper",
+            "q0.95",
+            "q0.5",
+            "unknown",
+        ]
+        assert column(rows, "q0.5") == pytest.approx(column(results, "quantiles")[:, 1])
+    for field, wrong in ("sum_over", ["month"]), ("quantiles", [50]), ("quantiles", [0.5, 0.5]):
+        assert field in problem(api.post("/v1/models/demo/forecast", json=query | {field: wrong}), 422)
+
+
+def test_level_gives_completed_intervals_unless_it_is_a_label_of_a_mode_of_that_name(api):
+    content = b"level,room,value\n1,a,1\n1,b,2\n2,a,2\n2,b,4.5\n3,a,3\n"
+    model = api.fit(api.upload(content), {"kind": "cp", "rank": 1})
+    url = f"/v1/models/{model}/completed?format=json"
+    assert [list(row) for row in body(api.get(f"{url}&level=3"))["items"]] == [
+        ["level", "room", "value", "observed"]
+    ] * 2
+    seen, gap = body(api.get(f"{url}&where.level=3&level=0.8"))["items"]
+    [imputed] = api.ask(model, "impute", cells=[{"level": 3, "room": "b"}], level=0.8)["results"]
+    assert (seen["lower"], seen["upper"]) == (3, 3)
+    assert [gap[name] for name in ("value", "lower", "upper")] == pytest.approx(
+        [imputed[name] for name in ("mean", "lower", "upper")]
+    )
+    assert "level" in problem(api.get(f"{url}&level=90"), 422)
+
+
 @pytest.mark.parametrize("format", ["csv", "parquet", "arrow"])
 @pytest.mark.parametrize(("query", "field"), [("impute", "upper"), ("score", "p_value")])
 def test_a_table_of_cells_gets_the_answers_that_json_gets(api, model, format, query, field):

@@ -1,5 +1,6 @@
 """The distribution of a new observation, given its linear predictor's mean and variance."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
@@ -45,6 +46,12 @@ class Predictive:
         (family, moments), scale = self._shape(), self.curve.scale(self.m) * self.widening
         lower, upper = map(self.slice.in_units, family.interval(scale * self.curve.reach(level), *moments))
         return Summary(self.mean(), self._moments(scale)[1], lower, upper)
+
+    def quantile(self, p: float) -> Floats:
+        """An end of the central interval that leaves out this tail."""
+        (family, moments), scale = self._shape(), self.curve.scale(self.m) * self.widening
+        level = min(abs(2 * p - 1), math.nextafter(1, 0))
+        return self.slice.in_units(family.interval(scale * self.curve.reach(level), *moments)[p > 0.5])
 
     def normal_scores(self, values: Floats) -> tuple[Floats, Floats]:
         """The normal scores of P(Y < value) and P(Y <= value)."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox import parallel
-from tuckerbox.arrays import Floats, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.model.predictive import Predictive
@@ -31,7 +31,9 @@ class Answers:
     fields: tuple[str, ...]
     modes: Sequence[str]
     unknown: Mask  # (n, order)
-    numbers_at: Callable[[slice], Floats]  # (fields, cells)
+    numbers_at: Callable[[slice], Floats]  # (fields and then quantiles, cells)
+    quantiles: Sequence[float] = ()
+    """The probabilities that were asked for. A record has their values as a list, a table as columns."""
     cells: pa.Table | None = None
     """Columns that say which cell each answer is for."""
 
@@ -42,7 +44,11 @@ class Answers:
     def records(self) -> list[dict[str, Any]]:
         records = []
         for row, flags in zip(self.numbers.T.tolist(), self.unknown.tolist(), strict=True):
-            records.append(dict(zip(self.fields, row, strict=True), unknown=[*compress(self.modes, flags)]))
+            record: dict[str, Any] = dict(zip(self.fields, row, strict=False))
+            if self.quantiles:
+                record["quantiles"] = row[len(self.fields) :]
+            record["unknown"] = [*compress(self.modes, flags)]
+            records.append(record)
         if self.cells is None:
             return records
         return [{"cell": cell} | record for cell, record in zip(self.cells.to_pylist(), records, strict=True)]
@@ -56,14 +62,21 @@ class Answers:
 
         `nested` gives its rows the shape of `records`.
         """
-        parts = (self._table(start, _BATCH, nested) for start in range(0, len(self.unknown), _BATCH))
+        rows = _BATCH * len(self.fields) // (len(self.fields) + len(self.quantiles))
+        parts = (self._table(start, rows, nested) for start in range(0, len(self.unknown), rows))
         return pa.RecordBatchReader.from_batches(
             self._table(0, 0, nested).schema, chain.from_iterable(part.to_batches() for part in parts)
         )
 
     def _table(self, start: int, most: int, nested: bool) -> pa.Table:
         flags = self.unknown[start : start + most]
-        numbers = dict(zip(self.fields, self._numbers(start, len(flags)), strict=True))
+        own, quantiles = np.split(self._numbers(start, len(flags)), [len(self.fields)])
+        numbers = dict(zip(self.fields, own, strict=True))
+        if nested and self.quantiles:
+            numbers["quantiles"] = pa.FixedSizeListArray.from_arrays(quantiles.T.ravel(), len(quantiles))
+        else:
+            names = (f"q{np.format_float_positional(p)}" for p in self.quantiles)
+            numbers.update(zip(names, quantiles, strict=True))
         found = pa.table(numbers | {"unknown": _names(self.modes, flags, list if nested else ",".join)})
         if self.cells is None:
             return found
@@ -74,7 +87,7 @@ class Answers:
     def _numbers(self, start: int, count: int) -> Floats:
         if 0 < count < _FEW_CELLS:
             return self.numbers_at(slice(start, start + count))
-        numbers = np.empty((len(self.fields), count))
+        numbers = np.empty((len(self.fields) + len(self.quantiles), count))
 
         def fill(span: slice) -> None:
             numbers[:, span] = self.numbers_at(slice(start + span.start, start + span.stop))
@@ -95,12 +108,31 @@ def answer(
     history: History,
     fields: tuple[str, ...],
     compute: Callable[[Predictive, Floats], Sequence[Floats]],
+    quantiles: Sequence[float] = (),
 ) -> Answers:
-    """`compute` gives the fields for one slice's cells, from their predictive and their values."""
+    """`compute` gives the fields and quantiles for one slice's cells, from predictive and values."""
     index, extra, in_history = cells.index, None, None
     if history:
         index, extra, in_history = with_history(model, cells, history)
     times = times_of(model, cells)
+    unknown = unknown_labels(model, cells, index, times)
+    if in_history is not None:
+        unknown |= in_history
+
+    def numbers_at(span: slice) -> Floats:
+        positions, values = index[:, span], cells.values[span]
+        numbers = np.empty((len(fields) + len(quantiles), positions.shape[1]))
+        for places, predictive in model.predictor.predict(
+            positions, extra, None if times is None else times[span]
+        ):
+            numbers[:, places] = compute(predictive, values[places] if len(values) else values)
+        return numbers.clip(-LARGEST, LARGEST, out=numbers)
+
+    return Answers(fields, [mode.name for mode in model.modes], unknown, numbers_at, quantiles)
+
+
+def unknown_labels(model: Model, cells: Cells, index: Ints, times: Floats | None) -> Mask:
+    """(n, order): where the prior answers for the cells, placed at `index`. Refused if they ask for that."""
     unknown = model.predictor.unknown(index, times)
     if cells.refuse_unknown and unknown.any():
         number, mode = np.argwhere(unknown)[0]
@@ -108,16 +140,4 @@ def answer(
             f"{cells.field}[{number}].{model.modes[mode].name}: the model has no observation of the label "
             f'{cells.labels(mode, np.array([number]))[0]!r}; without "unknown": "error" the prior answers'
         )
-    if in_history is not None:
-        unknown |= in_history
-
-    def numbers_at(span: slice) -> Floats:
-        positions, values = index[:, span], cells.values[span]
-        numbers = np.empty((len(fields), positions.shape[1]))
-        for places, predictive in model.predictor.predict(
-            positions, extra, None if times is None else times[span]
-        ):
-            numbers[:, places] = compute(predictive, values[places] if len(values) else values)
-        return numbers.clip(-LARGEST, LARGEST, out=numbers)
-
-    return Answers(fields, [mode.name for mode in model.modes], unknown, numbers_at)
+    return unknown

@@ -9,7 +9,9 @@ import pyarrow as pa
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.errors import TooLarge
 from tuckerbox.model import Model
+from tuckerbox.queries.answers import LARGEST
 from tuckerbox.queries.cells import chosen_positions
+from tuckerbox.queries.impute import check_level
 
 BATCH = 65_536
 MAX_CELLS = 2**62
@@ -20,15 +22,20 @@ def cell_count(model: Model, filters: Mapping[str, Sequence[str]]) -> int:
 
 
 def completed(
-    model: Model, *, only_missing: bool, filters: Mapping[str, Sequence[str]]
+    model: Model, *, only_missing: bool, filters: Mapping[str, Sequence[str]], level: float | None = None
 ) -> pa.RecordBatchReader:
-    """A column per mode, then `value` and `observed`. A cell observed several times has their mean."""
+    """A column per mode, then `value` and `observed`. A cell observed several times has their mean.
+
+    A `level` adds `lower` and `upper`: a gap's interval, and for an observed cell its value.
+    """
+    if level is not None:
+        check_level(level)
     axes = _axes(model, filters)
     if (count := math.prod(map(len, axes))) > MAX_CELLS:
         raise TooLarge(f"the tensor has {count:,} cells; filter by label, or impute the cells that you need")
-    columns = [mode.field for mode in model.modes]
-    schema = pa.schema([*columns, pa.field("value", pa.float64()), pa.field("observed", pa.bool_())])
-    return pa.RecordBatchReader.from_batches(schema, _batches(model, axes, only_missing, schema))
+    columns = [*(mode.field for mode in model.modes), ("value", pa.float64()), ("observed", pa.bool_())]
+    schema = pa.schema(columns + [(end, pa.float64()) for end in ("lower", "upper") if level])
+    return pa.RecordBatchReader.from_batches(schema, _batches(model, axes, only_missing, level, schema))
 
 
 def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
@@ -37,7 +44,7 @@ def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
 
 
 def _batches(
-    model: Model, axes: list[Ints], only_missing: bool, schema: pa.Schema
+    model: Model, axes: list[Ints], only_missing: bool, level: float | None, schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     observations, shape = model.observations, tuple(map(len, axes))
     inside, listed = _flat(observations.index, axes, observations.shape)
@@ -48,11 +55,23 @@ def _batches(
         values, observed = _observed(listed, listed_values, start, len(flat))
         if observations.absence.measured:
             observed = ~_observed(gaps, np.zeros(len(gaps)), start, len(flat))[1]
-        values[~observed] = model.predictor.means(index[:, ~observed])
+        numbers = np.tile(values, (3 if level else 1, 1))
+        numbers[:, ~observed] = _filled(model, index[:, ~observed], level)
         if only_missing:
-            index, values, observed = index[:, ~observed], values[~observed], observed[~observed]
+            index, numbers, observed = index[:, ~observed], numbers[:, ~observed], observed[~observed]
         labels = [mode.labels.take(positions) for mode, positions in zip(model.modes, index, strict=True)]
-        yield pa.record_batch([*labels, values, observed], schema)
+        yield pa.record_batch([*labels, numbers[0], observed, *numbers[1:]], schema)
+
+
+def _filled(model: Model, index: Ints, level: float | None) -> Floats:
+    """The means, and with a level their intervals' ends."""
+    if not level:
+        return model.predictor.means(index)
+    numbers = np.empty((3, index.shape[1]))
+    for places, predictive in model.predictor.predict(index):
+        mean, _, lower, upper = predictive.summary(level)
+        numbers[:, places] = mean, lower, upper
+    return numbers.clip(-LARGEST, LARGEST)
 
 
 def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Ints | slice, Ints]:

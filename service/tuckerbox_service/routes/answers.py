@@ -35,6 +35,9 @@ class Imputed(Record):
 
 class Forecast(Imputed):
     cell: dict[str, JsonLabel]
+    """Without the modes of `sum_over`."""
+    quantiles: list[float] = []
+    """Only if the request has `quantiles`, and in their order."""
 
 
 class Scored(Record):

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tuckerbox.queries.forecast import ForecastQuery, cell_count, forecast
+from tuckerbox.queries.forecast import ForecastQuery, forecast, row_count
 from tuckerbox_service import openapi
 from tuckerbox_service.bodies import read_small_body
 from tuckerbox_service.context import context_of
@@ -24,7 +24,7 @@ _EXAMPLE = {"steps": 2, "given": {"carrier": "UA", "destination": "SFO"}}
     openapi_extra=openapi.query_fields(Formatted) | openapi.takes(openapi.json_of(ForecastQuery, _EXAMPLE)),
 )
 async def forecast_cells(model: ModelName, request: Request) -> Response:
-    """Every cell of the next steps, with intervals. The model needs `time` in its spec."""
+    """The next steps of each series, or of their totals, with intervals. The spec must have `time`."""
     shared, body = context_of(request), await read_small_body(request)
     format = parse_fields(Formatted, dict(request.query_params)).format or accepted_format(request, "json")
     served = await shared.models.get(model)
@@ -32,7 +32,7 @@ async def forecast_cells(model: ModelName, request: Request) -> Response:
     def answer() -> Response:  # never inline: the body's size says nothing of the answer's
         query = parse_json(ForecastQuery, body, shared.settings.max_json_values)
         if format == "json":
-            check_limit("cells", cell_count(served.model, query), shared.settings, "max_answer_rows")
+            check_limit("cells", row_count(served.model, query), shared.settings, "max_answer_rows")
         rows = forecast(served.model, query).batches(nested=format == "json")
         return table_reply(served.entry.id, rows, format, "results")
 

@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import ConfigDict, Field
 
+from tuckerbox.arrays import UNKNOWN
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.queries import anomalies, completed, factors
 from tuckerbox_service import openapi
 from tuckerbox_service.context import Context, Shared
+from tuckerbox_service.parsing import parse_fields
 from tuckerbox_service.querying import check_limit
 from tuckerbox_service.replies import accepted_format, json_reply, table_reply
 from tuckerbox_service.routes import answers
@@ -27,14 +29,14 @@ class MemberOptions(Formatted):
 
 
 class CompletedOptions(Formatted):
-    model_config = ConfigDict(extra="ignore")  # the other parameters are label filters
-
     only: Literal["missing"] | None = None
     """Leave out the cells that were observed."""
+    level: float | None = Field(None, gt=0, lt=1)
+    """Add `lower` and `upper`: the interval of this probability, or for an observed cell its value."""
 
 
 class AnomalyOptions(Formatted):
-    model_config = ConfigDict(extra="ignore")
+    model_config = ConfigDict(extra="ignore")  # the other parameters are label filters
 
     limit: int = Field(100, ge=1)
     mode: str | None = None
@@ -43,17 +45,23 @@ class AnomalyOptions(Formatted):
     """List only the cells that are significant at this false discovery rate."""
 
 
-@router.get("/completed", response_model=answers.Items[dict[str, Any]])
-async def completed_tensor(
-    shared: Shared, request: Request, model: ModelName, options: Annotated[CompletedOptions, Query()]
-) -> Response:
+@router.get(
+    "/completed",
+    response_model=answers.Items[dict[str, Any]],
+    openapi_extra=openapi.query_fields(CompletedOptions),
+)
+async def completed_tensor(shared: Shared, request: Request, model: ModelName) -> Response:
     """Every cell, streamed. `MODE=LABEL`, which may repeat, keeps only those labels of a mode."""
-    served, filters = await shared.models.get(model), _filters(request, CompletedOptions.model_fields)
+    served = await shared.models.get(model)
 
     def answer() -> Response:
+        sent = _completed_options(served.model, request)
+        options, filters = parse_fields(CompletedOptions, sent), _filters(request, sent)
         count = completed.cell_count(served.model, filters)
         check_limit("cells", count, shared.settings, "max_completed_cells")
-        rows = completed.completed(served.model, only_missing=options.only == "missing", filters=filters)
+        rows = completed.completed(
+            served.model, only_missing=options.only == "missing", filters=filters, level=options.level
+        )
         return table_reply(served.entry.id, rows, options.format or accepted_format(request, "csv"))
 
     return await shared.compute(answer)
@@ -127,6 +135,16 @@ def _anomalies(model: Model, options: AnomalyOptions, filters: dict[str, list[st
             f"{next(iter(filters), 'fdr')}: this does not go with `mode`, which ranks whole slices"
         )
     return anomalies.anomalous_labels(model, options.mode, limit=options.limit)
+
+
+def _completed_options(model: Model, request: Request) -> dict[str, str]:
+    """`level` is a common name for a mode, and filters it if the value is one of its labels."""
+    sent = {
+        name: text for name, text in request.query_params.items() if name in CompletedOptions.model_fields
+    }
+    if any(mode.name == "level" and mode.position(sent.get("level")) != UNKNOWN for mode in model.modes):
+        del sent["level"]
+    return sent
 
 
 def _filters(request: Request, options: Collection[str]) -> dict[str, list[str]]:
