@@ -57,7 +57,7 @@ def test_queries_give_the_services_answers(tuckerbox, api, model):
     assert len(tuckerbox("anomalies", model.name, "--mode", "day").splitlines()) == 5
     ahead = tuckerbox("forecast", "demo", "carrier=UA", "destination=SFO", "--steps", "2", "--json")
     assert [int(row["month"]) for row in ahead] == [13, 14]
-    options = ["--steps", "1", "--sum-over", "carrier", "--sum-over", "destination", "--quantiles", "0.05,0.5"]
+    options = ["--steps=1", "--sum-over=carrier", "--sum-over=destination", "--quantiles=0.05,0.5"]
     header, row = (line.split() for line in tuckerbox("forecast", "demo", *options).splitlines())
     assert (header, row[3]) == (["month", "mean", "sd", "lower", "upper", "q0.05", "q0.5"], row[5])
     gap = tuckerbox("completed", model.name, "user=u01", "--missing", "--level", "0.5", "--json")[0]

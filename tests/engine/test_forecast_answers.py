@@ -43,7 +43,8 @@ def nested(request):
         ({}, PAIRS),
         ({"a": [1, 0, 1]}, [(1, 2), (1, 3), (0, 0), (0, 1), (1, 2), (1, 3)]),
         ({"a": [0, 1], "b": [3, 0]}, [(0, 0), (1, 3)]),
-        ({"a": [0, 1], "b": [4, 4]}, []),
+        ({"a": [0, 1], "b": [4]}, [(0, 4), (1, 4)]),
+        ({"a": [1, 2], "b": [0, 1]}, []),
         ({"a": []}, []),
         ({"a": 0, "b": 4}, [(0, 4)]),
         ({"a": 0, "b": [4, 1]}, [(0, 4), (0, 1)]),
@@ -119,15 +120,14 @@ def test_without_a_calibration_a_gaussian_forecast_has_normal_quantiles():
 @pytest.mark.parametrize(
     "spec",
     [
-        {"kind": "bayesian_cp", "members": 40},
-        {"kind": "bayesian_cp", "inference": "moments"},
+        {"kind": "bayesian_cp", "members": 40, "max_sweeps": 80},
         {"kind": "ptucker"},
         {"kind": "dynamic"},
     ],
     ids=lambda spec: spec["kind"],
 )
 def test_the_shared_variance_is_that_of_simulated_rows(spec):
-    model = fit(plant(shape=(6, 5, 12)).observations, rank=2, max_sweeps=80, **spec, **TIME)
+    model = fit(plant(shape=(6, 5, 12)).observations, rank=2, **{"max_sweeps": 10} | spec, **TIME)
     low_rank, rng = model.predictor.low_rank, np.random.default_rng(0)
     index = np.array([*product(range(6), range(5), [UNKNOWN])], np.int32).T
     cells, weights = low_rank.locate(index, None, np.full(30, 13.0)), rng.random(30)

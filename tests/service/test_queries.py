@@ -98,7 +98,7 @@ def test_a_forecast_needs_a_model_with_time_and_agrees_with_impute(api, model):
     assert column(results, "upper") == pytest.approx(column(imputed, "upper"))
     rows = READERS["csv"](api.post("/v1/models/demo/forecast?format=csv", json=query).content)
     assert column(rows, "mean") == pytest.approx(column(results, "mean"))
-    assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json={"steps": 1000}), 422)
+    assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json={"steps": 5000}), 422)
 
 
 def test_totals_and_quantiles_come_in_every_format(api):

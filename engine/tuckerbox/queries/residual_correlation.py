@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from tuckerbox.algebra import batches
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.sorting import blocks
 from tuckerbox.model import Model
 from tuckerbox.model.predictive import means_of
 from tuckerbox.queries.cache import derived
@@ -40,30 +40,28 @@ def _recent_residuals(model: Model) -> Floats:
     """(existing series, times), NaN where there is no cell. Other terms would hide what series share."""
     series, time_mode, predictor = existing(model), time_mode_of(model), model.predictor
     times = np.flatnonzero(model.observations.used_labels[time_mode])
-    times = times[-np.clip(MOST_CELLS // series.shape[1], LEAST_TIMES, MOST_TIMES) :]
+    times = times[-np.clip(MOST_CELLS // max(series.shape[1], 1), LEAST_TIMES, MOST_TIMES) :]
     residuals = _values(model, times)
     rows, columns = np.nonzero(~np.isnan(residuals))
-    for run in batches.cut(np.full(len(rows), 64 * len(series))):
+    for run in blocks(len(rows)):
         index = series[:, rows[run]]
         index[time_mode] = times[columns[run]]
         cells = predictor.low_rank.locate(index)
         fitted = predictor.by_slice(cells, *predictor.low_rank.moments(cells)[:2])
         residuals[rows[run], columns[run]] -= means_of(fitted, index.shape[1])
-    return residuals / (np.nanmax(np.abs(residuals), initial=0) or 1)  # so that their squares are finite
+    residuals /= np.nanmax(np.abs(residuals), initial=0) or 1  # so that their squares are finite
+    return residuals
 
 
 def _values(model: Model, times: Ints) -> Floats:
     """(existing series, times). A cell that was observed several times has their mean."""
     cells, time_mode = model.fitted, time_mode_of(model)
-    shape = existing(model).shape[1], len(times)
-
-    def summed(index: Ints, weights: Floats | Mask) -> Floats:
+    values = np.full((existing(model).shape[1], len(times)), np.nan if cells.absence.unknown else 0.0)
+    for index, listed in (cells.index, cells.targets), (cells.gaps, np.full(cells.gaps.shape[1], np.nan)):
         recent = np.flatnonzero(np.isin(index[time_mode], times))
         rows = places_among_existing(model, index[:, recent])
         recent, rows = recent[rows >= 0], rows[rows >= 0]
         flat = rows * len(times) + np.searchsorted(times, index[time_mode, recent])
-        return np.bincount(flat, weights[recent], shape[0] * shape[1]).reshape(shape)
-
-    repeats, gaps = (summed(index, np.ones(index.shape[1], bool)) for index in (cells.index, cells.gaps))
-    missing = repeats == 0 if cells.absence.unknown else gaps > 0
-    return np.where(missing, np.nan, summed(cells.index, cells.targets) / np.maximum(repeats, 1))
+        places, repeats = np.unique(flat, return_inverse=True)
+        values.flat[places] = np.bincount(repeats, listed[recent]) / np.bincount(repeats)
+    return values

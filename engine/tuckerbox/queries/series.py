@@ -28,17 +28,23 @@ def time_mode_of(model: Model) -> int:
 
 @derived
 def existing(model: Model) -> Ints:
-    """The series that have a listed cell, in the order of their `_numbers`."""
-    index, time = model.observations.index, [time_mode_of(model)]
-    by_block = [_distinct(model, index[:, block], time) for block in blocks(index.shape[1])]
-    return _distinct(model, np.hstack(by_block), time)
+    """The series that have a listed cell, in the order of their `_numbers`.
+
+    Where absent cells are zeros, a listed 0 does not count: a fit may have written them all out.
+    """
+    cells, time = model.observations, [time_mode_of(model)]
+    counted = cells.values != 0 if cells.absence.measured else np.ones(len(cells.values), bool)
+    found = (cells.index[:, block][:, counted[block]] for block in blocks(len(counted)))
+    return _distinct(
+        model, np.hstack([cells.index[:, :0], *(_distinct(model, part, time) for part in found)]), time
+    )
 
 
 def places_among_existing(model: Model, index: Ints) -> Ints:
     """Of the series of these cells, or -1."""
     known, numbers = (_numbers(model, cells, [time_mode_of(model)]) for cells in (existing(model), index))
-    places = np.searchsorted(known, numbers) % len(known)
-    return np.where(known[places] == numbers, places, -1)
+    places = np.searchsorted(known, numbers)
+    return np.where(np.searchsorted(known, numbers, "right") > places, places, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +55,7 @@ class Selection:
     labels: dict[int, pa.Array]
     """By mode, time apart: those given, or else all."""
     keys: dict[int, Ints]
-    """The labels' positions, with UNKNOWN for a given one that has no cell."""
+    """The labels' positions, with UNKNOWN for a given one that is in no series."""
     patterns: Ints
     """The series by their keys. One pattern stands for several where labels share a key."""
 
@@ -59,10 +65,10 @@ class Selection:
         keys = {m: np.arange(len(every), dtype=np.int32) for m, every in labels.items()}
         for m, sent in given.items():
             labels[m], positions = _looked_up(model.modes[m], sent)
-            keys[m] = np.where(model.observations.used_labels[m][positions], positions, UNKNOWN)
+            keys[m] = np.where(np.isin(positions, _used_labels(model, m)), positions, UNKNOWN)
+        axes = [np.unique(keys[m] if m in given else UNKNOWN) for m in range(len(model.modes))]
         # Two lists do not say which of their labels go together, so they name no series.
-        if given.keys() == labels.keys() and sum(len(sent) > 1 for sent in given.values()) <= 1:
-            axes = (np.unique(keys.get(m, UNKNOWN)) for m in range(len(model.modes)))
+        if given.keys() == labels.keys() and sum(len(axis) > 1 for axis in axes) <= 1:
             return cls(model, labels, keys, np.array([axis.ravel() for axis in np.meshgrid(*axes)]))
         return cls(model, labels, keys, _matching(model, {m: keys[m] for m in given}))
 
@@ -87,6 +93,11 @@ class Selection:
     def _sharing(self, mode: int, keys: Ints) -> Ints:
         """How many labels have each of these keys."""
         return np.bincount(self.keys[mode] - UNKNOWN).take(keys - UNKNOWN)
+
+
+@derived
+def _used_labels(model: Model, mode: int) -> Ints:
+    return np.unique(existing(model)[mode])
 
 
 def _matching(model: Model, keys: Mapping[int, Ints]) -> Ints:
