@@ -167,7 +167,7 @@ def test_time_goes_with_pooling(pooled, tmp_path):
     parent = fit(log(early), kind="cp", rank=3, time={"mode": "d"}, pooled=pooled)
     save_model(fitting.update(parent, log(late)), tmp_path / "m")
     model = load_model(tmp_path / "m")
-    answers = forecast(model, ForecastQuery(steps=1, given={"a": 0, "c": 0})).records()
+    answers = forecast(model, ForecastQuery(steps=1, given={"a": 0, "b": [*range(30)], "c": 0})).records()
     scores = ranked(model, given={"a": 0, "c": 0, "d": 12}, mode="b", k=30, exclude_seen=False)
     assert {answer["cell"]["b"]: answer["mean"] for answer in answers} == pytest.approx(scores, abs=1e-6)
     assert np.corrcoef([scores[b] for b in range(30)], (counts[0] > 0).sum(axis=(1, 2)))[0, 1] > 0.3
