@@ -14,6 +14,7 @@ MODULES = {
     "accuracy": ["accuracy", "findings", "event_logs"],
     "more_data": ["more_data", "more_tasks"],
     "ordinary": ["ordinary"],
+    "series": ["series"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],
     "kernels": ["kernels"],

@@ -63,7 +63,9 @@ def fit(
                 checkpoint.save(done)
 
         known = [*candidates, *done.candidates]
-        choice = Chooser(space).choose(known, monitor.part("choosing", 0.0, SEARCH_SHARE), note)
+        chooser, choosing = Chooser(space), monitor.part("choosing", 0.0, SEARCH_SHARE)
+        choice = chooser.backtested(chooser.choose(known, choosing, note), choosing)
+        del chooser  # it holds the folds
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
         model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
         if plain := baseline.in_place_of(model.report, space, spec):

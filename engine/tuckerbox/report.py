@@ -28,6 +28,8 @@ class Figures(_Record):
     baseline_rmse: float
     log_loss: float | None = None
     baseline_log_loss: float | None = None
+    series_baseline_rmse: float | None = None
+    """Where cells form series: of linear interpolation or, ahead, of repeating the last season or value."""
 
 
 class Validation(Figures):
@@ -121,6 +123,7 @@ class Candidate(_Record):
     widening: Widening | None = None
     active_ranks: list[int] | None = None
     mode_ranks: list[int] | None = None
+    order: list[str] | None = None
 
 
 class Selection(_Record):

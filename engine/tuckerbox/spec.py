@@ -65,6 +65,8 @@ class Time(Strict):
 class _Common(Strict):
     likelihood: Literal["auto"] | FamilyName | PerSlice = "auto"
     time: Time | None = None
+    order: list[str] | None = Field(None, max_length=2)
+    """The modes along which cells form series, the slowest first. By default the time mode; [] is none."""
     support: Support | dict[str, Support] | None = None
     """The values' [low, high], null for an open end; or that by slice label. Inferred if left out."""
     wild_values: Literal["set_aside", "fit"] = "set_aside"
@@ -252,6 +254,10 @@ def family_names(spec: AnySpec) -> list[FamilyName]:
     assert spec.likelihood != "auto"
     likelihood = spec.likelihood
     return [*likelihood.families.values()] if isinstance(likelihood, PerSlice) else [likelihood]
+
+
+def series_order(spec: AnySpec) -> list[str]:
+    return [spec.time.mode] if spec.time and spec.order is None else spec.order or []
 
 
 def second_spec(spec: AnySpec) -> AnySpec | None:

@@ -134,5 +134,7 @@ def rms(errors):
 
 
 def variances(model, index):
-    """Of the terms' sum, without the noise."""
-    return model.predictor.moments(model.predictor.low_rank.locate(np.asarray(index, np.int32))).variance
+    """Of the factorization, without the noise."""
+    return model.predictor.low_rank.moments(
+        model.predictor.low_rank.locate(np.asarray(index, np.int32))
+    ).variance

@@ -11,6 +11,7 @@ from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 
 AVERAGE = -2  # as a position: the mean of the mode's rows, beside UNKNOWN for its prior
 USUAL, SEVERAL = -1, -2  # the strata of cells with no unknown label and with several; else it is its mode
+BACKTESTED = -3  # and that of forecasts whose variance comes from past ones
 
 
 @kernel

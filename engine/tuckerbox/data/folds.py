@@ -20,6 +20,7 @@ MOST_CELLS = 50_000
 MOST_FOLDS = 255
 LEAST_CELLS = 40
 SHORTEST_HORIZON = 8
+ORIGINS = 3
 GAPS: tuple[Gap, ...] = get_args(Gap)
 KEPT, LONE, OUTAGE, AHEAD = range(-1, len(GAPS))
 
@@ -89,6 +90,17 @@ def _folds(observations: Observations, mode: int | None, share: float, rng: np.r
     groups = np.cumsum(first) - 1 if mode is None else fibres(observations.index, observations.shape, mode)
     folds = rng.random(groups.max() + 1) / (share or np.finfo(float).tiny)
     return np.asarray(np.minimum(folds, MOST_FOLDS).astype(np.uint8)[groups])
+
+
+def rolling_origins(observations: Observations, time: Time) -> Iterator[Fold]:
+    """Each hides the last steps of what the one before it kept, while that leaves half of the cells."""
+    kept, complete = observations, observations.distinct == observations.size
+    for _ in range(ORIGINS):
+        hidden = _last_steps(kept, time)
+        if not hidden.any() or 2 * (~hidden).sum() < len(observations.values):
+            return
+        away, kept = kept.only(hidden), kept.without(hidden)
+        yield Fold(kept, away, np.full(len(away.values), AHEAD), None, complete)
 
 
 def _last_steps(observations: Observations, time: Time | None) -> Mask:

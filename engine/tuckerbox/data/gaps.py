@@ -30,8 +30,9 @@ class Outages:
 
     @classmethod
     def of(cls, observations: Observations) -> "Outages | None":
-        if not _shaped(observations) or (mode := _ordered(observations)) is None:
+        if not _shaped(observations) or not (ordered := ordered_modes(observations)):
             return None
+        mode = ordered[0]
         places = np.sort(_places(observations, mode)[first_of_each_cell(observations.index)])
         owners, steps = np.divmod(places, observations.shape[mode])
         inner = owners[1:] == owners[:-1]
@@ -94,15 +95,15 @@ def lost_fibres(observations: Observations) -> int | None:
     return None
 
 
-def _ordered(observations: Observations) -> int | None:
-    """The longest mode of dates or numbers."""
+def ordered_modes(observations: Observations) -> list[int]:
+    """Those of dates or numbers, the longest first."""
     kinds = [label_values(mode.labels).type for mode in observations.modes]
     ordered = [
         number
         for number, (mode, kind) in enumerate(zip(observations.modes, kinds, strict=True))
         if is_dated(mode) or pa.types.is_integer(kind) or pa.types.is_floating(kind)
     ]
-    return max(ordered, key=observations.shape.__getitem__, default=None)
+    return sorted(ordered, key=lambda mode: -observations.shape[mode])
 
 
 def _shaped(observations: Observations) -> bool:

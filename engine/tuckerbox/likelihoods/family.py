@@ -37,6 +37,7 @@ class Transform(NamedTuple):
     inverse: Callable[[Floats], Floats]
     moments: Callable[[Floats, Floats], tuple[Floats, Floats]]
     """The values' mean and standard deviation, from those of the function."""
+    inverse_moments: Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
 class Family(ABC):
@@ -132,6 +133,10 @@ class Family(ABC):
         """With `latent_noise`: each cell's, over phi. Its mean, or with `rng` perhaps a draw."""
         raise NotImplementedError
 
+    def matching(self, mean: Floats, sd: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats] | None:
+        """The m, and the factor on both v and phi, that give a new observation about these moments."""
+        return None
+
     def previous(self, y: Floats) -> Floats:
         """For a discrete family, the value just below y."""
         return y - 1
@@ -169,6 +174,12 @@ class LogLink(Family):
     def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         log_mean = np.maximum(m + np.minimum(v, LARGEST_LINK_VARIANCE) / 2, -LARGEST_LOG_MEAN)
         return np.asarray(np.exp(np.minimum(log_mean, LARGEST_LOG_MEAN)))
+
+    def matching(self, mean: Floats, sd: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        mean = np.maximum(mean, sd / FAR_ABOVE + 1e-9)
+        excess = np.maximum(sd**2 - mean * self.discrete, sd**2 / FAR_ABOVE) / mean**2
+        factor = np.log1p(excess) / (v + phi + 1e-12)
+        return np.log(mean) - np.minimum(factor * v, LARGEST_LINK_VARIANCE) / 2, factor
 
     def clipped(self, y: Floats, m: Floats, v: Floats) -> tuple[Floats, Floats]:
         least = np.log(y.min()) - 1 if not self.discrete else -LARGEST_LOG_MEAN

@@ -42,6 +42,9 @@ class Gaussian(Family):
         squared = (y - m) ** 2 + v
         return np.asarray(squared * (self.precision_factor(squared, phi, rng) / phi))
 
+    def matching(self, mean: Floats, sd: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats]:
+        return mean, sd**2 / self.variance(mean, v, phi)
+
     def mean(self, m: Floats, v: Numbers, phi: Numbers) -> Floats:
         return m
 

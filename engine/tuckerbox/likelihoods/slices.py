@@ -61,6 +61,11 @@ class Slice:
             log_density, slope, weight = share * log_density, share * slope, share * weight
         return Site(log_density, slope, weight, weight * (m - self.offset) + slope)
 
+    def matching(self, mean: Floats, sd: Floats, v: Floats, phi: Numbers) -> tuple[Floats, Floats] | None:
+        """`Family.matching`, for moments on the data's scale."""
+        mean, sd = self.family.transform.inverse_moments(mean, sd) if self.family.transform else (mean, sd)
+        return self.family.matching(mean / self.scale, sd / self.scale, v, phi)
+
     def standard(self, values: Floats) -> Floats:
         """As the family takes them."""
         return (self.family.transform.forward(values) if self.family.transform else values) / self.scale

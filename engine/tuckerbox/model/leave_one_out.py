@@ -14,16 +14,24 @@ from tuckerbox.data.observations import Observations
 from tuckerbox.likelihoods.family import LARGEST_LINK_VARIANCE
 from tuckerbox.likelihoods.gaussian import LABEL_SHAPE
 from tuckerbox.model.predictive import Predictives
-from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.predictor import Predictor, with_effect
+from tuckerbox.model.terms import Located
 
 MAX_LEVERAGE = 0.97
 MAX_SAMPLED_LEVERAGE = 0.85  # a variance taken from a few dozen draws is too rough to go nearer 1
 
 
 def leave_one_out(predictor: Predictor, index: Ints, values: Floats) -> Predictives:
-    """A value takes a whole site with it, as far as its repeats only echo it."""
     cells = predictor.low_rank.locate(index)
-    f, v, parts = predictor.moments(cells)
+    found = _without_sites(predictor, cells, values)
+    for effect in filter(None, (term.effect(cells, left_out=True) for term in predictor.further_terms)):
+        found = with_effect(found, effect)
+    return found
+
+
+def _without_sites(predictor: Predictor, cells: Located, values: Floats) -> Predictives:
+    """A value takes a whole site with it, as far as its repeats only echo it."""
+    f, v, parts = predictor.low_rank.moments(cells)
     if (covariances := predictor.low_rank.ridge_covariances) is not None:
         ensemble = replace(
             predictor.ensemble, covariances=covariances.astype(predictor.ensemble.table.dtype, copy=False)
@@ -58,7 +66,7 @@ def _noise_factor(predictor: Predictor, rows: Ints, excess: Floats) -> Numbers:
 def mean_leverage(predictor: Predictor, cells: Observations) -> float:
     """The share of its own value that a cell's fit follows. Flags are not calibrated, and count 0."""
     total = 0.0
-    for places, fitted in predictor.predict(cells.index):
+    for places, fitted in replace(predictor, further_terms=()).predict(cells.index):
         if not fitted.slice.family.binary:
             site = fitted.slice.site(fitted.slice.standard(cells.values[places]), fitted.m, 0.0, fitted.phi)
             total += float(np.minimum(site.weight * fitted.v, 1.0).sum())

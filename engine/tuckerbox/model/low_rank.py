@@ -39,9 +39,6 @@ class LowRank:
             unknown[:, self.time_rows.mode] &= np.isnan(times)
         return Located(index, rows, unknown, extra, times)
 
-    def applies(self, cells: Located) -> bool:
-        return True
-
     def moments(self, cells: Located) -> Moments:
         """A part for each mode's row, and a last for the core and the differences between the members."""
         makes_rows = cells.extra or cells.times is not None or isinstance(self.time_rows, WalkRows)

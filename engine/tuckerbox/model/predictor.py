@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 
 from tuckerbox.algebra import query_kernels
-from tuckerbox.algebra.query_kernels import USUAL
+from tuckerbox.algebra.query_kernels import BACKTESTED, USUAL
 from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.formats.stored import stored
 from tuckerbox.likelihoods.slices import Slice, split
@@ -16,8 +16,9 @@ from tuckerbox.model.calibration import Calibration, Curve
 from tuckerbox.model.ensemble import Ensemble, ExtraRows
 from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictive import Predictive, Predictives, means_of
-from tuckerbox.model.series_residual import SeriesResidual
-from tuckerbox.model.terms import Located, Moments, Term
+from tuckerbox.model.series_forecast import SeriesForecast
+from tuckerbox.model.series_process import SeriesProcess
+from tuckerbox.model.terms import Effect, Located, Term
 from tuckerbox.model.time_rows import TimeRows
 from tuckerbox.report import Widening
 
@@ -33,7 +34,7 @@ class Predictor:
     noise_evidence: Annotated[Floats | None, stored("noise_evidence", "rows")] = None
     """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
     repeat_correlation: Annotated[float, stored("repeat_correlation")] = 0.0
-    further_terms: Annotated[tuple[SeriesResidual, ...], stored("further_terms")] = ()
+    further_terms: Annotated[tuple[SeriesProcess | SeriesForecast, ...], stored("further_terms")] = ()
     calibration: Annotated[Calibration, stored("calibration")] = field(default_factory=Calibration)
 
     @property
@@ -51,7 +52,7 @@ class Predictor:
         return [mode for mode in range(len(self.ensemble.sizes)) if mode not in taken]
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
-        terms: list[Term] = [self.low_rank, *self.further_terms]
+        terms: list[LowRank | Term] = [self.low_rank, *self.further_terms]
         slices = 1 if self.by is None else shape[self.by] + 1
         return len(self.slices) == slices and all(term.is_whole(shape, axes) for term in terms)
 
@@ -60,25 +61,25 @@ class Predictor:
         changed = {number: curves.get(number, {}) | {stratum: curve} for number, curve in by_slice.items()}
         return replace(self, calibration=replace(self.calibration, curves=curves | changed))
 
-    def moments(self, cells: Located) -> Moments:
-        """Of the sum of the terms."""
-        total = self.low_rank.moments(cells)
-        for term in self.further_terms:
-            if term.applies(cells):
-                mean, variance, parts = term.moments(cells)
-                total = Moments(total.mean + mean, total.variance + variance, np.hstack([total.parts, parts]))
-        return total
-
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> Predictives:
         """For positions (order, n). `times` serve where a time is no label."""
         cells = self.low_rank.locate(index, extra, times)
-        found = self.by_slice(cells, *self.moments(cells)[:2])
-        if np.count_nonzero(cells.unknown):
-            found = self._by_stratum(cells.unknown, found)
+        found, backtested = self.by_slice(cells, *self.low_rank.moments(cells)[:2]), None
+        for effect in filter(None, (term.effect(cells) for term in self.further_terms)):
+            found, backtested = with_effect(found, effect), effect.backtested
+        if backtested is not None or np.count_nonzero(cells.unknown):
+            strata = np.empty(len(cells.rows), np.int32)
+            query_kernels.unknown_strata(cells.unknown, strata)
+            found = self._by_stratum(
+                strata if backtested is None else np.where(backtested, BACKTESTED, strata), found
+            )
         if self.calibration.widening and self.time_rows and cells.times is not None:
-            return _widened(found, np.nan_to_num(cells.times - self.time_rows.end), self.calibration.widening)
+            ahead = np.nan_to_num(cells.times - self.time_rows.end)
+            return _widened(
+                found, ahead if backtested is None else ahead * ~backtested, self.calibration.widening
+            )
         return found
 
     def means(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Floats:
@@ -88,7 +89,7 @@ class Predictor:
         return self.low_rank.locate(index, None, times).unknown
 
     def by_slice(self, cells: Located, f: Floats, v: Floats) -> Predictives:
-        """Given the terms' sum f and its variance v."""
+        """Given the factorization's mean f and its variance v."""
         noise = np.empty(len(f))
         query_kernels.multiply_rows(self._noise, cells.rows, noise)
         for number, places in self.slices_of(cells.index):
@@ -105,10 +106,9 @@ class Predictor:
             if isinstance(places, np.ndarray) and len(places):
                 yield number, places
 
-    def _by_stratum(self, unknown: Mask, predictives: Predictives) -> Predictives:
-        """Each slice's cells split by which label is unknown, and given the curve for that."""
-        strata, everywhere = np.empty(len(unknown), np.int32), np.arange(len(unknown))
-        query_kernels.unknown_strata(unknown, strata)
+    def _by_stratum(self, strata: Ints, predictives: Predictives) -> Predictives:
+        """Each slice's cells split by their stratum, and given the curve for that."""
+        everywhere = np.arange(len(strata))
         for places, predictive in predictives:
             here = strata[places]
             for stratum in (present := set(here.tolist()) if len(here) < 64 else np.unique(here).tolist()):
@@ -121,6 +121,13 @@ class Predictor:
     @cached_property
     def _noise(self) -> Floats:
         return self.noise.copy()  # writable even if mapped from a file, so one compiled kernel serves
+
+
+def with_effect(predictives: Predictives, effect: Effect) -> Predictives:
+    for places, predictive in predictives:
+        m, v, phi = predictive.m + effect.mean[places], predictive.v, predictive.phi
+        kept = 1 + (effect.kept[places] - 1) * np.minimum(effect.usual[places] / (v + phi + 1e-300), 1)
+        yield places, replace(predictive, m=m, v=v * kept, phi=phi * kept)
 
 
 def _widened(predictives: Predictives, ahead: Floats, widening: Widening) -> Predictives:

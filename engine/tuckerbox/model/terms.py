@@ -1,6 +1,6 @@
 """The linear predictor is a sum of terms: the low-rank factorization, and whatever is fitted to its residual.
 
-A new term is a dataclass with `stored` fields and these methods, named in `Predictor.further_terms`.
+A new term is a dataclass with `stored` fields and the methods of `Term`, named in `Predictor.further_terms`.
 """
 
 from collections.abc import Mapping
@@ -31,11 +31,22 @@ class Moments(NamedTuple):
     """(n, blocks): the variance by the block of unknowns that it comes from, as leave-one-out needs it."""
 
 
-class Term(Protocol):
-    def applies(self, cells: Located) -> bool:
-        """False if it is zero at all these cells."""
+class Effect(NamedTuple):
+    """What a further term does to some cells. Each field is (n,)."""
 
-    def moments(self, cells: Located) -> Moments: ...
+    mean: Floats
+    """Added to the linear predictor."""
+    kept: Floats
+    """The factor on its variance and the noise, which were measured without the term."""
+    usual: Floats
+    """The most of their sum that the factor is for. Any more, as in a blackout, has other causes."""
+    backtested: Mask | None = None
+    """The cells whose variance comes from the errors of past forecasts, and needs no more calibration."""
+
+
+class Term(Protocol):
+    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+        """None if it has none on any of them. `left_out` forgets each cell's own value."""
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         """Whether its arrays, read with these lengths of their axes, fit a tensor of this shape."""

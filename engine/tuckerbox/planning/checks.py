@@ -16,6 +16,10 @@ MAX_WRITTEN_OUT = 20_000_000  # cells of an absent=zero tensor that a likelihood
 def check_modes(observations: Observations, spec: AnySpec) -> None:
     for name in spec.damping or ():
         mode_number(observations.modes, name, "spec.damping")
+    if len({mode_number(observations.modes, name, "spec.order") for name in spec.order or ()}) < len(
+        spec.order or ()
+    ):
+        raise InvalidInput("spec.order: it names a mode twice")
     if not isinstance(spec, CpSpec):
         return
     second = spec.without_context and spec.without_context.pooled

@@ -47,16 +47,18 @@ class Totals:
         owners = np.repeat(np.arange(len(totals)), sizes)
         chosen = np.arange(len(owners)) + (self._ends[totals] - np.cumsum(sizes))[owners]
         index, times = self.series[:, chosen], self.times[steps][owners]
-        sums, (sds, slopes) = _Sums(len(totals), len(self._scores)), np.empty((2, len(owners)))
+        sums, (sds, slopes, variances) = _Sums(len(totals), len(self._scores)), np.empty((3, len(owners)))
         for places, predictive in predictor.predict(index, None, times):
             fields = described(predictive, self.level, self.quantiles)
             sums.add(owners[places], predictive, fields)
-            sds[places], slopes[places] = fields[1], _slope(predictive)
+            sds[places], slopes[places], variances[places] = fields[1], _slope(predictive), predictive.v
 
         # From here on, a total's unit is the sum of its series' sds, which is the most that its own can be.
         shares = sds / np.where(sums.sd > 0, sums.sd, 1)[owners]
         cells = predictor.low_rank.locate(index, None, times)
-        rest = shares * np.sqrt(np.maximum(1 - slopes**2 * predictor.low_rank.moments(cells).variance, 0))
+        rest = shares * np.sqrt(np.maximum(1 - slopes**2 * variances, 0))
+        # Further terms scale the low-rank term's variance, and so its covariances.
+        slopes *= np.sqrt(variances / (predictor.low_rank.moments(cells).variance + 1e-300))
         variance = np.bincount(owners, shares**2)
         variance += excess_variance(
             predictor.low_rank, cells, self.labels[:, chosen], owners, shares * slopes

@@ -1,5 +1,7 @@
 """The model that predicts each slice's mean, which `auto` gives where its best fit would do worse."""
 
+from typing import Any
+
 from tuckerbox.report import Report, Selection
 from tuckerbox.selection import scoring
 from tuckerbox.selection.driver import Choice
@@ -19,7 +21,12 @@ def in_place_of(report: Report, space: SearchSpace, asked: AnySpec) -> Choice | 
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):
         return None
-    fields = asked.model_dump(exclude={"kind"}) | {"time": report.spec.time, "rank": 1, "max_sweeps": SWEEPS}
+    fields: dict[str, Any] = asked.model_dump(exclude={"kind"}) | {
+        "time": report.spec.time,
+        "order": [],
+        "rank": 1,
+        "max_sweeps": SWEEPS,
+    }
     likelihood = space.plan.families.as_spec(space.observations)
     tried = report.selection or Selection(
         measure=scoring.ERRORS, held_out=0, hidden_along=None, candidates=[], reason=""

@@ -28,15 +28,16 @@ def search(space: SearchSpace) -> Search:
 
 
 def _everything(space: SearchSpace) -> Search:
-    """The likelihood first; then one change of noise or time; then the rank; then the leaner forms."""
-    specs = candidates.starting_specs(space.plan, space.time)
-    outcomes = yield [space.generous(spec) for spec in specs]
+    """In turn: the likelihood, the order, one change of noise or time, the rank, and the leaner forms."""
+    outcomes = yield (specs := space.starting_specs)
     overall = not any(FAMILIES[name].fits_frequencies for spec in specs for name in family_names(spec))
     first = first_unbeaten(outcomes, overall=overall)
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
     others = [outcome for outcome in outcomes if outcome is not first]
     rival = min(others, key=attrgetter("density_ratio"), default=None)
-    changed, reasons = yield from _changed(space, first)
+    ordered, along = yield from _in_series(first)
+    changed, reasons = yield from _changed(space, ordered)
+    reasons = along + reasons
     if rival:
         name = candidates.name_of(first.spec.likelihood)
         reasons.insert(0, f"{name} was the best of {len(specs)} likelihoods")
@@ -84,6 +85,14 @@ def _resized_if_open(space: SearchSpace, best: Candidate) -> Search:
     return (yield from rank_search.resized(space, best)) if space.spec.rank == "auto" else (best, [])
 
 
+def _in_series(best: Candidate) -> Search:
+    if best.order:
+        (outcome,) = yield [best.spec.model_copy(update={"order": best.order})]
+        if beats(outcome, best, SHORT_RUN):
+            return outcome, [f"cells form series along {' and '.join(best.order)}"]
+    return best, []
+
+
 def _changed(space: SearchSpace, best: Candidate) -> Search:
     """To a simpler form of the noise, or of time."""
     changes: dict[str, tuple[dict[str, Any], float]] = {}
@@ -101,10 +110,11 @@ def _changed(space: SearchSpace, best: Candidate) -> Search:
 
 def _rematch(space: SearchSpace, rival: Candidate, best: Candidate) -> AnySpec | None:
     """The second likelihood at a higher rank: some do more with few components than others can."""
-    if best.spec.rank == rival.spec.rank:
-        return space.scaled(rival.spec, 2)
+    spec = rival.spec.model_copy(update={"order": best.spec.order})
+    if best.spec.rank == spec.rank:
+        return space.scaled(spec, 2)
     grew = space.unknowns(best.spec) > space.unknowns(rival.spec)
-    return rival.spec.model_copy(update={"rank": best.spec.rank}) if grew else None
+    return spec.model_copy(update={"rank": best.spec.rank}) if grew else None
 
 
 def _variational(best: Candidate) -> AnySpec | None:

@@ -50,6 +50,12 @@ class SearchSpace:
         return self.spec.time or candidates.dates(self.observations, self.plan.families)
 
     @cached_property
+    def starting_specs(self) -> list[AnySpec]:
+        """For `auto`: one for each plausible likelihood."""
+        specs = candidates.starting_specs(self.plan, self.time) if self.spec.kind == "auto" else []
+        return [self.generous(spec) for spec in specs]
+
+    @cached_property
     def budget(self) -> Budget:
         return Budget(self.observations)
 

@@ -22,7 +22,6 @@ from tuckerbox.model.calibration import Curve
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
 from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.series_residual import SeriesResidual
 from tuckerbox.model.time_rows import TrendRows, WalkRows
 from tuckerbox.model.trend_forecast import MOST_TIMES, TrendForecast
 from tuckerbox.planning import support
@@ -55,8 +54,7 @@ def assemble(
     # A heavy tail would squeeze an outlier's score until a calibration could not tell it from the others.
     heavy = [number for number, part in enumerate(predictor.slices) if part.family.heavy_tailed]
     curves = dict.fromkeys(heavy, Curve(of_residual=True))
-    residual = SeriesResidual.of(predictor, cells)
-    return replace(predictor.with_curves(curves), further_terms=(residual,) if residual else ())
+    return predictor.with_curves(curves)
 
 
 def _sources(count: int, informed: Mask) -> Ints | slice:

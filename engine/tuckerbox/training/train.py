@@ -28,6 +28,7 @@ from tuckerbox.training import dynamic, spectral
 from tuckerbox.training.assemble import assemble
 from tuckerbox.training.checkpoint import Checkpoint, Work
 from tuckerbox.training.nodes import Paths
+from tuckerbox.training.series import with_series_terms
 from tuckerbox.training.warm_start import WarmStart, continued
 
 
@@ -47,6 +48,8 @@ class Training:
     done: Work = field(default_factory=Work)
     """By other workers, or by an earlier attempt."""
     checkpoint: Checkpoint | None = None
+    forecasts: bool = True
+    """Whether to combine each series' forecasts, which costs more than a short fit does."""
 
     def whole(self, monitor: Monitor) -> TrainResult:
         if pooling := Pooling.of(self.plan.observations, self.plan.spec):
@@ -115,6 +118,7 @@ class Training:
             cell_set.fixed or recipe.core or recipe.learned_priors
         ):
             diagnostics = {"core_consistency": spectral.core_consistency(cell_set, run.members[0].blocks)}
+        predictor = with_series_terms(predictor, self.plan, self.forecasts)
         return TrainResult(predictor, replace(run, members=[]), diagnostics)
 
     def _runner(self, number: int) -> Runner:

@@ -47,8 +47,8 @@ class WarmStart:
         return self.predictor.low_rank.locate(index).rows[:, mode]
 
     def moments(self, index: Ints) -> Moments:
-        """What the parent says of these cells of the child."""
-        return self.predictor.moments(self.predictor.low_rank.locate(moved(index, self.positions)))
+        """What the parent's factorization says of these cells of the child."""
+        return self.predictor.low_rank.moments(self.predictor.low_rank.locate(moved(index, self.positions)))
 
     def slice_of(self, number: int) -> int | None:
         """The parent's slice for one of the child's, if it had that one."""

@@ -51,9 +51,8 @@ def calibrate(
             curves = {n: parent.predictor.calibration.curve(at) for n, at in slices.items() if at is not None}
             return predictor.with_curves(curves), None
     fitted = _fold_fits(plan, start)
-    held = HeldOut.of_folds(
-        (fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted
-    )
+    passed = ((fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted)
+    held = HeldOut.of_folds(passed, plan.spec)
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
     return corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN) if held else predictor, held

@@ -1,5 +1,6 @@
 """Figures that tell whether a fit can be trusted."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -26,7 +27,7 @@ def diagnose(predictor: Predictor, plan: Plan) -> Diagnostics:
     return Diagnostics(
         explained_variance=None
         if observations.absence.ranks
-        else _explained_variance(predictor, observations),
+        else _explained_variance(replace(predictor, further_terms=()), observations),
         effective_rank=effective_rank(form, predictor, share),
         slices=[
             SliceReport(

@@ -41,7 +41,7 @@ def validation(held: HeldOut, predictor: Predictor) -> Validation | None:
 
 
 def _validation(held: HeldOut, chosen: Mask, predictor: Predictor) -> Validation:
-    columns = np.array([held.cells.values, held.expected, held.baseline])[:, chosen]
+    columns = np.array([held.cells.values, held.expected, held.baseline, held.series_baseline])[:, chosen]
     labels, by_slice = slice_labels(held.cells, predictor.by), {}
     for number, places in predictor.slices_of(held.cells.index[:, chosen]):
         by_slice[str(labels[number])] = _figures(columns[:, places], predictor.slices[number].family.binary)
@@ -51,7 +51,7 @@ def _validation(held: HeldOut, chosen: Mask, predictor: Predictor) -> Validation
 
 
 def _figures(columns: Floats, flags: bool) -> Figures:
-    values, expected, baseline = columns
+    values, expected, baseline, simple = columns
     return Figures(
         cells=len(values),
         rmse=root_mean_square(values - expected),
@@ -59,6 +59,7 @@ def _figures(columns: Floats, flags: bool) -> Figures:
         baseline_rmse=root_mean_square(values - baseline),
         log_loss=float(log_losses(values, expected).mean()) if flags else None,
         baseline_log_loss=float(log_losses(values, baseline).mean()) if flags else None,
+        series_baseline_rmse=None if np.isnan(simple[0]) else root_mean_square(values - simple),
     )
 
 

@@ -17,9 +17,11 @@ from tuckerbox.model.leave_one_out import leave_one_out
 from tuckerbox.model.predictive import Predictive, Predictives, means_of
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.planning.plan import Plan
-from tuckerbox.spec import CpSpec
+from tuckerbox.spec import AnySpec, CpSpec, series_order
+from tuckerbox.training.series import order_of
 from tuckerbox.training.train import Training, TrainResult
 from tuckerbox.training.warm_start import WarmStart
+from tuckerbox.validation.series_baseline import series_baseline
 
 LEFT_OUT_CELLS = 40_000
 
@@ -32,6 +34,8 @@ class HeldOut:
     """With their places among the cells. Each is in the units of the fit that it comes from."""
     baseline: Floats
     """The mean of the other values in the cell's slice; or 0, among countless zeros."""
+    series_baseline: Floats
+    """NaN if cells form no series."""
     gaps: Ints
     """How each cell was hidden: its place in GAPS."""
     typical: Mask
@@ -49,10 +53,19 @@ class HeldOut:
             values = cells.values[places]
             baseline[places] = values.mean() + (values.mean() - values) / max(len(values) - 1, 1)
         every = np.ones(count, bool)
-        return cls("leave_one_out", cells, predictives, baseline, np.full(count, LONE), every, every)
+        return cls(
+            "leave_one_out",
+            cells,
+            predictives,
+            baseline,
+            np.full(count, np.nan),
+            np.full(count, LONE),
+            every,
+            every,
+        )
 
     @classmethod
-    def of_folds(cls, fitted: Iterable[tuple[Fold, Predictor]]) -> Self | None:
+    def of_folds(cls, fitted: Iterable[tuple[Fold, Predictor]], spec: AnySpec) -> Self | None:
         """Each fold's hidden cells, by the predictor that was fitted to its kept ones."""
         cells, columns, predictives, count = None, [], [], 0
         for fold, predictor in fitted:
@@ -60,7 +73,11 @@ class HeldOut:
             typical = ahead if ahead.all() or (ahead.any() and fold.complete) else ~ahead
             known = fold.known(time_rows.mode if time_rows else None)
             baseline = fold.baseline(predictor.by)
-            columns.append((cells.index, cells.values, baseline, fold.gaps, typical, known))
+            simple = np.full(len(baseline), np.nan)
+            if order := order_of(predictor, cells, series_order(spec)):
+                simple = series_baseline(fold, order, max((spec.time and spec.time.seasons) or [1]))
+                simple = np.where(np.isnan(simple), baseline, simple)
+            columns.append((cells.index, cells.values, baseline, simple, fold.gaps, typical, known))
             placed = _placed(predictor.predict(cells.index), len(ahead))
             predictives += [(count + places, predictive) for places, predictive in placed]
             count += len(ahead)
@@ -82,7 +99,11 @@ class HeldOut:
 
 
 def cross_fit(
-    plan: Plan, folds: Iterable[Fold], monitor: Monitor, start: Predictor | None = None
+    plan: Plan,
+    folds: Iterable[Fold],
+    monitor: Monitor,
+    start: Predictor | None = None,
+    forecasts: bool = False,
 ) -> Iterator[tuple[Fold, TrainResult]]:
     """The plan's spec fitted to each fold's kept cells, afresh or from `start`."""
     count = length_hint(folds, 1)
@@ -93,7 +114,9 @@ def cross_fit(
             fields["ridge"] = plan.spec.ridge * (len(plan.observations.values) / len(kept.values)) ** 0.5
         positions = tuple(np.arange(size, dtype=np.int32) for size in kept.shape)
         warm_start = WarmStart(start, positions, np.ones(len(kept.values), bool)) if start else None
-        training = Training(Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start)
+        training = Training(
+            Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start, forecasts=forecasts
+        )
         part = monitor.part(monitor.stage, number / count, (number + 1) / count, shares_time=False)
         yield fold, training.whole(part)
 

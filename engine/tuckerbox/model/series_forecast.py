@@ -1,0 +1,47 @@
+"""The term that turns the factorization's forecast of a series into a combination with the series' own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.formats.stored import stored
+from tuckerbox.model.series import Order
+from tuckerbox.model.terms import Effect, Located
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesForecast:
+    """Tables by series and by step ahead. Further ahead, their last `period` steps repeat."""
+
+    order: Annotated[Order, stored("order")]
+    keys: Annotated[Ints, stored("keys", "forecast_series", np.int64)]
+    end: Annotated[float, stored("end")]
+    period: Annotated[int, stored("period")]
+    means: Annotated[Floats, stored("means", "forecast_series steps_ahead")]
+    kept: Annotated[Floats, stored("kept", "forecast_series steps_ahead")]
+
+    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+        if cells.times is None:
+            return None
+        series = self.order.places(self.keys, cells.index)
+        if not (covered := (series >= 0) & (cells.times > self.end)).any():
+            return None
+        ahead, horizon = np.where(covered, cells.times - self.end, 1.0), self.means.shape[1]
+        columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
+        columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
+        # Nothing has been measured further ahead, so there the variance grows as a random walk's does.
+        kept = self.kept[series, columns] * np.maximum(ahead / horizon, 1)
+        return Effect(
+            self.means[series, columns] * covered,
+            np.where(covered, kept, 1.0),
+            np.full(len(kept), np.inf),
+            covered,
+        )
+
+    def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
+        return bool(
+            self.order.is_whole(shape) and 0 < self.period <= axes["steps_ahead"] and self.kept.min() > 0
+        )

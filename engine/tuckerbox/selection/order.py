@@ -1,0 +1,41 @@
+"""Along which modes the cells form series, such as wavelengths, or days and their slots."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox.data import gaps
+from tuckerbox.data.observations import Observations
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.spec import AnySpec, series_order
+from tuckerbox.training.series import order_of
+from tuckerbox.training.series.process import Residuals, fit_process
+
+MOST_CELLS = 200_000
+LEAST_LABELS = 5
+
+
+def likeliest_order(predictor: Predictor, cells: Observations, spec: AnySpec) -> list[str] | None:
+    """The one along which the residuals agree most, unless that is the spec's already."""
+    modes = [
+        mode
+        for mode in gaps.ordered_modes(cells)
+        if cells.shape[mode] >= LEAST_LABELS and mode != predictor.by
+    ]
+    names, present = [cells.modes[mode].name for mode in modes], series_order(spec)
+    if names in ([], present) or not cells.all_listed or cells.observed_share < gaps.LEAST_OBSERVED:
+        return None
+    leading = cells.only(np.arange(len(cells.values)) < MOST_CELLS)
+    residuals = Residuals.of(replace(predictor, further_terms=()), leading)
+
+    def gain(names: list[str]) -> float:
+        fitted = (order := order_of(predictor, cells, names)) and fit_process(residuals, order)
+        return fitted.gain if fitted else 0.0
+
+    gains = {(name,): gain([name]) for name in names}
+    (inner,) = max(gains, key=gains.__getitem__)
+    found = {
+        (outer, inner): gain([outer, inner]) for outer in names if outer != inner and gains[inner,]
+    } | gains
+    best = max(found, key=found.__getitem__)
+    return list(best) if found[best] and list(best) != present else None

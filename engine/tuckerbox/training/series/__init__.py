@@ -1,0 +1,38 @@
+"""Fitting the terms that belong to single series, to what the factorization leaves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuckerbox.data.modes import mode_number
+from tuckerbox.data.observations import Observations
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.series import Order
+from tuckerbox.planning.plan import Plan
+from tuckerbox.spec import series_order
+from tuckerbox.training.series.combination import with_forecasts
+from tuckerbox.training.series.process import Residuals, fit_process
+
+
+def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Predictor:
+    cells, time = plan.observations, plan.spec.time
+    if not (
+        cells.all_listed
+        and len(cells.values)
+        and (order := order_of(predictor, cells, series_order(plan.spec)))
+    ):
+        return predictor
+    if fitted := fit_process(Residuals.of(predictor, cells), order):
+        predictor = replace(predictor, further_terms=(fitted.process,))
+    if forecasts and time and (order := order_of(predictor, cells, [time.mode])):
+        return with_forecasts(predictor, cells, order, sorted(set(time.seasons or ())))
+    return predictor
+
+
+def order_of(predictor: Predictor, cells: Observations, names: Sequence[str]) -> Order | None:
+    if not names or cells.size >= 2**63:
+        return None
+    modes, time_rows = (
+        tuple(mode_number(cells.modes, name, "spec.order") for name in names),
+        predictor.time_rows,
+    )
+    return Order(modes, cells.shape, time_rows.times if time_rows and time_rows.mode == modes[0] else None)

@@ -1,0 +1,72 @@
+"""One ridge regression on the lags of all the series, for each step ahead (Montero-Manso and Hyndman 2021).
+
+Each series is measured from its last value, in units of its usual change. The regressions' residuals are
+forecast errors from every past origin, so they also say how wide intervals must be.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+
+RIDGE = 10.0
+NEAR_LAGS = 9
+LONGEST_NEAR_SEASON = 24  # all of whose lags are taken
+CYCLES = 4
+MOST_ROWS = 5_000
+FAR_OUT = 1.0  # times the residuals' root mean square, beyond which one counts less
+
+
+class Regressed(NamedTuple):
+    forecasts: Floats
+    """(S, steps)."""
+    fitted: list[Floats]
+    """For each step ahead, (S, n): the forecasts of the last n times, each from that many steps before."""
+
+
+def regress(series: Floats, seen: Mask, seasons: Sequence[int], steps: Iterable[int]) -> Regressed:
+    """From complete series (S, T). Only values that were `seen` are regressed."""
+    (count, length), period = series.shape, max(seasons, default=1)
+    unit = np.abs(series[:, period:] - series[:, :-period]).mean(axis=1, keepdims=True)
+    unit = np.maximum(unit, np.abs(np.diff(series)).mean(axis=1, keepdims=True) / 10) + 1e-12
+    scaled, forecasts, fitted = series / unit, [], []
+    means = np.cumsum(scaled, axis=1) / np.arange(1, length + 1)
+    for ahead in steps:
+        lags = _lags(seasons, ahead, length)
+        origins = np.arange(lags.max(initial=0), length - ahead)[-max(MOST_ROWS // count, NEAR_LAGS) :]
+        origins = np.append(origins, length - 1)
+        last = scaled[:, origins]
+        columns = [scaled[:, origins - lag] - last for lag in lags]
+        design = np.array([*columns, means[:, origins] - last, np.ones_like(last)])
+        targets, known = scaled[:, origins[:-1] + ahead] - last[:, :-1], seen[:, origins[:-1] + ahead]
+        weights = _robust_ridge(design[:, :, :-1][:, known], targets[known])
+        predicted = (last + np.tensordot(weights, design, 1)) * unit
+        forecasts.append(predicted[:, -1])
+        fitted.append(predicted[:, :-1])
+    return Regressed(np.array(forecasts).T, fitted)
+
+
+def _lags(seasons: Sequence[int], ahead: int, length: int) -> Ints:
+    """Before the origin: the nearest, and in the last cycles both its own phase and the one forecast."""
+    near = max([NEAR_LAGS, *(period + 1 for period in seasons[:1] if period <= LONGEST_NEAR_SEASON)])
+    lags = set(range(1, min(near, (length - ahead) // 3 + 1)))
+    for period in seasons:
+        for cycle in range(CYCLES):
+            same_phase = cycle * period + -ahead % period
+            around = {same_phase - 1, same_phase, same_phase + 1, (cycle + 1) * period}
+            lags |= {lag for lag in around if 0 < lag <= (length - ahead) * (1 / 2 if cycle else 2 / 3)}
+    return np.array(sorted(lags), np.intp)
+
+
+def _robust_ridge(design: Floats, targets: Floats) -> Floats:
+    """design (F, n). A second pass gives less weight to the far residuals of the first (Huber)."""
+    weighted = design
+    for _ in range(2):
+        solved = np.linalg.solve(weighted @ design.T + RIDGE * np.eye(len(design)), weighted @ targets)
+        sizes = np.abs(targets - solved @ design)
+        weighted = design / np.maximum(
+            sizes / (FAR_OUT * np.sqrt(sizes @ sizes / max(len(sizes), 1)) + 1e-12), 1
+        )
+    return np.asarray(solved)
