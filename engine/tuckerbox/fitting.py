@@ -125,16 +125,14 @@ def update(
         planned = plan_update(parent, observations)
         merged, time_rows = planned.merged, parent.predictor.time_rows
         if planned.unfitted is None:
-            selection = parent.report.selection
-            spec = (selection and selection.asked) or parent.report.spec
-            return fit(merged.observations, spec, on_progress, threads)
+            return fit(merged.observations, planned.plan.spec, on_progress, threads)
         plan, new = planned.plan.prepared(), planned.unfitted
         if plan.observations is not planned.plan.observations:
             new = novel(plan.observations, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None
         choice = Choice(plan, parent.report.selection, known, widening=parent.predictor.calibration.widening)
-        time_shift = float(merged.times(time_rows.mode, time_rows.step)[0]) if time_rows else 0.0
+        time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
         warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
         trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
         model = _with_wild(_finished(choice, trained, monitor, warm_start), merged.observations, planned.plan)

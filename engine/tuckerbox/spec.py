@@ -10,11 +10,14 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
 )
 
 from tuckerbox.errors import InvalidInput
 
 MAX_RANK = 512
+LONGEST_SEASON = 100_000
 
 FamilyName: TypeAlias = Literal[
     "gaussian",
@@ -54,12 +57,38 @@ class PerSlice(Strict):
     """A family by label. The others are inferred from their values."""
 
 
+def _one_fault(form: str) -> WrapValidator:
+    """For a union, pydantic would give a fault for each of its branches."""
+
+    def checked(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError as error:
+            raise ValueError(f"{given!r:.60} is not {form}") from error
+
+    return WrapValidator(checked)
+
+
+Season: TypeAlias = Annotated[
+    Annotated[int, Field(ge=2, le=LONGEST_SEASON)] | Literal["day", "week", "year"],
+    _one_fault(f'"day", "week", "year", or a number of steps from 2 to {LONGEST_SEASON:,}'),
+]
+Step: TypeAlias = Annotated[
+    Annotated[str, Field(min_length=1, max_length=40)] | Annotated[float, Field(gt=0, strict=True)],
+    _one_fault('a length of time such as "15min", or a number above 0'),
+]
+
+
 class Time(Strict):
     """One mode is ordered: its labels are numbers, dates or timestamps."""
 
     mode: str
-    seasons: list[Annotated[int, Field(ge=2, le=100_000)]] | None = Field(None, max_length=8)
-    """Periods, in the mode's usual step. Found from the data if left out."""
+    seasons: list[Season] | None = Field(None, max_length=8)
+    """Periods, by name or as numbers of steps. Found from the data if left out."""
+    step: Step | None = None
+    """Such as `15min` or `quarter`, or a number if the labels are numbers. Found from them if left out."""
+    timezone: str | None = Field(None, min_length=1, max_length=100)
+    """Steps and seasons follow the wall clock of this zone, such as `Europe/Oslo`, or else the labels'."""
 
 
 class _Common(Strict):

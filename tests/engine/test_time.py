@@ -95,8 +95,8 @@ def test_labels_are_times_by_value_and_go_on_in_their_own_spelling(labels, times
     line = Timeline.of(Mode("t", pa.array(labels)))
     np.testing.assert_allclose(line.times, times)
     assert line.labels_after(2).to_pylist() == following
-    assert [line.time_of(label) for label in following] == pytest.approx([times[-1] + 1, times[-1] + 2])
-    assert np.isnan(line.time_of("soon"))
+    assert line.times_of(following) == pytest.approx([times[-1] + 1, times[-1] + 2])
+    assert np.isnan(line.times_of(["soon"])).all()
 
 
 def test_a_mode_of_names_cannot_be_time():

@@ -193,7 +193,38 @@ def test_buckets_follow_the_clock_of_a_zone():
     assert "not a zone" in refusal(content, bucket="at:day", count=True, timezone="Mars/Base")
 
 
-@pytest.mark.parametrize(("unit", "size"), [("day", 92), ("week", 14), ("month", 4), ("year", 2)])
+@pytest.mark.parametrize(
+    ("unit", "start"),
+    [
+        ("30s", "2024-08-15 10:44:30"),
+        ("15min", "2024-08-15 10:30:00"),
+        ("6 hours", "2024-08-15 06:00:00"),
+        ("quarter", "2024-07-01"),
+        ("6months", "2024-07-01"),
+        ("10years", "2020-01-01"),
+    ],
+)
+def test_a_bucket_is_any_multiple_of_a_unit(unit, start):
+    assert [*map(str, labels(load("at,b\n2024-08-15 10:44:59,x\n", bucket=f"at:{unit}", count=True)))] == [
+        start
+    ]
+
+
+@pytest.mark.parametrize("day", ["2024-03-31", "2024-10-27"])
+@pytest.mark.parametrize("hours", [2, 6])
+def test_buckets_of_several_hours_stay_on_the_wall_clock(day, hours):
+    content = "at,b\n" + "".join(f"{day}T{hour:02}:30Z,x\n" for hour in (0, 1, 2, 20))
+    reading = load(content, bucket=f"at:{hours}h", count=True, timezone="Europe/Oslo")
+    starts = [hour + (hour == 2 and "03-31" in day) for hour in range(0, 24, hours)]  # 02:00 is skipped
+    found = [label.hour for label in labels(reading)]
+    assert len(found) > 3
+    assert found in [starts[first : first + len(found)] for first in (0, 1)]
+    assert reading.observations.values.sum() == 4
+
+
+@pytest.mark.parametrize(
+    ("unit", "size"), [("day", 92), ("week", 14), ("month", 4), ("quarter", 2), ("year", 2), ("12h", 183)]
+)
 def test_periods_without_events_are_labels_too(unit, size):
     reading = load("at,b\n2023-12-01,x\n2024-03-01,x\n", bucket=f"at:{unit}", count=True)
     assert reading.observations.index[0].tolist() == [0, size - 1]

@@ -10,6 +10,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data import gaps
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations, fibres, first_of_each_cell
+from tuckerbox.data.timeline import Timeline
 from tuckerbox.report import Gap
 from tuckerbox.spec import Time
 
@@ -94,6 +95,10 @@ def _folds(observations: Observations, mode: int | None, share: float, rng: np.r
 def _last_steps(observations: Observations, time: Time | None) -> Mask:
     if not time or observations.absence.ranks:
         return np.zeros(len(observations.values), bool)
-    steps = observations.index[mode_number(observations.modes, time.mode, "spec.time.mode")]
-    horizon = min(max(time.seasons or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
+    mode = mode_number(observations.modes, time.mode, "spec.time.mode")
+    steps, periods = (
+        observations.index[mode],
+        Timeline.of(observations.modes[mode], time).periods(time.seasons),
+    )
+    horizon = min(max(periods or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
     return np.asarray(steps > steps.max() - horizon)

@@ -11,6 +11,8 @@ from typing import Any, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox.data import spellings
+
 # "007", "+7" and "1e5" are left out on purpose: they are codes more often than numbers.
 WHOLE = r"0|-?[1-9][0-9]{0,39}"
 DECIMAL = r"-?(0|[1-9][0-9]{0,39})(\.[0-9]+)?|-?[1-9](\.[0-9]+)?e-[0-9]{1,3}"
@@ -54,10 +56,18 @@ def label_values(labels: pa.Array) -> pa.Array:
         types = [pa.float64()]
     elif all_match(labels, f"{ISO_DATE}.*"):
         types = [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    elif starts := _period_starts(labels):
+        return pa.array(starts, pa.timestamp("us")).cast(pa.date32())
     for candidate in types:
         with suppress(pa.ArrowInvalid):
             return labels.cast(candidate)
     return labels
+
+
+def _period_starts(labels: pa.Array) -> list[datetime | None]:
+    """Of labels such as 2024Q1 or "2019 Sep", if they all are. Else none."""
+    spelling = spellings.spelling_of(labels, spellings.WORDS)
+    return [spellings.read(label, spelling) for label in labels.to_pylist()] if spelling else []
 
 
 def sort_order(labels: pa.Array) -> pa.Array:

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.data.calendar import Calendar
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.labels import is_text, sort_order
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.stamps import DateLabels
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
 
@@ -21,10 +23,11 @@ class Merged:
     positions: tuple[Ints, ...]
     """By mode, each label's position among the old ones, or UNKNOWN."""
 
-    def times(self, mode: int, step: float) -> Floats:
-        """Of that mode's labels, counted from the first of the old ones."""
-        times = Timeline.of(self.observations.modes[mode], step).times
-        return np.asarray(times - times[(self.positions[mode] == 0).argmax()])
+    def times(self, mode: int, calendar: Calendar) -> Floats:
+        """Of that mode's labels, counted as the old ones were."""
+        times = Timeline.on(self.observations.modes[mode], calendar).times
+        first = times[(self.positions[mode] == 0).argmax()]
+        return np.asarray(times - (np.rint(first) if calendar.regular else first))
 
 
 def merge(old: Observations, new: Observations) -> Merged:
@@ -86,13 +89,15 @@ def moved(index: Ints, places: Sequence[Ints]) -> Ints:
 
 def _joined(old: Mode, new: Mode) -> tuple[Mode, Ints, Ints]:
     """The mode of all the labels, and where the old and the new ones stand in it."""
-    found = old.positions(new.labels)
+    theirs = DateLabels(old.labels, old.timezone).adopted(new.labels)
+    found = old.positions(theirs)
     if not (unknown := found == UNKNOWN).any():
         return old, np.arange(len(old), dtype=np.int32), found
-    labels = _concatenated(old.labels, new.labels.filter(unknown))
+    added = theirs.filter(unknown).dictionary_encode()  # on another clock, two times may be one
+    labels = _concatenated(old.labels, added.dictionary)
     order = sort_order(labels).to_numpy()
     places = np.argsort(order).astype(np.int32)
-    found[unknown] = len(old) + np.arange(unknown.sum())
+    found[unknown] = len(old) + added.indices.to_numpy()
     were_numbers = pa.types.is_integer(old.labels.type) or pa.types.is_floating(old.labels.type)
     mixed = old.mixed or (were_numbers and is_text(labels))
     return (

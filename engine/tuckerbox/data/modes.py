@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any, TypeAlias
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,9 @@ class Mode:
     """How the file wrote these dates, if not as ISO 8601, so that its spelling finds them too."""
     mixed: bool = False
     """The labels were numbers until an update brought text. All are now held as text."""
+
+    timezone: str | None = None
+    """That of a model's `spec.time`: the zone of the times, among its labels or a query's, that name none."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -129,16 +133,21 @@ class Mode:
         pairs = list(zip(self.labels_at(places), places.tolist(), strict=True))[::-1]  # the first one wins
         keyed = [(meaning(label), label, place) for label, place in pairs]
         across = {
-            _across_zones(key, label): place for key, label, place in keyed if isinstance(key, datetime)
+            _across_zones(key, label, self.timezone): place
+            for key, label, place in keyed
+            if isinstance(key, datetime)
         }
         return across | {key: place for key, _, place in keyed}
 
 
-def _across_zones(key: datetime, label: Label) -> Hashable:
-    """A time with a zone is also found by its clock time, and one without by the same time in UTC."""
-    if key.tzinfo is None:
-        return key.replace(tzinfo=UTC)
-    return datetime.fromisoformat(str(label).strip()).replace(tzinfo=None)
+def _across_zones(key: datetime, label: Label, zone: str | None) -> Hashable:
+    """A time with a zone is also found by its wall time, and one without by that in `zone`, or UTC."""
+    with suppress(OverflowError):  # in the years 1 and 9999
+        if key.tzinfo is None:
+            return key.replace(tzinfo=ZoneInfo(zone) if zone else UTC).astimezone(UTC)
+        wall = key.astimezone(ZoneInfo(zone)) if zone else datetime.fromisoformat(str(label).strip())
+        return wall.replace(tzinfo=None)
+    return key
 
 
 def coded(labels: pa.Array) -> tuple[list[Any], Ints]:

@@ -1,11 +1,13 @@
 """Finding the periods that the data repeat with."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import Observations, fibres
+from tuckerbox.spec import LONGEST_SEASON
 
 BUCKETS = 64
 SERIES = 4
@@ -16,12 +18,15 @@ LEAST_CHANGES = 8
 CYCLES = 2  # a period must fit into the data this many times
 
 
-def find_seasons(observations: Observations, mode: int, times: Floats) -> list[int]:
-    steps = np.rint(times).astype(np.int64)
+def find_seasons(
+    observations: Observations, mode: int, times: Floats, expected: Sequence[int] = ()
+) -> list[int]:
+    """In steps. The `expected` periods, such as a day's, are tried however long they are."""
+    steps, step_of_label = np.unique(np.rint(times).astype(np.int64), return_inverse=True)
     if (np.diff(steps) == 1).sum() < LEAST_CHANGES:
         return []
-    series = _series(observations, mode)
-    found = _from_steps(*_changes(series, steps, 1))
+    series = _series(observations, mode, step_of_label)
+    found = _from_steps(*_changes(series, steps, 1), expected)
     if 0 < len(found) < MOST:
         found += _from_cycles(*_changes(series, steps, max(found)), max(found))
     return sorted(set(found))
@@ -35,11 +40,12 @@ def _changes(series: Floats, steps: Ints, lag: int) -> tuple[Floats, Ints]:
     return changes - changes.sum(axis=0) / max(len(changes), 1), steps[paired]
 
 
-def _from_steps(changes: Floats, steps: Ints) -> list[int]:
+def _from_steps(changes: Floats, steps: Ints, expected: Sequence[int]) -> list[int]:
     """Greedily, the periods whose phase means best predict left-out changes from one step to the next."""
     found: list[int] = []
+    longest = min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST_SEASON)
+    periods = [period for period in sorted({*range(2, LONGEST + 1), *expected}) if 2 <= period <= longest]
     while len(found) < MOST and changes.any():
-        periods = range(2, min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST) + 1)
         gains = {period: _gain(changes, steps % period) for period in periods}
         best = max(gains, key=gains.__getitem__)
         if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
@@ -47,7 +53,7 @@ def _from_steps(changes: Floats, steps: Ints) -> list[int]:
         # A week of hours holds the day. Taken first, the day is learned from seven times the cycles.
         best = min(p for p in periods if best % p == 0 and gains[p] >= 0.75 * gains[best])
         found.append(best)
-        changes = changes - _phase_means(changes, steps % best)[0]
+        changes = changes - _phase_means(changes, steps % best)
     return found
 
 
@@ -60,28 +66,31 @@ def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
     return [k * period for k, margin in margins.items() if margin >= enough][:1]
 
 
-def _series(observations: Observations, mode: int) -> Floats:
+def _series(observations: Observations, mode: int, step_of_label: Ints) -> Floats:
     """(T, SERIES): the main movements of the fibres along time, standardised and hashed to buckets."""
-    index, values, size = observations.index, observations.values, observations.shape[mode]
+    index, values, size = observations.index, observations.values, int(step_of_label[-1]) + 1
     series = fibres(index, observations.shape, mode) % 1_000_003
     counts = np.maximum(np.bincount(series), 1)
     values = values / (np.abs(values).max(initial=0.0) or 1.0)
     values = values - (np.bincount(series, values) / counts)[series]
     values /= np.sqrt(np.bincount(series, values**2) / counts)[series] + 1e-12
-    places = index[mode].astype(np.int64) * BUCKETS + series % BUCKETS
+    places = step_of_label[index[mode]] * BUCKETS + series % BUCKETS
     sums = np.bincount(places, values, size * BUCKETS).reshape(size, -1)
     listed = np.bincount(places, minlength=size * BUCKETS).reshape(size, -1)
     left, singular, _ = np.linalg.svd(sums / np.maximum(listed, 1), full_matrices=False)
     return np.asarray(left[:, :SERIES] * singular[:SERIES])
 
 
-def _phase_means(changes: Floats, phases: Ints) -> tuple[Floats, Floats]:
+def _phase_means(changes: Floats, phases: Ints) -> Floats:
     counts = np.bincount(phases)[phases, None]
-    return np.stack([np.bincount(phases, column)[phases] for column in changes.T], axis=1) / counts, counts
+    return np.stack([np.bincount(phases, column)[phases] for column in changes.T], axis=1) / counts
 
 
 def _gain(changes: Floats, phases: Ints) -> float:
     """The share of the squared changes that the other cycles' means predict, shrunk as a prior would."""
-    means, counts = _phase_means(changes, phases)
-    predicted = (means * counts - changes) / counts
-    return float(1 - ((changes - predicted) ** 2).sum() / (changes**2).sum())
+    counts = np.maximum(np.bincount(phases), 1)
+    squares = np.bincount(phases, np.einsum("ts,ts->t", changes, changes))
+    squared_sums = sum(np.bincount(phases, column) ** 2 for column in changes.T)
+    # Each change c is predicted by (sum - c) / count. These are the squared errors, summed by phase.
+    errors = (squares * (counts + 1) ** 2 - squared_sums * (counts + 2)) / counts**2
+    return float(1 - errors.sum() / squares.sum())

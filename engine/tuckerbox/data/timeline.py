@@ -1,94 +1,204 @@
-"""A mode's labels as times, counted in the mode's usual step from its first label."""
+"""A mode's labels as times, counted in the steps of its calendar from its first label."""
 
-import calendar
 import math
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data import durations, spellings
+from tuckerbox.data.calendar import SLACK, Calendar
+from tuckerbox.data.clock import LAST, checked_zone
+from tuckerbox.data.durations import DAY, HOUR, SECOND, UNITS, Duration
+from tuckerbox.data.find_calendar import find_calendar, misfit, usual_step
+from tuckerbox.data.grids import Even
 from tuckerbox.data.labels import is_text, label_values, meaning
 from tuckerbox.data.modes import Mode
+from tuckerbox.data.stamps import DateLabels, Stamps
 from tuckerbox.errors import InvalidInput
+from tuckerbox.spec import LONGEST_SEASON, Time
 
-MICROSECOND = timedelta(microseconds=1)
-DAY = timedelta(days=1) / MICROSECOND
 FARTHEST = 1e12  # steps; beyond it a season's phase would be lost to rounding
+
+_FOUND: WeakKeyDictionary[Mode, dict[object, tuple[Calendar, Floats]]] = WeakKeyDictionary()
+"""Every trial of a search asks again."""
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
-    mode: Mode
-    first: Any  # a number, or a datetime
-    monthly: bool
-    step: float
-    """In the labels' own unit for numbers, in months if `monthly`, and otherwise in microseconds."""
+class TimeAxis:
+    mode: int
+    calendar: Calendar
     times: Floats
-    compact: bool
-    """Whether dates are written as numbers, such as 20240131."""
+    seasons: list[int]
+    """In steps."""
 
-    @classmethod
-    def of(cls, mode: Mode, step: float | None = None) -> Self:
-        moments = _moments(mode)
-        if moments is None:
-            raise InvalidInput(
-                f"spec.time.mode: the labels of {mode.name!r}, such as {mode.labels[0].as_py()!r}, are "
-                "not all numbers, dates or timestamps; upload them as such (dates as 2024-01-31)"
-            )
-        days = [day for moment in moments if (day := _compact_date(moment))]
-        compact = len(days) == len(moments)
-        moments = days if compact else moments
-        monthly = isinstance(moments[0], datetime) and _monthly(moments)
-        offsets = np.array([_offset(moment, moments[0], monthly) for moment in moments], float)
-        if (np.diff(offsets) <= 0).any():
-            twice = mode.labels[int((np.diff(offsets) <= 0).argmax())].as_py()
-            raise InvalidInput(
-                f"spec.time.mode: two labels of {mode.name!r} are the time {twice!r}; spell them alike"
-            )
-        unit = DAY if isinstance(moments[0], datetime) and not monthly else 1.0
-        step = step or _usual_step(np.diff(offsets), unit)
-        return cls(mode, moments[0], monthly, step, offsets / step, compact)
+
+@dataclass(frozen=True, eq=False)
+class Timeline(ABC):
+    mode: Mode
+    calendar: Calendar
+
+    @staticmethod
+    def of(mode: Mode, time: Time | None = None) -> "Timeline":
+        """On the calendar that the labels show, as far as the spec leaves it open."""
+        asked, found = (time.timezone, time.step) if time else (None, None), _FOUND.setdefault(mode, {})
+        if asked not in found:
+            line = _checked(_date_line(mode, *asked) or _number_line(mode, *asked), asked[1])
+            found[asked] = line.calendar, line.times
+        line = Timeline.on(mode, found[asked][0])
+        vars(line)["times"] = found[asked][1]
+        return line
+
+    @staticmethod
+    def on(mode: Mode, calendar: Calendar) -> "Timeline":
+        return DateLine(mode, calendar) if calendar.dated else NumberLine(mode, calendar)
+
+    @cached_property
+    def times(self) -> Floats:
+        return self._label_times()
 
     @property
-    def dated(self) -> bool:
-        return isinstance(self.first, datetime)
+    def in_order(self) -> bool:
+        """Whether each label is a time on this calendar, and later than the one before."""
+        return bool((np.diff(self.times, prepend=-np.inf) > 0).all())
 
-    def time_of(self, label: object) -> float:
-        """NaN if the label is no time of this kind."""
-        moment = self._read(label)
-        if moment is None or isinstance(moment, datetime) != self.dated:
-            return math.nan
-        time = _offset(moment, self.first, self.monthly) / self.step
-        return time if abs(time) < FARTHEST else math.nan
+    def times_of(self, labels: Sequence[object]) -> Floats:
+        """NaN for a label that is no time, or is one of a kind never seen, as a Sunday among working days."""
+        times = self._asked_times([self.mode.with_date_read(label) for label in labels])
+        return np.where(np.abs(times) < FARTHEST, times, np.nan)
 
     def labels_after(self, count: int) -> pa.Array:
         """The next labels, of the type and in the spelling of the last."""
-        labels, last = self.mode.labels, self.mode.labels[-1].as_py()
         try:
-            moments = [self._after(self._read(last), ahead) for ahead in range(1, count + 1)]
-            moments = [int(f"{moment:%Y%m%d}") for moment in moments] if self.compact else moments
-            if is_text(labels):
-                return pa.array([_spelled(moment, last) for moment in moments], labels.type)
-            return pa.array(moments).cast(pa.int64() if pa.types.is_integer(labels.type) else labels.type)
+            return self._labels_after(count)
         except (OverflowError, ValueError) as error:
+            last = self.mode.labels[-1].as_py()
             raise InvalidInput(f"steps: {count} steps after {last!r} pass the last time there is") from error
 
-    def _read(self, label: object) -> Any:
-        return _compact_date(_moment(label)) if self.compact else _moment(label)
+    def periods(self, seasons: Sequence[int | str] | None) -> list[int]:
+        """A spec's seasons, in steps."""
+        periods = (self._named(s) if isinstance(s, str) else self.calendar.period(s) for s in seasons or ())
+        return sorted({period for period in periods if period > 1})
 
-    def _after(self, moment: Any, steps: int) -> Any:
-        if not self.dated:
-            exact = isinstance(moment, int) and self.step.is_integer()
-            return moment + steps * int(self.step) if exact else float(f"{moment + steps * self.step:.15g}")
-        if not self.monthly:
-            return moment + steps * self.step * MICROSECOND
-        year, month = divmod(moment.year * 12 + moment.month - 1 + steps * int(self.step), 12)
-        day = moment.day if moment.day == self.first.day <= 28 else calendar.monthrange(year, month + 1)[1]
-        return moment.replace(year=year, month=month + 1, day=day)
+    def _named(self, season: str) -> int:
+        if not self.calendar.dated:
+            raise InvalidInput(
+                f"spec.time.seasons: the labels of {self.mode.name!r} are plain numbers, so {season!r} has "
+                "no length; give it as a number of steps"
+            )
+        if not 2 <= (period := self.calendar.period_of(UNITS[season])) <= LONGEST_SEASON:
+            raise InvalidInput(
+                f"spec.time.seasons: a season takes 2 to {LONGEST_SEASON:,} steps, and {self.mode.name!r} "
+                f"has {period:,} in a {season}; leave it out"
+            )
+        return period
+
+    @abstractmethod
+    def on_steps(self) -> Mask:
+        """Which labels are steps of the calendar."""
+
+    @abstractmethod
+    def _label_times(self) -> Floats: ...
+
+    @abstractmethod
+    def _asked_times(self, labels: list[object]) -> Floats: ...
+
+    @abstractmethod
+    def _labels_after(self, count: int) -> pa.Array: ...
+
+
+class NumberLine(Timeline):
+    def on_steps(self) -> Mask:
+        return np.asarray(np.abs(self.times - np.rint(self.times)) <= SLACK)
+
+    def _label_times(self) -> Floats:
+        return self._asked_times(self.mode.labels.to_pylist())
+
+    def _asked_times(self, labels: list[object]) -> Floats:
+        first = _number(self.mode.labels[0].as_py())  # taken off in Python, whose integers stay exact
+        offsets = np.array([_number(label) - first for label in labels], float)
+        return np.asarray(offsets / self.calendar.grid.length)
+
+    def _labels_after(self, count: int) -> pa.Array:
+        labels, step = self.mode.labels, float(self.calendar.grid.length)
+        last, ahead = _number(like := labels[-1].as_py()), range(1, count + 1)
+        exact = isinstance(last, int) and step.is_integer()
+        numbers = [last + n * int(step) if exact else float(f"{last + n * step:.15g}") for n in ahead]
+        if is_text(labels):
+            return pa.array([str(n).zfill(len(like) * like.startswith("0")) for n in numbers], labels.type)
+        whole = pa.types.is_integer(labels.type)
+        return pa.array(numbers).cast(
+            pa.int64() if whole and exact else pa.float64() if whole else labels.type
+        )
+
+
+class DateLine(Timeline):
+    def on_steps(self) -> Mask:
+        return self.calendar.is_step(self._moments(self._labels.stamps)[0])
+
+    @cached_property
+    def _labels(self) -> DateLabels:
+        return DateLabels(self.mode.labels, self.calendar.zone, self.calendar.spelling)
+
+    @cached_property
+    def _start(self) -> float:
+        first = self.calendar.steps(
+            self._moments(Stamps.of(self.mode.labels[:1], self.calendar.spelling))[1]
+        )[0]
+        return float(np.rint(first) if self.calendar.regular else first)
+
+    def _moments(self, stamps: Stamps) -> tuple[Ints, Ints]:
+        """On the grid's clock: as it shows them, and as they are ordered."""
+        clock = self._labels.clock(stamps.moments)
+        if self.calendar.utc:
+            return (instants := stamps.instants(clock)), instants
+        return stamps.walls(clock), stamps.steady(clock)
+
+    def _label_times(self) -> Floats:
+        stamps = self._labels.stamps
+        return np.where(stamps.valid, self.calendar.steps(self._moments(stamps)[1]) - self._start, np.nan)
+
+    def _asked_times(self, labels: list[object]) -> Floats:
+        stamps = Stamps.of(labels, self.calendar.spelling)
+        shown, steady = map(self.calendar.grid.meant, self._moments(stamps))
+        known = stamps.valid & self.calendar.is_open(shown)
+        return np.where(known, self.calendar.steps(steady) - self._start, np.nan)
+
+    def _labels_after(self, count: int) -> pa.Array:
+        calendar, labels = self.calendar, self._labels
+        last = Stamps.of(self.mode.labels[-1:], calendar.spelling)
+        clock, (shown, _) = labels.clock(last.moments), self._moments(last)
+        instant, length = int(last.instants(clock)[0]), calendar.grid.length
+        # If the clocks are about to go back, steps that have passed come again.
+        now, later = clock.offset(np.array([instant, instant + DAY])).tolist()
+        back = 0 if calendar.utc else max(now - later, 0)
+        step = calendar.steps(shown)[0]
+        first = (math.floor(step) if calendar.regular else step) + 1 - math.ceil(back / length)
+        after, size = instant + SLACK * length, count + 1
+        while True:  # a change of clocks may take some steps away
+            if instant + count * length / calendar.open.mean() > LAST:
+                raise OverflowError
+            firsts, repeats = self._instants(calendar.moments(first + np.arange(size)))
+            if len(np.unique(firsts[firsts > after])) >= count:
+                break
+            size *= 2
+        instants = np.union1d(firsts, repeats if last.zoned[0] else firsts)
+        if (instants := instants[instants > after][:count])[-1] > LAST:
+            raise OverflowError
+        return labels.written(instants)
+
+    def _instants(self, moments: Ints) -> tuple[Ints, Ints]:
+        """Of the grid's moments, and of those that come a second time when the clocks go back."""
+        if self.calendar.utc:
+            return moments, moments[:0]
+        first, last = self._labels.clock(moments).instants(moments)
+        return first, last[last - first >= self.calendar.grid.length]
 
 
 def is_dated(mode: Mode) -> bool:
@@ -96,66 +206,69 @@ def is_dated(mode: Mode) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
-def _moment(label: object) -> Any:
-    """A number, or a datetime without a zone (in UTC if it had one), or None."""
-    if isinstance(label, str) and len(label) == 7 and label[4] == "-":
-        label += "-01"  # a month
+def _date_line(mode: Mode, zone: str | None, step: str | float | None) -> Timeline | None:
+    zone = checked_zone(zone, "spec.time.timezone").key if zone else getattr(mode.labels.type, "tz", None)
+    spelling = spellings.spelling_of(mode.labels, spellings.WORDS + spellings.DIGITS)
+    labels = DateLabels(mode.labels, zone, spelling)
+    # A step that is a number says that labels such as 202401 are numbers too.
+    if not labels.stamps.valid.all() or (spelling in spellings.DIGITS and isinstance(step, int | float)):
+        return None
+    step = step or (spellings.unit_of(spelling) if spelling and len(mode) == 1 else None)
+    duration = Duration.parse(step) if isinstance(step, str) else None
+    if step and not duration:
+        raise InvalidInput(f"spec.time.step: {step!r} is not {durations.FORM}")
+    clock = labels.clock(labels.stamps.moments)
+    walls, instants = np.unique(labels.stamps.walls(clock)), np.unique(labels.stamps.instants(clock))
+    line = DateLine(mode, replace(find_calendar(walls, duration), spelling=spelling, zone=zone))
+    too_fine = line.calendar.grid.length < SECOND  # for any season that a wall clock could show
+    if not labels.stamps.zoned.any() or not (len(clock.changes) or too_fine):
+        return line
+    # A logger may keep to UTC whatever zone its times are given in. Hours and less keep to both clocks.
+    utc = replace(find_calendar(instants, duration), spelling=spelling, zone=zone, utc=True)
+    closer = utc.grid.length > HOUR and misfit(utc, instants) < misfit(line.calendar, walls)
+    return DateLine(mode, utc) if closer or too_fine or not line.in_order else line
+
+
+def _number_line(mode: Mode, zone: str | None, step: str | float | None) -> Timeline:
+    line = NumberLine(mode, Calendar(Even(0, 1.0), regular=False, dated=False))
+    if np.isnan(line.times).any():
+        raise InvalidInput(
+            f"spec.time.mode: the labels of {mode.name!r}, such as {mode.labels[0].as_py()!r}, are "
+            "not all numbers, dates or timestamps; upload them as such (dates as 2024-01-31)"
+        )
+    if zone or isinstance(step, str):
+        raise InvalidInput(
+            f"spec.time.{'timezone' if zone else 'step'}: {zone or step!r} is for dates, and the labels of "
+            f"{mode.name!r} are plain numbers; upload Unix times with `date_format=unix` and a `bucket`"
+        )
+    step = step or (usual_step(np.diff(line.times)) if len(mode) > 1 and line.in_order else 1.0)
+    return NumberLine(mode, replace(line.calendar, grid=Even(0, step)))
+
+
+def _checked(line: Timeline, step: str | float | None) -> Timeline:
+    name, labels = line.mode.name, line.mode.labels
+    if not line.in_order:
+        place = int((np.diff(line.times) <= 0).argmax())
+        one, other = labels[place].as_py(), labels[place + 1].as_py()
+        if line.times[place] > line.times[place + 1]:
+            raise InvalidInput(
+                f"spec.time.mode: {name!r} has {one!r} before {other!r}; upload the file again, with all "
+                "its times spelled alike"
+            )
+        raise InvalidInput(f"spec.time.mode: two labels of {name!r} are the time {one!r}; spell them alike")
+    if (
+        step
+        and not (np.diff(np.r_[line.times[-1], line.times_of(line.labels_after(3).to_pylist())]) > 0).all()
+    ):
+        raise InvalidInput(
+            f"spec.time.step: {step!r} is finer than labels such as {labels[-1].as_py()!r} can tell apart"
+        )
+    return line
+
+
+def _number(label: object) -> Any:
+    """NaN if it is none."""
     key = meaning(label)
-    if isinstance(key, datetime):
-        return key.astimezone(UTC).replace(tzinfo=None) if key.tzinfo else key
     if isinstance(key, str) and key.isascii() and key.isdigit() and len(key) < 20:
         return int(key)  # "07"
-    return key if isinstance(key, int | float) and math.isfinite(key) else None
-
-
-def _compact_date(number: Any) -> datetime | None:
-    if isinstance(number, int) and 19000101 <= number <= 21991231:
-        with suppress(ValueError):
-            return datetime(number // 10_000, number // 100 % 100, number % 100)
-    return None
-
-
-def _moments(mode: Mode) -> list[Any] | None:
-    moments = [_moment(label) for label in mode.labels.to_pylist()]
-    kinds = {None if moment is None else isinstance(moment, datetime) for moment in moments}
-    return moments if kinds in ({True}, {False}) else None
-
-
-def _monthly(moments: list[datetime]) -> bool:
-    same_day = len({moment.day for moment in moments}) == 1 and moments[0].day <= 28
-    month_ends = all(moment.day == calendar.monthrange(moment.year, moment.month)[1] for moment in moments)
-    return len(moments) > 1 and (same_day or month_ends) and len({moment.time() for moment in moments}) == 1
-
-
-def _offset(moment: Any, first: Any, monthly: bool) -> float:
-    if monthly:
-        return float((moment.year - first.year) * 12 + moment.month - first.month)
-    return float((moment - first) / MICROSECOND if isinstance(first, datetime) else moment - first)
-
-
-def _usual_step(gaps: Floats, default: float) -> float:
-    """The step that all the gaps are multiples of or, for irregular times, the median gap."""
-    if not len(gaps):
-        return default
-    least = float(f"{gaps.min():.12g}")
-    if np.allclose(gaps / least, np.round(gaps / least), atol=1e-6) and np.mean(gaps < 1.5 * least) >= 0.1:
-        return least
-    return float(np.sort(gaps)[len(gaps) // 2])
-
-
-def _spelled(moment: Any, like: str) -> str:
-    if not isinstance(moment, date):
-        return str(moment).zfill(len(like) if like.startswith("0") else 0)
-    assert isinstance(moment, datetime)
-    zone = datetime.fromisoformat(like).tzinfo if len(like) > 10 else None
-    local = moment.replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None) if zone else moment
-    clock = like[:10] + like[10:].replace("-", "+").replace("Z", "+").split("+")[0]
-    return local.isoformat(like[10:11] or "T", "microseconds")[: len(clock)] + like[len(clock) :]
-
-
-@dataclass(frozen=True, eq=False)
-class TimeAxis:
-    mode: int
-    step: float
-    times: Floats
-    seasons: list[int]
+    return key if isinstance(key, int | float) and abs(key) < 1e300 else math.nan

@@ -3,8 +3,13 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from tuckerbox.arrays import Floats
+from tuckerbox.data.durations import DAY
+from tuckerbox.data.grids import MonthDay, months_of
+from tuckerbox.data.spellings import spelling_of
+from tuckerbox.data.stamps import Stamps
 
 Tree: TypeAlias = dict[str, Any]
 
@@ -26,17 +31,19 @@ def _to_5(model: Tree) -> Tree:
     sizes = [len(model["labels"][str(mode)]) for mode in range(len(model["modes"]))]
     drawn, second = model["report"]["convergence"]["converged"] is None, model.get("without_context")
     return model | {
-        "predictor": _predictor_5(model, sizes, drawn),
-        "without_context": second and _predictor_5(second, sizes, drawn),
+        "predictor": _predictor_5(model, sizes, drawn, model["labels"]),
+        "without_context": second and _predictor_5(second, sizes, drawn, model["labels"]),
     }
 
 
-def _predictor_5(old: Tree, sizes: list[int], drawn: bool) -> Tree:
+def _predictor_5(old: Tree, sizes: list[int], drawn: bool, labels: Tree) -> Tree:
     curves = {number: {-1: curve} for number, curve in enumerate(old["calibrations"])}
     for number, stratum, curve in old["masked"]:
         curves[number][stratum] = curve
     ensemble = old | {"sizes": sizes, "drawn": drawn, "covariances": _with_ridge_bias(old, sizes)}
     time_rows, terms = old.get("clock"), []
+    if time_rows:
+        time_rows["calendar"] = _calendar_5(labels[str(time_rows["mode"])], time_rows["step"])
     if time_rows and not time_rows["walks"]:
         forecast = _forecast_5(old["outlook"]) if "outlook" in old else None
         time_rows |= {"level_covariance": time_rows["doubt"], "forecast": forecast}
@@ -49,6 +56,19 @@ def _predictor_5(old: Tree, sizes: list[int], drawn: bool) -> Tree:
         "further_terms": terms,
         "calibration": {"curves": curves, "widening": old.get("widening")},
     }
+
+
+def _calendar_5(labels: pa.Array, step: float) -> Tree:
+    """Steps were even in UTC, or whole months, from the first label and from the last. None was closed."""
+    spelling = spelling_of(labels, ["%Y%m%d"])
+    stamps = Stamps.of(labels, spelling)
+    moments, dated = stamps.moments, bool(stamps.valid.all())
+    months, (days, times) = months_of(moments), np.divmod(moments, DAY)
+    rule = next((day for day in (*range(1, 29), 31) if (MonthDay(day).days(months) == days).all()), None)
+    grid: Tree = {"origin": int(moments[0]), "length": step}
+    if dated and rule and len(labels) > 1 and (times == times[0]).all():
+        grid = {"first": int(months[-1]), "stride": int(step), "days": [{"day": rule}], "time": int(times[0])}
+    return {"grid": grid, "regular": False, "dated": dated, "spelling": spelling, "utc": True}
 
 
 def _forecast_5(old: Tree) -> Tree:

@@ -1,6 +1,6 @@
 """A fitted model: immutable, and all that a query needs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,9 +27,12 @@ class Model:
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What queries work out on first use and keep: see `queries.cache`."""
 
-    @property
+    @cached_property
     def modes(self) -> tuple[Mode, ...]:
-        return self.observations.modes
+        modes, time = self.observations.modes, self.report.spec.time
+        if not (time and time.timezone):
+            return modes
+        return tuple(replace(m, timezone=time.timezone) if m.name == time.mode else m for m in modes)
 
     @cached_property
     def recipe(self) -> Recipe:

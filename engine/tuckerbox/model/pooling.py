@@ -90,7 +90,8 @@ class Pooling:
         time_rows = narrow.time_rows and replace(narrow.time_rows, mode=self.kept[narrow.time_rows.mode])
         if self.spec.time and not time_rows:
             mode = mode_number(self.observations.modes, self.spec.time.mode, "spec.time.mode")
-            time_rows = _still_rows(mode, Timeline.of(self.observations.modes[mode]), blocks[mode], rank)
+            line = Timeline.of(self.observations.modes[mode], self.spec.time)
+            time_rows = _still_rows(mode, line, blocks[mode], rank)
         return _with_blocks(narrow, blocks, time_rows)
 
     def narrowed(self, wide: Predictor) -> Predictor:
@@ -117,7 +118,7 @@ def _still_rows(mode: int, line: Timeline, block: _Block, rank: int) -> TrendRow
     level, none = np.zeros((len(line.times), 1, rank)), np.zeros((1, packed.width(rank)))
     return TrendRows(
         mode,
-        line.step,
+        line.calendar,
         line.times,
         periods=np.empty(0, np.int64),
         level=level,

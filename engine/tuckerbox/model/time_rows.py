@@ -10,6 +10,7 @@ from tuckerbox.algebra import packed
 from tuckerbox.algebra.products import others
 from tuckerbox.algebra.random_walk import bridge
 from tuckerbox.arrays import Floats, Ints, Numbers
+from tuckerbox.data.calendar import Calendar
 from tuckerbox.formats.stored import stored
 from tuckerbox.model.ensemble import FIRST_EXTRA, Ensemble, ExtraRows
 from tuckerbox.model.trend_forecast import TrendForecast
@@ -20,7 +21,7 @@ class TrendRows:
     """The parts of a `TrendPrior`, by member."""
 
     mode: Annotated[int, stored("mode")]
-    step: Annotated[float, stored("step")]
+    calendar: Annotated[Calendar, stored("calendar")]
     times: Annotated[Floats, stored("times", "times")]
     periods: Annotated[Ints, stored("periods", "periods", np.int64)]
     level: Annotated[Floats, stored("level", "times members rank", np.floating)]
@@ -88,7 +89,7 @@ class WalkRows:
     """
 
     mode: Annotated[int, stored("mode")]
-    step: Annotated[float, stored("step")]
+    calendar: Annotated[Calendar, stored("calendar")]
     times: Annotated[Floats, stored("times", "times")]
     keys: Annotated[Ints, stored("keys", "nodes", np.int64)]
     means: Annotated[Floats, stored("means", "nodes rank", np.floating)]

@@ -66,7 +66,7 @@ def with_time(observations: Observations, spec: AnySpec, families: Families) -> 
         raise InvalidInput(
             f"spec.time.mode: {spec.time.mode!r} is also spec.likelihood.by; it can be only one of them"
         )
-    Timeline.of(observations.modes[mode])  # refuses labels that are no times
+    Timeline.of(observations.modes[mode], spec.time).periods(spec.time.seasons)  # refuses what does not fit
     return spec
 
 
@@ -90,7 +90,7 @@ def _dynamic(observations: Observations, spec: AnySpec) -> AnySpec:
         raise InvalidInput(
             f'spec.time: dynamic needs to know which of {names} is time; add "time": {{"mode": NAME}}'
         )
-    time = Time(mode=spec.time.mode if spec.time else dated[0], seasons=[])
+    time = (spec.time or Time(mode=dated[0])).model_copy(update={"seasons": []})
     return spec.model_copy(update={"time": time})
 
 

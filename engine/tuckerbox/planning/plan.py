@@ -124,8 +124,9 @@ def with_seasons(observations: Observations, time: Time) -> Time:
     if time.seasons is not None:
         return time
     mode = mode_number(observations.modes, time.mode, "spec.time.mode")
-    times = Timeline.of(observations.modes[mode]).times
-    return Time(mode=time.mode, seasons=find_seasons(observations, mode, times))
+    line = Timeline.of(observations.modes[mode], time)
+    periods = find_seasons(observations, mode, line.times, line.calendar.cycles)
+    return time.model_copy(update={"seasons": [line.calendar.season(period) for period in periods]})
 
 
 def _families(observations: Observations, spec: AnySpec) -> Families:

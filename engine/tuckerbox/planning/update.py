@@ -1,15 +1,17 @@
 """What is known about an update before it runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuckerbox.arrays import Mask
+from tuckerbox.arrays import UNKNOWN, Mask
 from tuckerbox.data.merge import Merged, merge, moved, novel
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.timeline import Timeline
 from tuckerbox.model import Model
 from tuckerbox.planning import wild_values
 from tuckerbox.planning.plan import Plan, is_screened, plan_fit
+from tuckerbox.spec import LONGEST_SEASON, AnySpec
 
 OTHER_UNITS = 1000.0
 
@@ -23,10 +25,12 @@ class UpdatePlan:
 
 
 def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
-    merged, spec = merge(parent.observations, observations), parent.report.spec
+    merged, spec = merge(replace(parent.observations, modes=parent.modes), observations), parent.report.spec
     cells, selection = merged.observations, parent.report.selection
     if selection and selection.asked:  # a model of the mean alone; more cells may show some structure
         return UpdatePlan(plan_fit(cells, selection.asked), merged, None)
+    if _needs_another_calendar(parent, merged):
+        return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
     new = novel(cells, merged.positions, parent.observations)
     unfitted = novel(cells, merged.positions, parent.fitted) if len(parent.set_aside) else new
     wild = np.zeros_like(new)
@@ -35,8 +39,32 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     wild &= not wild.all()  # every value was replaced, and no other is left to go by
     kept = cells.without(wild)
     if _in_other_units(parent, kept, merged) or not _covers(parent, cells.only(unfitted & ~wild), merged):
-        return UpdatePlan(plan_fit(cells, spec), merged, None)
+        return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
     return UpdatePlan(Plan.checked(kept, spec), merged, unfitted[~wild])
+
+
+def _needs_another_calendar(parent: Model, merged: Merged) -> bool:
+    """Strays find a place between the parent's steps. A new pattern, as of Saturdays, is worth a new fit."""
+    if not (time_rows := parent.predictor.time_rows):
+        return False
+    mode, new = merged.observations.modes[time_rows.mode], merged.positions[time_rows.mode] == UNKNOWN
+    kept, found = Timeline.on(mode, time_rows.calendar), Timeline.of(mode, parent.report.spec.time)
+    closer = found.calendar.regular and found.on_steps()[new].sum() > kept.on_steps()[new].sum()
+    return bool(closer or not kept.in_order)
+
+
+def _with_same_seasons(parent: Model, cells: Observations) -> AnySpec:
+    """The parent's spec, with seasons as long as before on the calendar that a new fit will find."""
+    spec, time_rows = parent.report.spec, parent.predictor.time_rows
+    if not (time_rows and spec.time and spec.time.seasons):
+        return spec
+    old, new = time_rows.calendar, Timeline.of(cells.modes[time_rows.mode], spec.time).calendar
+    scale = old.grid.length / new.grid.length if old.dated == new.dated else 1.0
+    seasons = [
+        s if isinstance(s, str) else round(old.season(old.period(s)) * scale) for s in spec.time.seasons
+    ]
+    seasons = [s for s in seasons if isinstance(s, str) or 2 <= s <= LONGEST_SEASON]
+    return spec.model_copy(update={"time": spec.time.model_copy(update={"seasons": seasons})})
 
 
 def _in_other_units(parent: Model, cells: Observations, merged: Merged) -> bool:

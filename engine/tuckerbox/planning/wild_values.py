@@ -31,7 +31,7 @@ def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     cells, predictor, places = merged.observations, parent.predictor, np.flatnonzero(unfitted)
     positions, values = cells.index[:, places], cells.values[places]
     index, time_rows = moved(positions, merged.positions), predictor.time_rows
-    times = merged.times(time_rows.mode, time_rows.step)[positions[time_rows.mode]] if time_rows else None
+    times = merged.times(time_rows.mode, time_rows.calendar)[positions[time_rows.mode]] if time_rows else None
     excess = _unexpected(parent, index, times, values)
     # The model is too vague about a new label to suspect its values, which the other new values can.
     apart, by = _standing_apart(positions, values, cells.shape)

@@ -18,13 +18,12 @@ def timeline(model: Model) -> Timeline:
             'this model has no time mode, so no forecast; fit one whose spec has "time": {"mode": NAME}, '
             f"NAME being one of {[mode.name for mode in model.modes]}"
         )
-    return Timeline.of(model.modes[time_rows.mode], time_rows.step)
+    return Timeline.on(model.modes[time_rows.mode], time_rows.calendar)
 
 
 def time_of(model: Model, label: object) -> float:
-    """NaN if the label is no time. A date may be spelled as the uploaded file spelled them."""
-    line = timeline(model)
-    return line.time_of(line.mode.with_date_read(label))
+    """NaN if the label is no time of the model's calendar."""
+    return float(timeline(model).times_of([label])[0])
 
 
 def times_of(model: Model, cells: Cells) -> Floats | None:
@@ -33,5 +32,5 @@ def times_of(model: Model, cells: Cells) -> Floats | None:
     if time_rows is None or not len(new := np.flatnonzero(cells.index[time_rows.mode] == UNKNOWN)):
         return None
     times, (labels, codes) = np.full(cells.index.shape[1], np.nan), cells.distinct_labels(time_rows.mode, new)
-    times[new] = np.array([time_of(model, label) for label in labels]).take(codes)
+    times[new] = timeline(model).times_of(labels).take(codes)
     return times

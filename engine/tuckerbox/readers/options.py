@@ -63,8 +63,8 @@ class ReadOptions(Strict):
     unlabelled: Literal["error", "skip"] = "error"
     """What to do with a row that has a value but lacks a label."""
     bucket: Listed = Field([])
-    """`column:unit` makes a mode of times by `minute`, `hour`, `day`, `week`, `month`, `year`,
-    `hour_of_day`, `day_of_week` or `month_of_year`."""
+    """`column:unit` makes a mode of times by `second`, `minute`, `hour`, `day`, `week`, `month`, `quarter`,
+    `year`, a multiple such as `15min`, `hour_of_day`, `day_of_week` or `month_of_year`."""
     date_format: str | None = Field(None, max_length=100)
     """How dates are written: a pattern such as `%d/%m/%Y`, `unix`, `unix_ms`, or `text` to leave them be."""
     timezone: str | None = Field(None, max_length=100)

@@ -132,7 +132,7 @@ def _trend_rows(
     ]
     return TrendRows(
         time.mode,
-        time.step,
+        time.calendar,
         time.times,
         np.array(time.seasons, np.int64),
         np.stack([trend.level.mean for trend in trends], axis=1, dtype=dtype),

@@ -49,7 +49,7 @@ class Paths:
         keys = [(firsts[mode] + labels) * len(self.time.times) + ticks for mode, labels, ticks in nodes]
         return WalkRows(
             self.time.mode,
-            self.time.step,
+            self.time.calendar,
             self.time.times,
             np.concatenate(keys),
             np.vstack([walk.mean for walk in rows]),

@@ -151,8 +151,8 @@ class Training:
         modes = self.plan.observations.modes
         time_rows = self.warm_start and self.warm_start.predictor.time_rows
         mode = mode_number(modes, time.mode, "spec.time.mode")
-        line = Timeline.of(modes[mode], time_rows.step if time_rows else None)
-        return TimeAxis(mode, line.step, line.times, sorted(set(time.seasons or [])))
+        line = Timeline.on(modes[mode], time_rows.calendar) if time_rows else Timeline.of(modes[mode], time)
+        return TimeAxis(mode, line.calendar, line.times, line.periods(time.seasons))
 
     @cached_property
     def _nodes(self) -> Paths | None:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox.data import durations
+from tuckerbox.data.durations import Duration
 from tuckerbox.data.labels import is_text
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions, split
-from tuckerbox.readers.table.buckets import CYCLES, PERIODS
+from tuckerbox.readers.table.buckets import CYCLES
 from tuckerbox.readers.table.numbers import has_fractions
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -154,9 +156,9 @@ def _with_buckets(modes: list[ModeColumn], header: Header, options: ReadOptions)
     units: dict[int, list[str | None]] = {}
     for item in split(options.bucket):
         column, _, unit = item.rpartition(":")
-        if not column or unit not in (*PERIODS, *CYCLES):
+        if not column or not (unit in CYCLES or Duration.parse(unit)):
             raise InvalidInput(
-                f"bucket: {shown(item)} is not column:unit with a unit among {[*PERIODS, *CYCLES]}"
+                f"bucket: {shown(item)} is not column:unit with {durations.FORM}, or one of {list(CYCLES)}"
             )
         place = header.find(column, "bucket")
         if place not in (mode.place for mode in modes):

@@ -9,7 +9,7 @@ from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.table import label_types
-from tuckerbox.readers.table.buckets import PERIODS, bucketed, every_period
+from tuckerbox.readers.table.buckets import CYCLES, bucketed, every_period
 from tuckerbox.readers.table.column_roles import ModeColumn
 from tuckerbox.readers.table.dates import DateReader
 from tuckerbox.readers.table.label_codes import LabelCoder
@@ -101,6 +101,6 @@ class ModeReader:
     def _with_empty_periods(self, labels: pa.Array) -> pa.Array:
         """Where no row means zero, an hour without events is an hour of zeros, not a hole in time."""
         options, unit = self.upload.options, self.column.bucket
-        if unit not in PERIODS or options.absent_or_default() != "zero":
+        if not unit or unit in CYCLES or options.absent_or_default() != "zero":
             return labels
         return pa.concat_arrays([labels, every_period(labels, unit, self.heading)])
