@@ -123,7 +123,7 @@ def test_an_update_keeps_the_calendar_until_another_shows_and_keeps_every_row(wo
     child = fitting.update(working_days, table(days.date, WEEK[days.day_of_week]), threads=1)
     assert child.report.observed == working_days.report.observed + 3 * len(days)
     assert following(child, 2) == (list(next_days.date), pytest.approx(WEEK[next_days.day_of_week], abs=12))
-    assert at(child, str(days[0].date()))["mean"] == pytest.approx(WEEK[days[0].day_of_week], abs=12)
+    assert not any(at(child, str(day))["unknown"] for day in days.date)
 
 
 def test_an_update_with_a_finer_step_keeps_the_length_of_the_seasons():

@@ -8,10 +8,13 @@ import pyarrow as pa
 import pytest
 from dateutil import rrule
 
+from tuckerbox.data.calendar import Calendar
 from tuckerbox.data.labels import sort_order
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.timeline import Timeline, is_dated
 from tuckerbox.errors import InvalidInput
+from tuckerbox.formats.stored import from_tree
+from tuckerbox.formats.upgrades import _calendar_5
 from tuckerbox.spec import Time, parse_spec
 
 WORKING = [rrule.MO, rrule.TU, rrule.WE, rrule.TH, rrule.FR]
@@ -137,8 +140,7 @@ def test_any_date_stands_for_its_month():
 @pytest.mark.parametrize("step", ["h", "30min", "min"])
 @pytest.mark.parametrize("change", ["2024-03-31 01:00Z", "2024-10-27 01:00Z"])
 def test_a_change_of_clocks_loses_no_time_and_moves_no_season(change, step):
-    start = pd.Timestamp(change) - 30 * pd.Timedelta(f"1{step}".replace("130", "30")) - pd.Timedelta("2h")
-    times = ranged(start, 250, step).tz_convert("Europe/Oslo")
+    times = ranged(pd.Timestamp(change) - pd.Timedelta("5h"), 400, step).tz_convert("Europe/Oslo")
     labels, size = pa.array(times), times[1] - times[0]
     walls = times.tz_localize(None)
     line = line_of(labels)
@@ -271,3 +273,26 @@ def test_a_spec_that_does_not_suit_the_labels_is_told_why(labels, time, cause):
 def test_steps_end_with_the_year_9999(name):
     with pytest.raises(InvalidInput, match="pass the last time"):
         line_of(CALENDARS[name]).labels_after(500_000)
+
+
+@pytest.mark.parametrize(
+    ("labels", "step", "following", "asked", "time"),
+    [
+        (ranged("2024-01-01", 20, "B"), 864e8, "2024-01-27 00:00:00", "2024-01-06", 5),
+        (
+            ranged("2024-03-29", 3, "D", "Europe/Oslo"),
+            864e8,
+            "2024-04-01 01:00:00+02:00",
+            "2024-04-01T23:00Z",
+            4,
+        ),
+        (ranged("2023-01-01", 4, "QE").date, 3, "2024-03-31", "2024-01-10", 10 / 3),
+        ([202311, 202312], 1, "202313", 202401, 90),
+        ([20240130, 20240131], 864e8, "20240201", 20240202, 3),
+    ],
+)
+def test_a_model_from_before_calendars_keeps_its_even_steps(labels, step, following, asked, time):
+    mode = Mode("t", pa.array(labels))
+    line = Timeline.on(mode, from_tree(Calendar, _calendar_5(mode.labels, step)))
+    assert str(line.labels_after(1)[0]) == following
+    assert line.times_of([asked]) == pytest.approx([time])

@@ -53,13 +53,14 @@ class Clock:
 
     def steady(self, instants: Ints) -> Ints:
         """The wall time, except that an hour which is repeated passes once, at half speed. So it rises."""
-        walls = instants + self.offset(instants)
-        for place in np.flatnonzero(np.diff(self.offsets) < 0):
-            change, (before, after) = self.changes[place], self.offsets[place : place + 2]
-            since = instants - (change - (before - after))
-            within = (since >= 0) & (since < 2 * (before - after))
-            walls[within] = change + after + since[within] // 2
-        return walls
+        walls, shifts = instants + self.offset(instants), -np.diff(self.offsets)
+        if not len(back := np.flatnonzero(shifts > 0)):
+            return np.asarray(walls)
+        starts = self.changes[back] - shifts[back]
+        latest = np.maximum(np.searchsorted(starts, instants, "right") - 1, 0)
+        start, change = starts[latest], back[latest]
+        within = (start <= instants) & (instants < start + 2 * shifts[change])
+        return np.where(within, start + self.offsets[change] + (instants - start) // 2, walls)
 
     def instants(self, walls: Ints) -> tuple[Ints, Ints]:
         """The first and the last at which the clock shows each time. One that it skips is moved on."""

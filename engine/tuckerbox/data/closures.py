@@ -1,7 +1,8 @@
 """Finding the ticks that are closed: nights, weekends, or months of the year."""
 
+import math
+
 import numpy as np
-from scipy.special import betaln, xlogy
 
 from tuckerbox.arrays import Ints, Mask
 
@@ -31,12 +32,15 @@ def open_ticks(ticks: Ints, cycles: list[int]) -> Mask:
             sum(_log_likelihood(had[part].sum(), passed[part].sum()) for part in parts)
             for parts in ((left, closed), (before,))
         )
-        price = -betaln(left.sum() + 1, closed.sum() + 1) - np.log(before.sum() + 1)  # log (n choose k)
+        price = _log_factorial(before.sum()) - _log_factorial(left.sum()) - _log_factorial(closed.sum())
         opened = left if apart - together > price + EVIDENCE else opened
     return opened
 
 
 def _log_likelihood(labels: int, passes: int) -> float:
     """If each pass brings a label with the same chance."""
-    rate = labels / max(passes, 1)
-    return float(xlogy(labels, rate) + xlogy(passes - labels, 1 - rate))
+    return sum(count * math.log(count / passes) for count in (labels, passes - labels) if count)
+
+
+def _log_factorial(count: int) -> float:
+    return math.lgamma(count + 1)

@@ -94,9 +94,8 @@ class DateLabels:
         if not (typed or is_text(self.labels)) or not Stamps.of(self.labels[-1:]).valid.all():
             return others
         zoned, theirs = self.stamps.zoned[-1], Stamps.of(others)
-        if not (zoned or self.zone) or not theirs.valid.all() or not self.stamps.valid.all():
-            return others
-        if (theirs.zoned == zoned).all() and not (typed and zoned):
+        on_a_clock = (zoned or self.zone) and theirs.valid.all() and self.stamps.valid.all()
+        if not on_a_clock or ((theirs.zoned == zoned).all() and not (typed and zoned)):
             return others
         return self.written(theirs.instants(self.clock(theirs.moments)))
 

@@ -26,9 +26,11 @@ OUTLYING = 1e-3
 def with_unknown_labels(predictor: Predictor, sample: Observations) -> Predictor:
     """With a calibration for each mode's unknown labels, and one for several at once."""
     modes, calibrated = predictor.free_modes, predictor
+    # A time of a kind never seen is unknown too.
+    singly = [*modes, predictor.time_rows.mode] if predictor.time_rows else modes
     if len(sample.values) >= LEAST_CELLS and not all(part.family.binary for part in predictor.slices):
         for stratum, hidden in (
-            {mode: [mode] for mode in modes} | ({SEVERAL: modes} if len(modes) > 1 else {})
+            {mode: [mode] for mode in singly} | ({SEVERAL: modes} if len(modes) > 1 else {})
         ).items():
             calibrated = calibrated.with_curves(_by_slice(predictor, sample, hidden), stratum)
     return calibrated
