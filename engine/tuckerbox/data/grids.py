@@ -27,7 +27,7 @@ class Even:
         ]
 
     def moments(self, ticks: Numbers) -> Ints:
-        return np.asarray(np.rint(np.multiply(ticks, self.length)), np.int64) + self.origin
+        return np.asarray(self.origin + np.rint(np.multiply(ticks, self.length)).astype(np.int64))
 
     def ticks(self, moments: Ints) -> Floats:
         return (moments - self.origin) / self.length
