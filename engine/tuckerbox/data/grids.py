@@ -30,7 +30,7 @@ class Even:
         return np.asarray(self.origin + np.rint(np.multiply(ticks, self.length)).astype(np.int64))
 
     def ticks(self, moments: Ints) -> Floats:
-        return (moments - self.origin) / self.length
+        return np.asarray((moments - self.origin) / self.length)
 
     def meant(self, moments: Ints) -> Ints:
         return moments
