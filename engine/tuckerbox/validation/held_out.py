@@ -1,5 +1,6 @@
 """What a model said of cells that it had not seen. Selection, calibration and the report all read this."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from tuckerbox.model.predictive import Predictive, Predictives, means_of
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import AnySpec, CpSpec, series_order
-from tuckerbox.training.series import order_of
+from tuckerbox.training.series import order_of, periods_of
 from tuckerbox.training.train import Training, TrainResult
 from tuckerbox.training.warm_start import WarmStart
 from tuckerbox.validation.series_baseline import series_baseline
@@ -75,7 +76,10 @@ class HeldOut:
             baseline = fold.baseline(predictor.by)
             simple = np.full(len(baseline), np.nan)
             if order := order_of(predictor, cells, series_order(spec)):
-                simple = series_baseline(fold, order, max((spec.time and spec.time.seasons) or [1]))
+                period = max(periods_of(predictor, cells, spec), default=1) if order.times is not None else 1
+                simple = series_baseline(
+                    fold, order, period * math.prod(cells.shape[mode] for mode in order.modes[1:])
+                )
                 simple = np.where(np.isnan(simple), baseline, simple)
             columns.append((cells.index, cells.values, baseline, simple, fold.gaps, typical, known))
             placed = _placed(predictor.predict(cells.index), len(ahead))

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.timeline import Timeline
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.planning.plan import Plan
-from tuckerbox.spec import series_order
+from tuckerbox.spec import AnySpec, series_order
 from tuckerbox.training.series.combination import with_forecasts
 from tuckerbox.training.series.process import Residuals, fit_process
 
@@ -24,7 +25,7 @@ def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Pred
     if fitted := fit_process(Residuals.of(predictor, cells), order):
         predictor = replace(predictor, further_terms=(fitted.process,))
     if forecasts and time and (order := order_of(predictor, cells, [time.mode])):
-        return with_forecasts(predictor, cells, order, sorted(set(time.seasons or ())))
+        return with_forecasts(predictor, cells, order, periods_of(predictor, cells, plan.spec))
     return predictor
 
 
@@ -36,3 +37,10 @@ def order_of(predictor: Predictor, cells: Observations, names: Sequence[str]) ->
         predictor.time_rows,
     )
     return Order(modes, cells.shape, time_rows.times if time_rows and time_rows.mode == modes[0] else None)
+
+
+def periods_of(predictor: Predictor, cells: Observations, spec: AnySpec) -> list[int]:
+    """The seasons, in steps."""
+    if not (spec.time and (time_rows := predictor.time_rows)):
+        return []
+    return Timeline.on(cells.modes[time_rows.mode], time_rows.calendar).periods(spec.time.seasons)
