@@ -22,6 +22,7 @@ from tuckerbox.planning.update import plan_update
 from tuckerbox.progress import OnProgress
 from tuckerbox.report import Candidate, Convergence, ModeSize, Report, Widening
 from tuckerbox.selection import baseline
+from tuckerbox.selection.backtest import backtested
 from tuckerbox.selection.driver import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.selection.trial import Trials
@@ -63,9 +64,8 @@ def fit(
                 checkpoint.save(done)
 
         known = [*candidates, *done.candidates]
-        chooser, choosing = Chooser(space), monitor.part("choosing", 0.0, SEARCH_SHARE)
-        choice = chooser.backtested(chooser.choose(known, choosing, note), choosing)
-        del chooser  # it holds the folds
+        choosing = monitor.part("choosing", 0.0, SEARCH_SHARE)
+        choice = backtested(Chooser(space).choose(known, choosing, note), space, choosing)
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
         model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
         if plain := baseline.in_place_of(model.report, space, spec):

@@ -54,9 +54,9 @@ class Ranking(_Record):
 
 
 class Widening(_Record):
-    """Forecasts of the last `steps` erred `factor` times more, for their intervals, than other cells did."""
+    """The factor on forecasts' intervals that a backtest of `steps` ahead called for."""
 
-    factor: float = Field(1.0, ge=1)
+    factor: float = Field(1.0, gt=0)
     steps: float = Field(1.0, gt=0)
 
 
@@ -120,7 +120,6 @@ class Candidate(_Record):
     """The loss without each of some groups of the cells. This and what follows serve the search alone."""
     validation: Validation | None = None
     ranking: Ranking | None = None
-    widening: Widening | None = None
     active_ranks: list[int] | None = None
     mode_ranks: list[int] | None = None
     order: list[str] | None = None

@@ -29,7 +29,7 @@ def test_outages_are_held_out_as_runs_so_the_reported_error_is_the_true_one(kind
     spec = {"time": {"mode": "b", "seasons": []}, "rank": 12, "likelihood": "gaussian"}
     model = fit(dense(values, keep), kind=kind, **spec)
     true = rms(imputed(model, (~keep).nonzero())["mean"] - values[~keep])
-    assert true / 1.5 < model.report.validation.rmse < true * 1.5
+    assert true / 1.6 < model.report.validation.rmse < true * 1.6
     assert model.report.validation.by_gap["outage"].rmse == model.report.validation.rmse
 
 

@@ -49,28 +49,14 @@ def _predictor_5(old: Tree, sizes: list[int], drawn: bool, labels: Tree) -> Tree
         time_rows |= {"level_covariance": time_rows["doubt"], "forecast": forecast}
     if time_rows and "departures" in old:
         end = time_rows["times"][-1] + (time_rows.get("forecast") or {"last": 0.0})["last"]
-        terms.append(_process_5(old["departures"], time_rows, sizes, float(end)))
+        place = {"order": {"modes": [time_rows["mode"]], "shape": sizes}, "end": float(end)}
+        terms.append(old["departures"] | place | {"levels": old["departures"]["sizes"]})
     unbiased = old["covariances"] if "loose" in old else None
     return old | {
         "low_rank": old | {"ensemble": ensemble, "time_rows": time_rows, "ridge_covariances": unbiased},
         "further_terms": terms,
         "calibration": {"curves": curves, "widening": old.get("widening")},
     }
-
-
-def _process_5(old: Tree, time_rows: Tree, sizes: list[int], end: float) -> Tree:
-    """Each series' last residual becomes one node without noise. It leaves the variance as it is."""
-    ones = np.ones(len(old["keys"]))
-    order = {"modes": [time_rows["mode"]], "shape": sizes, "times": time_rows["times"]}
-    nodes = {
-        "counts": ones.astype(np.int64),
-        "steps": end * ones,
-        "residuals": ones.astype(np.float32),
-        "noise": np.float32(1e-12) * ones.astype(np.float32),
-    }
-    return (
-        old | nodes | {"order": order, "units": old["sizes"], "shares": 0 * ones, "usual": ones, "after": end}
-    )
 
 
 def _calendar_5(labels: pa.Array, step: float) -> Tree:

@@ -14,6 +14,7 @@ from tuckerbox.formats.stored import stored
 from tuckerbox.likelihoods.slices import Slice, split
 from tuckerbox.model.calibration import Calibration, Curve
 from tuckerbox.model.ensemble import Ensemble, ExtraRows
+from tuckerbox.model.last_residuals import LastResiduals
 from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictive import Predictive, Predictives, means_of
 from tuckerbox.model.series_forecast import SeriesForecast
@@ -34,7 +35,9 @@ class Predictor:
     noise_evidence: Annotated[Floats | None, stored("noise_evidence", "rows")] = None
     """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
     repeat_correlation: Annotated[float, stored("repeat_correlation")] = 0.0
-    further_terms: Annotated[tuple[SeriesProcess | SeriesForecast, ...], stored("further_terms")] = ()
+    further_terms: Annotated[
+        tuple[SeriesProcess | SeriesForecast | LastResiduals, ...], stored("further_terms")
+    ] = ()
     calibration: Annotated[Calibration, stored("calibration")] = field(default_factory=Calibration)
 
     @property
@@ -77,9 +80,8 @@ class Predictor:
             )
         if self.calibration.widening and self.time_rows and cells.times is not None:
             ahead = np.nan_to_num(cells.times - self.time_rows.end)
-            return _widened(
-                found, ahead if backtested is None else ahead * ~backtested, self.calibration.widening
-            )
+            measured = np.zeros(len(ahead), bool) if backtested is None else backtested
+            return _widened(found, ahead, measured, self.calibration.widening)
         return found
 
     def means(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Floats:
@@ -126,16 +128,16 @@ class Predictor:
 def with_effect(predictives: Predictives, effect: Effect) -> Predictives:
     for places, predictive in predictives:
         m, v, phi = predictive.m + effect.mean[places], predictive.v, predictive.phi
-        kept = 1 + (effect.kept[places] - 1) * np.minimum(effect.usual[places] / (v + phi + 1e-300), 1)
+        kept = effect.variance(places, v + phi + 1e-300) / (v + phi + 1e-300)
         yield places, replace(predictive, m=m, v=v * kept, phi=phi * kept)
 
 
-def _widened(predictives: Predictives, ahead: Floats, widening: Widening) -> Predictives:
+def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening: Widening) -> Predictives:
     """The factor was measured over all the backtest's steps, and so holds in full from their middle.
 
     A curve comes from cells among others. However well those fit, it never narrows a forecast.
     """
     factors = widening.factor ** np.clip(2 * ahead / widening.steps, 0, 1)
     for places, predictive in predictives:
-        least = (ahead[places] > 0) / predictive.curve.width(predictive.m)
+        least = ((ahead[places] > 0) & ~backtested[places]) / predictive.curve.width(predictive.m)
         yield places, replace(predictive, widening=np.maximum(factors[places], least))

@@ -21,7 +21,9 @@ class SeriesForecast:
     end: Annotated[float, stored("end")]
     period: Annotated[int, stored("period")]
     means: Annotated[Floats, stored("means", "forecast_series steps_ahead")]
-    kept: Annotated[Floats, stored("kept", "forecast_series steps_ahead")]
+    variances: Annotated[Floats, stored("variances", "forecast_series steps_ahead")]
+    growth: Annotated[float, stored("growth")]
+    """The power of the steps ahead by which variances go on growing: 1 for a random walk."""
 
     def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
         if cells.times is None:
@@ -32,16 +34,14 @@ class SeriesForecast:
         ahead, horizon = np.where(covered, cells.times - self.end, 1.0), self.means.shape[1]
         columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
         columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
-        # Nothing has been measured further ahead, so there the variance grows as a random walk's does.
-        kept = self.kept[series, columns] * np.maximum(ahead / horizon, 1)
+        variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
         return Effect(
             self.means[series, columns] * covered,
-            np.where(covered, kept, 1.0),
-            np.full(len(kept), np.inf),
+            lambda at, before: np.where(covered[at], variances[at], before),
             covered,
         )
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         return bool(
-            self.order.is_whole(shape) and 0 < self.period <= axes["steps_ahead"] and self.kept.min() > 0
+            self.order.is_whole(shape) and 0 < self.period <= axes["steps_ahead"] and self.variances.min() > 0
         )

@@ -36,17 +36,19 @@ class SeriesProcess:
     steps: Annotated[Floats, stored("steps", "series_nodes")]
     residuals: Annotated[Floats, stored("residuals", "series_nodes", np.float32)]
     noise: Annotated[Floats, stored("noise", "series_nodes", np.float32)]
-    after: Annotated[float | None, stored("after")] = None
-    """If it is for forecasts alone, as before format 5: the last time."""
 
     def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
         steps = self.order.steps(cells.index, cells.times)
-        placed = steps > (-np.inf if self.after is None else self.after)
-        series = np.where(placed, self.order.places(self.keys, cells.index), -1)
+        series = np.where(np.isnan(steps), -1, self.order.places(self.keys, cells.index))
         if series.max(initial=-1) < 0:
             return None
         mean, variance = autoregression.posterior(*self._smoothed, series, steps, left_out)
-        return Effect(mean * self.units[series], 1 - self.shares[series] * (1 - variance), self.usual[series])
+        explained, usual = self.shares[series] * (1 - variance), self.usual[series]
+        # More variance than usual, as in a blackout of all the series, has causes that no neighbour shows.
+        return Effect(
+            mean * self.units[series],
+            lambda at, before: before - explained[at] * np.minimum(before, usual[at]),
+        )
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         counted = self.counts.min() > 0 and sum(self.counts.tolist()) == axes["series_nodes"]

@@ -3,10 +3,10 @@
 A new term is a dataclass with `stored` fields and the methods of `Term`, named in `Predictor.further_terms`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.model.ensemble import ExtraRows
 
 
@@ -32,14 +32,12 @@ class Moments(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """What a further term does to some cells. Each field is (n,)."""
+    """What a further term does to some cells."""
 
     mean: Floats
     """Added to the linear predictor."""
-    kept: Floats
-    """The factor on its variance and the noise, which were measured without the term."""
-    usual: Floats
-    """The most of their sum that the factor is for. Any more, as in a blackout, has other causes."""
+    variance: Callable[[Places, Floats], Floats]
+    """Its variance plus the noise's at some of the cells, given what that was without the term."""
     backtested: Mask | None = None
     """The cells whose variance comes from the errors of past forecasts, and needs no more calibration."""
 

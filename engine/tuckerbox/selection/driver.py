@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
@@ -65,18 +65,11 @@ class Chooser:
             winner, reasons = min(tried, key=attrgetter("loss")), ["the time limit ended the search"]
         choice = self._choice(self._truncated(winner.spec, monitor) if self._by_tolerance else winner.spec)
         selection = self._selection(tried, reasons)
-        return Choice(choice.plan, selection, winner.validation, winner.ranking, winner.widening)
-
-    def backtested(self, choice: Choice, monitor: Monitor) -> Choice:
-        """Trials leave out the forecasts' combination, so the winner's are measured again with it."""
-        searched, spec = choice.validation, choice.plan.spec
-        if not (searched and spec.time and "ahead" in searched.by_gap) or monitor.out_of_time:
-            return choice
-        return replace(choice, validation=self._trials.backtest(spec, searched, monitor.deadline))
+        return Choice(choice.plan, selection, winner.validation, winner.ranking)
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
         folds, along = self._trials.folds, self._trials.folds[0].along
-        details = ("jackknife", "validation", "ranking", "widening", "active_ranks", "mode_ranks", "order")
+        details = ("jackknife", "validation", "ranking", "active_ranks", "mode_ranks", "order")
         return Selection(
             measure=ranking.RANKING if self.space.ranking else scoring.ERRORS,
             held_out=sum(len(fold.hidden.values) for fold in folds),

@@ -8,11 +8,9 @@ import numpy as np
 from scipy import special
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.folds import AHEAD
 from tuckerbox.likelihoods.profile import MOST_LEVELS
 from tuckerbox.model.predictive import Predictive
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.report import Widening
 from tuckerbox.validation.calibrate import corrected
 from tuckerbox.validation.figures import log_losses, root_mean_square
 from tuckerbox.validation.held_out import HeldOut
@@ -80,17 +78,3 @@ def _density(predictive: Predictive, values: Floats) -> Floats:
     scale = predictive.curve.scale(predictive.m) * np.where(high > 0, -1, 1)  # the near tail keeps its digits
     below, above = special.stdtr(predictive.curve.freedom, [low / scale, high / scale])
     return np.asarray(np.nan_to_num(np.abs(above - below) / width))
-
-
-def widening(held: HeldOut, predictor: Predictor) -> Widening | None:
-    """A model is too sure of the future, and only its forecasts of hidden steps show by how much."""
-    ahead, time_rows = held.gaps == AHEAD, predictor.time_rows
-    scores = np.abs(held.cells.values - held.expected)
-    if not time_rows or ahead.all() or not ahead.any():
-        return None
-    for places, predictive in held.predictives:
-        scores[places] /= predictive.sd() + 1e-300
-    forecasts, usual = (float(np.quantile(scores[chosen], 0.9)) for chosen in (ahead, ~ahead))
-    first = int(held.cells.index[time_rows.mode, ahead].min())
-    steps = float(time_rows.times[-1] - time_rows.times[first - 1])
-    return Widening(factor=forecasts / usual, steps=steps) if 0 < usual < forecasts else None

@@ -10,11 +10,12 @@ from tuckerbox.report import Candidate
 from tuckerbox.selection import candidates, implicit_search, rank_search
 from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten, overall_loss
 from tuckerbox.selection.space import SearchSpace
-from tuckerbox.spec import AnySpec, BayesianTuckerSpec, family_names
+from tuckerbox.spec import AnySpec, BayesianTuckerSpec, family_names, series_order
 
 CLOSE = 1.15  # a rival likelihood within this factor of the best gets a second try
 LARGEST_TRIED_CORE = 500
 CLEAR_STRUCTURE = 0.5  # a loss above it is mostly noise, or structure that only a long chain will find
+FEW_COMPONENTS = 2
 FEW_ALARMS = 0.005
 TIME_WORTH = 0.03  # dropping a time mode also takes forecasts away
 
@@ -35,7 +36,7 @@ def _everything(space: SearchSpace) -> Search:
     # A few cells can decide a short run's errors, so the rival is picked by the steadier measure.
     others = [outcome for outcome in outcomes if outcome is not first]
     rival = min(others, key=attrgetter("density_ratio"), default=None)
-    ordered, along = yield from _in_series(first)
+    ordered, along = yield from _in_series(space, first)
     changed, reasons = yield from _changed(space, ordered)
     reasons = along + reasons
     if rival:
@@ -85,11 +86,16 @@ def _resized_if_open(space: SearchSpace, best: Candidate) -> Search:
     return (yield from rank_search.resized(space, best)) if space.spec.rank == "auto" else (best, [])
 
 
-def _in_series(best: Candidate) -> Search:
-    if best.order:
-        (outcome,) = yield [best.spec.model_copy(update={"order": best.order})]
-        if beats(outcome, best, SHORT_RUN):
-            return outcome, [f"cells form series along {' and '.join(best.order)}"]
+def _in_series(space: SearchSpace, best: Candidate) -> Search:
+    """Spare components can take over a series' own course, and lose it in an outage. So few are tried too."""
+    spec = best.spec.model_copy(update={"order": best.order}) if best.order else best.spec
+    specs = [spec] if best.order else []
+    if series_order(spec) and space.spec.rank == "auto" and spec.rank != FEW_COMPONENTS:
+        specs.append(spec.model_copy(update={"rank": FEW_COMPONENTS}))
+    if specs and beats(outcome := min((yield specs), key=attrgetter("loss")), best, SHORT_RUN):
+        return outcome, [
+            f"series along {' and '.join(series_order(spec))} did better at rank {outcome.spec.rank}"
+        ]
     return best, []
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tuckerbox.data.folds import Fold, hold_out, rolling_origins
+from tuckerbox.data.folds import Fold, hold_out
 from tuckerbox.data.implicit import users_and_items
 from tuckerbox.data.observations import fibres, first_of_each_cell
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model.canonical import canonical
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.report import Candidate, Validation
+from tuckerbox.report import Candidate
 from tuckerbox.selection import ranking, scoring
 from tuckerbox.selection.order import likeliest_order
 from tuckerbox.selection.space import SearchSpace
@@ -63,22 +63,6 @@ class Trials:
             **found,
         )
 
-    def backtest(self, spec: AnySpec, searched: Validation, deadline: float) -> Validation:
-        """The search's figures, with those ahead from rolling origins and forecasts as they are served."""
-        assert spec.time
-        plan = self.space.plan.with_spec(self.space.budget.shortened(spec))
-        fits = cross_fit(
-            plan, rolling_origins(plan.observations, spec.time), Monitor(None, deadline), forecasts=True
-        )
-        fitted = [
-            (fold, trained.predictor)
-            for fold, trained in islice(fits, None if self.space.budget.few_cells else 1)
-        ]
-        if not (held := HeldOut.of_folds(fitted, spec)) or not (ahead := validation(held, fitted[0][1])):
-            return searched
-        headline = ahead if fitted[0][0].complete else searched
-        return headline.model_copy(update={"by_gap": searched.by_gap | ahead.by_gap})
-
     def _ranked(self, fitted: list[tuple[Fold, Predictor]]) -> dict[str, Any]:
         found = ranking.averaged([ranking.ranking(fold, predictor, self._pair) for fold, predictor in fitted])
         return {"loss": ranking.loss(found), "ranking": found}
@@ -97,7 +81,7 @@ class Trials:
         if fold.along is None or together.max() < scoring.GROUPS:
             together = np.cumsum(first_of_each_cell(held.cells.index))
         loss, *jackknife = scoring.losses(held, predictor, together % scoring.GROUPS).tolist()
-        found |= {"loss": loss, "jackknife": jackknife, "widening": scoring.widening(held, predictor)}
+        found |= {"loss": loss, "jackknife": jackknife}
         if spec.order is None and spec in self.space.starting_specs:
             found["order"] = likeliest_order(predictor, fold.kept, spec)
         return found | scoring.densities(held, predictor) if self.space.spec.kind == "auto" else found

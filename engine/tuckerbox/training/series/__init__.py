@@ -10,8 +10,8 @@ from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import AnySpec, series_order
-from tuckerbox.training.series.combination import with_forecasts
-from tuckerbox.training.series.process import Residuals, fit_process
+from tuckerbox.training.series.forecast import with_forecasts
+from tuckerbox.training.series.process import Residuals, fit_process, spikes
 
 
 def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Predictor:
@@ -22,10 +22,12 @@ def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Pred
         and (order := order_of(predictor, cells, series_order(plan.spec)))
     ):
         return predictor
-    if fitted := fit_process(Residuals.of(predictor, cells), order):
+    if fitted := fit_process(residuals := Residuals.of(predictor, cells), order):
         predictor = replace(predictor, further_terms=(fitted.process,))
     if forecasts and time and (order := order_of(predictor, cells, [time.mode])):
-        return with_forecasts(predictor, cells, order, periods_of(predictor, cells, plan.spec))
+        return with_forecasts(
+            predictor, cells, order, periods_of(predictor, cells, plan.spec), spikes(residuals, order)
+        )
     return predictor
 
 

@@ -32,14 +32,20 @@ def regress(series: Floats, seen: Mask, seasons: Sequence[int], steps: Iterable[
     unit = np.abs(series[:, period:] - series[:, :-period]).mean(axis=1, keepdims=True)
     unit = np.maximum(unit, np.abs(np.diff(series)).mean(axis=1, keepdims=True) / 10) + 1e-12
     scaled, forecasts, fitted = series / unit, [], []
-    means = np.cumsum(scaled, axis=1) / np.arange(1, length + 1)
+    # The mean and the least-squares slope of each series up to each origin.
+    times, counts = np.arange(length), np.arange(1, length + 1)
+    means = np.cumsum(scaled, axis=1) / counts
+    slopes = (np.cumsum(times * scaled, axis=1) / counts - times / 2 * means) * 12 / (counts**2 - 1 + 1e-9)
     for ahead in steps:
         lags = _lags(seasons, ahead, length)
         origins = np.arange(lags.max(initial=0), length - ahead)[-max(MOST_ROWS // count, NEAR_LAGS) :]
         origins = np.append(origins, length - 1)
         last = scaled[:, origins]
         columns = [scaled[:, origins - lag] - last for lag in lags]
-        design = np.array([*columns, means[:, origins] - last, np.ones_like(last)])
+        line = means[:, origins] + slopes[:, origins] * origins / 2
+        design = np.array(
+            [*columns, means[:, origins] - last, line - last, ahead * slopes[:, origins], 1 + 0 * last]
+        )
         targets, known = scaled[:, origins[:-1] + ahead] - last[:, :-1], seen[:, origins[:-1] + ahead]
         weights = _robust_ridge(design[:, :, :-1][:, known], targets[known])
         predicted = (last + np.tensordot(weights, design, 1)) * unit

@@ -1,0 +1,47 @@
+"""The winner's forecasts as they are served, from rolling origins. Trials judge the factorization's alone."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from tuckerbox.data.folds import Fold, rolling_origins
+from tuckerbox.inference.monitor import Monitor
+from tuckerbox.model.calibration import NORMAL_REACH
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.report import Widening
+from tuckerbox.selection.driver import Choice
+from tuckerbox.selection.space import SearchSpace
+from tuckerbox.validation.figures import validation
+from tuckerbox.validation.held_out import HeldOut, cross_fit
+
+
+def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
+    """With their figures in place of the search's, and with the widening that they call for."""
+    searched, spec = choice.validation, choice.plan.spec
+    if not (searched and spec.time and "ahead" in searched.by_gap) or monitor.out_of_time:
+        return choice
+    plan = space.plan.with_spec(space.budget.shortened(spec))
+    folds = islice(rolling_origins(plan.observations, spec.time), None if space.budget.few_cells else 1)
+    silent = Monitor(
+        lambda _: monitor.report(1, 0, None), monitor.deadline
+    )  # the caller can cancel at each report
+    fitted = [(fold, trained.predictor) for fold, trained in cross_fit(plan, folds, silent, forecasts=True)]
+    held = HeldOut.of_folds(fitted, spec)
+    if not (held and np.isfinite(held.expected).all() and (ahead := validation(held, fitted[0][1]))):
+        return choice
+    headline = ahead if fitted[0][0].complete else searched
+    found = headline.model_copy(update={"by_gap": searched.by_gap | ahead.by_gap})
+    return replace(choice, validation=found, widening=_widening(held, *fitted[0]))
+
+
+def _widening(held: HeldOut, last: Fold, predictor: Predictor) -> Widening | None:
+    """A few origins say about as much as the intervals' own past errors do, so the two meet halfway."""
+    rng, time_rows = np.random.default_rng(0), predictor.time_rows
+    graded = [(places, group) for places, group in held.predictives if not group.slice.family.binary]
+    if not (time_rows and graded):
+        return None
+    scores = np.concatenate([group.calibration_scores(held.cells.values[at], rng) for at, group in graded])
+    ratio = max(float(np.quantile(np.abs(scores), 0.9)) / NORMAL_REACH, 0.5)
+    steps = float(time_rows.times[last.hidden.index[time_rows.mode].max()] - time_rows.end)
+    return Widening(factor=ratio**0.5, steps=max(steps, 1.0))

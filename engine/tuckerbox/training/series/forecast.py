@@ -1,0 +1,111 @@
+"""From the cells to a table of series, and from their combined forecast to a term."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tuckerbox.algebra.query_kernels import BACKTESTED
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
+from tuckerbox.data.calendar import SLACK
+from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.model.calibration import Curve
+from tuckerbox.model.predictive import Predictives, means_of
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.series import Order
+from tuckerbox.model.series_forecast import SeriesForecast
+from tuckerbox.model.time_rows import TimeRows
+from tuckerbox.training.series.combination import Factorized, combine
+
+LEAST_STEPS = 6
+LEAST_HORIZON = 32
+MOST_CELLS = 2_000_000
+MOST_STEPS = 1000  # or CYCLES_USED of the longest season
+CYCLES_USED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The last `length` steps, up to `end`, of the series that have a value at half of their latest steps."""
+
+    order: Order
+    keys: Ints
+    labels: Ints
+    """(order, S): a cell of each."""
+    end: float
+    length: int
+    slack: float
+    """How far from a step a time may lie. A stray Saturday among working days belongs to none."""
+
+    @classmethod
+    def of(cls, cells: Observations, order: Order, time_rows: TimeRows, period: int) -> Self:
+        slack = SLACK if time_rows.calendar.regular else 0.5
+        end = float(math.floor(time_rows.end + slack)) if time_rows.calendar.regular else time_rows.end
+        ages = np.rint(end - order.steps(cells.index)).astype(np.int64)
+        length = min(int(ages.max()) + 1, max(MOST_STEPS, CYCLES_USED * period))
+        latest = min(max(period, LEAST_HORIZON), length // 2 + 1)
+        index = cells.index[:, (ages < latest) & first_of_each_cell(cells.index)]
+        keys, firsts, counts = np.unique(order.keys(index), return_index=True, return_counts=True)
+        alive = 2 * counts >= latest
+        return cls(
+            order,
+            keys[alive],
+            index[:, firsts[alive]],
+            end,
+            min(length, MOST_CELLS // max(alive.sum(), 1)),
+            slack,
+        )
+
+    def table(self, index: Ints, values: Floats) -> Floats:
+        """(S, length): the mean of these values by series and step, or NaN."""
+        series = self.order.places(self.keys, index)
+        places = self.order.steps(index) - self.end + (self.length - 1)
+        steps = np.rint(places).astype(np.int64)
+        inside = (series >= 0) & (steps >= 0) & (steps < self.length) & (np.abs(places - steps) <= self.slack)
+        places, size = (series * self.length + steps)[inside], len(self.keys) * self.length
+        sums, counts = np.bincount(places, values[inside], size), np.bincount(places, minlength=size)
+        return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan).reshape(-1, self.length)
+
+    def predicted(self, predictor: Predictor, series: Ints, ahead: Ints) -> Predictives:
+        known, times, index = self.order.times, self.end + ahead, self.labels[:, series]
+        assert known is not None
+        places = np.searchsorted(known, times) % len(known)
+        index[self.order.modes[0]] = np.where(labelled := known[places] == times, places, UNKNOWN)
+        return predictor.predict(index, None, np.where(labelled, np.nan, times))
+
+
+def with_forecasts(
+    predictor: Predictor, cells: Observations, order: Order, seasons: Sequence[int], spikes: Ints
+) -> Predictor:
+    """The model stands in for the series' gaps, and for the cells `spikes`."""
+    assert predictor.time_rows
+    window = Window.of(cells, order, predictor.time_rows, max(seasons, default=1))
+    if not len(window.keys) or window.length < LEAST_STEPS:
+        return predictor
+    seasons = [season for season in seasons if 2 * season <= window.length]
+    values, period = window.table(cells.index, cells.values), max(seasons, default=1)
+    series = np.where(np.isnan(window.table(spikes, np.ones(spikes.shape[1]))), values, np.nan)
+    rows, steps = np.nonzero(np.isnan(series))
+    series[rows, steps] = means_of(window.predicted(predictor, rows, steps + 1 - window.length), len(rows))
+    shape = len(values), max(period, min(LEAST_HORIZON, window.length // 3))
+    rows, steps = np.indices(shape).reshape(2, -1)
+    predictives, moments = list(window.predicted(predictor, rows, steps + 1)), np.empty((3, len(rows)))
+    for places, predictive in predictives:
+        moments[:, places] = predictive.mean(), predictive.sd(), replace(predictive, v=0 * predictive.v).sd()
+    combined = combine(series, values, Factorized(*moments.reshape(3, *shape)), seasons)
+    tables, curves = np.full((2, len(rows)), np.nan), {}
+    for places, before in predictives:
+        if matched := before.slice.matching(
+            combined.mean.flat[places], combined.sd.flat[places], before.v, before.phi
+        ):
+            tables[:, places] = matched[0] - before.m, np.maximum(matched[1] * (before.v + before.phi), 1e-20)
+            curves[before.number] = combined.curve if before.slice.family.fixed_sites else Curve()
+    means, variances = tables.reshape(2, *shape)
+    if not np.any(covered := np.isfinite(means + variances).all(axis=1)):
+        return predictor
+    term = SeriesForecast(
+        order, window.keys[covered], window.end, period, means[covered], variances[covered], combined.growth
+    )
+    return replace(predictor.with_curves(curves, BACKTESTED), further_terms=(*predictor.further_terms, term))
