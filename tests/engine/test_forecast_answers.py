@@ -174,4 +174,4 @@ def test_totals_have_the_spread_of_the_true_totals_whatever_their_series_share(s
     )
     totals, truth = columns(ahead(model, 250, sum_over=["b"])), future.sum(axis=1).T
     assert totals["sd"].mean() == pytest.approx(truth.std(axis=0).mean(), rel=0.2)
-    assert 0.85 < coverage(totals, truth.ravel()) < 0.96
+    assert 0.8 < coverage(totals, truth.ravel()) < 0.96

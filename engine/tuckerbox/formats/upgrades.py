@@ -49,7 +49,11 @@ def _predictor_5(old: Tree, sizes: list[int], drawn: bool, labels: Tree) -> Tree
         time_rows |= {"level_covariance": time_rows["doubt"], "forecast": forecast}
     if time_rows and "departures" in old:
         end = time_rows["times"][-1] + (time_rows.get("forecast") or {"last": 0.0})["last"]
-        place = {"order": {"modes": [time_rows["mode"]], "shape": sizes}, "end": float(end)}
+        place = {
+            "kind": "last_residuals",
+            "order": {"modes": [time_rows["mode"]], "shape": sizes},
+            "end": float(end),
+        }
         terms.append(old["departures"] | place | {"levels": old["departures"]["sizes"]})
     unbiased = old["covariances"] if "loose" in old else None
     return old | {

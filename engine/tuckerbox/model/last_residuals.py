@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class LastResiduals:
     decays: Annotated[Floats, stored("decays", "series")]
     steps: Annotated[Floats, stored("steps", "series")]
     """The variance that each gains in one step."""
+    kind: Annotated[Literal["last_residuals"], stored("kind")] = "last_residuals"
 
     def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
         if cells.times is None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeAlias
 
 import numpy as np
+from pydantic import Field
 
 from tuckerbox.algebra import query_kernels
 from tuckerbox.algebra.query_kernels import BACKTESTED, USUAL
@@ -23,6 +24,10 @@ from tuckerbox.model.terms import Effect, Located, Term
 from tuckerbox.model.time_rows import TimeRows
 from tuckerbox.report import Widening
 
+FurtherTerm: TypeAlias = Annotated[
+    SeriesProcess | SeriesForecast | LastResiduals, Field(discriminator="kind")
+]
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -35,9 +40,7 @@ class Predictor:
     noise_evidence: Annotated[Floats | None, stored("noise_evidence", "rows")] = None
     """How many cells the row's `noise` rests on, its prior included, if noise is learned by label."""
     repeat_correlation: Annotated[float, stored("repeat_correlation")] = 0.0
-    further_terms: Annotated[
-        tuple[SeriesProcess | SeriesForecast | LastResiduals, ...], stored("further_terms")
-    ] = ()
+    further_terms: Annotated[tuple[FurtherTerm, ...], stored("further_terms")] = ()
     calibration: Annotated[Calibration, stored("calibration")] = field(default_factory=Calibration)
 
     @property

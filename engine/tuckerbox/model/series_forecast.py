@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class SeriesForecast:
     variances: Annotated[Floats, stored("variances", "forecast_series steps_ahead")]
     growth: Annotated[float, stored("growth")]
     """The power of the steps ahead by which variances go on growing: 1 for a random walk."""
+    kind: Annotated[Literal["forecast"], stored("kind")] = "forecast"
 
     def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
         if cells.times is None:

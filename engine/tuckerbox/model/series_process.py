@@ -8,7 +8,7 @@ So a gap is bridged by its neighbours, and a forecast starts from the last resid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class SeriesProcess:
     steps: Annotated[Floats, stored("steps", "series_nodes")]
     residuals: Annotated[Floats, stored("residuals", "series_nodes", np.float32)]
     noise: Annotated[Floats, stored("noise", "series_nodes", np.float32)]
+    kind: Annotated[Literal["process"], stored("kind")] = "process"
 
     def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
         steps = self.order.steps(cells.index, cells.times)

@@ -1,6 +1,6 @@
 """The linear predictor is a sum of terms: the low-rank factorization, and whatever is fitted to its residual.
 
-A new term is a dataclass with `stored` fields and the methods of `Term`, named in `Predictor.further_terms`.
+A new term is a dataclass with `stored` fields, a `kind` and the methods of `Term`, named in `FurtherTerm`.
 """
 
 from collections.abc import Callable, Mapping
