@@ -96,7 +96,8 @@ def _interpolates(plan: Plan) -> bool:
 def _follows_its_cells(plan: Plan, predictor: Predictor) -> bool:
     """The same for a posterior. Without gaps, there is no new cell to be wrong about."""
     cells, mean_field = plan.observations, not (plan.recipe.drawn or plan.recipe.walks)
-    if not (plan.recipe.learned_priors and cells.has_gaps):
+    lacks_steps = predictor.time_rows is not None and (np.diff(predictor.time_rows.times) > 1.5).any()
+    if not (plan.recipe.learned_priors and (cells.has_gaps or (lacks_steps and cells.absence.unknown))):
         return False
     if mean_field and cells.distinct < SMALL:  # spare components may fit noise, at no leverage
         return True

@@ -28,6 +28,7 @@ from tuckerbox.inference.solve import Solver
 DECAYS = np.append(1 - np.geomspace(0.6, 1e-4, 40), 1.0)
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
 LEAST_DRIFT = 1e-4  # of the first: a level that stands still in some direction leaves its chain singular
+MOST_BRIDGED = 4  # steps for each time, beyond which times are too scattered to bridge
 EARLY = 8  # a chain's first updates, none of which skips the pattern
 
 
@@ -193,7 +194,7 @@ class TrendPrior:
         seasons, level = list(self.seasons), self.level.mean
         for number, season in enumerate(seasons):
             if 2 * season.period <= self.times[-1] + 1:
-                part = _phase_means(season.phases, level - _moving_average(level, self.times, season.period))
+                part = _recurring(level, self.times, season.period)
                 seasons[number], level = season.at(season.rows.mean + part), level - season.phases @ part
         for a, b in combinations(range(len(seasons)), 2):
             short, long = seasons[a], seasons[b]
@@ -240,9 +241,19 @@ def _phase_means(phases: sparse.csr_array, values: Floats) -> Floats:
     return np.asarray(phases.T @ values / np.maximum(phases.sum(axis=0), 1)[:, None])
 
 
-def _moving_average(values: Floats, times: Floats, period: int) -> Floats:
-    """Over one whole period around each time, or as near to it as the ends allow."""
-    starts = np.clip(times - period // 2, 0, times[-1] + 1 - period)
-    first, last = np.searchsorted(times, [starts - 0.5, starts + period - 0.5])
+def _recurring(values: Floats, times: Floats, period: int) -> Floats:
+    """(period, R): the phases' means, less a moving average over one period.
+
+    Short gaps are bridged first, or each phase would miss other cycles and a smooth level would turn jagged.
+    """
+    steps = np.rint(times).astype(np.int64)
+    lengths = np.diff(steps, append=steps[-1] + 1)
+    lengths[lengths > period] = 1
+    every = np.repeat(steps - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    if len(every) <= MOST_BRIDGED * len(times):
+        values, steps = np.array([np.interp(every, times, column) for column in values.T]).T, every
+    starts = np.clip(steps - period // 2, 0, steps[-1] + 1 - period)
+    first, last = np.searchsorted(steps, [starts, starts + period])
     sums = np.cumsum(np.vstack([0 * values[:1], values]), axis=0)
-    return np.asarray((sums[last] - sums[first]) / np.maximum(last - first, 1)[:, None])
+    averages = (sums[last] - sums[first]) / np.maximum(last - first, 1)[:, None]
+    return _phase_means(_indicators(steps, period), values - averages)

@@ -72,6 +72,9 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
     )
     growth = np.log(measured[0, -1] / measured[0, steps // 2 - 1]) / np.log(steps / (steps // 2))
     squared = moments_of_square(mean, sd := np.sqrt(variance))
+    # A root's variance adds to the mean. That of a past collapse must not revive a series that has stopped.
+    level = np.maximum(smoothing.forecast(series**2, seen, period, steps), 0)
+    squared = np.minimum(squared[0], np.maximum(mean, 0) ** 2 + level), squared[1]
     mean, sd = size * np.where(rooted, squared, (mean, sd))
     return Combined(mean, sd, curve, float(np.clip(growth, 0, 2)))
 
