@@ -52,6 +52,8 @@ def from_records(
     refuse_unknown: bool = False,
     field: str = "cells",
 ) -> Cells:
+    if implied := _implied(modes):
+        records = [implied | record if isinstance(record, dict) else record for record in records]
     try:
         positions = [_positions(mode, records, field) for mode in modes]
     except (KeyError, TypeError):
@@ -62,6 +64,11 @@ def from_records(
     if with_values:
         values = np.array([_value(record.get("value"), field, n) for n, record in enumerate(records)])
     return Cells(np.array(positions, np.int32), values, records, modes, refuse_unknown, field)
+
+
+def _implied(modes: Sequence[Mode]) -> dict[str, Any]:
+    """A mode with one label, as a single series has, may be left out."""
+    return {mode.name: mode.labels[0].as_py() for mode in modes if len(mode.labels) == 1}
 
 
 def _positions(mode: Mode, records: Sequence[Mapping[str, Any]], field: str) -> list[int]:
@@ -79,6 +86,9 @@ def _positions(mode: Mode, records: Sequence[Mapping[str, Any]], field: str) -> 
 def from_table(
     modes: Sequence[Mode], table: pa.Table, *, with_values: bool = False, refuse_unknown: bool = False
 ) -> Cells:
+    for name, label in _implied(modes).items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(label, len(table)))
     needed = [mode.name for mode in modes] + ["value"] * with_values
     for name in needed:
         if table.column_names.count(name) != 1:

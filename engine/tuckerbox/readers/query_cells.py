@@ -20,6 +20,7 @@ def query_table(upload: Upload, modes: Sequence[Mode], value: str | None) -> pa.
     if not isinstance(rows, Rows):
         raise InvalidInput(f"cells come as JSON, CSV, Parquet or Arrow, not as {upload.provenance.format}")
     header = Header(rows.names)
+    modes = [mode for mode in modes if mode.name in header or len(mode) > 1] or modes
     places = {mode.name: header.find(mode.name, "cells") for mode in modes}
     places |= {"value": _value_place(header, value, places)} if value else {}
     table = _gather(rows, places, upload)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import Mode
+from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.table import label_types, sanity_checks
@@ -31,7 +32,9 @@ def table_entries(rows: Rows, upload: Upload) -> Entries:
     if first is None:
         raise InvalidInput("the file has no rows of data")
     roles = assign_roles(header, first, upload.options)
-    _check_order(roles, header, upload)
+    order = len(roles.modes) + bool(upload.options.values)
+    if not order == len(roles.modes) == len(roles.values) == 1:  # which may be a single series
+        _check_order(order, header, upload)
     used = {*roles.values, *(mode.place for mode in roles.modes)}
     upload.provenance.ignored_columns += [
         name for place, name in enumerate(header.names) if place not in used
@@ -40,12 +43,12 @@ def table_entries(rows: Rows, upload: Upload) -> Entries:
         return _Table(rows, header, roles, upload, pool).entries(chain([first], pieces))
 
 
-def _check_order(roles: Roles, header: Header, upload: Upload) -> None:
-    order = len(roles.modes) + bool(upload.options.values)
+def _check_order(order: int, header: Header, upload: Upload) -> None:
     if not 2 <= order <= upload.limits.order:
         raise InvalidInput(
-            f"modes: a tensor has 2 to {upload.limits.order} modes, but this would have {order}; set `modes` "
-            f"to some of {listing(header.names)} (or `values` for a wide table, or `delimiter`)"
+            f"modes: a tensor has 2 to {upload.limits.order} modes, or one of times, but this would have "
+            f"{order}; set `modes` to some of {listing(header.names)} "
+            "(or `values` for a wide table, or `delimiter`)"
         )
 
 
@@ -70,8 +73,9 @@ class _Table:
         )
         if not self.rows.typed:
             sanity_checks.check_header(modes, self.upload.options)
-        if self.upload.options.values:
+        if self.upload.options.values or (len(modes) == 1 and self._is_time(modes[0])):
             return self._melted(modes, index, values)
+        _check_order(len(modes), self.header, self.upload)
         if not self.upload.options.modes:
             sanity_checks.check_default_modes(modes, self.roles, self.header, len(values))
         return Entries(tuple(modes), index, values.ravel())
@@ -138,6 +142,12 @@ class _Table:
         if unlabelled.all():
             raise InvalidInput(f"no row has a label in each of {listing([r.heading for r in self.readers])}")
         return np.asarray(~unlabelled)
+
+    def _is_time(self, mode: Mode) -> bool:
+        """Plain numbers may as well be ids, unless the caller has named their column."""
+        kind = mode.labels.type
+        numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        return is_dated(mode) or (numbers and bool(self.upload.options.modes))
 
     def _melted(self, modes: list[Mode], index: Ints, values: Floats) -> Entries:
         """A wide table's cells, with its value columns as the last mode."""

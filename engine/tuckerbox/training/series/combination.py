@@ -60,8 +60,12 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
         scaled(np.nan_to_num(values)), seen, regressed.fitted, max(HALF_LIFE, 2 * period)
     )
     # The other two each count as precise as the regression has been. All the series share the weights.
+    noise = np.minimum(noise, noise[:, :1])
     excess = [np.maximum(variance - noise, 0) + LEAST_EXCESS * measured for variance in (claimed, measured)]
-    weight = special.expit(np.mean(np.log(excess[1]) - np.log(excess[0]), axis=0) - np.log(2))
+    log_ratios = np.mean(np.log(excess[1]) - np.log(excess[0]), axis=0)
+    # Only one step ahead has the factorization's claim been checked, so further on it gains no more trust.
+    claimed = np.maximum(claimed, noise + excess[1] * np.exp(-np.maximum(log_ratios[0], 0)))
+    weight = special.expit(np.minimum(log_ratios, log_ratios[0]) - np.log(2))
     mean, reach = (
         (smoothing.forecast(series, seen, period, steps) + regressed.forecasts) / 2,
         MOST_PULL * measured**0.5,

@@ -1,0 +1,148 @@
+"""Each series' own process and forecast, against exact answers and what one would do without a model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal, stats
+
+from tests.engine.planted import coverage, dense, fit, imputed, listed, rms, scored
+from tuckerbox import fitting, local
+from tuckerbox.algebra import autoregression
+from tuckerbox.archive import load_model, save_model
+from tuckerbox.errors import InvalidInput
+
+SHORT = {"kind": "bayesian_cp", "rank": 2, "max_sweeps": 60, "members": 16}
+TIME = {"time": {"mode": "b"}}
+
+
+def wandering(shape, seed=0):
+    """One shared shock a step, and each series' own slow course."""
+    rng = np.random.default_rng(seed)
+    own = signal.lfilter([0.3], [1, -0.95], rng.standard_normal(shape))
+    return own + np.outer(rng.normal(size=shape[0]), rng.normal(0, 2, shape[1])), rng.random(shape) < 0.8
+
+
+def interpolated(values, kept):
+    return pd.DataFrame(np.where(kept, values, np.nan).T).interpolate(limit_direction="both").to_numpy().T
+
+
+def ahead(model, steps):
+    count, length = model.observations.shape
+    answers = imputed(model, np.indices((count, steps)).reshape(2, -1) + np.array([[0], [length]]))
+    return {name: numbers.reshape(count, steps) for name, numbers in answers.items()}
+
+
+def test_the_scalar_smoother_is_the_gaussian_posterior():
+    rng, times = np.random.default_rng(0), np.array([0, 1, 2, 4.5, 5, 9])
+    y, noise, starts, decay = rng.normal(size=6), rng.uniform(0.1, 1, 6), np.array([0, 6]), np.array([0.8])
+    asked, sent = np.array([-2, 1, 3, 9, 12.0]), autoregression.messages(starts, times, y, noise, decay)
+    for left_out in False, True:
+        found = autoregression.posterior(starts, times, sent, decay, np.zeros(5, int), asked, left_out)
+        for time, moments in zip(asked, found.T, strict=True):
+            used = (times != time) | (not left_out)
+            cross, joint = 0.8 ** np.abs(times[used] - time), 0.8 ** np.abs(times[used, None] - times[used])
+            gains = np.linalg.solve(joint + np.diag(noise[used]), cross)
+            np.testing.assert_allclose(moments, [gains @ y[used], 1 - gains @ cross])
+    squares, logs = autoregression.innovations(starts, times, y, noise, decay, np.array([0.6]))
+    joint = stats.multivariate_normal(cov=0.6 * 0.8 ** np.abs(times[:, None] - times) + 0.4 * np.diag(noise))
+    assert -(squares + logs + 6 * np.log(2 * np.pi)).item() / 2 == pytest.approx(joint.logpdf(y))
+
+
+@pytest.mark.parametrize("spec", [SHORT, {"kind": "cp", "rank": 1}, SHORT | {"likelihood": "student_t"}])
+def test_gaps_beat_interpolation_and_the_factors_alone_with_intervals_that_hold(spec):
+    values, kept = wandering((40, 200))
+    model, hidden = fit(dense(values, kept), **spec, **TIME), (~kept).nonzero()
+    answers, alone = (
+        imputed(model, hidden),
+        imputed(fit(dense(values, kept), **spec, **TIME, order=[]), hidden),
+    )
+    errors = [
+        rms(guess - values[~kept])
+        for guess in (answers["mean"], alone["mean"], interpolated(values, kept)[~kept])
+    ]
+    assert errors[0] < 0.6 * min(errors[1:])
+    assert 0.87 < coverage(answers, values[~kept]) < 0.93
+    assert 0.004 < np.mean(scored(model, hidden, values[~kept])["p_value"] < 0.01) < 0.02
+
+
+def test_counts_have_a_process_too():
+    log_means, kept = wandering((40, 200))
+    means = np.exp(2 + log_means / 3)
+    cells = dense(np.random.default_rng(1).poisson(means) * 1.0, kept)
+    models = [
+        fit(cells, **SHORT, **TIME, likelihood="negative_binomial", order=order) for order in (None, [])
+    ]
+    errors = [rms(imputed(model, (~kept).nonzero())["mean"] - means[~kept]) for model in models]
+    assert errors[0] < 0.65 * errors[1]
+
+
+def test_a_spike_stands_out_from_its_neighbours_and_does_not_blame_them():
+    values, _ = wandering((40, 200))
+    values[3, 100] += 2.5  # far for one step, and ordinary for the series
+    [first, second] = local.anomalies(fit(dense(values), **SHORT, **TIME), 2)
+    assert first["cell"] == {"a": 3, "b": 100}
+    assert first["score"] > 2 * second["score"]
+
+
+def test_auto_finds_a_time_that_is_split_over_two_modes():
+    values, kept = wandering((15, 240))
+    model = fit(
+        dense(values.reshape(15, 20, 12), kept.reshape(15, 20, 12)), max_sweeps=30, likelihood="gaussian"
+    )
+    assert model.report.spec.order == ["b", "c"]
+    assert model.report.validation.rmse < model.report.validation.series_baseline_rmse
+
+
+@pytest.mark.parametrize(("order", "message"), [(["z"], "no mode 'z'"), (["a", "a"], "twice")])
+def test_a_bad_order_is_refused(order, message):
+    with pytest.raises(InvalidInput, match=f"spec.order.*{message}"):
+        fit(dense(np.ones((3, 3))), order=order)
+
+
+def test_intervals_of_random_walks_hold_at_every_horizon():
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(300, 130)).cumsum(axis=1) * rng.uniform(0.5, 5, (300, 1))
+    answers = ahead(fit(dense(walks[:, :100]), **SHORT, **TIME), 30)
+    assert rms(answers["mean"] - walks[:, 100:]) < 1.08 * rms(walks[:, 99:100] - walks[:, 100:])
+    inside = (answers["lower"] < walks[:, 100:]) & (walks[:, 100:] < answers["upper"])
+    assert all(0.85 < part.mean() < 0.96 for part in np.split(inside, [2, 10], axis=1))
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "sqrt_gaussian", "gaussian"])
+def test_intermittent_demand_keeps_its_rate_and_a_discontinued_series_stays_at_zero(family):
+    rng = np.random.default_rng(0)
+    demand = (rng.random((30, 120)) < 0.15) * rng.integers(1, 6, (30, 120)) * 1.0
+    demand[0] = rng.poisson(60, 120) * (np.arange(120) < 90)
+    means = ahead(fit(dense(demand), **SHORT, **TIME, likelihood=family, wild_values="fit"), 14)["mean"]
+    assert means[1:].mean() == pytest.approx(0.45, rel=0.3)
+    assert means[0].mean() < 3
+
+
+def test_series_that_start_late_or_stop_are_stored_and_updated(tmp_path):
+    values, kept = wandering((12, 100))
+    kept[0, 40:] = kept[1, :97] = False
+    model = fit(dense(values, kept), **SHORT, **TIME)
+    save_model(model, tmp_path / "model")
+    np.testing.assert_equal(ahead(load_model(tmp_path / "model"), 40), ahead(model, 40))
+    shifted = values[2, 99] + np.array([3.0, 4, 4, 4])
+    child = fitting.update(model, listed((12, 104), [[2] * 4, range(100, 104)], shifted))
+    assert imputed(child, [[2], [104]])["mean"][0] > ahead(model, 5)["mean"][2, 4] + 2
+
+
+def test_a_single_series_is_valid_input_and_its_missing_times_are_bridged():
+    rng, hours = np.random.default_rng(0), np.arange(1200)
+    level = signal.lfilter([1], [1, -1.8, 0.81], rng.normal(size=1200))
+    rows = pd.DataFrame(
+        {
+            "ds": pd.date_range("2024-01-01", periods=1200, freq="h"),
+            "y": level + 20 * np.sin(hours * np.pi / 6),
+        }
+    )
+    kept = (rng.random(1200) < 0.9) | (hours % 1199 == 0)
+    model = local.fit(rows[kept], SHORT | {"time": {"mode": "ds", "seasons": [12, "week"]}})
+    answers = local.impute(model, rows[~kept][["ds"]])
+    assert rms(answers["mean"] - rows.y[~kept]) < 0.7 * rms(
+        (rows.y.where(kept).interpolate() - rows.y)[~kept]
+    )
+    assert coverage(answers, rows.y[~kept]) > 0.85
+    assert local.forecast(model, 3)["variable"].to_pylist() == ["y"] * 3
