@@ -17,6 +17,7 @@ from tuckerbox.data.observations import Observations
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
+from tuckerbox.model.series_process import SeriesProcess
 from tuckerbox.planning.plan import Plan, plan_fit
 from tuckerbox.planning.update import plan_update
 from tuckerbox.progress import OnProgress
@@ -169,9 +170,13 @@ def _finished(
     run, ensemble = trained.run, trained.predictor.ensemble
     if not (np.isfinite(ensemble.table).all() and np.isfinite(ensemble.covariances).all()):
         raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    # Leaving out one cell says nothing of an outage, so without a search's figures some must be hidden.
-    outages = not (choice.validation or parent) and gaps.are_runs(cells)
+    # Leaving out one cell says nothing of an outage, so some are hidden, for the figures or the depth.
+    by_depth = any(isinstance(term, SeriesProcess) for term in trained.predictor.further_terms)
+    outages = not parent and (by_depth or not choice.validation) and gaps.are_runs(cells, plan.spec.time)
     (predictor, held), found = calibrate(plan, trained, outages, parent), None
+    if parent and not predictor.calibration.deepening:
+        calibration = replace(predictor.calibration, deepening=parent.predictor.calibration.deepening)
+        predictor = replace(predictor, calibration=calibration)
     if predictor.time_rows:
         calibration = replace(predictor.calibration, widening=choice.widening or Widening())
         predictor = replace(predictor, calibration=calibration)

@@ -54,7 +54,7 @@ class Ranking(_Record):
 
 
 class Widening(_Record):
-    """The factor on forecasts' intervals that a backtest of `steps` ahead called for."""
+    """The factor on intervals that held-out cells called for, up to `steps` ahead or into a gap."""
 
     factor: float = Field(1.0, gt=0)
     steps: float = Field(1.0, gt=0)

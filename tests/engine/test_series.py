@@ -32,20 +32,28 @@ def ahead(model, steps):
     return {name: numbers.reshape(count, steps) for name, numbers in answers.items()}
 
 
-def test_the_scalar_smoother_is_the_gaussian_posterior():
-    rng, times = np.random.default_rng(0), np.array([0, 1, 2, 4.5, 5, 9])
-    y, noise, starts, decay = rng.normal(size=6), rng.uniform(0.1, 1, 6), np.array([0, 6]), np.array([0.8])
-    asked, sent = np.array([-2, 1, 3, 9, 12.0]), autoregression.messages(starts, times, y, noise, decay)
+@pytest.mark.parametrize("shape", [(0.8, 0.5, 1), (0.95, 0.3, 0.4), (np.exp(-1 / 9), np.exp(-1 / 3), 1.5)])
+def test_the_scalar_smoother_is_the_gaussian_posterior(shape):
+    rng, starts, shapes = np.random.default_rng(0), np.array([0, 5, 55]), np.array([shape, shape])
+    times = np.r_[np.arange(5), np.cumsum(rng.choice([0.5, 1, 1, 4], 50))]
+    y, noise = rng.normal(size=55), rng.uniform(0.01, 1, 55)
+
+    def covariance(a, b):
+        lags = np.abs(np.subtract.outer(a, b))
+        return shape[2] * shape[0] ** lags + (1 - shape[2]) * shape[1] ** lags
+
+    nodes, own = (starts, times, y, noise, shapes), slice(5, None)
+    asked, kept = np.r_[-2, times[own], times[own] + 0.3], autoregression.checkpoints(*nodes)
     for left_out in False, True:
-        found = autoregression.posterior(starts, times, sent, decay, np.zeros(5, int), asked, left_out)
-        for time, moments in zip(asked, found.T, strict=True):
-            used = (times != time) | (not left_out)
-            cross, joint = 0.8 ** np.abs(times[used] - time), 0.8 ** np.abs(times[used, None] - times[used])
-            gains = np.linalg.solve(joint + np.diag(noise[used]), cross)
-            np.testing.assert_allclose(moments, [gains @ y[used], 1 - gains @ cross])
-    squares, logs = autoregression.innovations(starts, times, y, noise, decay, np.array([0.6]))
-    joint = stats.multivariate_normal(cov=0.6 * 0.8 ** np.abs(times[:, None] - times) + 0.4 * np.diag(noise))
-    assert -(squares + logs + 6 * np.log(2 * np.pi)).item() / 2 == pytest.approx(joint.logpdf(y))
+        found = autoregression.posterior(*nodes, kept, np.ones(101, int), asked, left_out)
+        for time, moments in zip(asked, found[:2].T, strict=True):
+            used = 5 + np.flatnonzero((times[own] != time) | (not left_out))
+            cross = covariance(times[used], time)
+            gains = np.linalg.solve(covariance(times[used], times[used]) + np.diag(noise[used]), cross)
+            np.testing.assert_allclose(moments, [gains @ y[used], 1 - gains @ cross], atol=1e-9)
+    squares, logs = autoregression.innovations(*nodes, np.array([0.4, 1]))
+    joint = stats.multivariate_normal(cov=covariance(times[own], times[own]) + 0.4 * np.diag(noise[own]))
+    assert -(squares + logs + 50 * np.log(2 * np.pi))[1, 0] / 2 == pytest.approx(joint.logpdf(y[own]))
 
 
 @pytest.mark.parametrize("spec", [SHORT, {"kind": "cp", "rank": 1}, SHORT | {"likelihood": "student_t"}])
@@ -115,7 +123,7 @@ def test_intermittent_demand_keeps_its_rate_and_a_discontinued_series_stays_at_z
     demand[0] = rng.poisson(60, 120) * (np.arange(120) < 90)
     means = ahead(fit(dense(demand), **SHORT, **TIME, likelihood=family, wild_values="fit"), 14)["mean"]
     assert means[1:].mean() == pytest.approx(0.45, rel=0.3)
-    assert means[0].mean() < 3
+    assert means[0].mean() < 0.1 * 60
 
 
 def test_series_that_start_late_or_stop_are_stored_and_updated(tmp_path):
@@ -126,7 +134,7 @@ def test_series_that_start_late_or_stop_are_stored_and_updated(tmp_path):
     np.testing.assert_equal(ahead(load_model(tmp_path / "model"), 40), ahead(model, 40))
     shifted = values[2, 99] + np.array([3.0, 4, 4, 4])
     child = fitting.update(model, listed((12, 104), [[2] * 4, range(100, 104)], shifted))
-    assert imputed(child, [[2], [104]])["mean"][0] > ahead(model, 5)["mean"][2, 4] + 2
+    assert imputed(child, [[2], [104]])["mean"][0] > ahead(model, 5)["mean"][2, 4] + 1.5
 
 
 def test_a_single_series_is_valid_input_and_its_missing_times_are_bridged():

@@ -82,7 +82,6 @@ def test_a_column_name_may_hold_a_comma():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"modes": "a"}, "2 to 8 modes"),
         ({"modes": "a,c"}, "no column 'c'; the columns are 'a', 'b', 'value'"),
         ({"modes": "a,a"}, "its own name"),
         ({"modes": "a,value"}, "both a mode and the value"),

@@ -1,7 +1,12 @@
-"""The Kalman smoother for many scalar series, which `kalman` would pad to whole vectors.
+"""The Kalman filter and smoother (de Jong 1989) for many scalar series, which `kalman` would pad to vectors.
 
-Series s has the nodes starts[s]:starts[s + 1], in order of time. Over a gap of g steps its state keeps
-decay^g of itself, and its variance stays the same. Node n sees the state as residuals[n], with noise[n].
+Series s has the nodes starts[s]:starts[s + 1], in order of time. Node n sees the state as values[n], with
+the variance noise[n]. The state is stationary, and a row (slow, fast, w) of `shapes` gives its covariance:
+
+    Cov(d_t, d_(t+g)) = w slow^g + (1 - w) fast^g
+
+That is one AR(1) if w is 1, the sum of two below it, and a smooth AR(2) above it. The filter tracks the part
+S of the state's covariance that the nodes explain, so it never needs the whole (Foreman-Mackey et al. 2017).
 """
 
 import numpy as np
@@ -9,78 +14,159 @@ import numpy as np
 from tuckerbox.algebra.simd import inlined, kernel
 from tuckerbox.arrays import Floats, Ints
 
+STRIDE = 16  # nodes between the beliefs that are kept. A query works out those around it again.
+
+Belief = tuple[float, float, float, float, float]
+"""A vector (slow, fast), and the upper triangle of a matrix: the mean and S, or going back, r and N."""
+
 
 @kernel
 def innovations(
-    starts: Ints, times: Floats, residuals: Floats, noise: Floats, decays: Floats, shares: Floats
+    starts: Ints, times: Floats, values: Floats, noise: Floats, shapes: Floats, shares: Floats
 ) -> tuple[Floats, Floats]:
     """(S, G) each: the sums of e^2 / F and of log F over the one-step errors e and their variances F.
 
-    At grid point g, the state has the variance shares[g], and the noise is multiplied by 1 - shares[g].
+    At grid point g the state has shapes[g], and the noise is multiplied by shares[g].
     """
-    squares, logs = np.zeros((len(starts) - 1, len(decays))), np.zeros((len(starts) - 1, len(decays)))
-    kept, gap, product = decays.copy(), 1.0, np.ones(len(decays))
+    count = len(shares)
+    squares, logs = np.zeros((len(starts) - 1, count)), np.zeros((len(starts) - 1, count))
+    slow, fast, w = shapes[:, 0].copy(), shapes[:, 1].copy(), shapes[:, 2].copy()
+    slow_kept, fast_kept, gap, product = slow.copy(), fast.copy(), 1.0, np.ones(count)
     for s in range(len(squares)):
-        mean, variance = np.zeros(len(decays)), shares.copy()
+        a, b, aa, ab, bb = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
+        square = np.zeros(count)
         for n in range(starts[s], starts[s + 1]):
             if n > starts[s] and times[n] - times[n - 1] != gap:
                 gap = times[n] - times[n - 1]
-                for g in range(len(decays)):
-                    kept[g] = kept[g - 1] if g and decays[g] == decays[g - 1] else decays[g] ** gap
-            for g in range(len(decays)):
-                prior = shares[g] + kept[g] ** 2 * (variance[g] - shares[g])
-                error, total = residuals[n] - kept[g] * mean[g], prior + (1 - shares[g]) * noise[n]
-                mean[g], variance[g] = residuals[n] - (1 - prior / total) * error, prior * (1 - prior / total)
-                squares[s, g] += error**2 / total
+                for g in range(count):
+                    same = g > 0 and slow[g] == slow[g - 1] and fast[g] == fast[g - 1]
+                    slow_kept[g] = slow_kept[g - 1] if same else _power(slow[g], gap)
+                    fast_kept[g] = fast_kept[g - 1] if same else _power(fast[g], gap)
+            value, level = values[n], noise[n]
+            for g in range(count):
+                prior = _carried((a[g], b[g], aa[g], ab[g], bb[g]), slow_kept[g], fast_kept[g])
+                (a[g], b[g], aa[g], ab[g], bb[g]), error, total = _seen(prior, w[g], value, shares[g] * level)
+                square[g] += error**2 / total
                 product[g] *= total
             if n % 16 == 0 or n + 1 == starts[s + 1]:  # a logarithm costs more than all the rest
                 logs[s] += np.log(product)
                 product[:] = 1
+        squares[s] = square
     return squares, logs
 
 
 @kernel
-def messages(starts: Ints, times: Floats, residuals: Floats, noise: Floats, decays: Floats) -> Floats:
-    """(2, n, 2): the precision, and that times the mean, that a node and those before or after it give it.
-
-    The state's variance is 1, and its prior is left out.
-    """
-    found = np.empty((2, len(times), 2))
-    for s in range(len(decays)):
-        for side, (first, stop, step) in enumerate(
-            ((starts[s], starts[s + 1], 1), (starts[s + 1] - 1, starts[s] - 1, -1))
-        ):
-            precision = pull = 0.0
-            for n in range(first, stop, step):
-                if n != first:
-                    precision, pull = _carried(precision, pull, decays[s], abs(times[n] - times[n - step]))
-                precision, pull = precision + 1 / noise[n], pull + residuals[n] / noise[n]
-                found[side, n, 0], found[side, n, 1] = precision, pull
-    return found
+def checkpoints(starts: Ints, times: Floats, values: Floats, noise: Floats, shapes: Floats) -> Floats:
+    """(blocks, 2, 5): at each block's first node, the forward belief before it and the backward one."""
+    kept, found = np.zeros((len(times) // STRIDE + 1, 2, 5)), np.zeros((np.diff(starts).max() + 2, 2, 5))
+    for s in range(len(shapes)):
+        first, stop = starts[s], starts[s + 1]
+        found[stop - first + 1] = 0
+        _smooth(times, values, noise, shapes[s], first, stop, found)
+        for n in range(first + -first % STRIDE, stop, STRIDE):
+            kept[n // STRIDE, 0], kept[n // STRIDE, 1] = found[n - first, 0], found[n - first + 1, 1]
+    return kept
 
 
 @kernel
 def posterior(
-    starts: Ints, times: Floats, sent: Floats, decays: Floats, series: Ints, at: Floats, left_out: bool
+    starts: Ints,
+    times: Floats,
+    values: Floats,
+    noise: Floats,
+    shapes: Floats,
+    kept: Floats,
+    series: Ints,
+    at: Floats,
+    left_out: bool,
 ) -> Floats:
-    """(2, q): the state's mean and variance in these series, or -1, at these times. `sent` are `messages`."""
-    found = np.empty((2, len(at)))
-    for q, s in enumerate(series):
-        precision, pull = 1.0, 0.0
-        if s >= 0:
-            later = starts[s] + np.searchsorted(times[starts[s] : starts[s + 1]], at[q], "right")
-            earlier = later - 1 - (left_out and later > starts[s] and times[later - 1] == at[q])
-            for side, n in enumerate((earlier, later)):
-                if starts[s] <= n < starts[s + 1]:
-                    more = _carried(sent[side, n, 0], sent[side, n, 1], decays[s], abs(at[q] - times[n]))
-                    precision, pull = precision + more[0], pull + more[1]
-        found[0, q], found[1, q] = pull / precision, 1 / precision
-    return found
+    """(4, q): the state's mean and variance at these times, and the steps to the nearest nodes."""
+    moments, found, smoothed = np.empty((4, len(at))), np.empty((STRIDE + 2, 2, 5)), -1
+    for k, s in enumerate(series):
+        (slow, fast, w), begin, end = shapes[s], starts[s], starts[s + 1]
+        later = begin + np.searchsorted(times[begin:end], at[k], "right")
+        block = min(later, end - 1) // STRIDE
+        first, stop = max(block * STRIDE, begin), min((block + 1) * STRIDE, end)
+        if first != smoothed:
+            found[:] = 0
+            if first > begin:
+                found[0, 0] = kept[block, 0]
+            if stop < end:
+                found[stop - first + 1, 1] = kept[block + 1, 1]
+            _smooth(times, values, noise, shapes[s], first, stop, found)
+            smoothed = first
+        since = at[k] - times[later - 1] if later > begin else np.inf
+        until = times[later] - at[k] if later < end else np.inf
+        before = _belief(found[later - first, 0], slow, fast, since)
+        (p, q), (a, b, aa, ab, bb) = (
+            _links(before, w),
+            _belief(found[later - first + 1, 1], slow, fast, until),
+        )
+        mean, variance = (
+            before[0] + before[1] + p * a + q * b,
+            p + q - p * p * aa - 2 * p * q * ab - q * q * bb,
+        )
+        if left_out and since == 0:
+            freed = noise[later - 1] / (noise[later - 1] - variance)
+            mean, variance = values[later - 1] + (mean - values[later - 1]) * freed, variance * freed
+            since = at[k] - times[later - 2] if later - 1 > begin else np.inf
+        moments[:, k] = mean, max(variance, 0.0), since, until
+    return moments
+
+
+@kernel
+def _smooth(
+    times: Floats, values: Floats, noise: Floats, shape: Floats, first: int, stop: int, found: Floats
+) -> None:
+    """found[1 + k] gets both beliefs at node first + k. The rows around them hold the neighbours'."""
+    slow, fast, w = shape
+    for n in range(first, stop):
+        prior = _belief(found[n - first, 0], slow, fast, abs(times[n] - times[n - 1]))
+        found[n - first + 1, 0], error, total = _seen(prior, w, float(values[n]), float(noise[n]))
+        p, q = _links(prior, w)
+        found[n - first + 1, 1] = p, q, error, total, 0.0
+    for n in range(stop - 1, first - 1, -1):
+        p, q, error, total, _ = found[n - first + 1, 1]
+        a, b, aa, ab, bb = _belief(
+            found[n - first + 2, 1], slow, fast, abs(times[(n + 1) % len(times)] - times[n])
+        )
+        x, y = (aa * p + ab * q) / total, (ab * p + bb * q) / total
+        pull, precision = (error - p * a - q * b) / total, (1 + p * x + q * y) / total
+        found[n - first + 1, 1] = (
+            a + pull,
+            b + pull,
+            aa - 2 * x + precision,
+            ab - x - y + precision,
+            bb - 2 * y + precision,
+        )
 
 
 @inlined
-def _carried(precision: float, pull: float, decay: float, gap: float) -> tuple[float, float]:
-    """The process is the same backwards, so one rule carries a message either way."""
-    kept = decay if gap == 1 else decay**gap
-    share = kept / (1 + (1 - kept**2) * precision)
-    return kept * share * precision, share * pull
+def _belief(row: Floats, slow: float, fast: float, gap: float) -> Belief:
+    return _carried((row[0], row[1], row[2], row[3], row[4]), _power(slow, gap), _power(fast, gap))
+
+
+@inlined
+def _power(decay: float, gap: float) -> float:
+    return decay if gap == 1 else decay**gap
+
+
+@inlined
+def _carried(belief: Belief, slow: float, fast: float) -> Belief:
+    a, b, aa, ab, bb = belief
+    return slow * a, fast * b, slow * slow * aa, slow * fast * ab, fast * fast * bb
+
+
+@inlined
+def _links(belief: Belief, w: float) -> tuple[float, float]:
+    """The covariances of the two parts with their sum."""
+    return w - belief[2] - belief[3], 1 - w - belief[3] - belief[4]
+
+
+@inlined
+def _seen(prior: Belief, w: float, value: float, noise: float) -> tuple[Belief, float, float]:
+    """Also gives the error and its variance."""
+    (a, b, aa, ab, bb), (p, q) = prior, _links(prior, w)
+    error, total = value - a - b, p + q + noise
+    x, y = p / total, q / total
+    return (a + x * error, b + y * error, aa + x * p, ab + x * q, bb + y * q), error, total

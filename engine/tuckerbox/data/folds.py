@@ -60,28 +60,34 @@ def hold_out(
     observations: Observations,
     seed: int,
     time: Time | None = None,
+    ahead: bool = True,
     least: int = LEAST_CELLS,
     share: float | None = None,
 ) -> Iterator[Fold]:
-    """Folds that hide different cells: none if there are too few. With `time`, each hides the last steps."""
+    """Folds that hide different cells, or none if those are too few. `ahead` hides some last steps too."""
     count, rng = len(observations.values), np.random.default_rng([seed, 1])
     if count < least:
         return
     noisy = count < SMALL or observations.absence.ranks
     share = min(share or (SMALL_SHARE if noisy else SHARE), MOST_CELLS / count)
-    along, last = gaps.lost_fibres(observations), _last_steps(observations, time)
+    blackouts, along = gaps.Blackouts.of(observations, time), gaps.lost_fibres(observations)
     outages = gaps.Outages.of(observations) if along is None else None
-    in_runs = outages.share if outages else 0.0
-    folds = _folds(observations, along, share * (1 - in_runs), rng)
-    complete = observations.distinct == observations.size
+    in_blackouts = share * blackouts.share if blackouts else 0.0
+    in_outages = (share - in_blackouts) * outages.share if outages else 0.0
+    folds = _folds(observations, along, share - in_blackouts - in_outages, rng)
+    complete = observations.distinct == observations.size and not blackouts
     for fold in range(min(int(1 / share), MOST_FOLDS)):
         kinds = np.where(folds == fold, np.int8(LONE if along is None else OUTAGE), np.int8(KEPT))
         if outages:
-            kinds[outages.copied(observations, share * in_runs * count, rng)] = OUTAGE
-        kinds[last] = AHEAD
+            kinds[outages.copied(observations, in_outages * count, rng)] = OUTAGE
+        if blackouts:
+            kinds[blackouts.copied(observations, in_blackouts, rng)] = OUTAGE
+        kinds[_last_steps(observations, time if ahead else None, 1 - fold % ORIGINS / ORIGINS)] = AHEAD
         if 0 < (hidden := kinds != KEPT).sum() < count:
             kept, away = observations.without(hidden), observations.only(hidden)
-            yield Fold(kept, away, kinds[hidden], outages.mode if outages else along, complete)
+            yield Fold(
+                kept, away, kinds[hidden], runs.mode if (runs := outages or blackouts) else along, complete
+            )
 
 
 def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
@@ -104,7 +110,8 @@ def rolling_origins(observations: Observations, time: Time) -> Iterator[Fold]:
         yield Fold(kept, away, np.full(len(away.values), AHEAD), None, complete)
 
 
-def _last_steps(observations: Observations, time: Time | None) -> Mask:
+def _last_steps(observations: Observations, time: Time | None, share: float = 1.0) -> Mask:
+    """This share of a season of them."""
     if not time or observations.absence.ranks:
         return np.zeros(len(observations.values), bool)
     mode = mode_number(observations.modes, time.mode, "spec.time.mode")
@@ -113,4 +120,4 @@ def _last_steps(observations: Observations, time: Time | None) -> Mask:
         Timeline.of(observations.modes[mode], time).periods(time.seasons),
     )
     horizon = min(max(periods or [SHORTEST_HORIZON]), (int(steps.max()) + 1) // 8)
-    return np.asarray(steps > steps.max() - horizon)
+    return np.asarray(steps > steps.max() - share * horizon)

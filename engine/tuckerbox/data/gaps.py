@@ -1,15 +1,17 @@
 """The shape of the data's gaps, so that held-out cells can be made as hard as the missing ones."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Ints, Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.labels import label_values
-from tuckerbox.data.modes import Mode
+from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import Observations, fibres, first_of_each_cell
-from tuckerbox.data.timeline import is_dated
+from tuckerbox.data.timeline import Timeline, is_dated
+from tuckerbox.spec import Time
 
 LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and have no shape
 SHORTEST_FIBRE = 5
@@ -65,8 +67,55 @@ class Outages:
         return np.asarray(np.searchsorted(first, places, "right") > np.searchsorted(last, places, "right"))
 
 
-def are_runs(observations: Observations) -> bool:
-    """Whether most missing cells lie in outages or lost fibres. The first labels' cells tell."""
+@dataclass(frozen=True, eq=False)
+class Blackouts:
+    """Runs of steps at which no series has a cell, whether or not they are labels of the time mode."""
+
+    mode: int
+    steps: Floats
+    """Of its labels."""
+    lengths: Floats
+    share: float
+    """Of the missing cells."""
+
+    @classmethod
+    def of(cls, observations: Observations, time: Time | None) -> "Blackouts | None":
+        if not (time and observations.absence.unknown):
+            return None
+        mode = mode_number(observations.modes, time.mode, "spec.time.mode")
+        line, used = Timeline.of(observations.modes[mode], time), observations.used_labels[mode]
+        lengths = np.rint(np.diff(line.times[used])) - 1
+        if not (line.calendar.regular and (lengths > 0).any()):
+            return None
+        lost = lengths[lengths > 0].sum() / used.sum()
+        others = max(math.prod(observations.used_shape) / observations.distinct - 1, 0)
+        return cls(mode, line.times, lengths[lengths > 0], float(lost / (lost + others)))
+
+    def copied(self, observations: Observations, share: float, rng: np.random.Generator) -> Mask:
+        """About this share of the cells, under copies of the blackouts that have values on both sides."""
+        steps = np.rint(self.steps[observations.used_labels[self.mode]])
+        wanted = share * len(steps)
+        lengths = np.minimum(rng.choice(self.lengths, len(steps)), max(wanted // 2, 2))
+        starts = rng.choice(steps, len(steps)) + 1
+        fits = np.isin(starts + lengths, steps) & np.isin(starts, steps)
+        starts, lengths = starts[fits], lengths[fits]
+        first, last = np.sort(
+            np.array([starts, starts + lengths])[:, np.cumsum(lengths) - lengths / 2 <= wanted]
+        )
+        hidden = np.searchsorted(first, np.rint(self.steps), "right") > np.searchsorted(
+            last, np.rint(self.steps), "right"
+        )
+        return np.asarray(hidden[observations.index[self.mode]])
+
+
+def are_runs(observations: Observations, time: Time | None) -> bool:
+    """Whether most missing cells lie in blackouts, outages or lost fibres. The first labels' cells tell."""
+    if (
+        (blackouts := Blackouts.of(observations, time))
+        and blackouts.share > 0.5
+        and blackouts.lengths.max() > 2
+    ):
+        return True
     if observations.absence.unknown and len(observations.values) > GLANCE:
         first, *rest = observations.modes
         labels = int(observations.index[0, GLANCE]) + 1

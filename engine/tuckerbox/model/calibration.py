@@ -99,6 +99,9 @@ class Calibration:
     curves: Annotated[dict[int, dict[int, Curve]], stored("curves")] = field(default_factory=dict)
     """By slice, and then by stratum: USUAL, the mode of an unknown label, or SEVERAL unknown ones."""
     widening: Annotated[Widening | None, stored("widening")] = None
+    """By the steps ahead."""
+    deepening: Annotated[Widening | None, stored("deepening")] = None
+    """By the depth into a gap."""
 
     def curve(self, number: int, stratum: int = USUAL) -> Curve:
         curves = self.curves.get(number, {})

@@ -33,10 +33,8 @@ class LastResiduals:
         found = (series >= 0) & (cells.times > self.end)
         decays, ahead = self.decays[series], np.where(found, cells.times - self.end, 0.0)
         added = self.steps[series] * (spread(decays, ahead) - spread(decays**LONGER, ahead))
-        return Effect(
-            found * self.levels[series] * carried(decays, ahead),
-            lambda places, before: before + added[places],
-        )
+        means = found * self.levels[series] * carried(decays, ahead)
+        return Effect(lambda at, before: (before.m + means[at], before.v + before.phi + added[at]))
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         return self.order.is_whole(shape) and axes["series"] > 0

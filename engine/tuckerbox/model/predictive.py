@@ -28,11 +28,13 @@ class Predictive:
     v: Floats
     phi: Numbers
     widening: Numbers = 1.0
-    """A further factor on the curve's scale, for forecasts."""
+    """A further factor on the curve's scale, for forecasts and long gaps."""
+    depth: Numbers = 0.0
+    """Into a gap of its series."""
 
     def of(self, cells: Mask) -> "Predictive":
-        phi = self.phi[cells] if isinstance(self.phi, np.ndarray) else self.phi
-        return replace(self, m=self.m[cells], v=self.v[cells], phi=phi)
+        by_cell = {name: getattr(self, name) for name in ("m", "v", "phi", "widening", "depth")}
+        return replace(self, **{name: part[cells] for name, part in by_cell.items() if np.ndim(part)})
 
     def mean(self) -> Floats:
         if self.slice.family.transform:

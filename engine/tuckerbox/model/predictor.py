@@ -81,6 +81,8 @@ class Predictor:
             found = self._by_stratum(
                 strata if backtested is None else np.where(backtested, BACKTESTED, strata), found
             )
+        if deepening := self.calibration.deepening:
+            found = _deepened(found, deepening)
         if self.calibration.widening and self.time_rows and cells.times is not None:
             ahead = np.nan_to_num(cells.times - self.time_rows.end)
             measured = np.zeros(len(ahead), bool) if backtested is None else backtested
@@ -129,10 +131,18 @@ class Predictor:
 
 
 def with_effect(predictives: Predictives, effect: Effect) -> Predictives:
+    for places, before in predictives:
+        m, variance = effect.moved(places, before)
+        kept = (variance + 1e-300) / (before.v + before.phi + 1e-300)
+        depth = before.depth if effect.depths is None else effect.depths[places]
+        yield places, replace(before, m=m, v=before.v * kept, phi=before.phi * kept, depth=depth)
+
+
+def _deepened(predictives: Predictives, deepening: Widening) -> Predictives:
+    """By a power of the depth, from 1 in a lone gap."""
+    power = np.log(deepening.factor) / np.log(deepening.steps)
     for places, predictive in predictives:
-        m, v, phi = predictive.m + effect.mean[places], predictive.v, predictive.phi
-        kept = effect.variance(places, v + phi + 1e-300) / (v + phi + 1e-300)
-        yield places, replace(predictive, m=m, v=v * kept, phi=phi * kept)
+        yield places, replace(predictive, widening=np.clip(predictive.depth, 1, deepening.steps) ** power)
 
 
 def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening: Widening) -> Predictives:
@@ -142,5 +152,5 @@ def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening
     """
     factors = widening.factor ** np.clip(2 * ahead / widening.steps, 0, 1)
     for places, predictive in predictives:
-        least = ((ahead[places] > 0) & ~backtested[places]) / predictive.curve.width(predictive.m)
-        yield places, replace(predictive, widening=np.maximum(factors[places], least))
+        wider = np.maximum(factors[places], ~backtested[places] / predictive.curve.width(predictive.m))
+        yield places, replace(predictive, widening=np.where(ahead[places] > 0, wider, predictive.widening))

@@ -36,9 +36,12 @@ class SeriesForecast:
         columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
         columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
         variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
+        means = self.means[series, columns] * covered
         return Effect(
-            self.means[series, columns] * covered,
-            lambda at, before: np.where(covered[at], variances[at], before),
+            lambda at, before: (
+                before.m + means[at],
+                np.where(covered[at], variances[at], before.v + before.phi),
+            ),
             covered,
         )
 

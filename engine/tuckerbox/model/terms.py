@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.model.ensemble import ExtraRows
+from tuckerbox.model.predictive import Predictive
 
 
 class Located(NamedTuple):
@@ -34,12 +35,12 @@ class Moments(NamedTuple):
 class Effect(NamedTuple):
     """What a further term does to some cells."""
 
-    mean: Floats
-    """Added to the linear predictor."""
-    variance: Callable[[Places, Floats], Floats]
-    """Its variance plus the noise's at some of the cells, given what that was without the term."""
+    moved: Callable[[Places, Predictive], tuple[Floats, Floats]]
+    """At some of them, from their distribution without the term: the new m, and the new v + phi."""
     backtested: Mask | None = None
     """The cells whose variance comes from the errors of past forecasts, and needs no more calibration."""
+    depths: Floats | None = None
+    """How far each lies into a gap: the harmonic mean of the steps to the values on either side."""
 
 
 class Term(Protocol):

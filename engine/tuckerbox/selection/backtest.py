@@ -37,11 +37,9 @@ def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
 
 def _widening(held: HeldOut, last: Fold, predictor: Predictor) -> Widening | None:
     """A few origins say about as much as the intervals' own past errors do, so the two meet halfway."""
-    rng, time_rows = np.random.default_rng(0), predictor.time_rows
-    graded = [(places, group) for places, group in held.predictives if not group.slice.family.binary]
-    if not (time_rows and graded):
+    time_rows, scores = predictor.time_rows, held.scores[~np.isnan(held.scores)]
+    if not (time_rows and len(scores)):
         return None
-    scores = np.concatenate([group.calibration_scores(held.cells.values[at], rng) for at, group in graded])
     ratio = max(float(np.quantile(np.abs(scores), 0.9)) / NORMAL_REACH, 0.5)
     steps = float(time_rows.times[last.hidden.index[time_rows.mode].max()] - time_rows.end)
     return Widening(factor=ratio**0.5, steps=max(steps, 1.0))

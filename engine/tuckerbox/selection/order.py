@@ -9,7 +9,7 @@ from tuckerbox.data.observations import Observations
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.spec import AnySpec, series_order
 from tuckerbox.training.series import order_of
-from tuckerbox.training.series.process import Residuals, fit_process
+from tuckerbox.training.series.process import Residuals, persistence
 
 MOST_CELLS = 200_000
 LEAST_LABELS = 5
@@ -29,8 +29,8 @@ def likeliest_order(predictor: Predictor, cells: Observations, spec: AnySpec) ->
     residuals = Residuals.of(replace(predictor, further_terms=()), leading)
 
     def gain(names: list[str]) -> float:
-        fitted = (order := order_of(predictor, cells, names)) and fit_process(residuals, order)
-        return fitted.gain if fitted else 0.0
+        order = order_of(predictor, cells, names)
+        return persistence(residuals, order) if order else 0.0
 
     gains = {(name,): gain([name]) for name in names}
     (inner,) = max(gains, key=gains.__getitem__)

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox.arrays import Mask
 from tuckerbox.data.folds import SHARE, SMALL, SMALL_SHARE, Fold, hold_out
 from tuckerbox.data.observations import Observations
 from tuckerbox.inference.monitor import Monitor
@@ -19,6 +20,7 @@ from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.planning.plan import Plan
+from tuckerbox.report import Widening
 from tuckerbox.training.train import TrainResult
 from tuckerbox.training.warm_start import WarmStart
 from tuckerbox.validation.held_out import LEFT_OUT_CELLS, HeldOut, cross_fit
@@ -32,6 +34,8 @@ ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error o
 SETTLED_SWEEPS = 100
 CELLS_TO_FORGET = 1.5  # for each unknown
 SHAKE = 0.7  # of a column's spread
+SHALLOW = 1.5  # steps into a gap: up to two cells in a row
+POWERS = (-0.15, 1.0)  # of the depth. A few easy gaps must not narrow the intervals much.
 TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
@@ -55,13 +59,18 @@ def calibrate(
     held = HeldOut.of_folds(passed, plan.spec)
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
-    return corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN) if held else predictor, held
+    if held:
+        predictor = corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= SHALLOW)
+        predictor = replace(predictor, calibration=replace(predictor.calibration, deepening=_deepening(held)))
+    return predictor, held
 
 
-def corrected(predictor: Predictor, held: HeldOut, pooled_below: int = 0) -> Predictor:
+def corrected(
+    predictor: Predictor, held: HeldOut, pooled_below: int = 0, chosen: Mask | None = None
+) -> Predictor:
     """Slices with fewer cells than `pooled_below` share one correction, which is the same all along m."""
     rng, found, pooled = np.random.default_rng(0), {}, {}
-    for number, groups in held.by_slice().items():
+    for number, groups in held.by_slice(chosen).items():
         if not (part := predictor.slices[number]).family.binary:
             z = np.concatenate([predictive.calibration_scores(values, rng) for values, predictive in groups])
             m = np.concatenate([group.m + (part.offset - group.slice.offset) for _, group in groups])
@@ -69,10 +78,23 @@ def corrected(predictor: Predictor, held: HeldOut, pooled_below: int = 0) -> Pre
                 pooled[number] = z
             else:
                 found[number] = Curve.fit(z, m)
-    if pooled:
-        z = np.concatenate([*pooled.values()])
+    if pooled and len(z := np.concatenate([*pooled.values()])) >= LEAST_SCORES:
         found |= dict.fromkeys(pooled, Curve.fit(z, 0 * z, most_knots=1))
     return predictor.with_curves({n: predictor.calibration.curve(n).corrected(by) for n, by in found.items()})
+
+
+def _deepening(held: HeldOut) -> Widening | None:
+    """The power of the depth at which 90% of the deep cells fare as the shallow ones do."""
+    scores, depths = np.abs(held.scores), held.depths
+    deep, shallow = (~np.isnan(scores) & side for side in (depths > SHALLOW, depths <= SHALLOW))
+    if deep.sum() < LEAST_SCORES:
+        return None
+    reach = np.quantile(scores[shallow], 0.9) if shallow.sum() >= LEAST_SCORES else NORMAL_REACH
+    power = np.quantile(
+        np.log((scores[deep] + 1e-9) / (reach + 1e-9)) / np.log(depths[deep]), 0.9, method="weibull"
+    )
+    deepest = float(np.quantile(depths[deep], 0.9))
+    return Widening(factor=deepest ** float(np.clip(power, *POWERS)), steps=deepest)
 
 
 def _first_pass(predictor: Predictor, cells: Observations) -> tuple[Predictor, HeldOut]:
@@ -115,7 +137,9 @@ def _fold_fits(plan: Plan, start: Predictor | None) -> Iterator[tuple[Fold, Pred
     deadline, hidden = time.monotonic() + TIME_SHARE * (plan.spec.time_limit or math.inf), 0
     share = SHARE if start or SHARE * plan.observations.distinct > 2 * ENOUGH_HIDDEN else SMALL_SHARE
     # Another seed, so that these are not the cells that the spec was chosen by.
-    folds = hold_out(plan.observations, plan.spec.seed + 1, least=LEAST_SCORES, share=share)
+    folds = hold_out(
+        plan.observations, plan.spec.seed + 1, plan.spec.time, ahead=False, least=LEAST_SCORES, share=share
+    )
     for fold, trained in cross_fit(plan, folds, Monitor(None, deadline), start):
         if trained.run.stopped_by != "time_limit" or not hidden:
             yield fold, trained.predictor

@@ -94,11 +94,30 @@ class HeldOut:
     def expected(self) -> Floats:
         return means_of(self.predictives, len(self.baseline))
 
-    def by_slice(self) -> dict[int, list[tuple[Floats, Predictive]]]:
+    @cached_property
+    def scores(self) -> Floats:
+        """Standard normal if the intervals hold. NaN for flags."""
+        rng, scores = np.random.default_rng(0), np.full(len(self.baseline), np.nan)
+        for places, predictive in self.predictives:
+            if not predictive.slice.family.binary:
+                scores[places] = predictive.calibration_scores(self.cells.values[places], rng)
+        return scores
+
+    @cached_property
+    def depths(self) -> Floats:
+        depths = np.empty(len(self.baseline))
+        for places, predictive in self.predictives:
+            depths[places] = predictive.depth
+        return depths
+
+    def by_slice(self, chosen: Mask | None = None) -> dict[int, list[tuple[Floats, Predictive]]]:
         """Each slice's predictives, with the values that they are of."""
         groups = defaultdict(list)
         for places, predictive in self.predictives:
-            groups[predictive.number].append((self.cells.values[places], predictive))
+            if chosen is None or chosen[places].all():
+                groups[predictive.number].append((self.cells.values[places], predictive))
+            elif (some := chosen[places]).any():
+                groups[predictive.number].append((self.cells.values[places[some]], predictive.of(some)))
         return groups
 
 

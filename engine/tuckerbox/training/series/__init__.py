@@ -22,8 +22,8 @@ def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Pred
         and (order := order_of(predictor, cells, series_order(plan.spec)))
     ):
         return predictor
-    if fitted := fit_process(residuals := Residuals.of(predictor, cells), order):
-        predictor = replace(predictor, further_terms=(fitted.process,))
+    if process := fit_process(residuals := Residuals.of(predictor, cells), order):
+        predictor = replace(predictor, further_terms=(process,))
     if forecasts and time and (order := order_of(predictor, cells, [time.mode])):
         return with_forecasts(
             predictor, cells, order, periods_of(predictor, cells, plan.spec), spikes(residuals, order)
