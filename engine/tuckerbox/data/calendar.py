@@ -49,6 +49,12 @@ class Calendar:
         cycles, which = np.divmod(np.asarray(steps, np.int64), len(self._opened))
         return self.grid.moments(cycles * len(self.open) + self._opened[which])
 
+    def closed_before(self, steps: Floats) -> Floats:
+        """The closed ticks that have passed since tick 0."""
+        cycles, within = np.divmod(steps, count := len(self._opened))
+        closed = np.r_[self._opened, self._opened[0] + len(self.open)] - np.arange(count + 1)
+        return np.asarray(cycles * (len(self.open) - count) + np.interp(within, np.arange(count + 1), closed))
+
     def is_open(self, moments: Ints) -> Mask:
         """A tick lasts until the next: Friday afternoon belongs to Friday."""
         return self.open[np.floor(self.grid.ticks(moments) + SLACK).astype(np.int64) % len(self.open)]

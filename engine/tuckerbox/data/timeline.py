@@ -37,6 +37,8 @@ class TimeAxis:
     times: Floats
     seasons: list[int]
     """In steps."""
+    closed: Floats
+    """The closed ticks since the first time. Seasons skip them, but a level goes on moving overnight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,15 @@ class Timeline(ABC):
     @cached_property
     def times(self) -> Floats:
         return self._label_times()
+
+    @property
+    def closed(self) -> Floats:
+        closed = self.calendar.closed_before(self.times + self._start)
+        return np.asarray(closed - closed[0])
+
+    @cached_property
+    def _start(self) -> float:
+        return 0.0
 
     @property
     def in_order(self) -> bool:

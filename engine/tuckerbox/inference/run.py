@@ -116,7 +116,7 @@ class Runner:
     def _prior(self, mode: int) -> Prior:
         rank, variance = self.ranks[mode], self.variances[mode]
         if self.time and mode == self.time.mode:
-            return TrendPrior.around(self.time.times, self.time.seasons, rank, variance)
+            return TrendPrior.around(self.time, rank, variance)
         if self.recipe.learned_priors:
             return LearnedPrior.around(rank, variance)
         return NormalPrior(np.zeros(rank), np.eye(rank) * max(self.ridge, LEAST_RIDGE) / variance)

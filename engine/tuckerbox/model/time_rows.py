@@ -33,6 +33,7 @@ class TrendRows:
     level_covariance: Annotated[Floats, stored("level_covariance", "members packed", np.floating)]
     forecast: Annotated[TrendForecast | None, stored("forecast")] = None
     """Answers for the times after the last, if there were enough to learn it from."""
+    closed: Annotated[Floats | None, stored("closed", "times")] = None
 
     @cached_property
     def end(self) -> float:
@@ -63,11 +64,15 @@ class TrendRows:
 
     def _bridged(self, times: Floats) -> tuple[Floats, Floats]:
         later = np.searchsorted(self.times, times)
-        known = np.r_[-np.inf, self.times, np.inf]
+        closed = 0 * self.times if self.closed is None else self.closed
+        known, elapsed = (
+            np.r_[-np.inf, self.times + closed, np.inf],
+            times + np.interp(times, self.times, closed),
+        )
         weights = bridge(
             self.decay[:, None],
-            (times - known[later])[:, None, None],
-            (known[later + 1] - times)[:, None, None],
+            (elapsed - known[later])[:, None, None],
+            (known[later + 1] - elapsed)[:, None, None],
         )
         means = self.centre + weights.before * self.level[later - 1]
         means += weights.after * self.level[np.minimum(later, len(self.times) - 1)]

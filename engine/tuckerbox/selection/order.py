@@ -28,14 +28,17 @@ def likeliest_order(predictor: Predictor, cells: Observations, spec: AnySpec) ->
     leading = cells.only(np.arange(len(cells.values)) < MOST_CELLS)
     residuals = Residuals.of(replace(predictor, further_terms=()), leading)
 
-    def gain(names: list[str]) -> float:
+    def gain(names: list[str], residuals: Residuals) -> float:
         order = order_of(predictor, cells, names)
         return persistence(residuals, order) if order else 0.0
 
-    gains = {(name,): gain([name]) for name in names}
-    (inner,) = max(gains, key=gains.__getitem__)
-    found = {
-        (outer, inner): gain([outer, inner]) for outer in names if outer != inner and gains[inner,]
-    } | gains
-    best = max(found, key=found.__getitem__)
-    return list(best) if found[best] and list(best) != present else None
+    gains = {name: gain([name], residuals) for name in names}
+    inner = max(gains, key=gains.__getitem__)
+    if not gains[inner]:
+        return None
+    # It goes on in another mode if one day's last slot leads into the next day's first.
+    labels = residuals.cells[modes[names.index(inner)]]
+    ends = residuals.only((labels == labels.min()) | (labels == labels.max()))
+    outer = [] if spec.time and spec.time.mode == inner else [name for name in names if name != inner]
+    best = max([[inner], *([name, inner] for name in outer)], key=lambda names: gain(names, ends))
+    return None if best == present else best

@@ -23,9 +23,19 @@ LEAST_CHANCE = 1e-6  # of the baseline's usual one, so that no single cell decid
 
 
 def losses(held: HeldOut, predictor: Predictor, groups: Ints) -> Floats:
-    """Of all the cells, and then without each group. Slices count alike, whatever their units."""
+    """Of all the cells, and then without each group.
+
+    Slices count alike, whatever their units. Kinds of gap count by their cells, however hard they are.
+    """
+    kinds, counts = np.unique(held.gaps, return_counts=True)
+    ratios = [_ratios(held, predictor, groups, np.flatnonzero(held.gaps == kind)) for kind in kinds]
+    return np.asarray(np.prod(np.power(ratios, counts[:, None] / counts.sum()), axis=0))
+
+
+def _ratios(held: HeldOut, predictor: Predictor, groups: Ints, cells: Ints) -> Floats:
     ratios = []
-    for _, places in predictor.slices_of(held.cells.index):
+    for _, within in predictor.slices_of(held.cells.index[:, cells]):
+        places = cells[within]
         values, baseline = held.cells.values[places], held.baseline[places]
         flags = bool(held.cells.absence.unknown and np.isin(values, (0, 1)).all() and 0 < baseline[0] < 1)
         guesses = held.expected[places], baseline

@@ -141,6 +141,7 @@ def _trend_rows(
         packed.pack(np.linalg.inv([trend.rest.precision for trend in trends])),
         np.array(covariances),
         _trend_forecast(members, trends, observations, time),
+        time.closed,
     )
 
 

@@ -156,7 +156,7 @@ class Training:
         time_rows = self.warm_start and self.warm_start.predictor.time_rows
         mode = mode_number(modes, time.mode, "spec.time.mode")
         line = Timeline.on(modes[mode], time_rows.calendar) if time_rows else Timeline.of(modes[mode], time)
-        return TimeAxis(mode, line.calendar, line.times, line.periods(time.seasons))
+        return TimeAxis(mode, line.calendar, line.times, line.periods(time.seasons), line.closed)
 
     @cached_property
     def _nodes(self) -> Paths | None:

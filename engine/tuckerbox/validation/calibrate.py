@@ -19,8 +19,11 @@ from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
 from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.series import Order
 from tuckerbox.planning.plan import Plan
 from tuckerbox.report import Widening
+from tuckerbox.spec import series_order
+from tuckerbox.training.series import order_of
 from tuckerbox.training.train import TrainResult
 from tuckerbox.training.warm_start import WarmStart
 from tuckerbox.validation.held_out import LEFT_OUT_CELLS, HeldOut, cross_fit
@@ -36,6 +39,7 @@ CELLS_TO_FORGET = 1.5  # for each unknown
 SHAKE = 0.7  # of a column's spread
 SHALLOW = 1.5  # steps into a gap: up to two cells in a row
 POWERS = (-0.15, 1.0)  # of the depth. A few easy gaps must not narrow the intervals much.
+PRIOR_GAPS = 2  # in which the model is taken to be right
 TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
@@ -61,7 +65,8 @@ def calibrate(
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
     if held:
         predictor = corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= SHALLOW)
-        predictor = replace(predictor, calibration=replace(predictor.calibration, deepening=_deepening(held)))
+        deepening = _deepening(held, order_of(predictor, cells, series_order(plan.spec)))
+        predictor = replace(predictor, calibration=replace(predictor.calibration, deepening=deepening))
     return predictor, held
 
 
@@ -83,18 +88,25 @@ def corrected(
     return predictor.with_curves({n: predictor.calibration.curve(n).corrected(by) for n, by in found.items()})
 
 
-def _deepening(held: HeldOut) -> Widening | None:
+def _deepening(held: HeldOut, order: Order | None) -> Widening | None:
     """The power of the depth at which 90% of the deep cells fare as the shallow ones do."""
     scores, depths = np.abs(held.scores), held.depths
     deep, shallow = (~np.isnan(scores) & side for side in (depths > SHALLOW, depths <= SHALLOW))
-    if deep.sum() < LEAST_SCORES:
+    if not order or deep.sum() < LEAST_SCORES:
         return None
     reach = np.quantile(scores[shallow], 0.9) if shallow.sum() >= LEAST_SCORES else NORMAL_REACH
     power = np.quantile(
         np.log((scores[deep] + 1e-9) / (reach + 1e-9)) / np.log(depths[deep]), 0.9, method="weibull"
     )
-    deepest = float(np.quantile(depths[deep], 0.9))
-    return Widening(factor=deepest ** float(np.clip(power, *POWERS)), steps=deepest)
+    # Cells of one gap err together, and so do all the series at one time.
+    deepest, times = (
+        float(np.quantile(depths[deep], 0.9)),
+        len(np.unique(order.steps(held.cells.index[:, deep]))),
+    )
+    gaps = times / (2 * deepest)
+    return Widening(
+        factor=deepest ** float(np.clip(power, *POWERS) * gaps / (gaps + PRIOR_GAPS)), steps=deepest
+    )
 
 
 def _first_pass(predictor: Predictor, cells: Observations) -> tuple[Predictor, HeldOut]:

@@ -20,6 +20,7 @@ from scipy import sparse
 from tuckerbox.algebra import kalman, packed
 from tuckerbox.algebra.random_walk import carried, spread
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.timeline import TimeAxis
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.normal_equations import RowSystems
 from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
@@ -59,6 +60,8 @@ class Season:
 @dataclass(frozen=True, eq=False)
 class TrendPrior:
     times: Floats
+    closed: Floats
+    """See `TimeAxis`."""
     level: Rows
     level_scatter: Floats
     """The part of the level's summed squared steps that is posterior variance. Zero for a draw."""
@@ -72,12 +75,13 @@ class TrendPrior:
     updates: int = 0
 
     @classmethod
-    def around(cls, times: Floats, periods: list[int], rank: int, variance: float) -> Self:
+    def around(cls, time: TimeAxis, rank: int, variance: float) -> Self:
+        times, periods, none = time.times, time.seasons, np.zeros((rank, rank))
         steps, prior = np.rint(times).astype(np.int64), LearnedPrior.around(rank, variance, free_mean=False)
         seasons = tuple(Season(steps % p, Rows(np.zeros((p, rank))), prior) for p in periods)
         drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False, least=LEAST_DRIFT)
         level, rest = Rows(np.zeros((len(times), rank))), LearnedPrior.around(rank, variance)
-        return cls(times, level, np.zeros((rank, rank)), 1.0, drift, seasons, rest, np.zeros((rank, rank)))
+        return cls(times, time.closed, level, none, 1.0, drift, seasons, rest, none)
 
     @cached_property
     def pattern(self) -> Floats:
@@ -144,7 +148,7 @@ class TrendPrior:
     @cached_property
     def _gaps(self) -> Floats:
         """The time before each step. The level starts from zero, one whole span before the first."""
-        return np.diff(self.times, prepend=-self.times[-1] - 1)
+        return np.diff(elapsed := self.times + self.closed, prepend=-elapsed[-1] - 1)
 
     def _with_pattern(self, systems: RowSystems, update: Solver, old: Floats) -> Self:
         """The seasons and the level, with the rows integrated out so that they are free to move."""

@@ -52,9 +52,12 @@ class Residuals(NamedTuple):
         variances, m, v, phi = found[1:, starts]
         return cls(cells.index[:, starts], values, variances, m, v, phi, additive[starts])
 
+    def only(self, chosen: Mask) -> Self:
+        return type(self)(*(part[..., chosen] for part in self))
+
 
 def fit_process(residuals: Residuals, order: Order) -> SeriesProcess | None:
-    """None unless neighbours clearly tell more than the factorization does."""
+    """None unless neighbouring values or residuals clearly agree."""
     if not (nodes := Nodes.of(order, residuals.cells, residuals.variances, residuals.additive)):
         return None
     values, m, v = (numbers[nodes.cells] for numbers in (residuals.values, residuals.m, residuals.v))
@@ -64,7 +67,8 @@ def fit_process(residuals: Residuals, order: Order) -> SeriesProcess | None:
     process = SeriesProcess(order, nodes.keys, nodes.means(v), residual.smoother())
     if alone.persists:
         odds, gain = _odds(process, second := alone.smoother(), nodes, residuals)
-        if clear(gain, min(len(values), JUDGED_NODES)):
+        # Left-out nodes flatter the factorization, and none lies in a blackout. So a tie will do.
+        if not clear(-gain, min(len(values), JUDGED_NODES)):
             return replace(process, alone=second, odds=odds)
     return process if residual.persists else None
 
