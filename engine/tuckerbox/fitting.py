@@ -134,7 +134,8 @@ def update(
             new = novel(plan.observations, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None
-        choice = Choice(plan, parent.report.selection, known, widening=parent.predictor.calibration.widening)
+        widening, term = parent.predictor.calibration.widening, parent.predictor.series_forecast
+        choice = Choice(plan, parent.report.selection, known, None, widening, term.share if term else 1.0)
         time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
         warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
         trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
@@ -179,7 +180,7 @@ def _finished(
         predictor = replace(predictor, calibration=calibration)
     if predictor.time_rows:
         calibration = replace(predictor.calibration, widening=choice.widening or Widening())
-        predictor = replace(predictor, calibration=calibration)
+        predictor = replace(predictor.with_forecast_share(choice.forecast_share), calibration=calibration)
     if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
         predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
         found = reported(choice.validation, held, predictor, cells)

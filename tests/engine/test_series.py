@@ -1,5 +1,8 @@
 """Each series' own process and forecast, against exact answers and what one would do without a model."""
 
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +12,9 @@ from tests.engine.planted import coverage, dense, fit, imputed, listed, rms, sco
 from tuckerbox import fitting, local
 from tuckerbox.algebra import autoregression
 from tuckerbox.archive import load_model, save_model
+from tuckerbox.data.folds import AHEAD, OUTAGE, hold_out
 from tuckerbox.errors import InvalidInput
+from tuckerbox.spec import Time
 
 SHORT = {"kind": "bayesian_cp", "rank": 2, "max_sweeps": 60, "members": 16}
 TIME = {"time": {"mode": "b"}}
@@ -154,3 +159,69 @@ def test_a_single_series_is_valid_input_and_its_missing_times_are_bridged():
     )
     assert coverage(answers, rows.y[~kept]) > 0.85
     assert local.forecast(model, 3)["variable"].to_pylist() == ["y"] * 3
+
+
+def in_runs(shape, length, seed=0):
+    """A tenth of the runs of this length, but neither the first nor the last."""
+    runs = np.random.default_rng(seed).random((shape[0], shape[1] // length)) < 0.1
+    runs[:, [0, -1]] = False
+    return runs.repeat(length, axis=1)
+
+
+@pytest.mark.parametrize("outages", [1, 20], ids=["blackouts", "outages"])
+def test_smooth_series_beat_a_straight_line_with_intervals_that_hold_at_every_depth(outages):
+    values = signal.lfilter([1], [1, -1.8, 0.81], np.random.default_rng(0).normal(size=(20, 800)))
+    hidden = in_runs((outages, 800), 8) & np.ones((20, 1), bool)
+    answers = imputed(fit(dense(values, ~hidden), **SHORT, **TIME), hidden.nonzero())
+    assert rms(answers["mean"] - values[hidden]) < 0.85 * rms(
+        (interpolated(values, ~hidden) - values)[hidden]
+    )
+    inside = (answers["lower"] < values[hidden]) & (values[hidden] < answers["upper"])
+    at_edge = np.isin(hidden.nonzero()[1] % 8, [0, 7])
+    assert all(0.85 < inside[part].mean() < 0.96 for part in (at_edge, ~at_edge))
+
+
+def test_intervals_widen_into_outages_where_spare_components_have_taken_over_the_walks():
+    values, hidden = np.random.default_rng(0).normal(size=(40, 200)).cumsum(axis=1), in_runs((40, 200), 8)
+    model = fit(dense(values, ~hidden), **SHORT | {"rank": 16}, **TIME)
+    assert model.predictor.calibration.deepening.factor > 1.2
+    assert 0.84 < coverage(imputed(model, hidden.nonzero()), values[hidden]) < 0.96
+
+
+def test_auto_leaves_unrelated_walks_to_their_own_process():
+    values, hidden = np.random.default_rng(0).normal(size=(40, 200)).cumsum(axis=1), in_runs((40, 200), 8)
+    answers = imputed(
+        fit(dense(values, ~hidden), likelihood="gaussian", max_sweeps=60, **TIME), hidden.nonzero()
+    )
+    assert rms(answers["mean"] - values[hidden]) < 1.05 * rms(
+        (interpolated(values, ~hidden) - values)[hidden]
+    )
+
+
+def test_folds_hide_whole_times_where_the_data_lack_some_and_roll_their_origin():
+    times = np.flatnonzero(~in_runs((1, 400), 5)[0])
+    rows = pd.DataFrame([(s, t, np.sin(s + t)) for s in range(3) for t in times], columns=["s", "t", "value"])
+    cells = local.read(rows, modes=["s", "t"])
+    folds = list(islice(hold_out(cells, 0, Time(mode="t")), 3))
+    assert len({(fold.gaps == AHEAD).sum() for fold in folds}) == 3
+    for fold in folds:
+        assert (fold.gaps == OUTAGE).sum() > 100
+        assert not np.isin(fold.hidden.index[1], fold.kept.index[1]).any()
+
+
+def test_a_level_moves_through_the_closed_hours():
+    rng, stamps = np.random.default_rng(0), pd.date_range("2024-01-01", periods=24 * 60, freq="h")
+    level = np.cumsum(rng.normal(size=len(stamps)))[stamps.hour // 8 == 1]
+    rows = pd.DataFrame({"ts": stamps[stamps.hour // 8 == 1], "y": level})
+    model = local.fit(rows, SHORT | {"time": {"mode": "ts", "seasons": []}})
+    time_rows = model.predictor.time_rows
+    np.testing.assert_array_equal((time_rows.times + time_rows.closed)[6:10], [6, 7, 24, 25])
+
+
+def test_an_update_keeps_what_the_backtest_and_the_outages_showed():
+    values, hidden = wandering((10, 120))[0], in_runs((10, 120), 8)
+    model = fit(dense(values, ~hidden), likelihood="gaussian", rank=2, max_sweeps=40, **TIME)
+    model = replace(model, predictor=model.predictor.with_forecast_share(0.5))
+    child = fitting.update(model, listed((10, 121), [range(10), [120] * 10], values[:, -1])).predictor
+    assert child.series_forecast.share == 0.5
+    assert child.calibration.deepening == model.predictor.calibration.deepening is not None

@@ -67,6 +67,14 @@ class Predictor:
         changed = {number: curves.get(number, {}) | {stratum: curve} for number, curve in by_slice.items()}
         return replace(self, calibration=replace(self.calibration, curves=curves | changed))
 
+    @property
+    def series_forecast(self) -> SeriesForecast | None:
+        return next((term for term in self.further_terms if isinstance(term, SeriesForecast)), None)
+
+    def with_forecast_share(self, share: float) -> Self:
+        terms = (replace(t, share=share) if isinstance(t, SeriesForecast) else t for t in self.further_terms)
+        return replace(self, further_terms=tuple(terms))
+
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
     ) -> Predictives:

@@ -15,24 +15,38 @@ from tuckerbox.selection.space import SearchSpace
 from tuckerbox.validation.figures import validation
 from tuckerbox.validation.held_out import HeldOut, cross_fit
 
+SHARES = (1.0, 0.75, 0.5, 0.25)  # never none: a series' own forecast is what follows a change of regime
+
 
 def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
-    """With their figures in place of the search's, and with the widening that they call for."""
+    """With their figures in place of the search's, and with the share and the widening that they call for."""
     searched, spec = choice.validation, choice.plan.spec
     if not (searched and spec.time and "ahead" in searched.by_gap) or monitor.out_of_time:
         return choice
     plan = space.plan.with_spec(space.budget.shortened(spec))
     folds = islice(rolling_origins(plan.observations, spec.time), None if space.budget.few_cells else 1)
-    silent = Monitor(
-        lambda _: monitor.report(1, 0, None), monitor.deadline
-    )  # the caller can cancel at each report
+    # The caller can cancel at each report.
+    silent = Monitor(lambda _: monitor.report(1, 0, None), monitor.deadline)
     fitted = [(fold, trained.predictor) for fold, trained in cross_fit(plan, folds, silent, forecasts=True)]
-    held = HeldOut.of_folds(fitted, spec)
+    share = min(
+        SHARES,
+        key=lambda share: sum(_scaled_error(fold, fit.with_forecast_share(share)) for fold, fit in fitted),
+    )
+    held = HeldOut.of_folds([(fold, fit.with_forecast_share(share)) for fold, fit in fitted], spec)
     if not (held and np.isfinite(held.expected).all() and (ahead := validation(held, fitted[0][1]))):
         return choice
     headline = ahead if fitted[0][0].complete else searched
     found = headline.model_copy(update={"by_gap": searched.by_gap | ahead.by_gap})
-    return replace(choice, validation=found, widening=_widening(held, *fitted[0]))
+    return replace(choice, validation=found, widening=_widening(held, *fitted[0]), forecast_share=share)
+
+
+def _scaled_error(fold: Fold, predictor: Predictor) -> float:
+    """Each cell's in its own standard deviations, so that small series count as much as large ones."""
+    index, values = fold.hidden.index, fold.hidden.values
+    sds = np.empty(len(values))
+    for places, predictive in predictor.with_forecast_share(1.0).predict(index):
+        sds[places] = predictive.sd()
+    return float(np.mean(np.abs(values - predictor.means(index)) / (sds + 1e-300)))
 
 
 def _widening(held: HeldOut, last: Fold, predictor: Predictor) -> Widening | None:
