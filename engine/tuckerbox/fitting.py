@@ -134,8 +134,7 @@ def update(
             new = novel(plan.observations, merged.positions, parent.fitted)
         known = parent.report.validation  # an update hides no outages of its own
         known = known if known and "outage" in known.by_gap else None
-        widening, term = parent.predictor.calibration.widening, parent.predictor.series_forecast
-        choice = Choice(plan, parent.report.selection, known, None, widening, term.share if term else 1.0)
+        choice = Choice(plan, parent.report.selection, known)
         time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
         warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
         trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
@@ -175,12 +174,14 @@ def _finished(
     by_depth = any(isinstance(term, SeriesProcess) for term in trained.predictor.further_terms)
     outages = not parent and (by_depth or not choice.validation) and gaps.are_runs(cells, plan.spec.time)
     (predictor, held), found = calibrate(plan, trained, outages, parent), None
-    if parent and not predictor.calibration.deepening:
-        calibration = replace(predictor.calibration, deepening=parent.predictor.calibration.deepening)
-        predictor = replace(predictor, calibration=calibration)
-    if predictor.time_rows:
-        calibration = replace(predictor.calibration, widening=choice.widening or Widening())
-        predictor = replace(predictor.with_forecast_share(choice.forecast_share), calibration=calibration)
+    if parent:  # an update neither backtests nor hides outages
+        predictor = replace(predictor, calibration=parent.predictor.calibration).calibrated(
+            curves=predictor.calibration.curves
+        )
+    elif predictor.time_rows:
+        predictor = predictor.calibrated(
+            widening=choice.widening or Widening(), forecast_share=choice.forecast_share
+        )
     if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
         predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
         found = reported(choice.validation, held, predictor, cells)

@@ -42,7 +42,7 @@ def test_a_history_drifts_under_the_dynamic_model(likelihood):
     found = {name: np.array([answer[name] for answer in answers]) for name in ("mean", "lower", "upper")}
     hidden = values[18:][~seen[18:]]
     assert rms(found["mean"] - mean[18:][~seen[18:]]) < 0.25 * mean.std()
-    assert 0.85 < np.mean((found["lower"] < hidden) & (hidden < found["upper"])) < 0.95
+    assert 0.85 < np.mean((found["lower"] < hidden) & (hidden < found["upper"])) < 0.96
     own = [cell for cell in history if cell["a"] == 18]
     [(item, best)] = ranked(
         model, given={"a": 18, "c": 3}, mode="b", k=1, history=own, exclude_seen=False

@@ -46,7 +46,7 @@ def test_rows_that_a_ridge_has_emptied_are_left_so_under_a_time_prior(seed):
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(5, 2, 2)) * (rng.random((5, 2, 2)) < 0.4)
     time = {"mode": "b", "seasons": []}
-    model = fit(dense(values), kind="etf", rank=1, ridge=1e9, max_sweeps=20, time=time)
+    model = fit(dense(values), kind="etf", rank=1, ridge=1e9, max_sweeps=20, time=time, order=[])
     assert everywhere(model) == pytest.approx(values.mean(), abs=0.01)
 
 

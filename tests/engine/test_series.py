@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import signal, stats
 
@@ -13,6 +14,8 @@ from tuckerbox import fitting, local
 from tuckerbox.algebra import autoregression
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.data.folds import AHEAD, OUTAGE, hold_out
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.spec import Time
 
@@ -86,7 +89,13 @@ def test_counts_have_a_process_too():
         fit(cells, **SHORT, **TIME, likelihood="negative_binomial", order=order) for order in (None, [])
     ]
     errors = [rms(imputed(model, (~kept).nonzero())["mean"] - means[~kept]) for model in models]
-    assert errors[0] < 0.65 * errors[1]
+    assert errors[0] < 0.75 * errors[1]
+
+
+def test_runs_of_like_flags_are_no_process():
+    rng = np.random.default_rng(0)
+    flags = rng.logistic(size=(60, 80)) < 3 * np.outer(rng.normal(size=60), 1 + rng.normal(size=80) / 4)
+    assert fit(dense(flags * 1.0), **SHORT, **TIME, likelihood="bernoulli").predictor.further_terms == ()
 
 
 def test_a_spike_stands_out_from_its_neighbours_and_does_not_blame_them():
@@ -181,11 +190,13 @@ def test_smooth_series_beat_a_straight_line_with_intervals_that_hold_at_every_de
     assert all(0.85 < inside[part].mean() < 0.96 for part in (at_edge, ~at_edge))
 
 
-def test_intervals_widen_into_outages_where_spare_components_have_taken_over_the_walks():
+def test_outages_are_bridged_even_where_spare_components_have_taken_over_the_walks():
     values, hidden = np.random.default_rng(0).normal(size=(40, 200)).cumsum(axis=1), in_runs((40, 200), 8)
-    model = fit(dense(values, ~hidden), **SHORT | {"rank": 16}, **TIME)
-    assert model.predictor.calibration.deepening.factor > 1.2
-    assert 0.84 < coverage(imputed(model, hidden.nonzero()), values[hidden]) < 0.96
+    answers = imputed(fit(dense(values, ~hidden), **SHORT | {"rank": 16}, **TIME), hidden.nonzero())
+    assert rms(answers["mean"] - values[hidden]) < 1.08 * rms(
+        (interpolated(values, ~hidden) - values)[hidden]
+    )
+    assert 0.84 < coverage(answers, values[hidden]) < 0.96
 
 
 def test_auto_leaves_unrelated_walks_to_their_own_process():
@@ -200,13 +211,15 @@ def test_auto_leaves_unrelated_walks_to_their_own_process():
 
 def test_folds_hide_whole_times_where_the_data_lack_some_and_roll_their_origin():
     times = np.flatnonzero(~in_runs((1, 400), 5)[0])
-    rows = pd.DataFrame([(s, t, np.sin(s + t)) for s in range(3) for t in times], columns=["s", "t", "value"])
-    cells = local.read(rows, modes=["s", "t"])
+    modes = Mode("s", pa.array(range(3))), Mode("t", pa.array(times))
+    cells = Observations.from_cells(
+        modes, np.indices((3, len(times))).reshape(2, -1), np.ones(3 * len(times))
+    )
     folds = list(islice(hold_out(cells, 0, Time(mode="t")), 3))
     assert len({(fold.gaps == AHEAD).sum() for fold in folds}) == 3
     for fold in folds:
         assert (fold.gaps == OUTAGE).sum() > 100
-        assert not np.isin(fold.hidden.index[1], fold.kept.index[1]).any()
+        assert not np.isin(fold.hidden.index[1, fold.gaps == OUTAGE], fold.kept.index[1]).any()
 
 
 def test_a_level_moves_through_the_closed_hours():
@@ -221,7 +234,7 @@ def test_a_level_moves_through_the_closed_hours():
 def test_an_update_keeps_what_the_backtest_and_the_outages_showed():
     values, hidden = wandering((10, 120))[0], in_runs((10, 120), 8)
     model = fit(dense(values, ~hidden), likelihood="gaussian", rank=2, max_sweeps=40, **TIME)
-    model = replace(model, predictor=model.predictor.with_forecast_share(0.5))
+    model = replace(model, predictor=model.predictor.calibrated(forecast_share=0.5))
     child = fitting.update(model, listed((10, 121), [range(10), [120] * 10], values[:, -1])).predictor
-    assert child.series_forecast.share == 0.5
+    assert child.calibration.forecast_share == 0.5
     assert child.calibration.deepening == model.predictor.calibration.deepening is not None

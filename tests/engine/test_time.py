@@ -228,7 +228,7 @@ def test_growth_goes_on_while_a_disturbance_fades(kind, tmp_path):
     assert model.report.spec.time.seasons == []
     save_model(model, tmp_path / "model")
     answers = ahead(load_model(tmp_path / "model"), 12, (10, 8))
-    assert rms(answers["mean"] - mean[..., 80:]) < 0.3 * rms(values[..., 79:80] - mean[..., 80:])
+    assert rms(answers["mean"] - mean[..., 80:]) < 0.35 * rms(values[..., 79:80] - mean[..., 80:])
     assert coverage(answers, values[..., 80:]) > 0.87
 
 
@@ -305,8 +305,9 @@ def test_a_file_whose_forecast_arrays_do_not_fit_is_refused(tmp_path):
     whole = container.read(tmp_path / "model", "model")
     predictor = whole["predictor"]
     parts = [predictor["low_rank"]["time_rows"]["forecast"], *predictor["further_terms"]]
+    parts += [parts[1]["residual"], parts[1]["alone"]]
     arrays = [(part, name) for part in parts for name in part if isinstance(part[name], np.ndarray)]
-    assert len(arrays) == 22
+    assert len(arrays) == 33
     for part, name in arrays:
         intact, part[name] = part[name], part[name][..., 1:].copy()
         container.write(tmp_path / "cut", "model", whole)

@@ -17,6 +17,7 @@ LEAST_OBSERVED = 0.05  # of the tensor. In a sparser one, gaps are the rule and 
 SHORTEST_FIBRE = 5
 CHANCE = 0.05  # of a run as long as an outage anywhere in the tensor, were cells missing at random
 LEAST_OUTAGES = 5  # in a fold, which limits their length
+MOST_BLACKOUTS = 2 / 3  # of a fold: they say nothing of what one series tells of another
 GLANCE = 100_000  # cells
 
 
@@ -76,7 +77,7 @@ class Blackouts:
     """Of its labels."""
     lengths: Floats
     share: float
-    """Of the missing cells."""
+    """Of the missing cells, or MOST_BLACKOUTS."""
 
     @classmethod
     def of(cls, observations: Observations, time: Time | None) -> "Blackouts | None":
@@ -85,11 +86,11 @@ class Blackouts:
         mode = mode_number(observations.modes, time.mode, "spec.time.mode")
         line, used = Timeline.of(observations.modes[mode], time), observations.used_labels[mode]
         lengths = np.rint(np.diff(line.times[used])) - 1
-        if not (line.calendar.regular and (lengths > 0).any()):
+        lost = lengths[lengths > 0].sum() / max(used.sum(), 1)
+        if not 0 < lost < line.on_steps().mean():  # else the times are scattered, and have no steps to lack
             return None
-        lost = lengths[lengths > 0].sum() / used.sum()
         others = max(math.prod(observations.used_shape) / observations.distinct - 1, 0)
-        return cls(mode, line.times, lengths[lengths > 0], float(lost / (lost + others)))
+        return cls(mode, line.times, lengths[lengths > 0], min(lost / (lost + others), MOST_BLACKOUTS))
 
     def copied(self, observations: Observations, share: float, rng: np.random.Generator) -> Mask:
         """About this share of the cells, under copies of the blackouts that have values on both sides."""

@@ -45,16 +45,23 @@ def _from_steps(changes: Floats, steps: Ints, expected: Sequence[int]) -> list[i
     found: list[int] = []
     longest = min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST_SEASON)
     periods = [period for period in sorted({*range(2, LONGEST + 1), *expected}) if 2 <= period <= longest]
-    while len(found) < MOST and changes.any():
+    while len(found) < MOST and periods and changes.any():
         gains = {period: _gain(changes, steps % period) for period in periods}
         best = max(gains, key=gains.__getitem__)
         if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
             break
+        # Over few cycles, 23 hours fit about as well as a day does.
+        close = [period for period in periods if gains[period] >= 0.75 * gains[best]]
+        best = next((period for period in close if period in expected and _alike(period, best)), best)
         # A week of hours holds the day. Taken first, the day is learned from seven times the cycles.
-        best = min(p for p in periods if best % p == 0 and gains[p] >= 0.75 * gains[best])
-        found.append(best)
+        found.append(best := min(period for period in close if best % period == 0))
+        periods = [period for period in periods if not _alike(period, best)]
         changes = changes - _phase_means(changes, steps % best)
     return found
+
+
+def _alike(one: int, other: int) -> bool:
+    return 4 * abs(one - other) < max(one, other)
 
 
 def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:

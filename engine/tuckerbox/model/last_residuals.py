@@ -9,6 +9,7 @@ import numpy as np
 from tuckerbox.algebra.random_walk import carried, spread
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.formats.stored import stored
+from tuckerbox.model.calibration import Calibration
 from tuckerbox.model.series import Order
 from tuckerbox.model.terms import Effect, Located
 
@@ -26,7 +27,7 @@ class LastResiduals:
     """The variance that each gains in one step."""
     kind: Annotated[Literal["last_residuals"], stored("kind")] = "last_residuals"
 
-    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+    def effect(self, cells: Located, calibration: Calibration, left_out: bool = False) -> Effect | None:
         if cells.times is None:
             return None
         series = self.order.places(self.keys, cells.index)

@@ -24,8 +24,9 @@ MAX_SAMPLED_LEVERAGE = 0.85  # a variance taken from a few dozen draws is too ro
 def leave_one_out(predictor: Predictor, index: Ints, values: Floats) -> Predictives:
     cells = predictor.low_rank.locate(index)
     found = _without_sites(predictor, cells, values)
-    for effect in filter(None, (term.effect(cells, left_out=True) for term in predictor.further_terms)):
-        found = with_effect(found, effect)
+    for term in predictor.further_terms:
+        if effect := term.effect(cells, predictor.calibration, left_out=True):
+            found = with_effect(found, effect)
     return found
 
 

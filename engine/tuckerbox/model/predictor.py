@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -65,15 +65,10 @@ class Predictor:
     def with_curves(self, by_slice: Mapping[int, Curve], stratum: int = USUAL) -> Self:
         curves = self.calibration.curves
         changed = {number: curves.get(number, {}) | {stratum: curve} for number, curve in by_slice.items()}
-        return replace(self, calibration=replace(self.calibration, curves=curves | changed))
+        return self.calibrated(curves=curves | changed)
 
-    @property
-    def series_forecast(self) -> SeriesForecast | None:
-        return next((term for term in self.further_terms if isinstance(term, SeriesForecast)), None)
-
-    def with_forecast_share(self, share: float) -> Self:
-        terms = (replace(t, share=share) if isinstance(t, SeriesForecast) else t for t in self.further_terms)
-        return replace(self, further_terms=tuple(terms))
+    def calibrated(self, **fields: Any) -> Self:
+        return replace(self, calibration=replace(self.calibration, **fields))
 
     def predict(
         self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None
@@ -81,7 +76,7 @@ class Predictor:
         """For positions (order, n). `times` serve where a time is no label."""
         cells = self.low_rank.locate(index, extra, times)
         found, backtested = self.by_slice(cells, *self.low_rank.moments(cells)[:2]), None
-        for effect in filter(None, (term.effect(cells) for term in self.further_terms)):
+        for effect in filter(None, (term.effect(cells, self.calibration) for term in self.further_terms)):
             found, backtested = with_effect(found, effect), effect.backtested
         if backtested is not None or np.count_nonzero(cells.unknown):
             strata = np.empty(len(cells.rows), np.int32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.formats.stored import stored
+from tuckerbox.model.calibration import Calibration
 from tuckerbox.model.series import Order
 from tuckerbox.model.terms import Effect, Located
 
@@ -24,11 +25,9 @@ class SeriesForecast:
     variances: Annotated[Floats, stored("variances", "forecast_series steps_ahead")]
     growth: Annotated[float, stored("growth")]
     """The power of the steps ahead by which variances go on growing: 1 for a random walk."""
-    share: Annotated[float, stored("share")] = 1.0
-    """Of `means` that is added. A backtest may find the factorization's forecast the better one."""
     kind: Annotated[Literal["forecast"], stored("kind")] = "forecast"
 
-    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+    def effect(self, cells: Located, calibration: Calibration, left_out: bool = False) -> Effect | None:
         if cells.times is None:
             return None
         series = self.order.places(self.keys, cells.index)
@@ -38,7 +37,7 @@ class SeriesForecast:
         columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
         columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
         variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
-        means = self.share * self.means[series, columns] * covered
+        means = calibration.forecast_share * self.means[series, columns] * covered
         return Effect(
             lambda at, before: (
                 before.m + means[at],

@@ -17,6 +17,7 @@ import numpy as np
 from tuckerbox.algebra import autoregression
 from tuckerbox.arrays import Floats, Ints, Numbers, Places
 from tuckerbox.formats.stored import stored
+from tuckerbox.model.calibration import Calibration
 from tuckerbox.model.predictive import Predictive
 from tuckerbox.model.series import Order
 from tuckerbox.model.terms import Effect, Located
@@ -90,7 +91,7 @@ class SeriesProcess:
     """On the series alone, where both have the same variance."""
     kind: Annotated[Literal["process"], stored("kind")] = "process"
 
-    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+    def effect(self, cells: Located, calibration: Calibration, left_out: bool = False) -> Effect | None:
         steps = self.order.steps(cells.index, cells.times)
         series = self.order.places(self.keys, cells.index)
         if not (found := (series >= 0) & ~np.isnan(steps)).any():
@@ -100,15 +101,17 @@ class SeriesProcess:
             self.residual.at(series, steps, left_out),
             self.alone.at(series, steps, left_out) if self.alone else None,
         )
+        depths = found * 2 / (1 / (residual.since + 1e-9) + 1 / residual.until + 1e-9)
+        odds = self.odds * np.maximum(depths, 1) ** calibration.alone_power
 
         def moved(at: Places, before: Predictive) -> tuple[Floats, Floats]:
             m, v, phi = before.m, before.v, before.phi
             mean, variance = blended(
-                m, v, phi, self.usual[series[at]], residual.at(at), alone and alone.at(at), self.odds
+                m, v, phi, self.usual[series[at]], residual.at(at), alone and alone.at(at), odds[at]
             )
             return np.where(found[at], mean, m), np.where(found[at], variance, v + phi)
 
-        return Effect(moved, depths=found * 2 / (1 / (residual.since + 1e-9) + 1 / residual.until + 1e-9))
+        return Effect(moved, depths=depths)
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         smoothers = filter(None, (self.residual, self.alone))
@@ -116,7 +119,13 @@ class SeriesProcess:
 
 
 def blended(
-    m: Floats, v: Floats, phi: Numbers, usual: Floats, residual: Smoothed, alone: Smoothed | None, odds: float
+    m: Floats,
+    v: Floats,
+    phi: Numbers,
+    usual: Floats,
+    residual: Smoothed,
+    alone: Smoothed | None,
+    odds: Numbers,
 ) -> tuple[Floats, Floats]:
     """The mean and the whole variance, from the factorization's."""
     # More variance than usual, as in a blackout of all the series, has causes that no neighbour shows.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from tuckerbox.arrays import Floats, Ints, Mask, Places
+from tuckerbox.model.calibration import Calibration
 from tuckerbox.model.ensemble import ExtraRows
 from tuckerbox.model.predictive import Predictive
 
@@ -44,7 +45,7 @@ class Effect(NamedTuple):
 
 
 class Term(Protocol):
-    def effect(self, cells: Located, left_out: bool = False) -> Effect | None:
+    def effect(self, cells: Located, calibration: Calibration, left_out: bool = False) -> Effect | None:
         """None if it has none on any of them. `left_out` forgets each cell's own value."""
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:

@@ -13,9 +13,10 @@ from tuckerbox.report import Widening
 from tuckerbox.selection.driver import Choice
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.validation.figures import validation
-from tuckerbox.validation.held_out import HeldOut, cross_fit
+from tuckerbox.validation.held_out import HeldOut, cross_fit, least_error
 
 SHARES = (1.0, 0.75, 0.5, 0.25)  # never none: a series' own forecast is what follows a change of regime
+LEAST_RATIO = 0.8  # a calm spell says little of the next one
 
 
 def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
@@ -28,11 +29,8 @@ def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
     # The caller can cancel at each report.
     silent = Monitor(lambda _: monitor.report(1, 0, None), monitor.deadline)
     fitted = [(fold, trained.predictor) for fold, trained in cross_fit(plan, folds, silent, forecasts=True)]
-    share = min(
-        SHARES,
-        key=lambda share: sum(_scaled_error(fold, fit.with_forecast_share(share)) for fold, fit in fitted),
-    )
-    held = HeldOut.of_folds([(fold, fit.with_forecast_share(share)) for fold, fit in fitted], spec)
+    share = least_error(fitted, "forecast_share", SHARES)
+    held = HeldOut.of_folds([(fold, fit.calibrated(forecast_share=share)) for fold, fit in fitted], spec)
     if not (held and np.isfinite(held.expected).all() and (ahead := validation(held, fitted[0][1]))):
         return choice
     headline = ahead if fitted[0][0].complete else searched
@@ -40,20 +38,11 @@ def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
     return replace(choice, validation=found, widening=_widening(held, *fitted[0]), forecast_share=share)
 
 
-def _scaled_error(fold: Fold, predictor: Predictor) -> float:
-    """Each cell's in its own standard deviations, so that small series count as much as large ones."""
-    index, values = fold.hidden.index, fold.hidden.values
-    sds = np.empty(len(values))
-    for places, predictive in predictor.with_forecast_share(1.0).predict(index):
-        sds[places] = predictive.sd()
-    return float(np.mean(np.abs(values - predictor.means(index)) / (sds + 1e-300)))
-
-
 def _widening(held: HeldOut, last: Fold, predictor: Predictor) -> Widening | None:
     """A few origins say about as much as the intervals' own past errors do, so the two meet halfway."""
     time_rows, scores = predictor.time_rows, held.scores[~np.isnan(held.scores)]
     if not (time_rows and len(scores)):
         return None
-    ratio = max(float(np.quantile(np.abs(scores), 0.9)) / NORMAL_REACH, 0.5)
+    ratio = max(float(np.quantile(np.abs(scores), 0.9)) / NORMAL_REACH, LEAST_RATIO)
     steps = float(time_rows.times[last.hidden.index[time_rows.mode].max()] - time_rows.end)
     return Widening(factor=ratio**0.5, steps=max(steps, 1.0))

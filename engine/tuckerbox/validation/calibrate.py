@@ -19,13 +19,12 @@ from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
 from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.series import Order
 from tuckerbox.planning.plan import Plan
-from tuckerbox.report import Widening
 from tuckerbox.spec import series_order
 from tuckerbox.training.series import order_of
 from tuckerbox.training.train import TrainResult
 from tuckerbox.training.warm_start import WarmStart
+from tuckerbox.validation import depth
 from tuckerbox.validation.held_out import LEFT_OUT_CELLS, HeldOut, cross_fit
 
 CELLS_AN_UNKNOWN = 4  # with more than this, a point estimate's leave-one-out figures hold up
@@ -37,9 +36,6 @@ ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error o
 SETTLED_SWEEPS = 100
 CELLS_TO_FORGET = 1.5  # for each unknown
 SHAKE = 0.7  # of a column's spread
-SHALLOW = 1.5  # steps into a gap: up to two cells in a row
-POWERS = (-0.15, 1.0)  # of the depth. A few easy gaps must not narrow the intervals much.
-PRIOR_GAPS = 2  # in which the model is taken to be right
 TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
@@ -60,13 +56,21 @@ def calibrate(
             return predictor.with_curves(curves), None
     fitted = _fold_fits(plan, start)
     passed = ((fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted)
+    if outages and predictor.further_terms:
+        power = depth.alone_power(folds := list(passed))
+        predictor, passed = (
+            predictor.calibrated(alone_power=power),
+            ((fold, fit.calibrated(alone_power=power)) for fold, fit in folds),
+        )
     held = HeldOut.of_folds(passed, plan.spec)
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
     if held:
-        predictor = corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= SHALLOW)
-        deepening = _deepening(held, order_of(predictor, cells, series_order(plan.spec)))
-        predictor = replace(predictor, calibration=replace(predictor.calibration, deepening=deepening))
+        predictor = corrected(
+            predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= depth.SHALLOW
+        )
+        deepening = depth.deepening(held, order_of(predictor, cells, series_order(plan.spec)))
+        predictor = predictor.calibrated(deepening=deepening)
     return predictor, held
 
 
@@ -86,27 +90,6 @@ def corrected(
     if pooled and len(z := np.concatenate([*pooled.values()])) >= LEAST_SCORES:
         found |= dict.fromkeys(pooled, Curve.fit(z, 0 * z, most_knots=1))
     return predictor.with_curves({n: predictor.calibration.curve(n).corrected(by) for n, by in found.items()})
-
-
-def _deepening(held: HeldOut, order: Order | None) -> Widening | None:
-    """The power of the depth at which 90% of the deep cells fare as the shallow ones do."""
-    scores, depths = np.abs(held.scores), held.depths
-    deep, shallow = (~np.isnan(scores) & side for side in (depths > SHALLOW, depths <= SHALLOW))
-    if not order or deep.sum() < LEAST_SCORES:
-        return None
-    reach = np.quantile(scores[shallow], 0.9) if shallow.sum() >= LEAST_SCORES else NORMAL_REACH
-    power = np.quantile(
-        np.log((scores[deep] + 1e-9) / (reach + 1e-9)) / np.log(depths[deep]), 0.9, method="weibull"
-    )
-    # Cells of one gap err together, and so do all the series at one time.
-    deepest, times = (
-        float(np.quantile(depths[deep], 0.9)),
-        len(np.unique(order.steps(held.cells.index[:, deep]))),
-    )
-    gaps = times / (2 * deepest)
-    return Widening(
-        factor=deepest ** float(np.clip(power, *POWERS) * gaps / (gaps + PRIOR_GAPS)), steps=deepest
-    )
 
 
 def _first_pass(predictor: Predictor, cells: Observations) -> tuple[Predictor, HeldOut]:

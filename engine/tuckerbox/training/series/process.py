@@ -15,9 +15,10 @@ from tuckerbox.model.leave_one_out import leave_one_out
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.model.series_process import SeriesProcess, Smoother, blended
-from tuckerbox.training.series.smoother import Nodes, Pooled, clear, without_spikes
+from tuckerbox.training.series.smoother import Nodes, Pooled, without_spikes
 
 ODDS = (0.12, 0.35, 1.0, 3.0)
+TIE = 0.01  # of the gain that a series has from its neighbours
 JUDGED_NODES = 40_000
 
 
@@ -27,6 +28,8 @@ class Residuals(NamedTuple):
     cells: Ints
     values: Floats
     variances: Floats
+    sampling: Floats
+    """The share of that variance which a count or a flag would have even if its mean were known."""
     m: Floats
     v: Floats
     phi: Floats
@@ -34,7 +37,7 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of(cls, predictor: Predictor, cells: Observations) -> Self:
-        found, additive = np.empty((5, len(cells.values))), np.empty(len(cells.values), bool)
+        found, additive = np.empty((6, len(cells.values))), np.empty(len(cells.values), bool)
         for span in blocks(len(additive)):
             for places, left in leave_one_out(predictor, cells.index[:, span], cells.values[span]):
                 y, family = left.slice.standard(cells.values[span][places]), left.slice.family
@@ -45,12 +48,24 @@ class Residuals(NamedTuple):
                     (y - family.mean(m, v, phi)) / slope,
                     family.variance(m, v, phi) / slope**2,
                 )
-                found[:, span][:, places] = values, variances + 1e-30, m, v, phi + 0 * m
+                sampling = (
+                    family.discrete
+                    * family.variance(m, 0 * v, phi if family.latent_noise else 1e-9)
+                    / slope**2
+                )
+                found[:, span][:, places] = (
+                    values,
+                    variances + 1e-30,
+                    sampling / (variances + 1e-30),
+                    m,
+                    v,
+                    phi + 0 * m,
+                )
                 additive[span][places] = family.additive
         starts = np.flatnonzero(first_of_each_cell(cells.index))
         values = np.add.reduceat(found[0], starts) / np.diff(starts, append=len(additive))
-        variances, m, v, phi = found[1:, starts]
-        return cls(cells.index[:, starts], values, variances, m, v, phi, additive[starts])
+        variances, sampling, m, v, phi = found[1:, starts]
+        return cls(cells.index[:, starts], values, variances, sampling, m, v, phi, additive[starts])
 
     def only(self, chosen: Mask) -> Self:
         return type(self)(*(part[..., chosen] for part in self))
@@ -58,7 +73,9 @@ class Residuals(NamedTuple):
 
 def fit_process(residuals: Residuals, order: Order) -> SeriesProcess | None:
     """None unless neighbouring values or residuals clearly agree."""
-    if not (nodes := Nodes.of(order, residuals.cells, residuals.variances, residuals.additive)):
+    if not (
+        nodes := Nodes.of(order, residuals.cells, residuals.variances, residuals.sampling, residuals.additive)
+    ):
         return None
     values, m, v = (numbers[nodes.cells] for numbers in (residuals.values, residuals.m, residuals.v))
     residual, alone = Pooled.of(nodes, values, centred=False), Pooled.of(nodes, values + m, centred=True)
@@ -67,15 +84,15 @@ def fit_process(residuals: Residuals, order: Order) -> SeriesProcess | None:
     process = SeriesProcess(order, nodes.keys, nodes.means(v), residual.smoother())
     if alone.persists:
         odds, gain = _odds(process, second := alone.smoother(), nodes, residuals)
-        # Left-out nodes flatter the factorization, and none lies in a blackout. So a tie will do.
-        if not clear(-gain, min(len(values), JUDGED_NODES)):
+        # Left-out nodes flatter the factorization, and none lies in a blackout. So a smooth series may tie.
+        if gain + TIE * alone.gain > 0:
             return replace(process, alone=second, odds=odds)
     return process if residual.persists else None
 
 
 def persistence(residuals: Residuals, order: Order) -> float:
     """The gain in log likelihood for each cell from its neighbours' residuals, or 0 if that is not clear."""
-    nodes = Nodes.of(order, residuals.cells, residuals.variances, residuals.additive)
+    nodes = Nodes.of(order, residuals.cells, residuals.variances, residuals.sampling, residuals.additive)
     residual = nodes and Pooled.of(nodes, residuals.values[nodes.cells], centred=False)
     return residual.gain if residual and residual.persists else 0.0
 
@@ -91,7 +108,7 @@ def spikes(residuals: Residuals, order: Order) -> Ints:
 
 
 def _odds(process: SeriesProcess, alone: Smoother, nodes: Nodes, residuals: Residuals) -> tuple[float, float]:
-    """Those that best predict left-out nodes, and their gain for each in Student's log likelihood."""
+    """Those that best predict left-out nodes, and their gain in log likelihood for each."""
     judged = slice(None, None, len(nodes.cells) // JUDGED_NODES + 1)
     series, cells = nodes.series[judged], nodes.cells[judged]
     first, second = (part.at(series, nodes.steps[judged], True) for part in (process.residual, alone))
@@ -102,7 +119,9 @@ def _odds(process: SeriesProcess, alone: Smoother, nodes: Nodes, residuals: Resi
         errors = (
             blended(m, v, phi, process.usual[series], first, second, odds)[0] - m - residuals.values[cells]
         )
-        return 2.5 * float(np.log1p(errors**2 / variances / 4).mean())
+        scores = errors**2 / variances
+        # Student's, with 4 degrees of freedom. Of counts and flags, that would favour the commonest value.
+        return float(np.where(residuals.additive[cells], 2.5 * np.log1p(scores / 4), scores / 2).mean())
 
     best = min(ODDS, key=loss)
     return best, loss(0.0) - loss(best)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from tuckerbox.algebra import autoregression
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import Floats, Ints, Mask, Numbers
 from tuckerbox.model.series import Order
 from tuckerbox.model.series_process import Smoother
 from tuckerbox.training.series.pooling import pooled_weights
@@ -16,7 +16,7 @@ from tuckerbox.training.series.pooling import pooled_weights
 SLOW = (1, 2.5, 6, 15, 40, 150, 1000)  # the steps in which a state falls to 1 / e
 SMOOTH = (0.6, 2, 6, 20)  # the same, for the slope of a smooth state
 FAST = (1.5, 6)  # and for a second state, whose steps are twice as large
-NOISE = (0.002, 0.03, 0.2, 0.7, 2, 6, 25)  # over half the variance of a state's step
+NOISE = (0.002, 0.03, 0.2, 0.7, 2, 6, 25, 150, 1500)  # over half the variance of a state's step
 PRIOR_NODES = 4  # of a series, at which its expected variance is taken to be right
 LEAST_GAIN = (5.0, 0.003)  # in log likelihood: overall, and for each node
 FAR_OUT = 4.0  # standard deviations
@@ -53,11 +53,15 @@ class Nodes:
     steps: Floats
     usual: Floats
     """For each series, the variance that the factorization leaves."""
+    least: Floats
+    """And the part of it that must be noise. A run of zeros would otherwise pass for a state without any."""
     noise: Floats
     """For each node, the same over its series'."""
 
     @classmethod
-    def of(cls, order: Order, index: Ints, variances: Floats, additive: Mask) -> Self | None:
+    def of(
+        cls, order: Order, index: Ints, variances: Floats, sampling: Floats, additive: Mask
+    ) -> Self | None:
         """None if most series have a single cell."""
         keys, steps = order.keys(index), order.steps(index)
         cells = np.lexsort((steps, keys))
@@ -68,8 +72,16 @@ class Nodes:
         variances = variances[cells]
         variances = np.where(additive[cells], (np.bincount(series, variances) / counts)[series], variances)
         usual = counts / np.bincount(series, 1 / variances)
+        least = usual * np.bincount(series, np.minimum(sampling[cells], 1)) / counts
         return cls(
-            cells, keys, np.r_[0, np.cumsum(counts)], series, steps[cells], usual, variances / usual[series]
+            cells,
+            keys,
+            np.r_[0, np.cumsum(counts)],
+            series,
+            steps[cells],
+            usual,
+            least,
+            variances / usual[series],
         )
 
     def means(self, values: Floats) -> Floats:
@@ -83,6 +95,8 @@ class Pooled:
     """Less their series' centre, and over the root of its expected variance."""
     centres: Floats
     expected: Floats
+    inflation: Numbers
+    """Of a new value's variance, where the centre and the expected variance come from the series itself."""
 
     @classmethod
     def of(cls, nodes: Nodes, values: Floats, centred: bool) -> Self:
@@ -90,7 +104,9 @@ class Pooled:
         values = values - centres[nodes.series]
         expected = nodes.means(values**2) + 1e-6 * nodes.usual if centred else nodes.usual
         scores = without_spikes(values / np.sqrt(expected[nodes.series] * nodes.noise), nodes.series)
-        return cls(nodes, scores * np.sqrt(nodes.noise), centres, expected)
+        counts = np.diff(nodes.starts)
+        inflation = (counts + 1) / np.maximum(counts - 3, 1e-30) if centred else 1.0
+        return cls(nodes, scores * np.sqrt(nodes.noise), centres, expected, inflation)
 
     @property
     def gain(self) -> float:
@@ -100,7 +116,7 @@ class Pooled:
 
     @cached_property
     def persists(self) -> bool:
-        return clear(self.gain, self._sample[1])
+        return self.gain > LEAST_GAIN[0] / self._sample[1] + LEAST_GAIN[1]
 
     def smoother(self) -> Smoother:
         nodes, count, lasting = self.nodes, len(self.centres), self._sample[0][:, len(NOISE) :]
@@ -125,7 +141,7 @@ class Pooled:
             _SHAPES[chosen],
             self.centres,
             np.sqrt(scales * self.expected),
-            scales * self.expected / nodes.usual,
+            self.inflation * scales * self.expected / nodes.usual,
             _NOISE[chosen],
         )
         return _doubting_spikes(smoother, nodes.series)
@@ -152,13 +168,10 @@ class Pooled:
             starts, self.nodes.steps[at], self.values[at], self.nodes.noise[at], _SHAPES, _NOISE
         )
         evidence = counts[:, None] + PRIOR_NODES
-        scales = (squares + PRIOR_NODES / (1 + _NOISE)) / evidence
-        return -(logs + evidence * np.log(scales) + PRIOR_NODES * np.log1p(_NOISE)) / 2, scales, len(at)
-
-
-def clear(gain: float, count: int) -> bool:
-    """Whether this gain in log likelihood for each node is more than chance, and worth having."""
-    return gain > LEAST_GAIN[0] / count + LEAST_GAIN[1]
+        squares += PRIOR_NODES / (1 + _NOISE)
+        scales = np.maximum(squares / evidence, (self.nodes.least / self.expected)[series, None] / _NOISE)
+        deviances = logs + evidence * np.log(scales) + squares / scales + PRIOR_NODES * np.log1p(_NOISE)
+        return -deviances / 2, scales, len(at)
 
 
 def without_spikes(scores: Floats, series: Ints) -> Floats:
