@@ -69,7 +69,7 @@ def fit(
         choice = backtested(Chooser(space).choose(known, choosing, note), space, choosing)
         final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
         model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
-        if plain := baseline.in_place_of(model.report, space, spec):
+        if plain := baseline.in_place_of(model, space, spec):
             model = _finished(plain, Training(plain.plan).whole(Monitor(None)), monitor)
         model = _with_wild(model, observations, screened)
     if second := second_spec(choice.plan.spec):

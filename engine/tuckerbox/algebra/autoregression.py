@@ -80,8 +80,11 @@ def posterior(
     at: Floats,
     left_out: bool,
 ) -> Floats:
-    """(4, q): the state's mean and variance at these times, and the steps to the nearest nodes."""
-    moments, found, smoothed = np.empty((4, len(at))), np.empty((STRIDE + 2, 2, 5)), -1
+    """(5, q): the state's mean and variance at these times, and the steps to the nodes on either side.
+
+    The last row is the squared difference between those nodes, over its expectation.
+    """
+    moments, found, smoothed = np.empty((5, len(at))), np.empty((STRIDE + 2, 2, 5)), -1
     for k, s in enumerate(series):
         (slow, fast, w), begin, end = shapes[s], starts[s], starts[s + 1]
         later = begin + np.searchsorted(times[begin:end], at[k], "right")
@@ -95,7 +98,8 @@ def posterior(
                 found[stop - first + 1, 1] = kept[block + 1, 1]
             _smooth(times, values, noise, shapes[s], first, stop, found)
             smoothed = first
-        since = at[k] - times[later - 1] if later > begin else np.inf
+        earlier = later - 1
+        since = at[k] - times[earlier] if earlier >= begin else np.inf
         until = times[later] - at[k] if later < end else np.inf
         before = _belief(found[later - first, 0], slow, fast, since)
         (p, q), (a, b, aa, ab, bb) = (
@@ -107,10 +111,17 @@ def posterior(
             p + q - p * p * aa - 2 * p * q * ab - q * q * bb,
         )
         if left_out and since == 0:
-            freed = noise[later - 1] / (noise[later - 1] - variance)
-            mean, variance = values[later - 1] + (mean - values[later - 1]) * freed, variance * freed
-            since = at[k] - times[later - 2] if later - 1 > begin else np.inf
-        moments[:, k] = mean, max(variance, 0.0), since, until
+            freed = noise[earlier] / (noise[earlier] - variance)
+            mean, variance = values[earlier] + (mean - values[earlier]) * freed, variance * freed
+            earlier -= 1
+            since = at[k] - times[earlier] if earlier >= begin else np.inf
+        jump = 1.0
+        if since > 0 and since + until < np.inf:
+            kept_share = w * _power(slow, since + until) + (1 - w) * _power(fast, since + until)
+            jump = (values[later] - values[earlier]) ** 2 / (
+                2 - 2 * kept_share + noise[earlier] + noise[later]
+            )
+        moments[:, k] = mean, max(variance, 0.0), since, until, jump
     return moments
 
 

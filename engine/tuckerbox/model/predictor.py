@@ -1,5 +1,6 @@
 """Any cell's predictive distribution: the sum of the terms, through its slice's calibrated likelihood."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from tuckerbox.algebra.query_kernels import BACKTESTED, USUAL
 from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.formats.stored import stored
 from tuckerbox.likelihoods.slices import Slice, split
-from tuckerbox.model.calibration import Calibration, Curve
+from tuckerbox.model.calibration import LEAST_WIDTH, SHALLOW, Calibration, Curve
 from tuckerbox.model.ensemble import Ensemble, ExtraRows
 from tuckerbox.model.last_residuals import LastResiduals
 from tuckerbox.model.low_rank import LowRank
@@ -84,8 +85,8 @@ class Predictor:
             found = self._by_stratum(
                 strata if backtested is None else np.where(backtested, BACKTESTED, strata), found
             )
-        if deepening := self.calibration.deepening:
-            found = _deepened(found, deepening)
+        if self.further_terms:
+            found = _deepened(found, self.calibration.deepening or Widening())
         if self.calibration.widening and self.time_rows and cells.times is not None:
             ahead = np.nan_to_num(cells.times - self.time_rows.end)
             measured = np.zeros(len(ahead), bool) if backtested is None else backtested
@@ -143,9 +144,15 @@ def with_effect(predictives: Predictives, effect: Effect) -> Predictives:
 
 def _deepened(predictives: Predictives, deepening: Widening) -> Predictives:
     """By a power of the depth, from 1 in a lone gap."""
-    power = np.log(deepening.factor) / np.log(deepening.steps)
+    power = math.log(deepening.factor, deepening.steps) if deepening.steps > 1 else 0.0
     for places, predictive in predictives:
-        yield places, replace(predictive, widening=np.clip(predictive.depth, 1, deepening.steps) ** power)
+        least = LEAST_WIDTH * (predictive.depth > SHALLOW) / predictive.curve.width(predictive.m)
+        yield (
+            places,
+            replace(
+                predictive, widening=np.maximum(np.clip(predictive.depth, 1, deepening.steps) ** power, least)
+            ),
+        )
 
 
 def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening: Widening) -> Predictives:
@@ -155,5 +162,8 @@ def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening
     """
     factors = widening.factor ** np.clip(2 * ahead / widening.steps, 0, 1)
     for places, predictive in predictives:
-        wider = np.maximum(factors[places], ~backtested[places] / predictive.curve.width(predictive.m))
+        wider = np.maximum(
+            factors[places],
+            np.where(backtested[places], LEAST_WIDTH, 1.0) / predictive.curve.width(predictive.m),
+        )
         yield places, replace(predictive, widening=np.where(ahead[places] > 0, wider, predictive.widening))

@@ -4,7 +4,7 @@
     y[s, t] = centre[s] + d[s, t] + noise                  the series' alone
 
 d is a stationary state (`algebra/autoregression`). Factors can make a smooth series rough, or lend it the
-others' wanderings. So between a series' values, the two answers are averaged by their variances.
+others' wanderings. So the two answers are averaged by their variances.
 """
 
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ from tuckerbox.model.calibration import Calibration
 from tuckerbox.model.predictive import Predictive
 from tuckerbox.model.series import Order
 from tuckerbox.model.terms import Effect, Located
+
+JUMP_FREEDOM = 2.0  # steps have heavy tails, so a gap whose ends disagree is a wide one
 
 
 class Smoothed(NamedTuple):
@@ -52,7 +54,10 @@ class Smoother:
     usual_noise: Annotated[Floats, stored("usual_noise", "series")]
 
     def at(self, series: Ints, steps: Floats, left_out: bool) -> Smoothed:
-        mean, variance, since, until = autoregression.posterior(*self._smoothed, series, steps, left_out)
+        mean, variance, since, until, jumps = autoregression.posterior(
+            *self._smoothed, series, steps, left_out
+        )
+        variance *= (JUMP_FREEDOM + jumps) / (JUMP_FREEDOM + 1)
         share = self.shares[series] * (variance + self.usual_noise[series])
         return Smoothed(self.centres[series] + self.units[series] * mean, share, since, until)
 
@@ -102,7 +107,9 @@ class SeriesProcess:
             self.alone.at(series, steps, left_out) if self.alone else None,
         )
         depths = found * 2 / (1 / (residual.since + 1e-9) + 1 / residual.until + 1e-9)
-        odds = self.odds * np.maximum(depths, 1) ** calibration.alone_power
+        # Far past its values, a series alone knows nothing of seasons or growth, and would still be sure.
+        powers = np.where(np.isfinite(residual.since + residual.until), calibration.alone_power, -1.0)
+        odds = self.odds * np.maximum(depths, 1) ** powers
 
         def moved(at: Places, before: Predictive) -> tuple[Floats, Floats]:
             m, v, phi = before.m, before.v, before.phi
@@ -133,6 +140,6 @@ def blended(
     mean, share = m + residual.mean, residual.share + np.maximum(v - usual, 0) / ordinary
     if alone:
         # Errors of the two are much alike, so weights by their precision would be too even.
-        weight = np.isfinite(alone.since + alone.until) * odds / (odds + (alone.share / share) ** 2)
+        weight = odds / (odds + (alone.share / share) ** 2)
         mean, share = mean + weight * (alone.mean - mean), (1 - weight) * share + weight * alone.share
     return mean, share * ordinary

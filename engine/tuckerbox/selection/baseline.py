@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tuckerbox.report import Report, Selection
+from tuckerbox.model import Model
+from tuckerbox.report import Selection
 from tuckerbox.selection import scoring
 from tuckerbox.selection.driver import Choice
 from tuckerbox.selection.space import SearchSpace
@@ -14,9 +15,10 @@ SWEEPS = 20
 REASON = "no model did better than the mean"
 
 
-def in_place_of(report: Report, space: SearchSpace, asked: AnySpec) -> Choice | None:
+def in_place_of(model: Model, space: SearchSpace, asked: AnySpec) -> Choice | None:
     """None if the fit may stand. `asked` is the caller's spec, in which no seasons have been filled in."""
-    explained = report.diagnostics.explained_variance or 0.0
+    report = model.report  # whose explained variance is the factorization's alone
+    explained = 0.0 if model.predictor.further_terms else report.diagnostics.explained_variance or 0.0
     if asked.kind != "auto" or asked.rank != "auto" or space.ranking:
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):

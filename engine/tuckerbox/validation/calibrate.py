@@ -15,7 +15,7 @@ from tuckerbox.arrays import Mask
 from tuckerbox.data.folds import SHARE, SMALL, SMALL_SHARE, Fold, hold_out
 from tuckerbox.data.observations import Observations
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
+from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, SHALLOW, Curve
 from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
 from tuckerbox.model.predictor import Predictor
@@ -66,9 +66,7 @@ def calibrate(
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)
     if held:
-        predictor = corrected(
-            predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= depth.SHALLOW
-        )
+        predictor = corrected(predictor, held, 0 if interpolates else ENOUGH_HIDDEN, held.depths <= SHALLOW)
         deepening = depth.deepening(held, order_of(predictor, cells, series_order(plan.spec)))
         predictor = predictor.calibrated(deepening=deepening)
     return predictor, held

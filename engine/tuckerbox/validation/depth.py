@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuckerbox.data.folds import Fold
-from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH
+from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, SHALLOW
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.report import Widening
 from tuckerbox.validation.held_out import HeldOut, least_error
 
-SHALLOW = 1.5  # steps into a gap: up to two cells in a row
 POWERS = (-0.15, 1.0)  # of the depth. A few easy gaps must not narrow the intervals much.
 PRIOR_GAPS = 2  # in which the model is taken to be right
 ALONE_POWERS = (0.0, 2.0, 6.0)

@@ -19,6 +19,7 @@ def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Pred
     if not (
         cells.all_listed
         and len(cells.values)
+        and cells.values.min() < cells.values.max()
         and (order := order_of(predictor, cells, series_order(plan.spec)))
     ):
         return predictor

@@ -18,6 +18,7 @@ from tuckerbox.training.series import lags, smoothing
 HALF_LIFE = 50  # steps, or two cycles, of a past error's weight
 LEAST_EXCESS = 0.02  # of the variance: no forecast is taken to be nearer to the noise than this
 MOST_PULL = 2.0  # standard deviations: the factorization's variance is its own claim, not a measured one
+SHARED_FREEDOM = 16  # at which the intervals of a single random walk hold
 CURVE_SCORES = 20_000
 
 
@@ -66,15 +67,16 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
     # Only one step ahead has the factorization's claim been checked, so further on it gains no more trust.
     claimed = np.maximum(claimed, noise + excess[1] * np.exp(-np.maximum(log_ratios[0], 0)))
     weight = special.expit(np.minimum(log_ratios, log_ratios[0]) - np.log(2))
-    mean, reach = (
-        (smoothing.forecast(series, seen, period, steps) + regressed.forecasts) / 2,
-        MOST_PULL * measured**0.5,
-    )
-    mean += weight * (modelled - mean).clip(-reach, reach)
+    smoothed, reach = smoothing.forecast(series, seen, period, steps), MOST_PULL * measured**0.5
+    mean = smoothed + (regressed.forecasts - smoothed) / (2 + regressed.leverages)
+    mean += weight * (modelled - mean).clip(-reach, reach) / (1 + regressed.leverages)
     variance = (1 - weight) * (measured + (mean - regressed.forecasts) ** 2) + weight * (
         claimed + (mean - modelled) ** 2
     )
-    growth = np.log(measured[0, -1] / measured[0, steps // 2 - 1]) / np.log(steps / (steps // 2))
+    growth = max(np.log(measured[0, -1] / measured[0, k - 1]) / np.log(steps / k) for k in (1, steps // 2))
+    # A series whose last values are missing has further to go.
+    ahead = np.arange(steps) + seen[:, ::-1].argmax(axis=1)[:, None]
+    variance *= np.maximum(np.take_along_axis(measured, np.minimum(ahead, steps - 1), 1) / measured, 1)
     squared = moments_of_square(mean, sd := np.sqrt(variance))
     # A root's variance adds to the mean. That of a past collapse must not revive a series that has stopped.
     level = np.maximum(smoothing.forecast(series**2, seen, period, steps), 0)
@@ -93,8 +95,15 @@ def _errors(values: Floats, seen: Mask, fitted: list[Floats], half_life: float) 
     growth = np.exp(np.mean(np.log(sizes / sizes.mean(axis=1, keepdims=True)), axis=0))
     sizes = np.mean(sizes / growth, axis=1, keepdims=True) * growth
     scores = np.concatenate([(error / sizes[:, [step]])[known] for step, (error, known) in enumerate(errors)])
+    last = np.where(errors[-1][1], errors[-1][0] / sizes[:, -1:], 0)
+    independent = np.clip(
+        len(last) * np.sum(last**2) / (np.sum(last.sum(axis=0) ** 2) + 1e-300), 1, len(last)
+    )
     scores = scores[:: len(scores) // CURVE_SCORES + 1]
     curve = Curve.matching(scores / (np.sqrt(np.mean(scores**2)) or 1.0), 0 * scores, most_knots=1)
     # A drift that is fitted to n origins hides a share k / n of what k steps add, and adds as much.
+    # So does each of the coefficients that the series share, as far as those do not average out.
     shares = np.array([step / past.shape[1] for step, past in enumerate(fitted, 1)])
-    return sizes**2 + 2 * shares * np.maximum(sizes**2 - sizes[:, :1] ** 2, 0), curve
+    return sizes**2 + (2 + SHARED_FREEDOM / independent) * shares * np.maximum(
+        sizes**2 - sizes[:, :1] ** 2, 0
+    ), curve

@@ -28,7 +28,7 @@ CYCLES_USED = 8
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """The last `length` steps, up to `end`, of the series that have a value at half of their latest steps."""
+    """The last `length` steps, up to `end`, of the series with a value at half of them or of the latest."""
 
     order: Order
     keys: Ints
@@ -46,9 +46,11 @@ class Window:
         ages = np.rint(end - order.steps(cells.index)).astype(np.int64)
         length = min(int(ages.max()) + 1, max(MOST_STEPS, CYCLES_USED * period))
         latest = min(max(period, LEAST_HORIZON), length // 2 + 1)
-        index = cells.index[:, (ages < latest) & first_of_each_cell(cells.index)]
-        keys, firsts, counts = np.unique(order.keys(index), return_index=True, return_counts=True)
-        alive = 2 * counts >= latest
+        inside = (ages < length) & first_of_each_cell(cells.index)
+        index = cells.index[:, inside]
+        keys, firsts, series = np.unique(order.keys(index), return_index=True, return_inverse=True)
+        lately = np.bincount(series, ages[inside] < latest)
+        alive = (2 * lately >= latest) | ((lately > 0) & (2 * np.bincount(series) >= length))
         return cls(
             order,
             keys[alive],

@@ -22,6 +22,8 @@ FAR_OUT = 1.0  # times the residuals' root mean square, beyond which one counts 
 class Regressed(NamedTuple):
     forecasts: Floats
     """(S, steps)."""
+    leverages: Floats
+    """Above 1, a series' last values are unlike all that the regression has seen."""
     fitted: list[Floats]
     """For each step ahead, (S, n): the forecasts of the last n times, each from that many steps before."""
 
@@ -31,7 +33,7 @@ def regress(series: Floats, seen: Mask, seasons: Sequence[int], steps: Iterable[
     (count, length), period = series.shape, max(seasons, default=1)
     unit = np.abs(series[:, period:] - series[:, :-period]).mean(axis=1, keepdims=True)
     unit = np.maximum(unit, np.abs(np.diff(series)).mean(axis=1, keepdims=True) / 10) + 1e-12
-    scaled, forecasts, fitted = series / unit, [], []
+    scaled, forecasts, leverages, fitted = series / unit, [], [], []
     # The mean and the least-squares slope of each series up to each origin.
     times, counts = np.arange(length), np.arange(1, length + 1)
     means = np.cumsum(scaled, axis=1) / counts
@@ -47,11 +49,12 @@ def regress(series: Floats, seen: Mask, seasons: Sequence[int], steps: Iterable[
             [*columns, means[:, origins] - last, line - last, ahead * slopes[:, origins], 1 + 0 * last]
         )
         targets, known = scaled[:, origins[:-1] + ahead] - last[:, :-1], seen[:, origins[:-1] + ahead]
-        weights = _robust_ridge(design[:, :, :-1][:, known], targets[known])
+        weights, precision = _robust_ridge(design[:, :, :-1][:, known], targets[known])
         predicted = (last + np.tensordot(weights, design, 1)) * unit
         forecasts.append(predicted[:, -1])
+        leverages.append(np.sum(design[:, :, -1] * np.linalg.solve(precision, design[:, :, -1]), axis=0))
         fitted.append(predicted[:, :-1])
-    return Regressed(np.array(forecasts).T, fitted)
+    return Regressed(np.array(forecasts).T, np.array(leverages).T, fitted)
 
 
 def _lags(seasons: Sequence[int], ahead: int, length: int) -> Ints:
@@ -66,13 +69,15 @@ def _lags(seasons: Sequence[int], ahead: int, length: int) -> Ints:
     return np.array(sorted(lags), np.intp)
 
 
-def _robust_ridge(design: Floats, targets: Floats) -> Floats:
-    """design (F, n). A second pass gives less weight to the far residuals of the first (Huber)."""
+def _robust_ridge(design: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Coefficients and their precision; design (F, n). A second pass weighs far residuals less (Huber)."""
     weighted = design
     for _ in range(2):
-        solved = np.linalg.solve(weighted @ design.T + RIDGE * np.eye(len(design)), weighted @ targets)
+        solved = np.linalg.solve(
+            precision := weighted @ design.T + RIDGE * np.eye(len(design)), weighted @ targets
+        )
         sizes = np.abs(targets - solved @ design)
         weighted = design / np.maximum(
             sizes / (FAR_OUT * np.sqrt(sizes @ sizes / max(len(sizes), 1)) + 1e-12), 1
         )
-    return np.asarray(solved)
+    return np.asarray(solved), precision
