@@ -16,6 +16,7 @@ from tuckerbox.archive import load_model, save_model
 from tuckerbox.data.folds import AHEAD, OUTAGE, hold_out
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.seasonality import find_seasons
 from tuckerbox.errors import InvalidInput
 from tuckerbox.spec import Time
 
@@ -238,3 +239,49 @@ def test_an_update_keeps_what_the_backtest_and_the_outages_showed():
     child = fitting.update(model, listed((10, 121), [range(10), [120] * 10], values[:, -1])).predictor
     assert child.calibration.forecast_share == 0.5
     assert child.calibration.deepening == model.predictor.calibration.deepening is not None
+
+
+def daily(values):
+    return pd.DataFrame({"ds": pd.date_range("2024-01-01", periods=len(values)), "y": values})
+
+
+@pytest.mark.parametrize("spec", [{}, SHORT | {"time": {"mode": "ds"}}], ids=["auto", "given"])
+def test_a_forecast_starts_from_a_level_that_has_just_shifted(spec):
+    values = np.repeat([10.0, 30.0], [92, 8]) + np.random.default_rng(0).normal(0, 0.3, 100)
+    answers = local.forecast(local.fit(daily(values), spec), 10).to_pandas()
+    assert answers["mean"][0] == pytest.approx(30, abs=2.5)
+    assert ((answers.lower < 30) & (answers.upper > 30)).all()
+
+
+def test_intervals_of_a_single_walk_go_on_growing():
+    walks, inside = 500 + np.random.default_rng(1).normal(size=(25, 400)).cumsum(axis=1), []
+    for walk in walks:
+        model = local.fit(daily(walk[:200]), SHORT | {"time": {"mode": "ds", "seasons": []}})
+        answers = local.forecast(model, 200).to_pandas()
+        inside.append((answers.lower < walk[200:]) & (walk[200:] < answers.upper))
+    assert all(part.mean() > 0.8 for part in np.split(np.array(inside), [5, 32], axis=1))
+
+
+def test_a_gap_whose_ends_disagree_is_wider_than_one_whose_ends_agree():
+    values = np.repeat([5.0, 9, 4, 7, 2, 12], 40) + np.random.default_rng(0).normal(0, 0.1, 240)
+    rows = daily(values)
+    model = local.fit(
+        rows.drop([*range(55, 65), *range(195, 205)]), SHORT | {"time": {"mode": "ds", "seasons": []}}
+    )
+    calm, jump = local.impute(model, rows.loc[[60, 200], ["ds"]])["sd"]
+    assert jump > 2 * calm
+
+
+def test_a_constant_series_has_no_anomalies():
+    model = local.fit(daily(np.full(50, 7.5)), SHORT | {"time": {"mode": "ds"}})
+    assert local.anomalies(model, 9, fdr=0.05) == []
+
+
+def test_two_days_of_hours_have_just_the_day_as_a_season():
+    rng, angles = np.random.default_rng(0), np.arange(48) * np.pi / 12
+    values = (
+        np.sin(angles + np.c_[[0, 1, 2.5]])
+        + np.sin(2 * angles + np.c_[[2, 0, 1]])
+        + rng.normal(0, 0.15, (3, 48))
+    )
+    assert find_seasons(dense(np.exp(values)), 1, np.arange(48.0), [24, 168]) == [24]

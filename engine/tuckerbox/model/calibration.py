@@ -75,6 +75,16 @@ class Curve:
         by = replace(by, of_residual=self.of_residual)
         return replace(by, knots=tuple(knots.tolist()), scales=tuple(scales.tolist()))
 
+    def heavier(self, freedom: float) -> "Curve":
+        """With at most this freedom, and the same 90% interval and standard deviation."""
+        ratio = self.reach(0.9) / _reach(freedom := min(freedom, self.freedom), 0.9)
+        return replace(
+            self,
+            scales=tuple(ratio * scale for scale in self.scales),
+            freedom=freedom,
+            spread=self.spread / ratio,
+        )
+
     def width(self, m: Floats) -> Numbers:
         """Of its 90% interval, over that of the family's own."""
         return self.scale(m) * (self.reach(0.9) / NORMAL_REACH)

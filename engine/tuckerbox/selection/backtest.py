@@ -6,9 +6,11 @@ from itertools import islice
 import numpy as np
 
 from tuckerbox.data.folds import Fold, rolling_origins
+from tuckerbox.data.seasonality import CYCLES
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model.calibration import NORMAL_REACH
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.time_rows import TrendRows
 from tuckerbox.report import Widening
 from tuckerbox.selection.driver import Choice
 from tuckerbox.selection.space import SearchSpace
@@ -29,13 +31,19 @@ def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
     # The caller can cancel at each report.
     silent = Monitor(lambda _: monitor.report(1, 0, None), monitor.deadline)
     fitted = [(fold, trained.predictor) for fold, trained in cross_fit(plan, folds, silent, forecasts=True)]
-    share = least_error(fitted, "forecast_share", SHARES)
+    # A fold with too few cycles for a series' own season would speak against it.
+    share = least_error([pair for pair in fitted if _keeps_its_seasons(pair[1])], "forecast_share", SHARES)
     held = HeldOut.of_folds([(fold, fit.calibrated(forecast_share=share)) for fold, fit in fitted], spec)
     if not (held and np.isfinite(held.expected).all() and (ahead := validation(held, fitted[0][1]))):
         return choice
     headline = ahead if fitted[0][0].complete else searched
     found = headline.model_copy(update={"by_gap": searched.by_gap | ahead.by_gap})
     return replace(choice, validation=found, widening=_widening(held, *fitted[0]), forecast_share=share)
+
+
+def _keeps_its_seasons(predictor: Predictor) -> bool:
+    time_rows = predictor.time_rows
+    return isinstance(time_rows, TrendRows) and CYCLES * time_rows.periods.max(initial=0) <= time_rows.end + 1
 
 
 def _widening(held: HeldOut, last: Fold, predictor: Predictor) -> Widening | None:

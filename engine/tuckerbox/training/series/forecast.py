@@ -11,6 +11,7 @@ from tuckerbox.algebra.query_kernels import BACKTESTED
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.calendar import SLACK
 from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.seasonality import CYCLES
 from tuckerbox.model.calibration import Curve
 from tuckerbox.model.predictive import Predictives, means_of
 from tuckerbox.model.predictor import Predictor
@@ -24,6 +25,7 @@ LEAST_HORIZON = 32
 MOST_CELLS = 2_000_000
 MOST_STEPS = 1000  # or CYCLES_USED of the longest season
 CYCLES_USED = 8
+MOST_FREEDOM = 6.0  # past errors overlap and are few, so their tails are too light
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,7 @@ def with_forecasts(
     window = Window.of(cells, order, predictor.time_rows, max(seasons, default=1))
     if not len(window.keys) or window.length < LEAST_STEPS:
         return predictor
-    seasons = [season for season in seasons if 2 * season <= window.length]
+    seasons = [season for season in seasons if CYCLES * season <= window.length]
     values, period = window.table(cells.index, cells.values), max(seasons, default=1)
     series = np.where(np.isnan(window.table(spikes, np.ones(spikes.shape[1]))), values, np.nan)
     rows, steps = np.nonzero(np.isnan(series))
@@ -103,7 +105,8 @@ def with_forecasts(
             combined.mean.flat[places], combined.sd.flat[places], before.v, before.phi
         ):
             tables[:, places] = matched[0] - before.m, np.maximum(matched[1] * (before.v + before.phi), 1e-20)
-            curves[before.number] = combined.curve if before.slice.family.fixed_sites else Curve()
+            curve = combined.curve if before.slice.family.fixed_sites else Curve()
+            curves[before.number] = curve.heavier(MOST_FREEDOM)
     means, variances = tables.reshape(2, *shape)
     if not np.any(covered := np.isfinite(means + variances).all(axis=1)):
         return predictor
