@@ -175,9 +175,8 @@ def _finished(
     outages = not parent and (by_depth or not choice.validation) and gaps.are_runs(cells, plan.spec.time)
     (predictor, held), found = calibrate(plan, trained, outages, parent), None
     if parent:  # an update neither backtests nor hides outages
-        predictor = replace(predictor, calibration=parent.predictor.calibration).calibrated(
-            curves=predictor.calibration.curves
-        )
+        inherited = replace(parent.predictor.calibration, curves=predictor.calibration.curves)
+        predictor = replace(predictor, calibration=inherited)
     elif predictor.time_rows:
         predictor = predictor.calibrated(
             widening=choice.widening or Widening(), forecast_share=choice.forecast_share

@@ -21,9 +21,6 @@ FREEDOMS = np.geomspace(outliers.HEAVIEST, 300, 60)
 CELLS_PER_KNOT = 500
 MAX_KNOTS = 16
 LEAST_SCORES = 20
-SHALLOW = 1.5  # steps into a gap: up to two cells in a row
-# Of the model's own intervals, deeper or ahead. A price that seldom changes makes a curve far narrower.
-LEAST_WIDTH = 0.75
 ENOUGH_FOR_TAILS = 500
 TAIL_BINS = np.array([0.0, 0.6, 0.8, 1.0, 1.25, 1.6, 2.2, np.inf])
 SMALLEST_P = 1e-300

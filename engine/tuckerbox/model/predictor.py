@@ -1,6 +1,5 @@
 """Any cell's predictive distribution: the sum of the terms, through its slice's calibrated likelihood."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +13,8 @@ from tuckerbox.algebra.query_kernels import BACKTESTED, USUAL
 from tuckerbox.arrays import Floats, Ints, Mask, Places
 from tuckerbox.formats.stored import stored
 from tuckerbox.likelihoods.slices import Slice, split
-from tuckerbox.model.calibration import LEAST_WIDTH, SHALLOW, Calibration, Curve
+from tuckerbox.model import widening
+from tuckerbox.model.calibration import Calibration, Curve
 from tuckerbox.model.ensemble import Ensemble, ExtraRows
 from tuckerbox.model.last_residuals import LastResiduals
 from tuckerbox.model.low_rank import LowRank
@@ -86,11 +86,11 @@ class Predictor:
                 strata if backtested is None else np.where(backtested, BACKTESTED, strata), found
             )
         if self.further_terms:
-            found = _deepened(found, self.calibration.deepening or Widening())
+            found = widening.by_depth(found, self.calibration.deepening or Widening())
         if self.calibration.widening and self.time_rows and cells.times is not None:
             ahead = np.nan_to_num(cells.times - self.time_rows.end)
             measured = np.zeros(len(ahead), bool) if backtested is None else backtested
-            return _widened(found, ahead, measured, self.calibration.widening)
+            return widening.by_steps_ahead(found, ahead, measured, self.calibration.widening)
         return found
 
     def means(self, index: Ints, extra: ExtraRows | None = None, times: Floats | None = None) -> Floats:
@@ -140,30 +140,3 @@ def with_effect(predictives: Predictives, effect: Effect) -> Predictives:
         kept = (variance + 1e-300) / (before.v + before.phi + 1e-300)
         depth = before.depth if effect.depths is None else effect.depths[places]
         yield places, replace(before, m=m, v=before.v * kept, phi=before.phi * kept, depth=depth)
-
-
-def _deepened(predictives: Predictives, deepening: Widening) -> Predictives:
-    """By a power of the depth, from 1 in a lone gap."""
-    power = math.log(deepening.factor, deepening.steps) if deepening.steps > 1 else 0.0
-    for places, predictive in predictives:
-        least = LEAST_WIDTH * (predictive.depth > SHALLOW) / predictive.curve.width(predictive.m)
-        yield (
-            places,
-            replace(
-                predictive, widening=np.maximum(np.clip(predictive.depth, 1, deepening.steps) ** power, least)
-            ),
-        )
-
-
-def _widened(predictives: Predictives, ahead: Floats, backtested: Mask, widening: Widening) -> Predictives:
-    """The factor was measured over all the backtest's steps, and so holds in full from their middle.
-
-    A curve comes from cells among others. However well those fit, it never narrows a forecast.
-    """
-    factors = widening.factor ** np.clip(2 * ahead / widening.steps, 0, 1)
-    for places, predictive in predictives:
-        wider = np.maximum(
-            factors[places],
-            np.where(backtested[places], LEAST_WIDTH, 1.0) / predictive.curve.width(predictive.m),
-        )
-        yield places, replace(predictive, widening=np.where(ahead[places] > 0, wider, predictive.widening))

@@ -15,10 +15,11 @@ from tuckerbox.arrays import Mask
 from tuckerbox.data.folds import SHARE, SMALL, SMALL_SHARE, Fold, hold_out
 from tuckerbox.data.observations import Observations
 from tuckerbox.inference.monitor import Monitor
-from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, SHALLOW, Curve
+from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
 from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.widening import SHALLOW
 from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import series_order
 from tuckerbox.training.series import order_of
@@ -58,10 +59,8 @@ def calibrate(
     passed = ((fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted)
     if outages and predictor.further_terms:
         power = depth.alone_power(folds := list(passed))
-        predictor, passed = (
-            predictor.calibrated(alone_power=power),
-            ((fold, fit.calibrated(alone_power=power)) for fold, fit in folds),
-        )
+        predictor = predictor.calibrated(alone_power=power)
+        passed = ((fold, fit.calibrated(alone_power=power)) for fold, fit in folds)
     held = HeldOut.of_folds(passed, plan.spec)
     if interpolates:
         predictor = _with_noise(predictor, held) if held else _as_noisy_as(predictor, cells)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuckerbox.data.folds import Fold
-from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, SHALLOW
+from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
+from tuckerbox.model.widening import SHALLOW
 from tuckerbox.report import Widening
 from tuckerbox.validation.held_out import HeldOut, least_error
 

@@ -10,16 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tuckerbox.arrays import Floats, Mask
+from tuckerbox.arrays import Floats
 from tuckerbox.likelihoods.sqrt_gaussian import moments_of_square
 from tuckerbox.model.calibration import Curve
 from tuckerbox.training.series import lags, smoothing
+from tuckerbox.training.series.past_errors import PastErrors
 
-HALF_LIFE = 50  # steps, or two cycles, of a past error's weight
 LEAST_EXCESS = 0.02  # of the variance: no forecast is taken to be nearer to the noise than this
 MOST_PULL = 2.0  # standard deviations: the factorization's variance is its own claim, not a measured one
-SHARED_FREEDOM = 16  # at which the intervals of a single random walk hold
-CURVE_SCORES = 20_000
 
 
 class Factorized(NamedTuple):
@@ -43,11 +41,8 @@ class Combined(NamedTuple):
 def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Sequence[int]) -> Combined:
     """`values` (S, T) have NaN in their gaps, and `series` are the same with those and any spikes filled."""
     size, seen = np.abs(series).max(axis=1, keepdims=True) + 1e-300, ~np.isnan(values)
-    rooted, period, steps = (
-        ~(values < 0).any(axis=1, keepdims=True),
-        max(seasons, default=1),
-        factorized.mean.shape[1],
-    )
+    rooted = ~(values < 0).any(axis=1, keepdims=True)
+    period, steps = max(seasons, default=1), factorized.mean.shape[1]
 
     def scaled(numbers: Floats) -> Floats:
         return np.asarray(np.where(rooted, np.sqrt(np.maximum(numbers / size, 0)), numbers / size))
@@ -57,23 +52,16 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
         (scaled(factorized.mean + sd) - modelled) ** 2 for sd in (factorized.sd, factorized.noise)
     )
     regressed = lags.regress(series, seen, seasons, range(1, steps + 1))
-    measured, curve = _errors(
-        scaled(np.nan_to_num(values)), seen, regressed.fitted, max(HALF_LIFE, 2 * period)
-    )
-    # The other two each count as precise as the regression has been. All the series share the weights.
-    noise = np.minimum(noise, noise[:, :1])
-    excess = [np.maximum(variance - noise, 0) + LEAST_EXCESS * measured for variance in (claimed, measured)]
-    log_ratios = np.mean(np.log(excess[1]) - np.log(excess[0]), axis=0)
-    # Only one step ahead has the factorization's claim been checked, so further on it gains no more trust.
-    claimed = np.maximum(claimed, noise + excess[1] * np.exp(-np.maximum(log_ratios[0], 0)))
-    weight = special.expit(np.minimum(log_ratios, log_ratios[0]) - np.log(2))
+    past = PastErrors.of(scaled(np.nan_to_num(values)), seen, regressed.fitted, period)
+    measured = past.variances
+    weight, claimed = _trust(claimed, noise, measured)
     smoothed, reach = smoothing.forecast(series, seen, period, steps), MOST_PULL * measured**0.5
+    # After a shift unlike any in the past, only smoothing goes on from the new level.
     mean = smoothed + (regressed.forecasts - smoothed) / (2 + regressed.leverages)
     mean += weight * (modelled - mean).clip(-reach, reach) / (1 + regressed.leverages)
     variance = (1 - weight) * (measured + (mean - regressed.forecasts) ** 2) + weight * (
         claimed + (mean - modelled) ** 2
     )
-    growth = max(np.log(measured[0, -1] / measured[0, k - 1]) / np.log(steps / k) for k in (1, steps // 2))
     # A series whose last values are missing has further to go.
     ahead = np.arange(steps) + seen[:, ::-1].argmax(axis=1)[:, None]
     variance *= np.maximum(np.take_along_axis(measured, np.minimum(ahead, steps - 1), 1) / measured, 1)
@@ -85,28 +73,17 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
     )
     squared = np.minimum(squared[0], np.maximum(mean, 0) ** 2 + level), squared[1]
     mean, sd = size * np.where(rooted, squared, (mean, sd))
-    return Combined(mean, sd, curve, float(np.clip(growth, 0, 2)))
+    return Combined(mean, sd, past.curve, past.growth)
 
 
-def _errors(values: Floats, seen: Mask, fitted: list[Floats], half_life: float) -> tuple[Floats, Curve]:
-    """Their mean square (S, steps), as a size for each series times a growth for each step ahead."""
-    errors = [(values[:, -past.shape[1] :] - past, seen[:, -past.shape[1] :]) for past in fitted]
-    sizes = np.empty((len(values), len(fitted)))
-    for step, (error, known) in enumerate(errors):
-        weights = known * 0.5 ** (np.arange(error.shape[1])[::-1] / half_life) + 1e-30
-        sizes[:, step] = np.sqrt(np.average(error**2, axis=1, weights=weights)) + 1e-9
-    growth = np.exp(np.mean(np.log(sizes / sizes.mean(axis=1, keepdims=True)), axis=0))
-    sizes = np.mean(sizes / growth, axis=1, keepdims=True) * growth
-    scores = np.concatenate([(error / sizes[:, [step]])[known] for step, (error, known) in enumerate(errors)])
-    last = np.where(errors[-1][1], errors[-1][0] / sizes[:, -1:], 0)
-    independent = np.clip(
-        len(last) * np.sum(last**2) / (np.sum(last.sum(axis=0) ** 2) + 1e-300), 1, len(last)
-    )
-    scores = scores[:: len(scores) // CURVE_SCORES + 1]
-    curve = Curve.matching(scores / (np.sqrt(np.mean(scores**2)) or 1.0), 0 * scores, most_knots=1)
-    # A drift that is fitted to n origins hides a share k / n of what k steps add, and adds as much.
-    # So does each of the coefficients that the series share, as far as those do not average out.
-    shares = np.array([step / past.shape[1] for step, past in enumerate(fitted, 1)])
-    return sizes**2 + (2 + SHARED_FREEDOM / independent) * shares * np.maximum(
-        sizes**2 - sizes[:, :1] ** 2, 0
-    ), curve
+def _trust(claimed: Floats, noise: Floats, measured: Floats) -> tuple[Floats, Floats]:
+    """The factorization's weight at each step, which all the series share, and its variance as believed.
+
+    The other two forecasts each count as precise as the regression has been.
+    """
+    noise = np.minimum(noise, noise[:, :1])
+    excess = [np.maximum(variance - noise, 0) + LEAST_EXCESS * measured for variance in (claimed, measured)]
+    log_ratios = np.mean(np.log(excess[1]) - np.log(excess[0]), axis=0)
+    # Only one step ahead has the factorization's claim been checked, so further on it gains no more trust.
+    claimed = np.maximum(claimed, noise + excess[1] * np.exp(-np.maximum(log_ratios[0], 0)))
+    return special.expit(np.minimum(log_ratios, log_ratios[0]) - np.log(2)), claimed

@@ -73,16 +73,8 @@ class Nodes:
         variances = np.where(additive[cells], (np.bincount(series, variances) / counts)[series], variances)
         usual = counts / np.bincount(series, 1 / variances)
         least = usual * np.bincount(series, np.minimum(sampling[cells], 1)) / counts
-        return cls(
-            cells,
-            keys,
-            np.r_[0, np.cumsum(counts)],
-            series,
-            steps[cells],
-            usual,
-            least,
-            variances / usual[series],
-        )
+        starts, noise = np.r_[0, np.cumsum(counts)], variances / usual[series]
+        return cls(cells, keys, starts, series, steps[cells], usual, least, noise)
 
     def means(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.series, values / self.noise) / np.diff(self.starts))
@@ -120,19 +112,16 @@ class Pooled:
 
     def smoother(self) -> Smoother:
         nodes, count, lasting = self.nodes, len(self.centres), self._sample[0][:, len(NOISE) :]
-        prior = np.r_[
-            [-np.inf] * len(NOISE), np.log(pooled_weights(lasting).sum(axis=0) + 1 / lasting.shape[1])
-        ]
+        prior = np.full(len(_NOISE), -np.inf)
+        prior[len(NOISE) :] = np.log(pooled_weights(lasting).sum(axis=0) + 1 / lasting.shape[1])
         chosen, scales = np.empty(count, np.intp), np.empty(count)
         for first in range(0, count, AT_ONCE):
             series = np.arange(first, min(first + AT_ONCE, count))
             log_likelihoods, by_grid, _ = self._whole if len(series) == count else self._on_grid(series)
             chosen[series] = best = (log_likelihoods + prior).argmax(axis=1)
             scales[series] = by_grid[series - first, best]
-        values, noise = (
-            self.values / np.sqrt(scales)[nodes.series],
-            nodes.noise * _NOISE[chosen][nodes.series],
-        )
+        values = self.values / np.sqrt(scales)[nodes.series]
+        noise = nodes.noise * _NOISE[chosen][nodes.series]
         smoother = Smoother(
             nodes.starts,
             nodes.steps,
