@@ -178,9 +178,7 @@ def _finished(
         inherited = replace(parent.predictor.calibration, curves=predictor.calibration.curves)
         predictor = replace(predictor, calibration=inherited)
     elif predictor.time_rows:
-        predictor = predictor.calibrated(
-            widening=choice.widening or Widening(), forecast_share=choice.forecast_share
-        )
+        predictor = predictor.calibrated(widening=choice.widening or Widening())
     if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
         predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
         found = reported(choice.validation, held, predictor, cells)

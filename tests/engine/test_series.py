@@ -1,6 +1,5 @@
 """Each series' own process and forecast, against exact answers and what one would do without a model."""
 
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,6 +17,7 @@ from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.seasonality import find_seasons
 from tuckerbox.errors import InvalidInput
+from tuckerbox.report import Widening
 from tuckerbox.spec import Time
 
 SHORT = {"kind": "bayesian_cp", "rank": 2, "max_sweeps": 60, "members": 16}
@@ -235,9 +235,8 @@ def test_a_level_moves_through_the_closed_hours():
 def test_an_update_keeps_what_the_backtest_and_the_outages_showed():
     values, hidden = wandering((10, 120))[0], in_runs((10, 120), 8)
     model = fit(dense(values, ~hidden), likelihood="gaussian", rank=2, max_sweeps=40, **TIME)
-    model = replace(model, predictor=model.predictor.calibrated(forecast_share=0.5))
     child = fitting.update(model, listed((10, 121), [range(10), [120] * 10], values[:, -1])).predictor
-    assert child.calibration.forecast_share == 0.5
+    assert child.calibration.widening == model.predictor.calibration.widening != Widening()
     assert child.calibration.deepening == model.predictor.calibration.deepening is not None
 
 

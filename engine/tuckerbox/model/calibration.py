@@ -112,8 +112,6 @@ class Calibration:
     """By the steps ahead."""
     deepening: Annotated[Widening | None, stored("deepening")] = None
     """By the depth into a gap."""
-    forecast_share: Annotated[float, stored("forecast_share")] = 1.0
-    """How far a forecast goes from the factorization's to the combination with the series' own."""
     alone_power: Annotated[float, stored("alone_power")] = 0.0
     """Of the depth into a gap, by which the odds on the series alone grow."""
 

@@ -37,8 +37,7 @@ class SeriesForecast:
         columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
         columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
         variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
-        share, means = calibration.forecast_share, self.means[series, columns] * covered
-        means, variances = share * means, variances + share * (1 - share) * means**2
+        means = self.means[series, columns] * covered
         return Effect(
             lambda at, before: (
                 before.m + means[at],

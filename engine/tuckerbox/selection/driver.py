@@ -35,7 +35,6 @@ class Choice:
     validation: Validation | None = None
     ranking: Ranking | None = None
     widening: Widening | None = None
-    forecast_share: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

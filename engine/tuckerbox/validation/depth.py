@@ -10,7 +10,7 @@ from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.model.widening import SHALLOW
 from tuckerbox.report import Widening
-from tuckerbox.validation.held_out import HeldOut, least_error
+from tuckerbox.validation.held_out import HeldOut
 
 POWERS = (-0.15, 1.0)  # of the depth. A few easy gaps must not narrow the intervals much.
 PRIOR_GAPS = 2  # in which the model is taken to be right
@@ -19,7 +19,17 @@ ALONE_POWERS = (0.0, 2.0, 6.0)
 
 def alone_power(fitted: Sequence[tuple[Fold, Predictor]]) -> float:
     """Factors that have taken over a series' own course lose it in an outage, and do not know that."""
-    return least_error(fitted, "alone_power", ALONE_POWERS)
+    errors = np.zeros(len(ALONE_POWERS))
+    for fold, predictor in fitted:
+        index, values = fold.hidden.index, fold.hidden.values
+        sds = np.empty(len(values))  # the errors' units, so that small series count too
+        for places, predictive in predictor.predict(index):
+            sds[places] = predictive.sd() + 1e-300
+        for number, power in enumerate(ALONE_POWERS):
+            errors[number] += np.sum(
+                np.abs(predictor.calibrated(alone_power=power).means(index) - values) / sds
+            )
+    return ALONE_POWERS[int(errors.argmin())]
 
 
 def deepening(held: HeldOut, order: Order | None) -> Widening | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import length_hint
@@ -142,20 +142,6 @@ def cross_fit(
         )
         part = monitor.part(monitor.stage, number / count, (number + 1) / count, shares_time=False)
         yield fold, training.whole(part)
-
-
-def least_error(fitted: Sequence[tuple[Fold, Predictor]], field: str, choices: Sequence[float]) -> float:
-    """The choice for this field of the calibration. Errors are in sds, so that small series count too."""
-    errors = np.zeros(len(choices))
-    for fold, predictor in fitted:
-        index, sds = fold.hidden.index, np.empty(len(fold.hidden.values))
-        for places, predictive in predictor.predict(index):
-            sds[places] = predictive.sd() + 1e-300
-        for number, choice in enumerate(choices):
-            errors[number] += np.sum(
-                np.abs(predictor.calibrated(**{field: choice}).means(index) - fold.hidden.values) / sds
-            )
-    return choices[int(errors.argmin())]
 
 
 def _placed(predictives: Predictives, count: int) -> list[tuple[Ints, Predictive]]:

@@ -39,7 +39,7 @@ class PastErrors(NamedTuple):
 
     @property
     def growth(self) -> float:
-        """The power of the steps ahead by which the variances grow: overall or at the end, if that is more."""
+        """The power of the steps ahead by which the variances grow: overall, or at the end if more."""
         first, steps = self.variances[0], self.variances.shape[1]
         powers = [np.log(first[-1] / first[k - 1]) / np.log(steps / k) for k in (1, steps // 2)]
         return float(np.clip(max(powers), 0, 2))
