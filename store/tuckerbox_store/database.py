@@ -23,6 +23,9 @@ from tuckerbox_store.settings import Settings
 log = structlog.get_logger()
 
 _WRITE_LOCK = int.from_bytes(b"tuckerbx")
+_SQLITE_WAIT_SECONDS = 15
+# The defaults of the last two depend on how SQLite was built.
+_SQLITE_PRAGMAS = "PRAGMA foreign_keys=ON; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
 
 
 class _Now(FunctionElement[float]):
@@ -87,6 +90,23 @@ class Database:
         with self.reserve.lent() if self.reserve else nullcontext(), self.write() as connection:
             yield connection
 
+    def scrub(self, seconds: float = _SQLITE_WAIT_SECONDS) -> None:
+        """Leave no copy of deleted rows in SQLite's files. Call it outside any `read` or `write`.
+
+        PostgreSQL's files are its operator's to vacuum.
+        """
+        if not self.reserve:
+            return
+        deadline = time.monotonic() + seconds
+        with self.reserve.lent(), self.read() as connection:
+            # Writers queue behind a checkpoint while it waits for readers, so each try is short.
+            connection.detach()
+            connection.exec_driver_sql("PRAGMA busy_timeout=200")
+            while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+                if time.monotonic() > deadline:
+                    raise Unavailable("a reader keeps deleted rows in the database's log; try again shortly")
+                time.sleep(0.2)
+
     def migrate(self) -> None:
         config = alembic.config.Config()
         config.set_main_option("script_location", "tuckerbox_store:migrations")
@@ -148,10 +168,9 @@ def _url(settings: Settings) -> sa.URL:
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
     use_write_ahead_log(Path(url.database or ""))
-    engine = sa.create_engine(
-        url, connect_args={"timeout": 15, "isolation_level": None}, max_overflow=-1, hide_parameters=True
-    )
-    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys=ON"))
+    arguments = {"timeout": _SQLITE_WAIT_SECONDS, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=arguments, max_overflow=-1, hide_parameters=True)
+    sa.event.listen(engine, "connect", lambda connection, _: connection.executescript(_SQLITE_PRAGMAS))
     return engine
 
 
