@@ -4,6 +4,7 @@ import hashlib
 import time
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
@@ -18,14 +19,16 @@ _OPEN_FOLDER = "/static/"
 
 _BURST_SECONDS = 5
 
+Use: TypeAlias = Literal["reads", "writes", "appends"]
+
 
 class _Allowance:
     """A token bucket."""
 
-    def __init__(self, per_second: float, setting: str) -> None:
-        self._per_second = per_second
-        self._setting = setting
-        self._burst = self._tokens = max(1, per_second * _BURST_SECONDS)
+    def __init__(self, settings: Settings, setting: str) -> None:
+        self._per_second: float = getattr(settings, setting)
+        self._setting = f"TUCKERBOX_{setting.upper()}"
+        self._burst = self._tokens = max(1, self._per_second * _BURST_SECONDS)
         self._counted_at = time.monotonic()
 
     def spend(self) -> None:
@@ -39,14 +42,12 @@ class _Allowance:
 
 @dataclass(frozen=True)
 class _Caller:
-    reads: _Allowance
-    writes: _Allowance | None
+    allowances: dict[Use, _Allowance]
 
 
 def _caller(settings: Settings, may_write: bool) -> _Caller:
-    reads = _Allowance(settings.max_reads_per_second, "TUCKERBOX_MAX_READS_PER_SECOND")
-    writes = _Allowance(settings.max_writes_per_second, "TUCKERBOX_MAX_WRITES_PER_SECOND")
-    return _Caller(reads, writes if may_write else None)
+    uses: list[Use] = ["reads", "writes", "appends"] if may_write else ["reads"]
+    return _Caller({use: _Allowance(settings, f"max_{use}_per_second") for use in uses})
 
 
 class Access:
@@ -58,13 +59,13 @@ class Access:
             for key in keys
         }
 
-    def admit(self, path: str, headers: dict[bytes, bytes], writes: bool) -> None:
+    def admit(self, path: str, headers: dict[bytes, bytes], use: Use) -> None:
         if not self._by_key:
             _require_local_origin(headers)
         if path in _OPEN_PATHS or path.startswith(_OPEN_FOLDER):
             return
         caller = self._identify(headers) if self._by_key else self._local_user
-        allowance = caller.writes if writes else caller.reads
+        allowance = caller.allowances.get(use)
         if allowance is None:
             raise HTTPException(403, "this key is read-only; use one of TUCKERBOX_API_KEYS")
         allowance.spend()

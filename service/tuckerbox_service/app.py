@@ -20,6 +20,7 @@ from tuckerbox_service.routes import (
     health,
     jobs,
     models,
+    observations,
     rankings,
     views,
 )
@@ -41,7 +42,7 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
-    for part in (datasets, jobs, models, cells, rankings, forecasts, views, aliases, health):
+    for part in (datasets, jobs, models, cells, rankings, forecasts, views, aliases, observations, health):
         app.include_router(part.router)
     dashboard.mount(app)
     queries = {
@@ -49,7 +50,7 @@ def create_app(context: Context) -> FastAPI:
         for route in [*cells.router.routes, *rankings.router.routes, *forecasts.router.routes]
         if isinstance(route, APIRoute) and route.methods == {"POST"}
     }
-    app.add_middleware(Gate, context=context, queries=queries)
+    app.add_middleware(Gate, context=context, queries=queries, append=observations.append)
     app.openapi = cache(lambda: openapi.finish_document(app))  # type: ignore[method-assign]
     return app
 

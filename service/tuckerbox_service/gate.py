@@ -12,17 +12,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuckerbox_service.access import Access
+from tuckerbox_service.access import Access, Use
 from tuckerbox_service.context import Context
 from tuckerbox_service.problems import problem_response
 
 log = structlog.get_logger()
 
-Query: TypeAlias = Callable[[str, Request], Awaitable[Response]]
+Endpoint: TypeAlias = Callable[[str, Request], Awaitable[Response]]
 
-_QUERY_PATH = re.compile(r"/v1/models/([^/]+)/([a-z]+)").fullmatch
+_NAMED_PATH = re.compile(r"/v1/(models|aliases)/([^/]+)/([a-z]+)").fullmatch
 _USABLE_ID = re.compile(rb"[\w.:-]{1,128}").fullmatch
 _PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+@dataclass(frozen=True, slots=True)
+class _Shortcut:
+    endpoint: Endpoint
+    use: Use
+    route: str
 
 
 @dataclass(slots=True)
@@ -30,7 +37,7 @@ class _Exchange:
     request_id: str
     downstream: Send
     status: int = 0
-    query: str | None = None
+    shortcut: _Shortcut | None = None
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
@@ -43,15 +50,23 @@ class _Exchange:
 class Gate:
     """Plain ASGI middleware.
 
-    It calls the endpoints of POSTed model queries itself, because FastAPI's routing and injection cost
-    more than a small query does.
+    It calls the endpoints of POSTed model queries and appends itself, because FastAPI's routing and
+    injection cost more than a small query does.
     """
 
-    def __init__(self, app: ASGIApp, context: Context, queries: Mapping[str, Query]) -> None:
+    def __init__(
+        self, app: ASGIApp, context: Context, queries: Mapping[str, Endpoint], append: Endpoint
+    ) -> None:
         self._app = app
         self._context = context
         self._access = Access(context.settings)
-        self._queries = queries
+        self._shortcuts = {
+            ("models", name): _Shortcut(endpoint, "reads", f"POST /v1/models/{{model}}/{name}")
+            for name, endpoint in queries.items()
+        }
+        self._shortcuts["aliases", "observations"] = _Shortcut(
+            append, "appends", "POST /v1/aliases/{name}/observations"
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -73,19 +88,20 @@ class Gate:
         self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], exchange: _Exchange
     ) -> None:
         method, path = scope["method"], scope["path"]
-        if method == "POST" and (match := _QUERY_PATH(path)) and match[2] in self._queries:
-            exchange.query = match[2]
-            self._access.admit(path, headers, writes=False)
-            response = await self._queries[match[2]](match[1], Request(scope, receive))
+        match = _NAMED_PATH(path) if method == "POST" else None
+        if match and (shortcut := self._shortcuts.get((match[1], match[3]))):
+            exchange.shortcut = shortcut
+            self._access.admit(path, headers, shortcut.use)
+            response = await shortcut.endpoint(match[2], Request(scope, receive))
             await response(scope, receive, exchange.send)
             return
-        self._access.admit(path, headers, writes=method not in ("GET", "HEAD"))
+        self._access.admit(path, headers, "reads" if method in ("GET", "HEAD") else "writes")
         with structlog.contextvars.bound_contextvars(request=exchange.request_id):
             await self._app(scope, receive, exchange.send)
 
     def _record(self, scope: Scope, exchange: _Exchange, seconds: float) -> None:
         self._context.metrics.observe(_route(scope, exchange), exchange.status, seconds)
-        if exchange.status >= 400 or not (exchange.query or scope["path"] in _PROBES):
+        if exchange.status >= 400 or not (exchange.shortcut or scope["path"] in _PROBES):
             what = {"method": scope["method"], "path": scope["path"], "status": exchange.status}
             log.info("request", request=exchange.request_id, seconds=round(seconds, 4), **what)
 
@@ -97,8 +113,8 @@ def _request_id(headers: dict[bytes, bytes]) -> str:
 
 def _route(scope: Scope, exchange: _Exchange) -> str:
     """A label for the metrics, out of a fixed set."""
-    if exchange.query:
-        return f"POST /v1/models/{{model}}/{exchange.query}"
+    if exchange.shortcut:
+        return exchange.shortcut.route
     route = scope.get("route")
     if route and scope["method"] in getattr(route, "methods", ()):
         return f"{scope['method']} {route.path}"

@@ -1,18 +1,20 @@
-"""Models in memory. They never change, so an entry is dropped only to make room."""
+"""Models in memory. They never change, and leave when deleted, superseded or crowded out."""
 
 import asyncio
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
 
-from tuckerbox.archive import load_model
 from tuckerbox.model import Model
 from tuckerbox_service.names import Names
+from tuckerbox_store.errors import NotFound, Unavailable
 from tuckerbox_store.records import ModelEntry
 from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
 
+SWEEP_SECONDS = 1
 _BYTES_PER_LABEL = 150  # in the lookup tables that queries build
 
 
@@ -20,12 +22,17 @@ _BYTES_PER_LABEL = 150  # in the lookup tables that queries build
 class Served:
     entry: ModelEntry
     model: Model
+    name: str
+    """The alias or id for which it was loaded."""
     quick: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By path and size, whether the last small request took too little time to be worth a thread."""
 
     @property
     def weight(self) -> int:
         return MIB + self.entry.bytes + _BYTES_PER_LABEL * sum(map(len, self.model.modes))
+
+    def supersedes(self, other: "Served") -> bool:
+        return other.entry.id == self.entry.parent or other.name == self.name
 
 
 class ModelCache:
@@ -34,30 +41,70 @@ class ModelCache:
         self._names = Names(store.aliases)
         self._loaded: OrderedDict[str, Served] = OrderedDict()
         self._loading: dict[str, asyncio.Task[Served]] = {}
+        self._superseded: set[str] = set()
+        self._asked_for: set[str] = set()
+        self._sweeping: asyncio.Task[None] | None = None
 
     async def get(self, name: str) -> Served:
         model_id = await self._names.model_id(name)
-        if served := self._loaded.get(model_id):
-            self._loaded.move_to_end(model_id)
-            return served
-        if model_id not in self._loading:
-            self._loading[model_id] = asyncio.create_task(self._load(model_id))
-        return await asyncio.shield(self._loading[model_id])
+        while not (served := self._loaded.get(model_id)):
+            if model_id not in self._loading:
+                self._loading[model_id] = asyncio.create_task(self._load(model_id, name))
+            try:
+                return await asyncio.shield(self._loading[model_id])
+            except NotFound:  # the alias may have moved on, and its old model been deleted
+                gone, model_id = model_id, await self._names.model_id(name)
+                if model_id == gone:
+                    raise
+        self._loaded.move_to_end(model_id)
+        self._asked_for.add(model_id)
+        return served
 
     def forget(self, model_id: str) -> None:
         self._loaded.pop(model_id, None)
+        self._superseded.discard(model_id)
 
-    async def _load(self, model_id: str) -> Served:
+    async def _load(self, model_id: str, name: str) -> Served:
+        held = {key: each.model for key, each in self._loaded.items()}
         try:
-            served = self._loaded[model_id] = await run_in_threadpool(self._read, model_id)
+            served = await run_in_threadpool(self._read, model_id, name, held)
         finally:
             del self._loading[model_id]
-        excess = sum(each.weight for each in self._loaded.values()) - self._store.settings.model_cache_bytes
-        while excess > 0 and len(self._loaded) > 1:
-            excess -= self._loaded.popitem(last=False)[1].weight
+        self._drop_superseded()
+        self._superseded |= {key for key, each in self._loaded.items() if served.supersedes(each)}
+        self._loaded[model_id] = served
+        self._make_room()
+        if self._sweeping is None or self._sweeping.done():
+            self._sweeping = asyncio.create_task(self._sweep())
         return served
 
-    def _read(self, model_id: str) -> Served:
+    def _read(self, model_id: str, name: str, held: dict[str, Model]) -> Served:
         models = self._store.models
         with self._store.scratch.downloads() as folder:
-            return Served(models.get(model_id), models.load(model_id, load_model, folder))
+            return Served(models.get(model_id), models.open(model_id, folder, held), name)
+
+    def _make_room(self) -> None:
+        excess = sum(each.weight for each in self._loaded.values()) - self._store.settings.model_cache_bytes
+        while excess > 0 and len(self._loaded) > 1:
+            model_id, oldest = next(iter(self._loaded.items()))
+            excess -= oldest.weight
+            self.forget(model_id)
+
+    def _drop_superseded(self) -> None:
+        """But for those that were asked for since the last time."""
+        for model_id in self._superseded - self._asked_for:
+            self.forget(model_id)
+        self._asked_for.clear()
+
+    async def _sweep(self) -> None:
+        """Any process may delete a model, and only the database tells the others."""
+        while self._loaded:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self._drop_superseded()
+            with suppress(Unavailable):
+                for model_id in await run_in_threadpool(self._deleted, list(self._loaded)):
+                    self.forget(model_id)
+
+    def _deleted(self, model_ids: list[str]) -> list[str]:
+        with self._store.database.read() as connection:
+            return [key for key in model_ids if not self._store.models.find(connection, key)]

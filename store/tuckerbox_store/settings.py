@@ -67,6 +67,8 @@ class Settings(BaseSettings):
     max_queued_jobs: PositiveInt = 10_000
     max_reads_per_second: PositiveFloat = 50_000
     max_writes_per_second: PositiveFloat = 200
+    max_appends_per_second: PositiveFloat = 5000
+    max_pending_rows: PositiveInt = 5_000_000
     max_job_memory: ByteSize = Field(default_factory=lambda: _share_of_memory(0.8))
     max_job_seconds: PositiveFloat = 24 * 3600
     stalled_body_seconds: PositiveFloat = 60
@@ -76,6 +78,8 @@ class Settings(BaseSettings):
     fit_threads: PositiveInt | None = None
     fan_out_cells: PositiveInt = 100_000
     checkpoint_seconds: PositiveFloat = 60
+    batch_seconds: PositiveFloat = 1
+    interim_seconds: PositiveFloat = 10
 
     lease_seconds: PositiveFloat = 20
     sweep_seconds: PositiveFloat = 2
