@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tuckerbox import parallel
+from tuckerbox.arrays import UNKNOWN
 from tuckerbox.data import gaps
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import novel
@@ -21,7 +23,7 @@ from tuckerbox.model import Model
 from tuckerbox.model.series_process import SeriesProcess
 from tuckerbox.planning.plan import Plan, plan_fit
 from tuckerbox.planning.roles import has_ranker
-from tuckerbox.planning.update import plan_update
+from tuckerbox.planning.update import UpdatePlan, plan_relearning, plan_update
 from tuckerbox.progress import OnProgress
 from tuckerbox.report import Candidate, Convergence, ModeSize, Report, Widening
 from tuckerbox.selection import baseline, ranker
@@ -41,6 +43,9 @@ from tuckerbox.validation.unknown_labels import with_unknown_labels
 
 TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
 MAX_TRACE = 1000
+
+OfSecond: TypeAlias = Callable[[Model, OnProgress | None], Model]
+"""Does to a model's second fit what is being done to the model."""
 
 
 def fit(
@@ -125,27 +130,29 @@ def update(
     threads: int | None = None,
 ) -> Model:
     """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
+
+    def of_second(second: Model, on_progress: OnProgress | None) -> Model:
+        return update(second, as_likes(observations), on_progress, threads)
+
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
-        planned = plan_update(parent, observations)
-        merged, time_rows = planned.merged, parent.predictor.time_rows
-        if planned.unfitted is None:
-            return fit(merged.observations, planned.plan.spec, on_progress, threads)
-        plan, new = planned.plan.prepared(), planned.unfitted
-        if plan.observations is not planned.plan.observations:
-            new = novel(plan.observations, merged.positions, parent.fitted)
-        known = parent.report.validation  # an update hides no outages of its own
-        known = known if known and "outage" in known.by_gap else None
-        choice = Choice(plan, parent.report.selection, known)
-        time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
-        warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
-        trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
-        model = _with_wild(_finished(choice, trained, monitor, warm_start), merged.observations, planned.plan)
-    if second := parent.context_free:
-        model = replace(
-            model, without_context=update(second, as_likes(observations), threads=threads).predictor
-        )
-    return _with_ranker(model, monitor, threads, parent, observations)
+        return _continued(parent, plan_update(parent, observations), of_second, monitor, threads)
+
+
+def relearn(
+    model: Model, cells: Observations, on_progress: OnProgress | None = None, threads: int | None = None
+) -> Model:
+    """A model of exactly `cells`: the model's observations less some labels, with their cells and events.
+
+    It starts from the model, and sweeps as long as a fit does, so that what was taken out leaves no trace.
+    """
+
+    def of_second(second: Model, on_progress: OnProgress | None) -> Model:
+        return relearn(second, as_likes(cells), on_progress, threads)
+
+    monitor = _monitor(model.report.spec, on_progress)
+    with parallel.threads(threads):
+        return _continued(model, plan_relearning(model, cells), of_second, monitor, threads)
 
 
 def warm_up() -> None:
@@ -164,6 +171,39 @@ def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
 
 def _space(observations: Observations, spec: AnySpec) -> SearchSpace:
     return SearchSpace(plan_fit(observations, spec).prepared())
+
+
+def _continued(
+    parent: Model, planned: UpdatePlan, of_second: OfSecond, monitor: Monitor, threads: int | None
+) -> Model:
+    merged, time_rows = planned.merged, parent.predictor.time_rows
+    if planned.unfitted is None:
+        return _with_figures(
+            fit(merged.observations, planned.plan.spec, monitor.on_progress, threads), parent
+        )
+    plan, new = planned.plan.prepared(), planned.unfitted
+    if plan.observations is not planned.plan.observations:
+        new = novel(plan.observations, merged.positions, parent.fitted) | (new.all() and len(new) > 0)
+    known = parent.report.validation  # an update hides no outages of its own
+    known = known if known and "outage" in known.by_gap else None
+    choice = Choice(plan, parent.report.selection, known)
+    time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
+    warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
+    trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
+    model = _with_wild(_finished(choice, trained, monitor, warm_start), merged.observations, planned.plan)
+    if second := parent.context_free:
+        model = replace(model, without_context=of_second(second, None).predictor)
+    return _with_figures(_with_ranker(model, monitor, threads, parent, of_second), parent)
+
+
+def _with_figures(model: Model, parent: Model) -> Model:
+    """With the parent's, where it measured none of its own."""
+    found, known = model.report, parent.report.validation
+    if known and (by := parent.predictor.by) is not None:
+        slices = {k: part for k, part in known.slices.items() if model.modes[by].position(k) != UNKNOWN}
+        known = known.model_copy(update={"slices": slices})
+    figures = {"validation": found.validation or known, "ranking": found.ranking or parent.report.ranking}
+    return replace(model, report=found.model_copy(update=figures))
 
 
 def _finished(
@@ -211,15 +251,14 @@ def _with_ranker(
     monitor: Monitor,
     threads: int | None,
     parent: Model | None = None,
-    new: Observations | None = None,
+    of_second: OfSecond | None = None,
 ) -> Model:
-    """`new` are the cells that an update adds to its `parent`."""
     if not (has_ranker(model.observations, model.report.spec) and model.observations.values.any()):
         return model
     silent = monitor.silent((model.report.spec.time_limit or 0) / 4)
     second = None
-    if parent and new and (before := parent.of_likes):
-        second = update(before, as_likes(new), silent.on_progress, threads)
+    if parent and of_second and (before := parent.of_likes):
+        second = of_second(before, silent.on_progress)
     elif spec := ranker.likes_spec(model):
         second = fit(as_likes(model.observations), spec, silent.on_progress, threads)
     with parallel.threads(threads):

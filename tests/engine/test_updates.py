@@ -198,3 +198,26 @@ def test_ordinal_takes_any_number_of_levels(levels):
         dense(values, planted.train), kind="bayesian_cp", rank=2, likelihood="ordinal", max_sweeps=100
     )
     assert rms(imputed(model, planted.test)["mean"] - values[~planted.train]) <= 0.4 * values.std()
+
+
+def without_first(cells, mode):
+    kept = [np.arange(size) >= (number == mode) for number, size in enumerate(cells.shape)]
+    return cells.only(cells.index[mode] > 0).with_labels(kept)
+
+
+@pytest.mark.parametrize(
+    ("spec", "mode"),
+    [
+        ({"kind": "cp", "rank": 3}, 0),
+        ({"kind": "bayesian_cp", "rank": 3, "members": 16, "max_sweeps": 100}, 1),
+        ({"kind": "cp", "rank": 2, "time": {"mode": "c"}, "max_sweeps": 30}, 2),
+        ({"kind": "cp", "rank": 2, "likelihood": {"by": "c"}, "max_sweeps": 30}, 2),
+    ],
+)
+def test_relearning_without_a_label_is_as_a_fit_without_it(spec, mode):
+    cells = plant().observations
+    rest = without_first(cells, mode)
+    model, fresh = fitting.relearn(fit(cells, **spec), rest), fit(rest, **spec)
+    np.testing.assert_array_equal(model.observations.values, rest.values)
+    assert rms(everywhere(model) - everywhere(fresh)) < 0.1 * cells.values.std()
+    assert "0" not in model.report.validation.slices

@@ -1,17 +1,20 @@
 """What is known about an update before it runs."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tuckerbox.arrays import UNKNOWN, Mask
 from tuckerbox.data.merge import Merged, merge, moved, novel
+from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.model import Model
+from tuckerbox.model.kinds import recipe_for
 from tuckerbox.planning import wild_values
 from tuckerbox.planning.plan import Plan, is_screened, plan_fit
-from tuckerbox.spec import LONGEST_SEASON, AnySpec
+from tuckerbox.spec import LONGEST_SEASON, AnySpec, PerSlice
 
 OTHER_UNITS = 1000.0
 
@@ -41,6 +44,42 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     if _in_other_units(parent, kept, merged) or not _covers(parent, cells.only(unfitted & ~wild), merged):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
     return UpdatePlan(Plan.checked(kept, spec), merged, unfitted[~wild])
+
+
+def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
+    """For the parent's observations less some labels. Every cell counts as new."""
+    positions = tuple(old.positions(mode.labels) for old, mode in zip(parent.modes, cells.modes, strict=True))
+    merged, selection, predictor = Merged(cells, positions), parent.report.selection, parent.predictor
+    if selection and selection.asked:
+        return UpdatePlan(plan_fit(cells, _within(selection.asked, cells, predictor.by)), merged, None)
+    spec = _within(_with_same_seasons(parent, cells), cells, predictor.by)
+    # A time or a slice has parameters beside its row, and a walk cannot be told which cells are gone.
+    lost = {mode for mode, size in enumerate(cells.shape) if size < parent.observations.shape[mode]}
+    reshaped = lost - set(predictor.free_modes) or _attributes(cells) != _attributes(parent.observations)
+    kept = cells.without(novel(cells, positions, parent.fitted))
+    if reshaped or parent.recipe.walks or spec != parent.report.spec or not len(kept.values):
+        return UpdatePlan(plan_fit(cells, spec), merged, None)
+    unfitted = None if _in_other_units(parent, kept, merged) else np.ones(len(kept.values), bool)
+    return UpdatePlan(Plan.checked(kept, spec), merged, unfitted)
+
+
+def _within(spec: AnySpec, cells: Observations, by: int | None) -> AnySpec:
+    """Naming no label that the cells lack, and with no rank that their modes are too small for."""
+
+    def known(by_label: dict[str, Any], mode: int) -> dict[str, Any]:
+        return {key: value for key, value in by_label.items() if cells.modes[mode].position(key) != UNKNOWN}
+
+    fields: dict[str, Any] = {}
+    if isinstance(given := spec.likelihood, PerSlice):
+        by = mode_number(cells.modes, given.by, "spec.likelihood.by")
+        fields["likelihood"] = PerSlice(by=given.by, families=known(given.families, by))
+    if isinstance(spec.support, dict) and by is not None:
+        fields["support"] = known(spec.support, by)
+    if isinstance(spec.rank, list):
+        fields["rank"] = list(map(min, spec.rank, cells.shape))
+    elif spec.rank != "auto" and not recipe_for(spec).any_rank:
+        fields["rank"] = min(spec.rank, *cells.shape)
+    return spec.model_copy(update=fields)
 
 
 def _attributes(cells: Observations) -> list[tuple[str, str, bool]]:
