@@ -51,8 +51,9 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         self.file = sqlite_file(settings)
-        self.engine = _sqlite_engine(url) if self.file else _postgresql_engine(url, settings.lease_seconds)
+        self.engine = _sqlite_engine(url) if self.file else _postgresql_engine(url)
         self.reserve = Reserve(self.file) if self.file else None
+        self._take_lock = _write_lock(idle_seconds=settings.lease_seconds / 2)
         self._quiet_until = 0.0
 
     @contextmanager
@@ -80,7 +81,7 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execution_options(isolation_level="READ COMMITTED")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
+                connection.execute(self._take_lock)
             yield connection
             connection.commit()
 
@@ -174,12 +175,18 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     return engine
 
 
-def _postgresql_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
-    # The server ends a session that froze while it held the write lock.
-    options = f"-c idle_in_transaction_session_timeout={int(lease_seconds * 500)}"
+def _write_lock(idle_seconds: float) -> sa.Executable:
+    """Takes PostgreSQL's lock, and has the server end this session if it freezes while holding it."""
+    timeout = sa.func.set_config("idle_in_transaction_session_timeout", f"{idle_seconds}s", True)
+    return sa.select(timeout, sa.func.pg_advisory_xact_lock(_WRITE_LOCK))
+
+
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    """Nothing outlasts a transaction, since a pooler may run the next one in another session."""
     defaults = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
     return sa.create_engine(
-        url.set(query=defaults | dict(url.query) | {"options": f"{options} {url.query.get('options', '')}"}),
+        url.set(query=defaults | dict(url.query)),
+        connect_args={"prepare_threshold": None},
         isolation_level="AUTOCOMMIT",
         pool_pre_ping=True,
         pool_timeout=10,

@@ -2,8 +2,9 @@
 
 import sqlite3
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -31,6 +32,7 @@ _CELERY = {
     "worker_enable_remote_control": False,
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
+    "broker_channel_error_retry": True,  # a Redis that has become a replica answers, but with errors
 }
 # With ack emulation, an ack that fails in an outage stops the worker consuming for good.
 # Without the timeouts, a frozen Redis blocks whoever publishes.
@@ -64,9 +66,12 @@ class Wakeups:
             self._sender.submit(self._publish)
 
     def check(self) -> None:
+        """Raise Unavailable unless the broker would take a message."""
         try:
-            with self.app.connection_for_write() as connection:
-                connection.ensure_connection(max_retries=0)
+            with self._connected() as connection:
+                if not self._file:
+                    # It pushes nothing, but a Redis that is read-only or full refuses it.
+                    connection.default_channel.client.lpushx(f"{QUEUE}.absent", "")
         except Exception as error:
             raise Unavailable("the broker is not available") from error
 
@@ -79,9 +84,16 @@ class Wakeups:
     def _publish(self) -> None:
         self._next_message.release()
         try:
-            self.app.send_task(TASK, ignore_result=True)
+            with self._connected() as connection:
+                self.app.send_task(TASK, ignore_result=True, connection=connection)
         except Exception as error:  # a sweeper sends another
             log.warning("could not wake a worker", cause=str(error))
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        """Anew each time: after a failover, a kept connection would still lead to the old primary."""
+        with self.app.connection_for_write() as connection:
+            yield connection.ensure_connection(max_retries=0)
 
     def _use_redis(self, url: str) -> None:
         if not all(map(_is_redis_url, url.split(";"))):  # kombu takes each part for a server

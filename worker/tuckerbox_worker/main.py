@@ -2,11 +2,13 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import structlog
+from celery.worker.consumer import Consumer
 
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.settings import Settings
@@ -49,6 +51,15 @@ def _start(part: Callable[..., None], *arguments: Any) -> threading.Thread:
     return thread
 
 
+class _PacedConsumer(Consumer):  # type: ignore[misc]
+    """Celery pauses only between connections that fail, and a read-only Redis accepts them."""
+
+    def connect(self) -> Any:
+        if self.restart_count > 0:
+            time.sleep(1)
+        return super().connect()
+
+
 def _consume(store: Store, runner: Runner) -> None:
     def wake() -> None:
         runner.drain()
@@ -58,6 +69,7 @@ def _consume(store: Store, runner: Runner) -> None:
     app.set_default()
     worker = app.WorkController(
         pool_cls="threads",
+        consumer_cls=_PacedConsumer,
         concurrency=store.settings.concurrent_fits,
         without_mingle=True,
         without_gossip=True,
