@@ -12,6 +12,7 @@ import orjson
 from tuckerbox.arguments import as_list, is_many
 from tuckerbox_client.connection import Connection, file_part, segment
 from tuckerbox_client.documents import Document, encode_json
+from tuckerbox_client.uploads import borrowed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -149,6 +150,25 @@ class Model:
         """
         options = {"only": "missing" if only_missing else None, "level": level} | _filters(where)
         return self._frame_or_file("GET", "completed", output, params=options)
+
+    def evaluate(
+        self,
+        dataset: Any,
+        k: int = 10,
+        *,
+        against: "str | Model | None" = None,
+        level: float = 0.9,
+        exclude_seen: bool = True,
+        **options: Any,
+    ) -> Document:
+        """Its `figures` on a dataset, beside `baselines` and the model `against`.
+
+        Data that is not stored yet is read with `options`, as in a fit, and deleted afterwards.
+        """
+        query = {"k": k, "against": getattr(against, "name", against), "level": level}
+        with borrowed(self._connection, dataset, options) as stored:
+            query |= {"dataset": stored, "exclude_seen": exclude_seen}
+            return self._connection.document("POST", f"{self._path}/evaluate", json=query)
 
     def to_array(self) -> "Floats":
         """The completed tensor. Each axis is in the order of its labels, as in `factors`."""

@@ -14,6 +14,7 @@ from tuckerbox.arrays import Floats
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.attributes import with_attributes
 from tuckerbox.errors import InvalidInput
+from tuckerbox.evaluation import EvaluateOptions, evaluation
 from tuckerbox.frames import as_file, as_table, beside
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress
@@ -187,6 +188,25 @@ def anomalies(
         if mode is None:
             return anomalous_cells(model, limit=limit, filters={}, fdr=fdr)
         return anomalous_labels(model, mode, limit=limit)
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    k: int = 10,
+    *,
+    against: Model | None = None,
+    level: float = 0.9,
+    exclude_seen: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Its `figures` on the data, beside `baselines` and `against`. `options` are those of an upload."""
+
+    asked = _validated(EvaluateOptions, {"k": k, "level": level, "exclude_seen": exclude_seen})
+    if not isinstance(reading := _read(data, options), Reading):
+        raise InvalidInput("features_of: a table of attributes has no cells to evaluate")
+    with parallel.threads(None):
+        return evaluation(model, reading.observations, asked, against)
 
 
 def to_array(model: Model) -> Floats:

@@ -37,7 +37,12 @@ class Cells:
         """`labels` without repeats, and which of them each cell has."""
         name = self.modes[mode].name
         if isinstance(self.sent, pa.Table):
-            return coded(plain(self.sent[name].combine_chunks()).take(chosen))
+            column = self.sent[name].combine_chunks()
+            if pa.types.is_dictionary(column.type):
+                used, codes = np.unique(column.indices.take(chosen), return_inverse=True)
+                distinct, places = coded(plain(column.dictionary).take(used))
+                return distinct, places[codes]
+            return coded(plain(column).take(chosen))
         seen: dict[tuple[type, Any], int] = {}
         labels = (self.sent[number][name] for number in chosen.tolist())
         codes = [seen.setdefault((type(label), label), len(seen)) for label in labels]

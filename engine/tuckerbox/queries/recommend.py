@@ -125,7 +125,7 @@ def ranked(
     eligible: Eligible,
     past: tuple[Cells, Floats] | None = None,
 ) -> Ranked:
-    own, values = _own_cells(model, context, past and past[0])
+    own, values = own_cells(model, context, past and past[0])
     barred = np.concatenate([eligible.excluded, own]) if query.exclude_seen else eligible.excluded
     likes, implicit = (
         query.by == "likes" and by_likes.applies(model, context),
@@ -148,7 +148,7 @@ def ranked(
     return Ranked(candidates[top], scores[top], means[top] if likes and not implicit else None, reasons)
 
 
-def _own_cells(model: Model, context: Context, past: Cells | None) -> tuple[Ints, Floats]:
+def own_cells(model: Model, context: Context, past: Cells | None) -> tuple[Ints, Floats]:
     """The ranked mode's label, and the value, of each of the subject's cells."""
     cells, seen = model.observations, np.empty(0, np.intp)
     if context.subject is not None:

@@ -1,0 +1,80 @@
+"""How well a model does on a dataset, beside plain baselines and another model."""
+
+from typing import Any
+
+from pydantic import Field
+
+from tuckerbox.data.observations import Observations
+from tuckerbox.data.roles import users_and_items
+from tuckerbox.errors import InvalidInput
+from tuckerbox.evaluation.comparison import AGAINST, MODEL, Scores, compared
+from tuckerbox.evaluation.matching import Matched
+from tuckerbox.evaluation.rankings import Lists
+from tuckerbox.evaluation.values import Predictions
+from tuckerbox.model import Model
+from tuckerbox.spec import Strict
+
+MOST_K = 1000
+
+
+class EvaluateOptions(Strict):
+    k: int = Field(10, ge=1, le=MOST_K)
+    """The length of the lists that `ndcg` and `recall` judge."""
+    level: float = Field(0.9, gt=0, lt=1)
+    """Of the intervals that `coverage` judges."""
+    exclude_seen: bool = True
+    """As in `recommend`. If false, an item that a user takes again counts too."""
+
+
+def evaluation(
+    model: Model, cells: Observations, options: EvaluateOptions, against: Model | None = None
+) -> dict[str, Any]:
+    """docs/evaluation.md describes the answer."""
+    models = {MODEL: Matched.of(model, cells, "the model")}
+    if against:
+        models[AGAINST] = Matched.of(against, cells, "`against`")
+    valued = not any(each.absence.ranks for each in (cells, model.observations))
+    ranked = model.observations.absence.ranks or bool(model.report.spec.roles)
+    if not (valued or ranked):
+        raise InvalidInput("dataset: the model predicts values; upload them without `absent=implicit`")
+    if against and against.observations.absence.ranks and not ranked:
+        raise InvalidInput(
+            "against: it only ranks, and the model has no `roles`; evaluate it against the model"
+        )
+    found: dict[str, Any] = {"cells": len(cells.values), **models[MODEL].counts}
+    notes, scores, slices = _notes(models), list[Scores](), {}
+    if valued:
+        predictions = Predictions.of(models, options.level)
+        found |= {"level": options.level, "judged": len(predictions.values)}
+        scores.append(predictions.scores())
+        slices = {
+            label: {"judged": count} | compared([part]) for label, count, part in predictions.by_slice()
+        }
+        notes += predictions.notes
+    if ranked:
+        pair = [model.modes[mode].name for mode in users_and_items(model.observations, model.report.spec)]
+        try:
+            lists = Lists.of(models, pair, options.k, options.exclude_seen)
+        except InvalidInput as error:
+            if not valued:
+                raise
+            notes.append(f"No lists were judged: {error}.")
+        else:
+            found |= {"k": options.k, "users": lists.users}
+            scores += filter(None, [lists.scores])
+            notes += lists.notes
+    found |= compared(scores)
+    if found.get("users") == 0:
+        found["figures"] |= {"ndcg": None, "recall": None}
+    if against:
+        found["against"] = models[AGAINST].counts | (found["against"] or {})
+    return found | {"slices": slices, "notes": notes}
+
+
+def _notes(models: dict[str, Matched]) -> list[str]:
+    return [
+        f"{each.name.capitalize()} already holds {held:,} of the {len(each.cells.values):,} cells, "
+        "and training cells flatter a model."
+        for each in models.values()
+        if (held := each.counts["held"])
+    ]
