@@ -4,7 +4,6 @@ Work is cut into pieces by its size alone, never by the number of threads, so ev
 numbers in the same order.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,16 +12,21 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is pinned too)
 from threadpoolctl import ThreadpoolController
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats
+from tuckerbox.machine import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 PIECE_OF_WORK = 4_000_000  # multiply-adds that outweigh the cost of handing a piece to a thread
+
+pa.set_cpu_count(min(pa.cpu_count(), CORES))  # Arrow's own pool knows no CPU quota
 
 _threads: ContextVar[int] = ContextVar("threads", default=CORES)
 
@@ -40,9 +44,14 @@ def threads(count: int | None) -> Iterator[None]:
 
 def each(task: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     """`[task(piece) for piece in pieces]`, shared between the calling thread and the pool."""
+
+    def run(piece: T) -> R:
+        supervision.check()
+        return task(piece)
+
     helpers = min(_threads.get(), len(pieces)) - 1
     if helpers < 1:
-        return [task(piece) for piece in pieces]
+        return [run(piece) for piece in pieces]
     waiting = enumerate(pieces)
     results: dict[int, R] = {}
 
@@ -50,7 +59,7 @@ def each(task: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
         token = _threads.set(1)
         try:
             for number, piece in waiting:
-                results[number] = task(piece)
+                results[number] = run(piece)
         finally:
             _threads.reset(token)
 

@@ -16,6 +16,7 @@ from tuckerbox_service.routes import (
     aliases,
     cells,
     datasets,
+    evaluations,
     forecasts,
     health,
     jobs,
@@ -42,12 +43,14 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
-    for part in (datasets, jobs, models, cells, rankings, forecasts, views, aliases, observations, health):
+    asking = cells, rankings, forecasts, evaluations
+    for part in (datasets, jobs, models, *asking, views, aliases, observations, health):
         app.include_router(part.router)
     dashboard.mount(app)
     queries = {
         route.path.rpartition("/")[2]: route.endpoint
-        for route in [*cells.router.routes, *rankings.router.routes, *forecasts.router.routes]
+        for part in asking
+        for route in part.router.routes
         if isinstance(route, APIRoute) and route.methods == {"POST"}
     }
     app.add_middleware(Gate, context=context, queries=queries, append=observations.append)

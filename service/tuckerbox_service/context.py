@@ -1,6 +1,5 @@
 """What the routes of one process share."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeAlias, TypeVar
@@ -8,6 +7,7 @@ from typing import Annotated, TypeAlias, TypeVar
 import anyio
 from fastapi import Depends, Request
 
+from tuckerbox.parallel import CORES
 from tuckerbox_service.job_watcher import JobWatcher
 from tuckerbox_service.metrics import Metrics
 from tuckerbox_service.model_cache import ModelCache
@@ -27,7 +27,7 @@ class Context:
         # Each kind of slow work has threads of its own, so none can crowd out another, or the database calls.
         self._ingesting = anyio.CapacityLimiter(2)
         self._taking_in = anyio.CapacityLimiter(4)
-        self._computing = anyio.CapacityLimiter(max(4, os.cpu_count() or 1))
+        self._computing = anyio.CapacityLimiter(max(4, CORES))
 
     async def ingest(self, file: Path, work: Callable[[], Result]) -> Result:
         """Run work whose memory follows the size of a file. Small ones do not queue behind large ones."""

@@ -4,7 +4,6 @@ import base64
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import psutil
 from pydantic import (
     BeforeValidator,
     ByteSize,
@@ -17,6 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from tuckerbox.machine import usable_memory
 from tuckerbox.readers.options import ReadLimits
 from tuckerbox_store.errors import Misconfigured
 
@@ -33,7 +33,7 @@ Hosts = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 def _share_of_memory(share: float) -> ByteSize:
-    return ByteSize(psutil.virtual_memory().total * share)
+    return ByteSize(usable_memory() * share)
 
 
 class Settings(BaseSettings):
@@ -71,6 +71,8 @@ class Settings(BaseSettings):
     max_pending_rows: PositiveInt = 5_000_000
     max_job_memory: ByteSize = Field(default_factory=lambda: _share_of_memory(0.8))
     max_job_seconds: PositiveFloat = 24 * 3600
+    max_request_memory: ByteSize = Field(default_factory=lambda: _share_of_memory(0.5))
+    max_wait_seconds: PositiveFloat = 30
     stalled_body_seconds: PositiveFloat = 60
 
     model_cache_bytes: ByteSize = Field(default_factory=lambda: _share_of_memory(0.25))
