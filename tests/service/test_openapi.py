@@ -3,8 +3,10 @@ import re
 
 import jsonschema
 import pytest
+from openapi_spec_validator import validate
 
 from tests.support.client import body
+from tests.support.openapi import example_requests
 
 
 @pytest.fixture(scope="module")
@@ -12,34 +14,21 @@ def document(api):
     return body(api.get("/openapi.json"))
 
 
-def example_requests(document):
-    """Each operation whose path parameters have examples, once for each example body."""
-    for path, methods in document["paths"].items():
-        for method, operation in methods.items():
-            named = [p for p in operation.get("parameters", []) if p["in"] == "path"]
-            if all("examples" in parameter["schema"] for parameter in named):
-                url = path.format(**{p["name"]: p["schema"]["examples"][0] for p in named})
-                yield from ((operation, method, url, sent) for sent in example_bodies(operation))
-
-
-def example_bodies(operation):
-    if "requestBody" not in operation:
-        yield {}
-    for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
-        if example := content.get("example"):
-            text = example if isinstance(example, str) else json.dumps(example)
-            yield {"content": text, "headers": {"content-type": media_type}}
+def test_a_validator_accepts_it(document):
+    validate(document)
 
 
 def test_every_example_works_and_answers_as_described(api, document):
     requests = list(example_requests(document))
     assert len(requests) > 20
-    for operation, method, url, sent in requests:
+    for operation, method, url, sent, _ in requests:
         response = api.request(method, url, **sent)
         assert response.is_success, (url, response.text)
+        described = operation["responses"][str(response.status_code)]["content"]
+        if "content" not in sent:  # a table is answered in its own format
+            assert response.headers["content-type"].startswith(next(iter(described))), url
         if response.headers["content-type"] == "application/json":
-            described = operation["responses"][str(response.status_code)]["content"]["application/json"]
-            jsonschema.validate(response.json(), document | described["schema"])
+            jsonschema.validate(response.json(), document | described["application/json"]["schema"])
     api.ended(api.everything("jobs")[0]["id"])
 
 
