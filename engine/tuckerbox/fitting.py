@@ -10,18 +10,17 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import parallel
-from tuckerbox.arrays import UNKNOWN
+from tuckerbox import absorbing, parallel
 from tuckerbox.data import gaps
 from tuckerbox.data.likes import as_likes
-from tuckerbox.data.merge import novel
+from tuckerbox.data.merge import Merged
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import FitDiverged
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
 from tuckerbox.model.series_process import SeriesProcess
-from tuckerbox.planning.plan import Plan, plan_fit
+from tuckerbox.planning.plan import plan_fit
 from tuckerbox.planning.roles import has_ranker
 from tuckerbox.planning.update import UpdatePlan, plan_relearning, plan_update
 from tuckerbox.progress import OnProgress
@@ -39,6 +38,7 @@ from tuckerbox.validation.calibrate import calibrate
 from tuckerbox.validation.diagnostics import diagnose
 from tuckerbox.validation.figures import reported
 from tuckerbox.validation.held_out import LEFT_OUT_CELLS
+from tuckerbox.validation.new_cells import carried_on
 from tuckerbox.validation.unknown_labels import with_unknown_labels
 
 TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
@@ -78,7 +78,7 @@ def fit(
         model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
         if plain := baseline.in_place_of(model, space, spec):
             model = _finished(plain, Training(plain.plan).whole(Monitor(None)), monitor)
-        model = _with_wild(model, observations, screened)
+        model = absorbing.with_wild(model, observations, screened)
     if second := second_spec(choice.plan.spec):
         model = replace(model, without_context=fit(as_likes(observations), second, threads=threads).predictor)
     return _with_ranker(model, monitor, threads)
@@ -136,7 +136,10 @@ def update(
 
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
-        return _continued(parent, plan_update(parent, observations), of_second, monitor, threads)
+        planned = plan_update(parent, observations)
+        if planned.local:
+            return absorbing.absorb(parent, planned, monitor)
+        return _continued(parent, planned, of_second, monitor, threads)
 
 
 def relearn(
@@ -178,32 +181,31 @@ def _continued(
 ) -> Model:
     merged, time_rows = planned.merged, parent.predictor.time_rows
     if planned.unfitted is None:
-        return _with_figures(
-            fit(merged.observations, planned.plan.spec, monitor.on_progress, threads), parent
-        )
-    plan, new = planned.plan.prepared(), planned.unfitted
-    if plan.observations is not planned.plan.observations:
-        new = novel(plan.observations, merged.positions, parent.fitted) | (new.all() and len(new) > 0)
+        model = fit(merged.observations, planned.plan.spec, monitor.on_progress, threads)
+        return _with_figures(model, parent, merged)
+    plan, new = planned.prepared(parent)
     known = parent.report.validation  # an update hides no outages of its own
     known = known if known and "outage" in known.by_gap else None
     choice = Choice(plan, parent.report.selection, known)
     time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
-    warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift)
+    warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift, parent.report.unswept)
     trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
-    model = _with_wild(_finished(choice, trained, monitor, warm_start), merged.observations, planned.plan)
+    model = absorbing.with_wild(
+        _finished(choice, trained, monitor, warm_start), merged.observations, planned.plan
+    )
     if second := parent.context_free:
         model = replace(model, without_context=of_second(second, None).predictor)
-    return _with_figures(_with_ranker(model, monitor, threads, parent, of_second), parent)
+    return _with_figures(_with_ranker(model, monitor, threads, parent, of_second), parent, merged)
 
 
-def _with_figures(model: Model, parent: Model) -> Model:
-    """With the parent's, where it measured none of its own."""
-    found, known = model.report, parent.report.validation
-    if known and (by := parent.predictor.by) is not None:
-        slices = {k: part for k, part in known.slices.items() if model.modes[by].position(k) != UNKNOWN}
-        known = known.model_copy(update={"slices": slices})
-    figures = {"validation": found.validation or known, "ranking": found.ranking or parent.report.ranking}
-    return replace(model, report=found.model_copy(update=figures))
+def _with_figures(model: Model, parent: Model, merged: Merged) -> Model:
+    """Where it has measured none of its own."""
+    found, new = model.report.validation, merged.new
+    if not found:
+        fitted = new & ~model.wild if len(new) == len(model.wild) else new
+        found = carried_on(parent, merged, merged.observations.only(fitted))
+    figures = {"validation": found, "ranking": model.report.ranking or parent.report.ranking}
+    return replace(model, report=model.report.model_copy(update=figures))
 
 
 def _finished(
@@ -265,18 +267,3 @@ def _with_ranker(
         model = ranker.with_ranker(model, second, parent, silent)
     convergence = model.report.convergence.model_copy(update={"seconds": time.monotonic() - monitor.began})
     return replace(model, report=model.report.model_copy(update={"convergence": convergence}))
-
-
-def _with_wild(model: Model, observations: Observations, plan: Plan) -> Model:
-    """The model of the plan's cells, made to hold all the observations."""
-    if plan.observations is observations:
-        return model
-    if (fitted := model.observations) is not plan.observations:
-        observations = observations.with_zeros_listed()
-    positions = tuple(np.arange(size, dtype=np.int32) for size in fitted.shape)
-    set_aside = np.flatnonzero(novel(observations, positions, fitted))
-    diagnostics = model.report.diagnostics.model_copy(update={"set_aside": len(set_aside)})
-    report = model.report.model_copy(
-        update={"observed": len(observations.values), "diagnostics": diagnostics}
-    )
-    return Model(observations, model.predictor, report, set_aside)

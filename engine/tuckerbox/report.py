@@ -162,6 +162,8 @@ class Report(_Record):
     """With nothing left on "auto": sent again, it gives the same fit."""
     modes: list[ModeSize]
     observed: int
+    unswept: int = 0
+    """How many cells small updates have added or changed since all the rows were last fitted."""
     members: int
     validation: Validation | None
     ranking: Ranking | None = None

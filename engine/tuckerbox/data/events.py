@@ -32,6 +32,16 @@ class Events:
         order = order[~np.isnan(values[order])]
         return cls(index.take(order, axis=1).astype(np.int32, copy=False), values[order], times[order])
 
+    def joined(self, more: Self, in_order: bool) -> Self:
+        """If these are `in_order` still, those from before all the others stay as they are."""
+        cut = np.searchsorted(self.times, more.times.min(initial=np.inf)) if in_order else 0
+        later = self.only(slice(cut, None)).followed_by(more)
+        return self.only(slice(cut)).followed_by(self.in_order(later.index, later.values, later.times))
+
+    def followed_by(self, more: Self) -> Self:
+        index = np.hstack([self.index, more.index])
+        return type(self)(index, np.append(self.values, more.values), np.append(self.times, more.times))
+
     def only(self, chosen: Mask | Ints | slice) -> Self:
         return type(self)(self.index[:, chosen], self.values[chosen], self.times[chosen])
 

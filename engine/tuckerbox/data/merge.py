@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.cell_rules import Duplicates
 from tuckerbox.data.calendar import Calendar
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.joining import joined
+from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.sorting import matches, searched
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
+
+FEW = 20  # old cells for each new one, from which searching for their places is quicker than sorting all
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +25,26 @@ class Merged:
     observations: Observations
     positions: tuple[Ints, ...]
     """By mode, each label's position among the old ones, or UNKNOWN."""
+    new: Mask
+    """Which cells are not among the old ones with the same value."""
+    replaced: Observations
+    """The old values that others have taken the place of. Like `added`, in the merged modes."""
+    added: Events
+    """The new rows before their repeats were settled, at time 0 if they had no `timestamp`."""
+
+    def places(self, mode: int) -> Ints:
+        """Where each of that mode's old labels now stands."""
+        known = np.flatnonzero(self.positions[mode] != UNKNOWN)
+        return known[np.argsort(self.positions[mode][known])].astype(np.int32)
+
+    def holding(self, old: Observations, chosen: Ints) -> Mask:
+        """Where these of the old cells now stand, if they have kept their values."""
+        cells, found = self.observations, np.zeros(len(self.new), bool)
+        if len(chosen):
+            index = moved(old.index[:, chosen], [self.places(mode) for mode in range(len(old.modes))])
+            places, which = matches(cells.index, index)
+            found[places[cells.values[places] == old.values[chosen][which]]] = True
+        return found
 
     def times(self, mode: int, calendar: Calendar) -> Floats:
         """Of that mode's labels, counted as the old ones were."""
@@ -29,7 +54,10 @@ class Merged:
 
 
 def merge(old: Observations, new: Observations) -> Merged:
-    """The modes may come in any order. Under absent=zero, listed zeros are dropped: they are absent again."""
+    """The modes may come in any order. Under absent=zero, listed zeros are dropped: they are absent again.
+
+    Only the old cells that the new ones meet are settled and sorted again.
+    """
     names, given = [mode.name for mode in old.modes], [mode.name for mode in new.modes]
     if sorted(names) != sorted(given):
         raise InvalidInput(
@@ -48,27 +76,63 @@ def merge(old: Observations, new: Observations) -> Merged:
     modes, from_old, from_new = zip(
         *(joined(mode, new.modes[m]) for mode, m in zip(old.modes, order, strict=True)), strict=True
     )
-    kept = old.values != 0 if old.absence.measured else slice(None)
-    index = np.hstack([
-        moved(np.hstack([old.index[:, kept], old.gaps]), from_old),
-        moved(np.hstack([new.index, new.gaps])[order], from_new),
-    ])  # fmt: skip
-    values = np.r_[
-        old.values[kept], np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
-    ]
     positions = tuple(np.full(len(mode), UNKNOWN, np.int32) for mode in modes)
     for lookup, places in zip(positions, from_old, strict=True):
         lookup[places] = np.arange(len(places))
+    old, new = _in_modes(old, modes, from_old), _in_modes(new, modes, from_new, order)
     rule = old.duplicates if new.duplicates == "keep" else new.duplicates
-    cells = settled(modes, index, values, old.absent, rule)
+    in_order = all((np.diff(places) > 0).all() for places in from_old)  # numbers that become text are not
+    met = np.ones(len(old.values), bool)
+    if in_order and rule == old.duplicates and len(new.values) * FEW < len(old.values):
+        met[:] = False
+        met[matches(old.index, np.hstack([new.index, new.gaps]))[0]] = True
+    stays, before = ~met, old.only(met)
+    if old.absence.measured:
+        stays &= old.values != 0
+    part = _settled(before.only(before.values != 0) if old.absence.measured else before, new, rule)
+    same = tuple(np.arange(len(mode), dtype=np.int32) for mode in modes)
+    cells, inserted = _with_inserted(old if stays.all() else old.only(stays), part)
+    inserted[np.flatnonzero(inserted)] = novel(part, same, before)
     if old.events and new.events:
-        events = Events.in_order(
-            np.hstack([moved(old.events.index, from_old), moved(new.events.index[order], from_new)]),
-            np.r_[old.events.values, new.events.values],
-            np.r_[old.events.times, new.events.times],
-        )
-        cells = replace(cells, events=events)
-    return Merged(cells, positions)
+        cells = replace(cells, events=old.events.joined(new.events, in_order))
+    added = new.events or Events(new.index, new.values, np.zeros(len(new.values)))
+    return Merged(cells, positions, inserted, before.only(novel(before, same, part)), added)
+
+
+def _in_modes(
+    cells: Observations,
+    modes: tuple[Mode, ...],
+    places: Sequence[Ints],
+    order: list[int] | slice = slice(None),
+) -> Observations:
+    """Renumbered, which may leave them out of order."""
+    if order == slice(None) and cells.shape == tuple(map(len, modes)):  # no label is new, so none has moved
+        return replace(cells, modes=modes)
+    events = cells.events and replace(cells.events, index=moved(cells.events.index[order], places))
+    index, gaps = moved(cells.index[order], places), moved(cells.gaps[order], places)
+    return replace(cells, modes=modes, index=index, gaps=gaps, events=events)
+
+
+def _settled(old: Observations, new: Observations, rule: Duplicates) -> Observations:
+    index = np.hstack([old.index, old.gaps, new.index, new.gaps])
+    values = np.r_[
+        old.values, np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
+    ]
+    return settled(old.modes, index, values, old.absent, rule)
+
+
+def _with_inserted(old: Observations, new: Observations) -> tuple[Observations, Mask]:
+    """The new observations with the old cells, none of which they have; and which cells are theirs."""
+    places = searched(old.index, new.index, "left") + np.arange(len(new.values))
+    inserted = np.zeros(len(old.values) + len(places), bool)
+    inserted[places] = True
+    index, values = np.empty((len(old.index), len(inserted)), np.int32), np.empty(len(inserted))
+    rest = ~inserted
+    for row, theirs, ours in zip(
+        (*index, values), (*old.index, old.values), (*new.index, new.values), strict=True
+    ):
+        row[rest], row[places] = theirs, ours
+    return replace(new, index=index, values=values), inserted
 
 
 def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:
@@ -95,4 +159,8 @@ def _fingerprints(index: Ints, values: Floats) -> Ints:
 
 def moved(index: Ints, places: Sequence[Ints]) -> Ints:
     """The cells with each mode's positions replaced by their `places`."""
-    return np.array([lookup[positions] for lookup, positions in zip(places, index, strict=True)], np.int32)
+    found = np.empty(index.shape, np.int32)
+    for row, lookup, positions in zip(found, places, index, strict=True):
+        unmoved = len(lookup) < len(row) and positions.min() >= 0 and (lookup == np.arange(len(lookup))).all()
+        row[:] = positions if unmoved else lookup.take(positions)
+    return found

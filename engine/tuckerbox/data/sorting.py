@@ -6,7 +6,7 @@ into a word's high bits and the cell's number into the low bits, and only cells 
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,6 +41,26 @@ def sort_cells(
 
     _each(break_ties, _whole_runs(as_previous))
     return sorted_index, sorted_values
+
+
+def searched(index: Ints, cells: Ints, side: Literal["left", "right"]) -> Ints:
+    """`np.searchsorted` of these cells in a sorted index, all bisecting at once."""
+    low, high = np.zeros(cells.shape[1], np.intp), np.full(cells.shape[1], index.shape[1])
+    for _ in range(index.shape[1].bit_length()):
+        middle, below = (low + high) // 2, np.full(len(low), side == "right")
+        for theirs, ours in zip(index[::-1], cells[::-1], strict=True):
+            there = theirs.take(middle, mode="clip")
+            below = (there < ours) | ((there == ours) & below)
+        low, high = np.where(below & (low < high), middle + 1, low), np.where(below, high, middle)
+    return low
+
+
+def matches(index: Ints, cells: Ints) -> tuple[Ints, Ints]:
+    """The places in a sorted index that hold one of these cells, and which one each holds."""
+    starts = searched(index, cells, "left")
+    counts = searched(index, cells, "right") - starts
+    which = np.repeat(np.arange(len(counts)), counts)
+    return np.arange(len(which)) + (starts - np.cumsum(counts) + counts)[which], which
 
 
 def _each(task: Callable[[Any], None], pieces: list[Any]) -> None:

@@ -24,6 +24,10 @@ class ItemTables:
     shares: Annotated[Floats, stored("shares", "items neighbours", np.float32)]
     """Of all that followed it."""
     now: Annotated[float, stored("now")]
+    centres: Annotated[Floats | None, stored("centres", "logs")] = None
+    """What was taken off the signals after the first. With `totals`, it lets an update add events."""
+    totals: Annotated[Floats | None, stored("totals", "items", np.float32)] = None
+    """The weight of all that followed each item."""
 
     @property
     def new(self) -> Mask:
@@ -32,6 +36,7 @@ class ItemTables:
 
     def is_whole(self, items: int) -> bool:
         within = 0 <= self.neighbours.min(initial=0) <= self.neighbours.max(initial=0) < items
+        within = within and (self.centres is None or len(self.centres) == self.signals.shape[1] - 1)
         return bool(within) and self.signals.shape in ((items, UNTIMED_SIGNALS), (items, len(ITEM_SIGNALS)))
 
 

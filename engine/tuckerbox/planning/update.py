@@ -1,18 +1,24 @@
 """What is known about an update before it runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tuckerbox.arrays import UNKNOWN, Mask
+from tuckerbox.arrays import UNKNOWN, Ints, Mask
+from tuckerbox.data.attributes import no_cells
+from tuckerbox.data.events import Events
 from tuckerbox.data.merge import Merged, merge, moved, novel
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.timeline import Timeline
+from tuckerbox.likelihoods.by_slice import Families
 from tuckerbox.model import Model
 from tuckerbox.model.kinds import recipe_for
-from tuckerbox.planning import wild_values
+from tuckerbox.model.predictive import Predictives
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.planning import support, wild_values
+from tuckerbox.planning.locality import can_stay_local
 from tuckerbox.planning.plan import Plan, is_screened, plan_fit
 from tuckerbox.spec import LONGEST_SEASON, AnySpec, PerSlice
 
@@ -25,6 +31,20 @@ class UpdatePlan:
     merged: Merged
     unfitted: Mask | None
     """Which of the plan's cells the parent was not fitted to. None if it is no place to start from."""
+    wild: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """For a `local` one, which of the merged cells the plan leaves out."""
+    relearns: bool = False
+    """Whether every cell counts as new."""
+    local: bool = False
+    """Whether a few rows can take the new cells in, while all else stays as it is."""
+
+    def prepared(self, parent: Model) -> tuple[Plan, Mask]:
+        """`Plan.prepared`, and `unfitted` over its cells."""
+        assert self.unfitted is not None
+        if (plan := self.plan.prepared()).observations is self.plan.observations:
+            return plan, self.unfitted
+        unseen = novel(plan.observations, self.merged.positions, parent.fitted)
+        return plan, unseen | self.relearns
 
 
 def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
@@ -34,22 +54,38 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
         return UpdatePlan(plan_fit(cells, selection.asked), merged, None)
     if _needs_another_calendar(parent, merged) or _attributes(cells) != _attributes(parent.observations):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
-    new = novel(cells, merged.positions, parent.observations)
-    unfitted = novel(cells, merged.positions, parent.fitted) if len(parent.set_aside) else new
-    wild = np.zeros_like(new)
+    unfitted = merged.new | merged.holding(parent.observations, parent.set_aside)
+    wild = np.zeros_like(unfitted)
     if is_screened(cells, spec):
-        wild = wild_values.in_update(parent, merged, new, unfitted)
+        wild = wild_values.in_update(parent, merged, merged.new, unfitted)
     wild &= not wild.all()  # every value was replaced, and no other is left to go by
-    kept = cells.without(wild)
-    if _in_other_units(parent, kept, merged) or not _covers(parent, cells.only(unfitted & ~wild), merged):
+    kept, new = cells.without(wild), cells.only(unfitted & ~wild)
+    if _in_other_units(parent, kept, merged) or not _covers(parent, new, merged):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
-    return UpdatePlan(Plan.checked(kept, spec), merged, unfitted[~wild])
+    if local := can_stay_local(parent, merged, kept, new):
+        by = parent.predictor.by
+        names = tuple(part.name for part in parent.predictor.slices[: 1 if by is None else -1])
+        plan = Plan(kept, spec, Families(by, names))
+        support.check(new, spec, plan.families)
+    else:
+        plan = Plan.checked(kept, spec)
+    return UpdatePlan(plan, merged, unfitted[~wild] if wild.any() else unfitted, wild, local=local)
+
+
+def predicted(parent: Predictor, merged: Merged, index: Ints) -> Predictives:
+    """What the parent says of these merged cells."""
+    time_rows = parent.time_rows
+    times = merged.times(time_rows.mode, time_rows.calendar)[index[time_rows.mode]] if time_rows else None
+    return parent.predict(moved(index, merged.positions), None, times)
 
 
 def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     """For the parent's observations less some labels. Every cell counts as new."""
     positions = tuple(old.positions(mode.labels) for old, mode in zip(parent.modes, cells.modes, strict=True))
-    merged, selection, predictor = Merged(cells, positions), parent.report.selection, parent.predictor
+    nothing = no_cells(cells)
+    added = Events(nothing.index, nothing.values, nothing.values)
+    merged = Merged(cells, positions, np.zeros(len(cells.values), bool), nothing, added)
+    selection, predictor = parent.report.selection, parent.predictor
     if selection and selection.asked:
         return UpdatePlan(plan_fit(cells, _within(selection.asked, cells, predictor.by)), merged, None)
     spec = _within(_with_same_seasons(parent, cells), cells, predictor.by)
@@ -60,7 +96,7 @@ def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     if reshaped or parent.recipe.walks or spec != parent.report.spec or not len(kept.values):
         return UpdatePlan(plan_fit(cells, spec), merged, None)
     unfitted = None if _in_other_units(parent, kept, merged) else np.ones(len(kept.values), bool)
-    return UpdatePlan(Plan.checked(kept, spec), merged, unfitted)
+    return UpdatePlan(Plan.checked(kept, spec), merged, unfitted, relearns=True)
 
 
 def _within(spec: AnySpec, cells: Observations, by: int | None) -> AnySpec:
@@ -100,7 +136,10 @@ def _needs_another_calendar(parent: Model, merged: Merged) -> bool:
     if not (time_rows := parent.predictor.time_rows):
         return False
     mode, new = merged.observations.modes[time_rows.mode], merged.positions[time_rows.mode] == UNKNOWN
-    kept, found = Timeline.on(mode, time_rows.calendar), Timeline.of(mode, parent.report.spec.time)
+    kept = Timeline.on(mode, time_rows.calendar)
+    if kept.in_order and kept.on_steps()[new].all():
+        return False
+    found = Timeline.of(mode, parent.report.spec.time)
     closer = found.calendar.regular and found.on_steps()[new].sum() > kept.on_steps()[new].sum()
     return bool(closer or not kept.in_order)
 

@@ -1,6 +1,12 @@
-"""Rows for new or changed labels, from their cells and the fitted rest of the model, for one request."""
+"""Rows for new or changed labels, from their cells and the fitted rest of the model.
 
-from collections.abc import Iterable, Iterator
+A request folds in one label's history. An update solves many labels of a mode at once, by the same rule.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,8 +18,7 @@ from tuckerbox.likelihoods.slices import have_fixed_sites, repeat_shares
 from tuckerbox.model import Model
 from tuckerbox.model.ensemble import Ensemble, ExtraRows
 from tuckerbox.model.low_rank import LowRank
-from tuckerbox.model.predictor import Predictor
-from tuckerbox.model.terms import Located
+from tuckerbox.model.terms import Located, Moments
 from tuckerbox.model.time_rows import WalkRows
 from tuckerbox.queries import pooled
 from tuckerbox.queries.cache import derived, slice_metrics, training_cells
@@ -22,6 +27,7 @@ from tuckerbox.queries.times import times_of
 from tuckerbox.queries.walks import Walk
 
 MOST_NEWTON_STEPS = 12
+SETTLED = 0.1  # in the linear predictor: from near the answer, a step this small is the last
 TIE_BREAK = 1e-3  # a ridge shrinks a row to zero; the usual row only orders what that leaves equal
 
 
@@ -48,6 +54,10 @@ class Designs:
         return ensemble.designs(rows, self._mode).transpose(1, 0, 2)
 
 
+Solve: TypeAlias = Callable[[Designs, Floats, Floats], tuple[Floats, Floats]]
+"""From the sites' weights and targets to the rows' means (members, rows, R), and their covariances."""
+
+
 def fold_in(
     model: Model, mode: int, past: Cells, at: Floats, chosen: Mask | slice = slice(None)
 ) -> ExtraRows:
@@ -56,33 +66,75 @@ def fold_in(
     if pooled.only_scales(model, mode):
         return pooled.standing_row(model, mode, index)
     model, mode, index, values, times = pooled.narrowed(model, mode, index, values, times)
-    predictor, rank = model.predictor, model.predictor.ensemble.ranks[mode]
-    located = predictor.low_rank.locate(index, None, times)
-    values = predictor.adjusted(located, values)
-    ensemble, designs = predictor.ensemble, Designs(predictor.low_rank, mode, located)
-    precision, pull = _prior_of(model, mode, index[mode, 0])
-    exact, shares = have_fixed_sites(predictor.slices), _shares(located, mode, predictor.repeat_correlation)
-    f, time_rows = None, predictor.time_rows
-    walk = None
+    predictor, time_rows = model.predictor, model.predictor.time_rows
+    located, ensemble = predictor.low_rank.locate(index, None, times), predictor.ensemble
+    copies = None
+    if predictor.repeat_correlation:
+        _, cell = distinct_cells(index, mode)
+        copies = np.bincount(cell)[cell]
+    evidence = Evidence(model, mode, located, values, copies, mode)
+    precision, pull = prior_of(model, mode, index[mode, :1])
     if isinstance(time_rows, WalkRows):
         walk = Walk(time_rows, mode, time_rows.cell_times(index, times), at)
-    solve = walk.solve if walk else solve_members
-    for _ in range(MOST_NEWTON_STEPS):
-        if _has_background(model):
-            weights, targets = _sites_over_background(model, mode, index, values)
-        else:
-            weights, targets = _sites(predictor, located, values, f, designs.variance, shares)
-        means, covariances = solve(designs, weights, targets, precision, pull)
-        if exact:
-            break
-        fitted = np.empty(len(values))
-        for cells, design in designs:
-            by_cell = means[None, walk.of_cells[cells]] if walk else means[:, None]
-            fitted[cells] = np.einsum("snr,snr->n", design[:, :, :rank], by_cell) / ensemble.members
-        f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
-    if walk:
-        return ensemble.extra_rows(means[walk.asked, None], covariances[:, None])
-    return ensemble.extra_rows(means[None], covariances[None])
+
+        def along_path(designs: Designs, weights: Floats, targets: Floats) -> tuple[Floats, Floats]:
+            means, covariances = walk.solve(designs, weights, targets, precision[:, 0], pull[:, 0])
+            return means[None], covariances
+
+        means, covariances = evidence.solved(along_path, walk.of_cells)
+        return ensemble.extra_rows(means[0, walk.asked, None], covariances[:, None])
+    owners = np.zeros(len(values), np.intp)
+    solve = partial(solve_members, precision=precision, pull=pull, owners=owners)
+    return ensemble.extra_rows(*(part.swapaxes(0, 1) for part in evidence.solved(solve, owners)))
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What some cells say of their rows in one mode."""
+
+    model: Model
+    mode: int
+    cells: Located
+    values: Floats
+    copies: Ints | None
+    """How many values each one's cell has, if repeats are correlated."""
+    subject: int | None = None
+    """As `Confidence.weights` takes it."""
+
+    def solved(self, solve: Solve, owners: Ints, start: Moments | None = None) -> tuple[Floats, Floats]:
+        """By Newton's steps, from the values or from `start`. Cell n has row owners[n] of those solved."""
+        predictor, cells = self.model.predictor, self.cells
+        designs, values = (
+            Designs(predictor.low_rank, self.mode, cells),
+            predictor.adjusted(cells, self.values),
+        )
+        f, v = (start.mean, start.variance) if start else (None, np.zeros(len(values)))
+        for _ in range(MOST_NEWTON_STEPS):
+            means, covariances = solve(designs, *self._sites(values, f, v, designs.variance))
+            if have_fixed_sites(predictor.slices):
+                break
+            fitted = np.empty(len(values))
+            for batch, design in designs:
+                rows = means[:, owners[batch]] if means.shape[1] > 1 else means
+                fitted[batch] = np.einsum("snr,snr->n", design[:, :, : rows.shape[2]], rows) / len(design)
+            if start and np.abs(fitted - f).max() < SETTLED:
+                break
+            f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
+        return means, covariances
+
+    def _sites(self, values: Floats, f: Floats | None, v: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The fit's own, each weakened by the `variance` that the other rows put on its cell."""
+        predictor = self.model.predictor
+        if has_background(self.model):
+            return _sites_over_background(self.model, self.subject, self.cells.index, values)
+        weights, targets = np.empty((2, len(values)))
+        for places, at in predictor.by_slice(self.cells, 0 * v if f is None else f, v):
+            site = at.slice.site(at.slice.standard(values[places]), None if f is None else at.m, at.v, at.phi)
+            kept = 1 / (1 + site.weight * variance[places])
+            if self.copies is not None:
+                kept *= repeat_shares(self.copies[places], predictor.repeat_correlation)
+            weights[places], targets[places] = kept * site.weight, kept * site.target
+        return weights, targets
 
 
 def solve_members(
@@ -91,53 +143,48 @@ def solve_members(
     targets: Floats,
     precision: Floats,
     pull: Floats,
+    owners: Ints,
+    noise: Floats | None = None,
 ) -> tuple[Floats, Floats]:
-    """Means and covariances, from batches of `Designs`, sites (n,) and a prior by member."""
+    """Means (members, rows, R) and packed covariances, from batches of `Designs`, sites (n,) and a prior.
+
+    `owners` (n,) are the cells' rows, ascending. With standard normal `noise`, it gives draws alone.
+    """
+    precision, pull = np.broadcast_to(precision, (*pull.shape[:2], precision.shape[2])).copy(), pull.copy()
     for cells, design in designs:
-        grams, rights = _systems(design, weights[cells], targets[cells], pull.shape[1])
-        precision, pull = grams + precision, rights + pull
-    means, covariances = np.empty(pull.shape), np.empty(precision.shape)
-    cholesky.solve(np.zeros(precision.shape[1]), 1.0, precision, pull, cholesky.NOTHING, means, covariances)
+        own = owners[cells]
+        edges = np.searchsorted(own, np.arange(own[0], own[-1] + 1))
+        grams, rights = _systems(design, weights[cells], targets[cells], edges, pull.shape[2])
+        precision[:, own[0] : own[-1] + 1] += grams
+        pull[:, own[0] : own[-1] + 1] += rights
+    means, covariances = np.empty(pull.shape), np.empty(precision.shape if noise is None else (0, 0, 1))
+    arrays = precision, pull, np.empty((0, 0, 1)) if noise is None else noise, means, covariances
+    cholesky.solve(np.zeros(precision.shape[2]), 1.0, *(a.reshape(-1, a.shape[2]) for a in arrays))
     return means, covariances
 
 
-def _systems(designs: Floats, weights: Floats, targets: Floats, rank: int) -> tuple[Floats, Floats]:
-    """What these cells add to each member's packed precision, and to its precision times mean."""
+def _systems(
+    designs: Floats, weights: Floats, targets: Floats, edges: Ints, rank: int
+) -> tuple[Floats, Floats]:
+    """What the cells from each edge on add to a row's packed precision, and to its precision times mean."""
     members, count, width = designs.shape
-    grams, rights = (np.empty((members, size), designs.dtype) for size in (packed.width(rank), rank))
+    grams, rights = (np.empty((members * len(edges), n), designs.dtype) for n in (packed.width(rank), rank))
     table = designs.transpose(1, 0, 2).reshape(-1, width)  # as they lie in memory
     cells = np.arange(len(table), dtype=np.int32).reshape(count, members).T.ravel()[:, None]
     w, h = sites = np.empty((2, members * count), designs.dtype)
     sites.reshape(2, members, count)[:] = np.array([weights, targets])[:, None]
-    cell_kernels.cp_systems(table, cells, np.arange(members + 1) * count, w, h, grams, rights)
-    return grams, rights
+    starts = np.append(np.arange(members)[:, None] * count + edges, members * count)
+    cell_kernels.cp_systems(table, cells, starts, w, h, grams, rights)
+    return grams.reshape(members, len(edges), -1), rights.reshape(members, len(edges), -1)
 
 
-def _sites(
-    predictor: Predictor, cells: Located, values: Floats, f: Floats | None, variance: Floats, shares: Floats
+def _sites_over_background(
+    model: Model, subject: int | None, index: Ints, values: Floats
 ) -> tuple[Floats, Floats]:
-    """The fit's own, each weakened by the variance that the other rows put on its cell."""
-    weights, targets = np.empty((2, len(values)))
-    for places, at in predictor.by_slice(cells, 0 * variance if f is None else f, variance):
-        site = at.slice.site(at.slice.standard(values[places]), None if f is None else at.m, 0.0, at.phi)
-        kept = shares[places] / (1 + site.weight * at.v)
-        weights[places], targets[places] = kept * site.weight, kept * site.target
-    return weights, targets
-
-
-def _shares(cells: Located, mode: int, correlation: float) -> Floats:
-    """Repeats count as they do in a fit."""
-    if not correlation:
-        return np.ones(len(cells.rows))
-    _, cell = distinct_cells(cells.index, mode)
-    return repeat_shares(np.bincount(cell)[cell], correlation)
-
-
-def _sites_over_background(model: Model, mode: int, index: Ints, values: Floats) -> tuple[Floats, Floats]:
     """The prior counts every cell as a zero of weight 1, so a listed cell brings only the difference."""
     [part], weight = model.predictor.slices, np.ones(len(values))
     if model.observations.absence.ranks:
-        weight, values = _confidence(model).weights(index, values, mode), values > 0
+        weight, values = _confidence(model).weights(index, values, subject), values > 0
     return (weight - 1) / part.dispersion, weight * values / part.scale / part.dispersion
 
 
@@ -146,19 +193,21 @@ def _confidence(model: Model) -> Confidence:
     return Confidence.of(model.observations, model.report.spec)
 
 
-def _has_background(model: Model) -> bool:
+def has_background(model: Model) -> bool:
     """Whether the cells that a history leaves out count as zeros, as they do in a fit without an offset."""
     cells, spec = model.observations, model.report.spec
     plain = spec.likelihood == "gaussian" and not model.predictor.slices[0].offset
     return plain and not cells.absence.unknown
 
 
-def _prior_of(model: Model, mode: int, position: int) -> tuple[Floats, Floats]:
-    """Each member's packed precision and precision times mean, for one label."""
-    if position < 0 or not (priors := model.predictor.low_rank.priors_of(mode)):
-        return _prior(model, mode, False)
-    precision, pull = _prior(model, mode, True)
-    return precision, pull + np.einsum("srq,sq->sr", _precision(model, mode, True), priors.of(position))
+def prior_of(model: Model, mode: int, positions: Ints) -> tuple[Floats, Floats]:
+    """The packed precision (members, 1, P) that these labels share, and precision times mean by label."""
+    priors = model.predictor.low_rank.priors_of(mode) if positions.min() >= 0 else None
+    precision, pull = _prior(model, mode, priors is not None)
+    pulls = np.repeat(pull[:, None], len(positions), axis=1)
+    if priors:
+        pulls += np.einsum("srq,isq->sir", _precision(model, mode, True), priors.of(positions))
+    return precision[:, None], pulls
 
 
 @derived
@@ -175,7 +224,7 @@ def _prior(model: Model, mode: int, described: bool) -> tuple[Floats, Floats]:
     pull = np.einsum("srq,sq->sr", precision, mean)
     if model.observations.absence.ranks and not model.recipe.learned_priors:
         pull *= TIE_BREAK
-    if _has_background(model):
+    if has_background(model):
         precision = precision + slice_metrics(model, mode) / model.predictor.slices[0].dispersion
     return packed.pack(precision), pull
 

@@ -29,7 +29,9 @@ def warm_up() -> None:
             predictor = Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows))
             predictor.means(np.array([[0, -1]] * 2))
         designs = [(slice(None), table[:1].copy())]
-        solve_members(designs, np.ones(1), np.ones(1), np.ones((1, 1)), np.ones((1, 1)))
+        solve_members(
+            designs, np.ones(1), np.ones(1), np.ones((1, 1, 1)), np.ones((1, 1, 1)), np.zeros(1, int)
+        )
     scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
     summed_by_item(np.zeros(0, np.int64), np.zeros((1, 1), np.float32), np.zeros((1, 1)))
     group(np.zeros(1, np.int32), 1)

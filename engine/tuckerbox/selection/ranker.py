@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tuckerbox.data.likes import as_likes, takings
+from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
+from tuckerbox.model.ranker import ItemTables
 from tuckerbox.planning.plan import generous_rank
 from tuckerbox.planning.roles import on_a_scale
 from tuckerbox.queries.next_item import Catalogue
 from tuckerbox.report import Signals
 from tuckerbox.selection import implicit_search, signals
 from tuckerbox.spec import AutoSpec, CpSpec, ranks_of
-from tuckerbox.training.item_tables import item_tables, period_of
+from tuckerbox.training.item_tables import item_tables, period_of, with_events
 
 SWEEPS = 12
 GROWTH = 2  # of the events or their span, after which an update learns the weights again
@@ -38,8 +42,13 @@ def likes_spec(model: Model) -> CpSpec | None:
     return implicit_search.starting_spec(as_likes(cells), asked)
 
 
-def with_ranker(model: Model, second: Model | None, parent: Model | None, monitor: Monitor) -> Model:
-    """`second` is the fit of `likes_spec`. An update keeps its parent's weights, and renews the trends."""
+def with_ranker(
+    model: Model, second: Model | None, parent: Model | None, monitor: Monitor, small: Merged | None = None
+) -> Model:
+    """`second` is the fit of `likes_spec`. An update keeps its parent's weights, and renews the trends.
+
+    A `small` update only adds its events to the parent's tables.
+    """
     cells, likes = model.observations, second or model.context_free or model
     events, pair, spec = takings(cells), users_and_items(cells, model.report.spec), likes.report.spec
     assert isinstance(spec, CpSpec)
@@ -52,7 +61,10 @@ def with_ranker(model: Model, second: Model | None, parent: Model | None, monito
     ):
         known = None
     span = known.span if known else last - first
-    tables = item_tables(events, pair, cells.shape[pair[1]], span)
+    if small and known and parent and parent.item_tables and parent.item_tables.totals is not None:
+        tables = _with_added(parent, parent.item_tables, small, pair, span, last)
+    else:
+        tables = item_tables(events, pair, cells.shape[pair[1]], span)
     if not known:
         learned = signals.learn(Catalogue(cells, events, pair, likes.predictor, tables, span), spec, monitor)
         known = Signals(
@@ -70,3 +82,19 @@ def with_ranker(model: Model, second: Model | None, parent: Model | None, monito
     return replace(
         model, report=report, likes=second.predictor if second else None, item_tables=tables, derived={}
     )
+
+
+def _with_added(
+    parent: Model, tables: ItemTables, merged: Merged, pair: list[int], span: float, now: float
+) -> ItemTables:
+    cells, rows, (user, item) = merged.observations, merged.added, pair
+    added = takings(replace(cells, index=rows.index, values=rows.values, events=rows))
+    places, active = (
+        [merged.places(mode) for mode in range(len(cells.modes))],
+        np.zeros(cells.shape[user], bool),
+    )
+    active[added.index[user]] = True
+    past = takings(parent.observations)
+    past = past.only(np.flatnonzero(active[places[user]].take(past.index[user])))
+    past = replace(past, index=moved(past.index, places))
+    return with_events(tables, places[item], cells.shape[item], past, added, pair, span, now)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.algebra.sparse import group
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.events import Events
 from tuckerbox.model.ranker import HALF_LIVES, ItemTables, decays
 
@@ -14,6 +14,7 @@ WINDOW, WINDOW_DECAY = 10, 0.8  # of the items after one
 BACKWARDS = 0.5  # what came before an item counts this much
 UNSEEN_FOLLOWERS = 5.0
 NEIGHBOURS = 64
+MOST_LAG = HALF_LIVES["short"] / 2  # of the span
 MOST_PAIRS = 5_000_000  # the latest
 
 
@@ -36,32 +37,105 @@ def item_tables(events: Events, pair: list[int], size: int, span: float) -> Item
         columns += _lifetimes(events.index[pair[1]], np.maximum(now - events.times, 0) / span, size)
         columns.append((np.bincount(events.index[pair[1]], minlength=size) + 2) / (counts + 1))
     logs, known = np.log(columns).T, counts > 0
-    signals = np.c_[~known, np.where(known[:, None], logs - logs[known].mean(axis=0), 0)]
-    latest = slice(-MOST_PAIRS, None) if span else slice(0)
-    return ItemTables(signals.astype(np.float32), *_neighbours(users[latest], items[latest], size), now)
+    centres, latest = logs[known].mean(axis=0), slice(-MOST_PAIRS, None) if span else slice(0)
+    users, items, width = users[latest], items[latest], min(NEIGHBOURS, size, len(items[latest]))
+    neighbours, shares = np.zeros((size, width), np.int32), np.zeros((size, width), np.float32)
+    totals = np.zeros(size, np.float32)
+    _add_neighbours(users, items, np.ones(len(items), bool), neighbours, shares, totals)
+    return ItemTables(_signals(logs - centres, known), neighbours, shares, now, centres, totals)
+
+
+def with_events(
+    tables: ItemTables,
+    places: Ints,
+    size: int,
+    past: Events,
+    added: Events,
+    pair: list[int],
+    span: float,
+    now: float,
+) -> ItemTables:
+    """The old items now stand at `places` among `size`. `past` are the earlier events of the `added`'s users.
+
+    The rows of the items that these events do not touch stay as they are, until the tables lag behind `now`.
+    """
+    assert tables.centres is not None
+    assert tables.totals is not None
+    signals, neighbours, shares, totals = (
+        _spread(table, places, size)
+        for table in (tables.signals, places[tables.neighbours], tables.shares, tables.totals)
+    )
+    was_known = _spread(~tables.new, places, size)
+    both = past.followed_by(added)
+    firsts = both.firsts(pair)
+    fresh = added.only(firsts[len(past.times) :])
+    old, centres = np.exp(signals[:, 1:] + tables.centres), tables.centres
+    counts_before = np.where(was_known, np.rint(old[:, 0] - LEAST_COUNT), 0)
+    counts = counts_before + np.bincount(fresh.index[pair[1]], minlength=size)
+    columns, taken = [counts + LEAST_COUNT], np.bincount(added.index[pair[1]], minlength=size)
+    lag = MOST_LAG * span
+    now = now if span and abs(now - tables.now) > lag else tables.now
+    if span:
+        (*trends, age, idle, rate), passed = old[:, 1:].T, now - tables.now
+        weights = decays(now + lag - fresh.times, span) / decays(np.array([lag]), span)
+        for trend, kept, more in zip(trends, decays(np.array([passed]), span), weights, strict=True):
+            left = np.where(was_known, np.maximum(trend - LEAST_COUNT, 0) * kept, 0)
+            columns.append(left + np.bincount(fresh.index[pair[1]], more, size) + LEAST_COUNT)
+        ages = np.maximum(now - added.times, 0) / span
+        first, last = _lifetimes(added.index[pair[1]], ages, size)
+        age, idle = (np.maximum(since + passed / span, HALF_LIVES["short"]) for since in (age, idle))
+        columns.append(np.maximum(first, age * was_known))
+        columns.append(np.where(was_known, np.where(taken, np.minimum(last, idle), idle), last))
+        columns.append((np.where(was_known, rate * (counts_before + 1), 2) + taken) / (counts + 1))
+        users, items = both.index[pair][:, firsts]
+        _add_neighbours(users, items, np.flatnonzero(firsts) >= len(past.times), neighbours, shares, totals)
+    logs, known = np.log(columns).T, counts > 0
+    changed = (taken > 0) | ~was_known | (now != tables.now)
+    centres = logs[known].mean(axis=0) if now != tables.now else centres
+    signals[changed] = _signals(logs - centres, known)[changed]
+    return ItemTables(signals, neighbours, shares, now, centres, totals)
+
+
+def _spread(table: np.ndarray, places: Ints, size: int) -> np.ndarray:
+    spread = np.zeros((size, *table.shape[1:]), table.dtype)
+    spread[places] = table
+    return spread
+
+
+def _signals(logs: Floats, known: Mask) -> Floats:
+    return np.asarray(np.c_[~known, np.where(known[:, None], logs, 0)], np.float32)
 
 
 def _lifetimes(items: Ints, ages: Floats, size: int) -> list[Floats]:
     """Since each item's first event, and since its last."""
-    age, idle = np.zeros(size), np.full(size, ages.max())
+    age, idle = np.zeros(size), np.full(size, ages.max(initial=0))
     np.maximum.at(age, items, ages)
     np.minimum.at(idle, items, ages)
     return [age + HALF_LIVES["short"], idle + HALF_LIVES["short"]]
 
 
-def _neighbours(users: Ints, items: Ints, size: int) -> tuple[Ints, Floats]:
+def _add_neighbours(
+    users: Ints, items: Ints, fresh: Mask, neighbours: Ints, shares: Floats, totals: Floats
+) -> None:
+    """In place, count the pairs of events that have a `fresh` one."""
     order = np.argsort(users, kind="stable")
-    users, items, width = users[order], items[order], min(NEIGHBOURS, size, len(items))
-    tables = np.zeros((size, width), np.int32), np.zeros((size, width), np.float32)
-    lags = np.arange(-WINDOW, WINDOW + 1)
+    users, items, lags = users[order], items[order], np.arange(-WINDOW, WINDOW + 1)
     weights = WINDOW_DECAY ** np.abs(lags) * np.where(lags < 0, BACKWARDS, lags > 0)
-    _count_neighbours(users, items, *group(items.copy(), size), weights, *tables)
-    return tables
+    by_item = group(items.copy(), len(totals))
+    _count_neighbours(users, items, fresh[order], *by_item, weights, neighbours, shares, totals)
 
 
 @kernel
 def _count_neighbours(
-    users: Ints, items: Ints, places: Ints, starts: Ints, weights: Floats, neighbours: Ints, shares: Floats
+    users: Ints,
+    items: Ints,
+    fresh: Mask,
+    places: Ints,
+    starts: Ints,
+    weights: Floats,
+    neighbours: Ints,
+    shares: Floats,
+    totals: Floats,
 ) -> None:
     """The events are by user and then by time, and item i has those at places[starts[i] : starts[i + 1]]."""
     sums, found, reach = np.zeros(len(shares)), np.empty(len(shares), np.int32), len(weights) // 2
@@ -69,13 +143,23 @@ def _count_neighbours(
         count = 0
         for place in places[starts[item] : starts[item + 1]]:
             for other in range(max(place - reach, 0), min(place + reach + 1, len(items))):
-                if users[other] == users[place] and other != place:
+                if users[other] == users[place] and other != place and (fresh[place] or fresh[other]):
                     if not sums[items[other]]:
                         found[count] = items[other]
                         count += 1
                     sums[items[other]] += weights[other - place + reach]
+        if not count:
+            continue
+        before = totals[item] + UNSEEN_FOLLOWERS
+        totals[item] += sums[found[:count]].sum()
+        for column in range(shares.shape[1]):
+            if shares[item, column]:
+                if not sums[neighbours[item, column]]:
+                    found[count] = neighbours[item, column]
+                    count += 1
+                sums[neighbours[item, column]] += shares[item, column] * before
         theirs = sums[found[:count]]
         top = np.argsort(-theirs)[: shares.shape[1]]
         neighbours[item, : len(top)] = found[top]
-        shares[item, : len(top)] = theirs[top] / (theirs.sum() + UNSEEN_FOLLOWERS)
+        shares[item, : len(top)] = theirs[top] / (totals[item] + UNSEEN_FOLLOWERS)
         sums[found[:count]] = 0

@@ -27,7 +27,6 @@ from tuckerbox.model.time_rows import TrendRows
 from tuckerbox.training import warm_draws
 
 LEAST_SWEEPS = 8
-RELEARNING_STEP = 0.1  # in the log of the number of cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +40,8 @@ class WarmStart:
     """Which of the child's cells the parent has not seen."""
     time_shift: float = 0.0
     """A time on the child's timeline plus this is that time on the parent's."""
+    unswept: int = 0
+    """The cells that the parent has only taken into a few rows."""
 
     def rows(self, mode: int) -> Ints:
         index = np.full((len(self.positions), len(self.positions[mode])), UNKNOWN, np.int32)
@@ -63,25 +64,15 @@ def continued(runner: Runner, warm_start: WarmStart, restart: int, monitor: Moni
     """Sweep in proportion to the share of cells that are new. Draws all move at once, not by restart."""
     runner = replace(runner, cell_set=_started(with_parents_noise(runner.cell_set, warm_start), warm_start))
     recipe, ensemble = runner.recipe, warm_start.predictor.ensemble
-    sweeps = recipe.max_sweeps * min(1.0, 2 * warm_start.new.mean() if len(warm_start.new) else 1.0)
+    share = (warm_start.new.sum() + warm_start.unswept) / len(warm_start.new) if len(warm_start.new) else 1.0
+    sweeps = recipe.max_sweeps * min(1.0, 2 * share)
     if not recipe.drawn:
         sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
         (state,) = _states(runner, warm_start, slice(restart, restart + 1))
         return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, state)
     states, dtype = list(_states(runner, warm_start, slice(None))), ensemble.table.dtype.type
-    if _can_stay_local(runner, warm_start):
-        return warm_draws.locally(runner, states, warm_start.new, dtype, monitor)
     rounds = max(math.ceil(sweeps / len(states)), 1 if runner.cell_set.exact else 3)
     return warm_draws.everywhere(runner, states, rounds, dtype, monitor)
-
-
-def _can_stay_local(runner: Runner, warm_start: WarmStart) -> bool:
-    """Priors and noise hardly move with a few cells, so they are relearned at each step of growth."""
-    cell_set, new = runner.cell_set, warm_start.new
-    plain = cell_set.has_offsets and have_fixed_sites(cell_set.noise.slices)
-    known_slices = runner.by is None or (warm_start.positions[runner.by] != UNKNOWN).all()
-    before, after = np.log([(~new).sum() + 1, len(new) + 1]) // RELEARNING_STEP
-    return bool(plain and known_slices and not (runner.time or runner.regressions) and before == after)
 
 
 def _states(runner: Runner, warm_start: WarmStart, members: slice) -> Iterator[State]:

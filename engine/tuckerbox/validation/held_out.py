@@ -49,7 +49,7 @@ class HeldOut:
         """A sample of its own training cells, each without itself."""
         cells = observations.sample(most)
         count, baseline = len(cells.values), np.zeros(len(cells.values))
-        predictives = _placed(leave_one_out(predictor, cells.index, cells.values), count)
+        predictives = placed(leave_one_out(predictor, cells.index, cells.values), count)
         for places, _ in () if observations.has_unlisted_zeros else predictives:
             values = cells.values[places]
             baseline[places] = values.mean() + (values.mean() - values) / max(len(values) - 1, 1)
@@ -82,8 +82,8 @@ class HeldOut:
                 )
                 simple = np.where(np.isnan(simple), baseline, simple)
             columns.append((cells.index, cells.values, baseline, simple, fold.gaps, typical, known))
-            placed = _placed(predictor.predict(cells.index), len(ahead))
-            predictives += [(count + places, predictive) for places, predictive in placed]
+            found = placed(predictor.predict(cells.index), len(ahead))
+            predictives += [(count + places, predictive) for places, predictive in found]
             count += len(ahead)
         if cells is None:
             return None
@@ -144,6 +144,6 @@ def cross_fit(
         yield fold, training.whole(part)
 
 
-def _placed(predictives: Predictives, count: int) -> list[tuple[Ints, Predictive]]:
+def placed(predictives: Predictives, count: int) -> list[tuple[Ints, Predictive]]:
     places = np.arange(count)
     return [(places[chosen], predictive) for chosen, predictive in predictives if count]

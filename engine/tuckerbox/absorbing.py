@@ -1,0 +1,88 @@
+"""A small update of a whole model: its fit, its second fits, its ranker and its report."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.likes import as_likes
+from tuckerbox.data.merge import Merged, novel
+from tuckerbox.data.observations import Observations
+from tuckerbox.inference.monitor import Monitor
+from tuckerbox.model import Model
+from tuckerbox.planning.plan import Plan
+from tuckerbox.planning.update import UpdatePlan, predicted
+from tuckerbox.report import Convergence, ModeSize
+from tuckerbox.selection.ranker import with_ranker
+from tuckerbox.training.local import absorbed
+from tuckerbox.validation.new_cells import carried_on
+
+FARTHEST = 1000.0  # standard deviations
+
+
+def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
+    """The calibration and the diagnostics stay the parent's."""
+    (plan, unfitted), merged, before = planned.prepared(parent), planned.merged, parent.report
+    cells, new = plan.observations, plan.observations.only(unfitted)
+    rng = np.random.default_rng([plan.spec.seed, before.observed, before.unswept])
+    places = [merged.places(mode) for mode in range(len(cells.modes))]
+    monitor.part("updating", 0.0, 1.0).report(0.0, 0, None)
+    predictor = absorbed(parent, cells, places, _news(parent, merged, new), rng)
+    fields = {
+        "modes": [ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
+        "observed": len(cells.values),
+        "unswept": before.unswept + len(new.values),
+        "validation": carried_on(parent, merged, merged.observations.only(merged.new & ~planned.wild)),
+        "diagnostics": before.diagnostics.model_copy(update={"set_aside": 0}),
+    }
+    model = Model(cells, predictor, before.model_copy(update=fields))
+    model = with_wild(model, merged.observations, planned.plan, planned.wild)
+
+    def of_likes(second: Model) -> Model:
+        likes, news = as_likes(model.observations), _by_label(merged.added.index, None, cells.shape)
+        return Model(likes, absorbed(second, likes, places, news, rng), second.report)
+
+    if second := parent.context_free:
+        model = replace(model, without_context=of_likes(second).predictor)
+    if before.signals:
+        second = parent.of_likes
+        model = with_ranker(model, second and of_likes(second), parent, monitor.silent(), merged)
+    seconds, converged = time.monotonic() - monitor.began, before.convergence.converged
+    convergence = Convergence(
+        sweeps=0, converged=converged, stopped_by="direct", objective=[], seconds=seconds
+    )
+    ranking = model.report.ranking or before.ranking
+    return replace(
+        model, report=model.report.model_copy(update={"convergence": convergence, "ranking": ranking})
+    )
+
+
+def with_wild(model: Model, observations: Observations, plan: Plan, wild: Mask | None = None) -> Model:
+    """The model of the plan's cells, made to hold all the observations, of which it lacks the `wild`."""
+    if plan.observations is observations:
+        return model
+    if (fitted := model.observations) is not plan.observations:
+        observations, wild = observations.with_zeros_listed(), None
+    positions = tuple(np.arange(size, dtype=np.int32) for size in fitted.shape)
+    set_aside = np.flatnonzero(novel(observations, positions, fitted) if wild is None else wild)
+    diagnostics = model.report.diagnostics.model_copy(update={"set_aside": len(set_aside)})
+    report = model.report.model_copy(
+        update={"observed": len(observations.values), "diagnostics": diagnostics}
+    )
+    return Model(observations, model.predictor, report, set_aside)
+
+
+def _news(parent: Model, merged: Merged, new: Observations) -> list[Floats]:
+    """By label, the values that come or go. One that is z standard deviations out counts as z^2 of them."""
+    index, values = np.hstack([new.index, merged.replaced.index]), np.r_[new.values, merged.replaced.values]
+    scores = np.ones(len(values))
+    if len(values) and not new.absence.ranks:
+        for places, predictive in predicted(parent.predictor, merged, index):
+            with np.errstate(over="ignore"):
+                scores[places] = predictive.residual(values[places])
+    return _by_label(index, np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2, new.shape)
+
+
+def _by_label(index: Ints, weights: Floats | None, shape: tuple[int, ...]) -> list[Floats]:
+    return [np.bincount(labels, weights, size) * 1.0 for labels, size in zip(index, shape, strict=True)]

@@ -1,0 +1,42 @@
+"""Whether an update can solve a few rows, and leave the priors, the noise and all other rows as they are."""
+
+import numpy as np
+
+from tuckerbox.arrays import UNKNOWN
+from tuckerbox.data.merge import Merged, moved
+from tuckerbox.data.observations import Observations
+from tuckerbox.model import Model
+
+MOST_UNSWEPT = 0.1  # of the cells: beyond it, everything is learned again
+
+
+def can_stay_local(parent: Model, merged: Merged, cells: Observations, new: Observations) -> bool:
+    """`cells` are the merged ones to be fitted, and `new` those of them that the parent was not fitted to."""
+    recipe, predictor, before = parent.recipe, parent.predictor, parent.observations
+    if recipe.singular or recipe.walks or recipe.rows == "nonnegative":
+        return False
+    if predictor.low_rank.ridge_covariances is not None or predictor.time_rows or predictor.further_terms:
+        return False
+    if any(
+        mode.attributes is not old.attributes for mode, old in zip(cells.modes, before.modes, strict=True)
+    ):
+        return False
+    count, grown = len(new.values), cells.size - before.size
+    if not cells.absence.unknown and cells.gaps.size:  # a row's solve would take them for zeros
+        return False
+    if cells.absence.measured and before.all_listed:
+        count += grown
+    if parent.report.unswept + count > MOST_UNSWEPT * len(before.values):
+        return False
+    return _in_known_slices(parent, merged, new)
+
+
+def _in_known_slices(parent: Model, merged: Merged, new: Observations) -> bool:
+    """A slice's scale and bounds come from all its values."""
+    predictor, index = parent.predictor, moved(new.index, merged.positions)
+    if (by := predictor.by) is not None and (
+        (merged.positions[by] == UNKNOWN).any() or predictor.unknown(index)[:, by].any()
+    ):
+        return False
+    parts = ((predictor.slices[number], new.values[at]) for number, at in predictor.slices_of(index))
+    return all(np.array_equal(part.bounded(values), values) for part, values in parts)

@@ -1,0 +1,125 @@
+"""A copy of a predictor's rows, with room for new labels, in which chosen rows are solved again."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tuckerbox.algebra import batches, packed
+from tuckerbox.algebra.sparse import aligned_zeros
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.likelihoods.slices import have_fixed_sites
+from tuckerbox.model import Model
+from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, first_rows
+from tuckerbox.model.label_priors import LabelPriors
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.queries.fold_in import Evidence, prior_of, solve_members
+
+
+class Table:
+    """The predictor sees the arrays that are written here through read-only views."""
+
+    def __init__(
+        self,
+        parent: Model,
+        cells: Observations,
+        places: list[Ints],
+        touched: list[Mask],
+        rng: np.random.Generator,
+    ) -> None:
+        before, low_rank, ensemble = parent.predictor, parent.predictor.low_rank, parent.predictor.ensemble
+        self.cells, self._report, self._recipe, self._rng = cells, parent.report, parent.recipe, rng
+        self.counts = [
+            np.bincount(labels, minlength=size) for labels, size in zip(cells.index, cells.shape, strict=True)
+        ]
+        sources, firsts = _sources(ensemble, places, cells.shape), first_rows(cells.shape)
+        self._rows = [slice(first, first + size) for first, size in zip(firsts, cells.shape, strict=True)]
+        self.means = aligned_zeros((len(sources), *ensemble.table.shape[1:]), ensemble.table.dtype)
+        ensemble.table.take(sources, axis=0, out=self.means, mode="clip")  # "raise" would copy
+        self._slots, self._informed = ensemble.slots[sources], low_rank.informed[sources]
+        fitted = (low_rank.informed & ~low_rank.new)[sources]
+        self.fresh = [mask & ~fitted[rows] for mask, rows in zip(touched, self._rows, strict=True)]
+        """By mode, the labels that get their first cells."""
+        self._covered = [bool((self._slots[rows][fitted[rows]] >= 0).any()) for rows in self._rows]
+        self._covariances = self._with_own_slots(ensemble.covariances)
+        arrays = {"table": self.means, "covariances": self._covariances, "slots": self._slots}
+        ensemble = replace(ensemble, sizes=cells.shape, **{name: a.view() for name, a in arrays.items()})  # type: ignore[arg-type]
+        priors = tuple(_grown(p, places[p.mode], cells.shape[p.mode]) for p in low_rank.label_priors)
+        self._predictor = replace(
+            before,
+            low_rank=replace(low_rank, ensemble=ensemble, informed=self._informed, label_priors=priors),
+            noise=before.noise[sources],
+            noise_evidence=None if before.noise_evidence is None else before.noise_evidence[sources],
+        )
+
+    @property
+    def predictor(self) -> Predictor:
+        """As the rows stand, with nothing cached from before."""
+        return replace(self._predictor, low_rank=replace(self._predictor.low_rank))
+
+    def solve(self, mode: int, chosen: Mask) -> None:
+        """These labels' rows, each from all its cells."""
+        if not len(labels := np.flatnonzero(chosen & (self.counts[mode] > 0))):
+            return
+        places = np.flatnonzero(chosen.take(self.cells.index[mode]))
+        places = places[np.argsort(self.cells.index[mode, places], kind="stable")]
+        edges, model = (
+            np.r_[0, np.cumsum(self.counts[mode][labels])],
+            Model(self.cells, self.predictor, self._report),
+        )
+        each = 32 * len(self.means[0]) * packed.width(model.predictor.ensemble.ranks[mode])
+        for run in batches.cut(np.full(len(labels), each)):
+            self._solve(model, mode, labels[run], places[edges[run.start] : edges[run.stop]])
+        self._informed[self._rows[mode]][labels] = True
+        if priors := model.predictor.low_rank.priors_of(mode):
+            priors.new[labels] = False
+
+    def _solve(self, model: Model, mode: int, labels: Ints, places: Ints) -> None:
+        low_rank, index = model.predictor.low_rank, self.cells.index.take(places, axis=1)
+        located, owners, copies = low_rank.locate(index), np.searchsorted(labels, index[mode]), None
+        if model.predictor.repeat_correlation:
+            cell = np.cumsum(first_of_each_cell(index))
+            copies = np.bincount(cell)[cell]
+        start = None
+        if not (have_fixed_sites(model.predictor.slices) or low_rank.without_cells(located)[:, mode].any()):
+            start = low_rank.moments(located)
+            start = start._replace(variance=start.variance * (self._recipe.rows != "point"))
+        precision, pull = prior_of(model, mode, labels)
+        noise = self._rng.standard_normal(pull.shape) if self._recipe.drawn else None
+        solve = partial(solve_members, precision=precision, pull=pull, owners=owners, noise=noise)
+        evidence = Evidence(model, mode, located, self.cells.values[places], copies)
+        means, covariances = evidence.solved(solve, owners, start)
+        rows = self._rows[mode].start + labels
+        self.means[rows, :, : means.shape[2]] = means.swapaxes(0, 1)
+        if self._covered[mode]:
+            self._covariances[self._slots[rows], :, : covariances.shape[2]] = covariances.swapaxes(0, 1)
+        else:
+            self._slots[rows] = -1
+
+    def _with_own_slots(self, covariances: Floats) -> Floats:
+        """Fresh labels have shared their prior's covariance. Their own go last, so that no other moves."""
+        parts = zip(self._rows, self.fresh, self._covered, strict=True)
+        rows = np.concatenate(
+            [rows.start + np.flatnonzero(fresh & covered) for rows, fresh, covered in parts]
+        )
+        covariances, first = np.concatenate([covariances, covariances[self._slots[rows]]]), len(covariances)
+        self._slots[rows] = first + np.arange(len(rows))
+        return covariances
+
+
+def _sources(ensemble: Ensemble, places: list[Ints], shape: tuple[int, ...]) -> Ints:
+    """For each row of the new table, its row in the old one. A new label starts from the prior's."""
+    blocks = []
+    for first, old, size in zip(ensemble.firsts, places, shape, strict=True):
+        labels = np.full(size, first + UNKNOWN)
+        labels[old] = first + np.arange(len(old))
+        blocks += [np.arange(first - SPECIAL_ROWS, first), labels]
+    return np.concatenate(blocks)
+
+
+def _grown(priors: LabelPriors, places: Ints, size: int) -> LabelPriors:
+    """The new labels have no attributes, and so no shift."""
+    new, shifts = np.zeros(size, bool), np.zeros((size, *priors.shifts.shape[1:]), priors.shifts.dtype)
+    new[places], shifts[places] = priors.new, priors.shifts
+    return replace(priors, new=new, shifts=shifts)
