@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,29 +19,30 @@ from starlette.requests import ClientDisconnect, Request
 
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox_service.context import context_of, header
-from tuckerbox_service.parsing import Body, parse_json
+from tuckerbox_service.errand import current_errand
+from tuckerbox_service.parsing import SMALL_BYTES, Body, parse_json
 from tuckerbox_store.records import Idempotency
 from tuckerbox_store.settings import MIB
 
-_ONE_PACKET = 1400
 _FEW_VALUES = 50_000
 _ONE_FILE = "send one file, with a file name, in the field `file`; options go in the URL's query"
 
 
 async def read_small_body(request: Request) -> bytes:
-    limit = context_of(request).settings.max_json_bytes
-    if not 0 < _declared_size(request) <= min(limit, _ONE_PACKET):
-        return b"".join([piece async for piece in _pieces(request, limit, "TUCKERBOX_MAX_JSON_BYTES")])
-    body, more = b"", True  # no timer: it would cost a tenth of a small query, to guard a kilobyte
-    while more:
-        piece, more = await _receive(request)
-        body += piece
+    """It counts against the memory budget until the request ends."""
+    limit, errand = context_of(request).settings.max_json_bytes, current_errand.get()
+    if 0 < _declared_size(request) <= min(limit, SMALL_BYTES) and not errand.connection.receiving:
+        return (await _receive(request))[0]  # all of it is here, and a timer costs a tenth of a small query
+    body = b"".join([piece async for piece in _pieces(request, limit, "TUCKERBOX_MAX_JSON_BYTES", limit)])
+    errand.shrink_body(len(body))
     return body
 
 
 async def read_json(request: Request, shape: type[Body]) -> Body:
-    """For jobs and aliases, which hold no data."""
-    return await run_in_threadpool(parse_json, shape, await read_small_body(request), _FEW_VALUES)
+    """For requests that hold no data, such as jobs and aliases."""
+    body = await read_small_body(request)
+    parse = partial(parse_json, shape, body, _FEW_VALUES)
+    return await context_of(request).compute(parse, brief=len(body) <= SMALL_BYTES)
 
 
 @dataclass(frozen=True)
@@ -67,27 +69,34 @@ async def receive_file(request: Request) -> AsyncIterator[Upload]:
         media_type, parameters = parse_options_header(upload.content_type)
         if media_type == b"multipart/form-data":
             upload = await run_in_threadpool(_file_of_form, upload.path, parameters.get(b"boundary"))
+        # The readers reserve by the row. This is for their buffers and the labels, or an answer's batches.
+        size = upload.path.stat().st_size
+        current_errand.get().expect(size + min(64 * size, 64 * MIB))
         yield upload
 
 
 async def _spool(request: Request, path: Path) -> None:
     limit, waiting = context_of(request).settings.max_body_bytes, bytearray()
     async with await anyio.open_file(path, "wb") as file:
-        async for piece in _pieces(request, limit, "TUCKERBOX_MAX_BODY_BYTES"):
+        async for piece in _pieces(request, limit, "TUCKERBOX_MAX_BODY_BYTES", MIB):
             waiting += piece
-            if len(waiting) >= 4 * MIB:
+            if len(waiting) >= MIB:
                 await file.write(waiting)
                 waiting.clear()
         await file.write(waiting)
+    current_errand.get().shrink_body(0)
 
 
-async def _pieces(request: Request, limit: ByteSize, setting: str) -> AsyncIterator[bytes]:
+async def _pieces(request: Request, limit: ByteSize, setting: str, kept: int) -> AsyncIterator[bytes]:
+    """`kept` is the most of them that the caller has in memory at a time."""
     patience = context_of(request).settings.stalled_body_seconds
     declared, size, more = _declared_size(request), 0, True
     while max(declared, size) <= limit:
         if not more:
             return
         piece, more = await _next_piece(request, patience)
+        if size <= SMALL_BYTES < size + len(piece):
+            await current_errand.get().hold_body(min(declared or kept, kept))
         size += len(piece)
         yield piece
     raise TooLarge(f"the body is larger than {limit.human_readable()} ({setting})")

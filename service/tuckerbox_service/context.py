@@ -8,6 +8,8 @@ import anyio
 from fastapi import Depends, Request
 
 from tuckerbox.parallel import CORES
+from tuckerbox_service.budget import Budget
+from tuckerbox_service.errand import current_errand
 from tuckerbox_service.job_watcher import JobWatcher
 from tuckerbox_service.metrics import Metrics
 from tuckerbox_service.model_cache import ModelCache
@@ -23,24 +25,26 @@ class Context:
         self.settings = store.settings
         self.models = ModelCache(store)
         self.watcher = JobWatcher(store.jobs)
-        self.metrics = Metrics(store)
-        # Each kind of slow work has threads of its own, so none can crowd out another, or the database calls.
+        self.budget = Budget(store.settings)
+        self.metrics = Metrics(store, self.budget)
+        # Each kind of work has threads of its own, so none can crowd out another, or the database calls.
         self._ingesting = anyio.CapacityLimiter(2)
         self._taking_in = anyio.CapacityLimiter(4)
         self._computing = anyio.CapacityLimiter(max(4, CORES))
+        self._computing_briefly = anyio.CapacityLimiter(max(4, CORES))
 
     async def ingest(self, file: Path, work: Callable[[], Result]) -> Result:
-        """Run work whose memory follows the size of a file. Small ones do not queue behind large ones."""
+        """As `compute`, for the reading of a file. Small ones do not queue behind large ones."""
         large = file.stat().st_size > 4 * MIB
-        return await anyio.to_thread.run_sync(work, limiter=self._ingesting if large else self._taking_in)
+        return await current_errand.get().run(work, self._ingesting if large else self._taking_in)
 
     async def take_in(self, work: Callable[[], Result]) -> Result:
         """Run work that may have to wait for the database or the storage."""
         return await anyio.to_thread.run_sync(work, limiter=self._taking_in)
 
-    async def compute(self, work: Callable[[], Result]) -> Result:
-        """Run a query of a loaded model."""
-        return await anyio.to_thread.run_sync(work, limiter=self._computing)
+    async def compute(self, work: Callable[[], Result], brief: bool = False) -> Result:
+        """Run a query of a loaded model within the memory budget, which may stop it and start it again."""
+        return await current_errand.get().run(work, self._computing_briefly if brief else self._computing)
 
 
 def context_of(request: Request) -> Context:

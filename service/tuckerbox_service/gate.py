@@ -1,8 +1,9 @@
-"""What every request passes through: an id, access, error rendering, metrics and the log."""
+"""What every request passes through: an id, access, its share of memory, errors, metrics and the log."""
 
 import random
 import re
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -14,6 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuckerbox_service.access import Access, Use
 from tuckerbox_service.context import Context
+from tuckerbox_service.errand import Abandoned, Errand, current_errand
+from tuckerbox_service.locations import behind_a_proxy
 from tuckerbox_service.problems import problem_response
 
 log = structlog.get_logger()
@@ -75,14 +78,20 @@ class Gate:
         started, headers = time.perf_counter(), dict(scope["headers"])
         scope["tuckerbox.context"], scope["tuckerbox.headers"] = self._context, headers
         exchange = _Exchange(_request_id(headers), send)
+        errand = Errand(self._context.budget, scope["state"]["connection"])
+        current_errand.set(errand)
         try:
             await self._dispatch(scope, receive, headers, exchange)
         except Exception as error:
-            if exchange.status:
+            traceback.clear_frames(error.__traceback__)  # or what they hold would await the garbage collector
+            if not exchange.status:
+                await problem_response(error, exchange.request_id)(scope, receive, exchange.send)
+            elif not isinstance(error, Abandoned):
                 raise  # the server breaks the connection, so a cut stream cannot pass for a whole one
-            await problem_response(error, exchange.request_id)(scope, receive, exchange.send)
         finally:
             self._record(scope, exchange, time.perf_counter() - started)
+            if errand.holds_memory:
+                await errand.end()
 
     async def _dispatch(
         self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], exchange: _Exchange
@@ -97,7 +106,7 @@ class Gate:
             return
         self._access.admit(path, headers, "reads" if method in ("GET", "HEAD") else "writes")
         with structlog.contextvars.bound_contextvars(request=exchange.request_id):
-            await self._app(scope, receive, exchange.send)
+            await self._app(scope, receive, behind_a_proxy(scope, exchange.send))
 
     def _record(self, scope: Scope, exchange: _Exchange, seconds: float) -> None:
         self._context.metrics.observe(_route(scope, exchange), exchange.status, seconds)

@@ -5,17 +5,18 @@ from contextlib import suppress
 from functools import cache
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from tuckerbox_service.budget import Budget
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.records import State
 from tuckerbox_store.store import Store
 
 
 class Metrics:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, budget: Budget) -> None:
         self._registry = CollectorRegistry()
         self._registry.register(_JobTable(store))
         ProcessCollector(registry=self._registry)
@@ -26,6 +27,10 @@ class Metrics:
             buckets=[0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60],
             registry=self._registry,
         )
+        held = Gauge("tuckerbox_request_memory_bytes", "Of the budget, in use", registry=self._registry)
+        held.set_function(lambda: budget.bodies.held + budget.work.held)
+        waiting = Gauge("tuckerbox_requests_waiting", "For room in the budget", registry=self._registry)
+        waiting.set_function(lambda: len(budget.bodies.waiting) + len(budget.work.waiting))
         self._series = cache(requests.labels)
 
     def observe(self, route: str, status: int, seconds: float) -> None:

@@ -7,20 +7,24 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, OnErrorOmit, TypeAdapter, ValidationError, create_model
 
+from tuckerbox import supervision
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox_service.problems import describe_faults
 
 Body = TypeVar("Body", bound=BaseModel)
 
+SMALL_BYTES = 32_768  # such a body never waits for memory, or behind large ones
 _MOST_FAULTS = 1000
 _MANY_KEYS = 100_000
 
 
 def parse_json(shape: type[Body], body: bytes, max_values: int) -> Body:
     """Whatever the content type says, since `curl -d` calls everything a form."""
-    # Parsed, a value takes some fifty times the two bytes that it may have in the text.
-    if len(body) > max_values and sum(map(body.count, b",[{")) > max_values:
-        raise TooLarge(f"the body has more than {max_values:,} values; send fewer at a time")
+    if len(body) > min(max_values, SMALL_BYTES):
+        if (values := sum(map(body.count, b",[{"))) > max_values:
+            raise TooLarge(f"the body has more than {max_values:,} values; send fewer at a time")
+        # Objects cost far more than their text, and text is copied, at up to four bytes a character.
+        supervision.reserve("body", 300 * values + 10 * len(body))
     try:
         if len(body) > _MANY_KEYS and body.count(b":") > _MANY_KEYS:
             _known_fields(shape).validate_json(body)

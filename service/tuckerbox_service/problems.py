@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from tuckerbox.errors import DamagedArchive, InvalidInput, TooLarge, TuckerboxError
+from tuckerbox_service.errand import Abandoned
 from tuckerbox_store.errors import (
     Conflict,
     DiskFull,
@@ -30,6 +31,7 @@ _LONGEST_DETAIL = 4000
 _NOT_FIELDS = ("dict[", "list[", "[key]")  # pydantic puts these in a path too
 
 _STATUS: dict[type[TuckerboxError], int] = {
+    Abandoned: 400,
     NotFound: 404,
     Conflict: 409,
     PreconditionFailed: 412,

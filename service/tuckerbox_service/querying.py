@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from starlette.requests import Request
@@ -10,10 +11,11 @@ from starlette.responses import Response
 from tuckerbox.errors import InvalidInput
 from tuckerbox_service.bodies import read_small_body
 from tuckerbox_service.context import context_of
+from tuckerbox_service.errand import current_errand
 from tuckerbox_service.model_cache import Served
+from tuckerbox_service.parsing import SMALL_BYTES
 from tuckerbox_store.settings import Settings
 
-INLINE_BYTES = 32_768
 INLINE_SECONDS = 0.005
 
 Answering: TypeAlias = Callable[[Served, bytes, Settings], Response]
@@ -27,16 +29,24 @@ async def run_query(model: str, request: Request, answer: Answering) -> Response
     shared, body = context_of(request), await read_small_body(request)
     kind = request.scope["path"], len(body).bit_length()
     served = await shared.models.get(model)
-    if len(body) > INLINE_BYTES:
-        return await shared.compute(lambda: answer(served, body, shared.settings))
+    work = partial(answer, served, body, shared.settings)
+    if len(body) > SMALL_BYTES:
+        return await shared.compute(work)
+    if served.quick.get(kind):
+        deadline = time.perf_counter() + INLINE_SECONDS
+        try:
+            if response := current_errand.get().run_here(work, deadline):
+                return response
+        finally:
+            served.quick[kind] = time.perf_counter() < deadline
 
     def timed() -> Response:
-        started = time.perf_counter()
-        response = answer(served, body, shared.settings)
-        served.quick[kind] = time.perf_counter() - started < INLINE_SECONDS
+        started = time.thread_time()  # which leaves out its waits for the GIL
+        response = work()
+        served.quick[kind] = time.thread_time() - started < INLINE_SECONDS
         return response
 
-    return timed() if served.quick.get(kind) else await shared.compute(timed)
+    return await shared.compute(timed, brief=True)
 
 
 def check_limit(field: str, amount: int, settings: Settings, setting: str) -> None:

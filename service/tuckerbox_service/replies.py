@@ -1,6 +1,8 @@
 """Answers about a model, as JSON or as a streamed table. Each names the model that gave it."""
 
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,17 +11,24 @@ import orjson
 import pyarrow as pa
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
+from tuckerbox import supervision
 from tuckerbox.formats.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox.parallel import CORES
+from tuckerbox.queries.sizes import AS_TEXT
 from tuckerbox_service.context import header
+from tuckerbox_service.errand import current_errand
 
 MODEL_HEADER = "tuckerbox-model"
 _MODEL_HEADER = MODEL_HEADER.encode()
 _BATCH_ROWS = 131_072
 _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYPES.items()}
 # Streams do their work as they go. On the common threads, many of them would crowd out the database calls.
-_STREAMING = anyio.CapacityLimiter(max(8, CORES))
+_STREAMING = anyio.CapacityLimiter(max(4, CORES))
+# Loops in Python share the GIL, so a second thread would finish none sooner, and would delay small queries.
+_LOOPING = anyio.CapacityLimiter(1)
+_FIRST_TURN_SECONDS, _TURN_SECONDS = 0.003, 0.02
 
 
 class _JsonReply(Response):
@@ -36,9 +45,55 @@ class _JsonReply(Response):
         ]
 
 
+class _Stream(StreamingResponse):
+    """Each piece is made on a thread once the client has taken the last but one."""
+
+    def __init__(self, model_id: str, pieces: Iterator[bytes], format: TableFormat, looped: bool) -> None:
+        super().__init__((), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format])
+        self._next, self._threads = partial(next, pieces, b""), _LOOPING if looped else _STREAMING
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while piece := await current_errand.get().step(self._next, self._threads):
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
+class _Results(Response):
+    """Gathered a turn at a time, and sent only when whole, since any one of them may be refused."""
+
+    def __init__(self, model_id: str, results: Iterator[dict[str, Any]]) -> None:
+        self._model_id, self._results = model_id, results
+        self._encoded: list[bytes] = []
+        self._whole = self._gather(_FIRST_TURN_SECONDS)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        while not self._whole:
+            self._whole = await current_errand.get().step(partial(self._gather, _TURN_SECONDS), _LOOPING)
+        body = b'{"model":%s,"results":[%s]}' % (orjson.dumps(self._model_id), b",".join(self._encoded))
+        await _JsonReply(self._model_id, body)(scope, receive, send)
+
+    def _gather(self, seconds: float) -> bool:
+        """Whether they are all there."""
+        deadline, found = time.perf_counter() + seconds, []
+        while (result := next(self._results, None)) is not None:
+            found.append(result)
+            if time.perf_counter() > deadline:
+                break
+        if found:
+            self._encoded.append(orjson.dumps(found, None, orjson.OPT_SERIALIZE_NUMPY)[1:-1])
+        return result is None
+
+
 def json_reply(model_id: str, document: dict[str, Any]) -> Response:
     body = orjson.dumps({"model": model_id} | document, None, orjson.OPT_SERIALIZE_NUMPY)
+    supervision.reserve("answer", len(body))
     return _JsonReply(model_id, body)
+
+
+def results_reply(model_id: str, results: Iterator[dict[str, Any]]) -> Response:
+    """For `results` that a loop in Python works out one by one."""
+    return _Results(model_id, results)
 
 
 def table_reply(
@@ -47,20 +102,20 @@ def table_reply(
     format: TableFormat,
     field: str = "items",
     head: dict[str, Any] | None = None,
+    looped: bool = False,
 ) -> Response:
-    """As JSON, the rows are the `field` of an object that begins with `head`."""
-    pieces = encode(rows.to_reader(_BATCH_ROWS) if isinstance(rows, pa.Table) else rows, format)
+    """As JSON, the rows are the `field` of an object that begins with `head`.
+
+    Whoever made a reader has reserved for its batches. `looped` says that a loop in Python works them out.
+    """
+    if isinstance(rows, pa.Table):
+        supervision.reserve("answer", rows.nbytes + AS_TEXT * rows.slice(0, _BATCH_ROWS).nbytes)
+        rows = rows.to_reader(_BATCH_ROWS)
+    pieces = encode(rows, format)
     if format == "json":
         opening = orjson.dumps({"model": model_id, **(head or {}), field: None}).removesuffix(b"null}")
         pieces = chain([opening], pieces, [b"}"])
-    return StreamingResponse(
-        _in_threads(pieces), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format]
-    )
-
-
-async def _in_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
-    while piece := await anyio.to_thread.run_sync(next, pieces, b"", limiter=_STREAMING):
-        yield piece
+    return _Stream(model_id, pieces, format, looped)
 
 
 def accepted_format(request: Request, default: TableFormat) -> TableFormat:

@@ -4,6 +4,7 @@ import gc
 import socket
 import tempfile
 import threading
+from functools import partial
 from types import FrameType
 
 import structlog
@@ -25,13 +26,12 @@ class _Server(uvicorn.Server):
     def __init__(self, context: Context) -> None:
         config = uvicorn.Config(
             create_app(context),
-            http=Protocol,
+            http=partial(Protocol, patience=context.settings.stalled_body_seconds),  # type: ignore[arg-type]
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
             ws="none",
-            timeout_keep_alive=75,  # longer than load balancers keep theirs
             timeout_graceful_shutdown=8,
         )
         super().__init__(config)

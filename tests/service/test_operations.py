@@ -78,4 +78,4 @@ def test_the_log_leads_from_a_request_to_its_job_and_model(api, server):
 def test_the_reference_page_needs_no_other_site(api):
     addresses = re.findall(r'(?:src|href)="([^"]+)"', api.get("/docs").text)
     assert addresses
-    assert all(address.startswith("/") and api.get(address).is_success for address in addresses)
+    assert all("//" not in address and api.get(address).is_success for address in addresses)

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import parallel
+from tuckerbox import parallel, supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.model.predictive import Predictive
 from tuckerbox.queries.cells import Cells
 from tuckerbox.queries.history import with_history
+from tuckerbox.queries.sizes import AS_TEXT
 from tuckerbox.queries.times import times_of
 
 History: TypeAlias = Sequence[Mapping[str, Any]]
@@ -62,7 +63,10 @@ class Answers:
 
         `nested` gives its rows the shape of `records`.
         """
-        rows = _BATCH * len(self.fields) // (len(self.fields) + len(self.quantiles))
+        numbers = len(self.fields) + len(self.quantiles)
+        rows = _BATCH * len(self.fields) // numbers
+        labels = 0 if self.cells is None else self.cells.slice(0, rows).nbytes
+        supervision.reserve("batches", AS_TEXT * (labels + 8 * numbers * min(rows, len(self.unknown))))
         parts = (self._table(start, rows, nested) for start in range(0, len(self.unknown), rows))
         return pa.RecordBatchReader.from_batches(
             self._table(0, 0, nested).schema, chain.from_iterable(part.to_batches() for part in parts)

@@ -2,19 +2,30 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.errors import TooLarge
 from tuckerbox.model import Model
 from tuckerbox.queries.answers import LARGEST
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.impute import check_level
+from tuckerbox.queries.sizes import AS_TEXT, row_bytes
 
-BATCH = 65_536
+BATCH_BYTES = 2**21
 MAX_CELLS = 2**62
+
+
+class _Listed(NamedTuple):
+    """The places in the output of the observed cells, their values, and the places of the gaps."""
+
+    places: Ints
+    values: Floats
+    gaps: Ints
 
 
 def cell_count(model: Model, filters: Mapping[str, Sequence[str]]) -> int:
@@ -35,7 +46,14 @@ def completed(
         raise TooLarge(f"the tensor has {count:,} cells; filter by label, or impute the cells that you need")
     columns = [*(mode.field for mode in model.modes), ("value", pa.float64()), ("observed", pa.bool_())]
     schema = pa.schema(columns + [(end, pa.float64()) for end in ("lower", "upper") if level])
-    return pa.RecordBatchReader.from_batches(schema, _batches(model, axes, only_missing, level, schema))
+    each = row_bytes(model, 3 if level else 1)
+    rows = max(BATCH_BYTES // each, 1)
+    supervision.reserve("batches", min(count, rows) * each * AS_TEXT)
+    cells = model.observations
+    inside, places = _flat(cells.index, axes, cells.shape)
+    listed = _Listed(places, cells.values[inside], _flat(cells.gaps, axes, cells.shape)[1])
+    batches = _batches(model, axes, listed, only_missing, level, schema, rows)
+    return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
@@ -44,15 +62,19 @@ def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
 
 
 def _batches(
-    model: Model, axes: list[Ints], only_missing: bool, level: float | None, schema: pa.Schema
+    model: Model,
+    axes: list[Ints],
+    listed: _Listed,
+    only_missing: bool,
+    level: float | None,
+    schema: pa.Schema,
+    rows: int,
 ) -> Iterator[pa.RecordBatch]:
-    observations, shape = model.observations, tuple(map(len, axes))
-    inside, listed = _flat(observations.index, axes, observations.shape)
-    listed_values, gaps = observations.values[inside], _flat(observations.gaps, axes, observations.shape)[1]
-    for start in range(0, math.prod(shape), BATCH):
-        flat = np.arange(start, min(start + BATCH, math.prod(shape)))
+    observations, shape, gaps = model.observations, tuple(map(len, axes)), listed.gaps
+    for start in range(0, math.prod(shape), rows):
+        flat = np.arange(start, min(start + rows, math.prod(shape)))
         index = np.array([axis[at] for axis, at in zip(axes, np.unravel_index(flat, shape), strict=True)])
-        values, observed = _observed(listed, listed_values, start, len(flat))
+        values, observed = _observed(listed.places, listed.values, start, len(flat))
         if observations.absence.measured:
             observed = ~_observed(gaps, np.zeros(len(gaps)), start, len(flat))[1] & observations.seen(index)
         numbers = np.tile(values, (3 if level else 1, 1))
@@ -83,7 +105,9 @@ def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Ints |
         if len(axis) < len(lookup):
             passing = np.flatnonzero((lookup >= 0)[positions[inside]])
             inside = passing if isinstance(inside, slice) else inside[passing]
-    flat = np.zeros(len(index[0, inside]), np.int64)
+    count = len(index[0, inside])
+    supervision.reserve("observed cells", 32 * count)
+    flat = np.zeros(count, np.int64)
     for positions, axis, lookup in zip(index, axes, places, strict=True):
         flat = flat * len(axis) + lookup[positions[inside]]
     return inside, flat

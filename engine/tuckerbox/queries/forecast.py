@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, field_validator
 
+from tuckerbox import supervision
+from tuckerbox.algebra.batches import BATCH_BYTES
 from tuckerbox.arrays import UNKNOWN, Ints
 from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import first_of_each_cell
@@ -17,6 +19,7 @@ from tuckerbox.queries.answers import Answers, unknown_labels
 from tuckerbox.queries.cells import NO_VALUES, Cells, JsonLabel
 from tuckerbox.queries.impute import impute
 from tuckerbox.queries.series import Selection, time_mode_of
+from tuckerbox.queries.sizes import row_bytes
 from tuckerbox.queries.times import timeline, times_of
 from tuckerbox.queries.totals import Totals
 from tuckerbox.spec import Strict
@@ -54,6 +57,7 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
     selection, summed = _selection(model, query), _summed(model, query)
     _check_size("cells to add up", query.steps * selection.count() * bool(summed), MAX_SUMMED_CELLS)
     _check_size("rows", query.steps * selection.count(summed), MAX_ROWS)
+    supervision.reserve("forecast", _memory(selection, query, summed))
     times, series = timeline(model).labels_after(query.steps), selection.listed(summed)
     if summed and series.size:
         answers, series = _totals(selection, series, times, summed, query)
@@ -63,6 +67,14 @@ def forecast(model: Model, query: ForecastQuery) -> Answers:
         answers, table = impute(model, cells, query.level, quantiles=query.quantiles), cells.sent
     assert isinstance(table, pa.Table)
     return replace(answers, cells=table.drop_columns([model.modes[m].name for m in summed]))
+
+
+def _memory(selection: Selection, query: ForecastQuery, summed: list[int]) -> int:
+    """Of the cells, and of the factor rows that are made for a batch of them."""
+    model, series = selection.model, selection.count()
+    cells = max(query.steps * selection.count(summed), series) * 2 * row_bytes(model, 1)
+    made = query.steps * series * model.predictor.ensemble.extra_row_bytes
+    return cells + min(made, 2 * BATCH_BYTES)
 
 
 def _totals(

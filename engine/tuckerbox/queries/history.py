@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.labels import meaning
 from tuckerbox.errors import InvalidInput
@@ -50,7 +51,11 @@ def with_history(
         asking = askers == n
         unknown[asking] = unknown_labels[owner == n].any(axis=0)
         at, which = times_asked(model, index[:, asking], None if times is None else times[asking])
-        index[mode, asking] = FIRST_EXTRA - sum(len(r.means) for r in rows) - which
+        made = sum(len(r.means) for r in rows)
+        supervision.reserve(
+            "folded-in rows", (made + len(at)) * model.predictor.ensemble.extra_row_bytes // 2
+        )
+        index[mode, asking] = FIRST_EXTRA - made - which
         rows.append(fold_in(model, mode, past, at, owner == n))
     extra = ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
     return index, extra, unknown

@@ -1,10 +1,12 @@
 """The labels of one mode that rank highest in a given context."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.modes import mode_number
@@ -26,6 +28,7 @@ from tuckerbox.queries.contexts import (
     unknown_modes,
 )
 from tuckerbox.queries.explain import because, likeness
+from tuckerbox.queries.sizes import item_bytes
 from tuckerbox.queries.top_k import best
 from tuckerbox.spec import Strict
 
@@ -85,18 +88,29 @@ class Ranked(NamedTuple):
 
 
 def recommend(model: Model, query: RecommendQuery) -> dict[str, Any]:
+    found = results(model, query)
+    return next(found) if isinstance(query.given, dict) else {"results": list(found)}
+
+
+def results(model: Model, query: RecommendQuery) -> Iterator[dict[str, Any]]:
+    """One for each context, worked out when it is asked for."""
     eligible = Eligible.of(model, query)
     if query.explain and query.k > MOST_EXPLAINED:
         raise InvalidInput(f"explain: it is for a `k` of at most {MOST_EXPLAINED}")
-    if isinstance(query.given, dict):
-        return _answer(model, query, query.given, eligible)
+    contexts = [query.given] if isinstance(query.given, dict) else _checked_batch(query, query.given)
+    items = len(contexts) * min(query.k, len(model.modes[eligible.target]))
+    supervision.reserve("items", items * (2 if query.explain else 1) * item_bytes(model, eligible.target))
+    return (_answer(model, query, given, eligible) for given in contexts)
+
+
+def _checked_batch(query: RecommendQuery, contexts: list[dict[str, JsonLabel]]) -> list[dict[str, JsonLabel]]:
     if query.history:
         raise InvalidInput("history: it is one subject's, so `given` must be one object and not a list")
-    if len(query.given) > MAX_CONTEXTS or len(query.given) * query.k > 100 * MAX_CONTEXTS:
+    if len(contexts) > MAX_CONTEXTS or len(contexts) * query.k > 100 * MAX_CONTEXTS:
         raise InvalidInput(
             f"given: at most {MAX_CONTEXTS:,} contexts, and {100 * MAX_CONTEXTS:,} items in all, a call"
         )
-    return {"results": [_answer(model, query, given, eligible) for given in query.given]}
+    return contexts
 
 
 def _answer(

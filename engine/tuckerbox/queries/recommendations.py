@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.queries.by_value import check_ranks
 from tuckerbox.queries.contexts import Context
-from tuckerbox.queries.recommend import Eligible, RecommendQuery, ranked
+from tuckerbox.queries.recommend import Eligible, Ranked, RecommendQuery, ranked
+from tuckerbox.queries.sizes import AS_TEXT, row_bytes
 
 BATCH_ROWS = 5000
 
@@ -38,8 +40,12 @@ def recommendations(
         positions[user] = position
         return Context(item, positions, user, None)
 
+    def list_of(position: int) -> Ranked:
+        supervision.check()
+        return ranked(model, query, context(position), eligible)
+
     def batch(positions: range) -> pa.RecordBatch:
-        lists = [ranked(model, query, context(position), eligible) for position in positions]
+        lists = [list_of(position) for position in positions]
         sizes = [len(found.labels) for found in lists]
         columns = (
             users.labels.take(np.repeat(positions, sizes)),
@@ -51,5 +57,6 @@ def recommendations(
 
     check_ranks(model, context(0), exclude_seen)
     step = max(BATCH_ROWS // k, 1)
+    supervision.reserve("batches", step * min(k, len(items)) * row_bytes(model, 2) * AS_TEXT)
     batches = (batch(range(len(users))[start : start + step]) for start in range(0, len(users), step))
     return pa.RecordBatchReader.from_batches(schema, batches)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from tuckerbox import supervision
 from tuckerbox.arrays import UNKNOWN, Floats
 from tuckerbox.data.modes import mode_number
 from tuckerbox.errors import InvalidInput
@@ -12,6 +13,7 @@ from tuckerbox.model import Model
 from tuckerbox.queries.attribute_filter import Where, matching
 from tuckerbox.queries.cache import derived, embedding
 from tuckerbox.queries.cells import JsonLabel
+from tuckerbox.queries.sizes import item_bytes
 from tuckerbox.queries.top_k import best
 from tuckerbox.spec import Strict
 
@@ -29,6 +31,7 @@ def similar(model: Model, query: SimilarQuery) -> dict[str, Any]:
     position = model.modes[mode].position(query.label)
     if position == UNKNOWN:
         raise InvalidInput(f"label: the mode {query.mode!r} has no label {query.label!r}")
+    supervision.reserve("items", min(query.k, len(model.modes[mode])) * item_bytes(model, mode))
     points, lengths = embedding(model, mode), _squared_lengths(model, mode)
     scores = np.clip((2 * (points @ points[position]) + 1e-30) / (lengths + lengths[position] + 1e-30), -1, 1)
     scores[position] = -np.inf

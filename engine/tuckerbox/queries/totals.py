@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from tuckerbox import supervision
 from tuckerbox.algebra import batches
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.model import Model
@@ -43,6 +44,7 @@ class Totals:
         return np.hstack([self._numbers(steps[run], totals[run]) for run in runs]).clip(-LARGEST, LARGEST)
 
     def _numbers(self, steps: Ints, totals: Ints) -> Floats:
+        supervision.check()
         predictor, sizes = self.model.predictor, self.sizes[totals]
         owners = np.repeat(np.arange(len(totals)), sizes)
         chosen = np.arange(len(owners)) + (self._ends[totals] - np.cumsum(sizes))[owners]

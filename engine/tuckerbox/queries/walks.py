@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra import batches, kalman, packed
 from tuckerbox.arrays import Floats, Places
 from tuckerbox.model.time_rows import WalkRows
@@ -36,11 +37,13 @@ class Walk:
     ) -> tuple[Floats, Floats]:
         """As `fold_in.solve_members` for one member: each node's mean, and the asked ones' covariances."""
         rank = len(self.drift)
+        supervision.reserve("walk", 8 * rank * 4 * (len(weights) + len(self.links)))
         design = np.empty((len(weights), rank))
         for cells, batch in designs:
             design[cells] = batch[0, :, :rank]
 
         def smooth(stretch: slice, before: Message, after: Message) -> kalman.Smoothed:
+            supervision.check()
             first = max(stretch.start - 1, 0)
             grams, rights = self._sites(stretch, first, design, weights, targets)
             for node, message in (0, before), (-1, after):

@@ -3,18 +3,19 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
+from tuckerbox import supervision
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.evaluation import EvaluateOptions, evaluation
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox_service import openapi
-from tuckerbox_service.bodies import read_small_body
+from tuckerbox_service.bodies import read_json
 from tuckerbox_service.context import context_of
-from tuckerbox_service.parsing import parse_json
 from tuckerbox_service.replies import json_reply
 from tuckerbox_service.routes.answers import Answer
 from tuckerbox_service.routes.parameters import ModelName
 from tuckerbox_store.records import Name, Record
+from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
@@ -89,13 +90,14 @@ async def evaluate_model(model: ModelName, request: Request) -> Response:
     """The model's errors, or the quality of its lists, beside plain baselines and another model."""
     if request.scope["query_string"]:
         raise InvalidInput(f"{', '.join(request.query_params)}: this query's options go in its JSON body")
-    shared, body = context_of(request), await read_small_body(request)
-    query = parse_json(EvaluateQuery, body, shared.settings.max_json_values)
+    shared, query = context_of(request), await read_json(request, EvaluateQuery)
     served = await shared.models.get(model)
     other = await shared.models.get(query.against) if query.against else None
     cells = await shared.take_in(lambda: _cells(shared.store, query.dataset))
 
     def answer() -> Response:
+        trained = sum(len(each.model.observations.values) for each in (served, other) if each)
+        supervision.reserve("evaluation", min(400 * len(cells.values), 200 * MIB) + 50 * trained)
         found = evaluation(served.model, cells, query, other.model if other else None)
         if other:
             found["against"] = {"model": other.entry.id} | found["against"]

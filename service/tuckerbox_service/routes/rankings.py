@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.queries.recommend import RecommendQuery, recommend
+from tuckerbox.queries.recommend import RecommendQuery, results
 from tuckerbox.queries.recommendations import recommendations
 from tuckerbox.queries.similar import SimilarQuery, similar
 from tuckerbox.readers.query_filters import typed_filters
@@ -16,7 +16,7 @@ from tuckerbox_service.context import Shared
 from tuckerbox_service.model_cache import Served
 from tuckerbox_service.parsing import parse_json
 from tuckerbox_service.querying import Answering, check_limit, run_query
-from tuckerbox_service.replies import accepted_format, json_reply, table_reply
+from tuckerbox_service.replies import accepted_format, json_reply, results_reply, table_reply
 from tuckerbox_service.routes import answers
 from tuckerbox_service.routes.parameters import Formatted, ModelName, filters_of
 from tuckerbox_store.settings import Settings
@@ -75,7 +75,9 @@ async def all_recommendations(
         sizes, (user, _, item, _) = {mode.name: len(mode) for mode in fitted.modes}, rows.schema.names
         count = sizes[user] * min(options.k, sizes[item])
         check_limit("users times k", count, shared.settings, "max_completed_cells")
-        return table_reply(served.entry.id, rows, options.format or accepted_format(request, "csv"))
+        return table_reply(
+            served.entry.id, rows, options.format or accepted_format(request, "csv"), looped=True
+        )
 
     return await shared.compute(answer)
 
@@ -92,7 +94,10 @@ def _recommend(served: Served, body: bytes, settings: Settings) -> Response:
     if isinstance(query.given, list):
         check_limit("given times k", len(query.given) * query.k, settings, "max_answer_rows")
     check_limit("history", len(query.history), settings, "max_query_cells")
-    return json_reply(served.entry.id, recommend(served.model, _typed(query, served.model)))
+    found = results(served.model, _typed(query, served.model))
+    if isinstance(query.given, list):
+        return results_reply(served.entry.id, found)
+    return json_reply(served.entry.id, next(found))
 
 
 def _similar(served: Served, body: bytes, settings: Settings) -> Response:
