@@ -28,7 +28,7 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     rng = np.random.default_rng([plan.spec.seed, before.observed, before.unswept])
     places = [merged.places(mode) for mode in range(len(cells.modes))]
     monitor.part("updating", 0.0, 1.0).report(0.0, 0, None)
-    predictor = absorbed(parent, cells, places, _news(parent, merged, new), rng)
+    predictor = absorbed(parent, cells, places, *_news(parent, merged, new), rng)
     fields = {
         "modes": [ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
         "observed": len(cells.values),
@@ -40,8 +40,10 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     model = with_wild(model, merged.observations, planned.plan, planned.wild)
 
     def of_likes(second: Model) -> Model:
-        likes, news = as_likes(model.observations), _by_label(merged.added.index, None, cells.shape)
-        return Model(likes, absorbed(second, likes, places, news, rng), second.report)
+        likes, index = as_likes(model.observations), merged.added.index
+        return Model(
+            likes, absorbed(second, likes, places, index, np.ones(index.shape[1]), rng), second.report
+        )
 
     if second := parent.context_free:
         model = replace(model, without_context=of_likes(second).predictor)
@@ -73,16 +75,12 @@ def with_wild(model: Model, observations: Observations, plan: Plan, wild: Mask |
     return Model(observations, model.predictor, report, set_aside)
 
 
-def _news(parent: Model, merged: Merged, new: Observations) -> list[Floats]:
-    """By label, the values that come or go. One that is z standard deviations out counts as z^2 of them."""
+def _news(parent: Model, merged: Merged, new: Observations) -> tuple[Ints, Floats]:
+    """The cells whose values come or go. One that is z standard deviations out counts as z^2 of them."""
     index, values = np.hstack([new.index, merged.replaced.index]), np.r_[new.values, merged.replaced.values]
     scores = np.ones(len(values))
     if len(values) and not new.absence.ranks:
         for places, predictive in predicted(parent.predictor, merged, index):
             with np.errstate(over="ignore"):
                 scores[places] = predictive.residual(values[places])
-    return _by_label(index, np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2, new.shape)
-
-
-def _by_label(index: Ints, weights: Floats | None, shape: tuple[int, ...]) -> list[Floats]:
-    return [np.bincount(labels, weights, size) * 1.0 for labels, size in zip(index, shape, strict=True)]
+    return index, np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2

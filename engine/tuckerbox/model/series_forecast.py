@@ -25,6 +25,8 @@ class SeriesForecast:
     variances: Annotated[Floats, stored("variances", "forecast_series steps_ahead")]
     growth: Annotated[float, stored("growth")]
     """The power of the steps ahead by which variances go on growing: 1 for a random walk."""
+    spikes: Annotated[Ints | None, stored("spikes", "order spikes", np.int32)] = None
+    """The cells that it was not made from, which a small update leaves out again."""
     kind: Annotated[Literal["forecast"], stored("kind")] = "forecast"
 
     def effect(self, cells: Located, calibration: Calibration, left_out: bool = False) -> Effect | None:
@@ -47,6 +49,10 @@ class SeriesForecast:
         )
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
+        if self.spikes is not None and not (
+            len(self.spikes) == len(shape) and ((self.spikes.T >= 0) & (shape > self.spikes.T)).all()
+        ):
+            return False
         return bool(
             self.order.is_whole(shape) and 0 < self.period <= axes["steps_ahead"] and self.variances.min() > 0
         )

@@ -60,7 +60,7 @@ class TrendRows:
             means, covariances = self._bridged(times)
             if self.forecast and ahead.any():
                 means[ahead], covariances[ahead] = self.forecast.rows(times[ahead] - self.times[-1])
-        return means + self._seasons_at(times), covariances
+        return means + self.seasons_at(times), covariances
 
     def _bridged(self, times: Floats) -> tuple[Floats, Floats]:
         later = np.searchsorted(self.times, times)
@@ -79,7 +79,7 @@ class TrendRows:
         level = (weights.before + weights.after) ** 2 * self.level_covariance
         return means, self.rest + weights.variance * self.drift + level
 
-    def _seasons_at(self, times: Floats) -> Numbers:
+    def seasons_at(self, times: Floats) -> Numbers:
         steps, firsts = np.rint(times).astype(np.int64), np.cumsum(self.periods) - self.periods
         return sum(
             self.seasons[first + steps % period] for period, first in zip(self.periods, firsts, strict=True)

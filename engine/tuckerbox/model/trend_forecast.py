@@ -6,7 +6,7 @@ a series of its own, y_t = slope t + level_t + noise_t, whose level is a damped 
 are averaged over a grid, weighted by the Kalman filter's likelihood.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, NamedTuple, Self
 
@@ -73,6 +73,20 @@ class TrendForecast:
         variances += ((ahead - reach) * self.slope) ** 2  # the slope may just as well hold
         means, covariances = series.swapaxes(0, 1) @ self.directions, variances.swapaxes(0, 1) @ self._squares
         return self.centre + means.swapaxes(0, 1), self.remainder + covariances.swapaxes(0, 1)
+
+    def moved_on(self, change: Floats, gaps: Floats, paths: Floats, metrics: Floats) -> Self:
+        """Filtered through more rows (n, members, R), once the last one has moved by `change`."""
+        weighed = self.directions @ metrics
+        onto = np.linalg.pinv(weighed @ self.directions.mT, hermitian=True) @ weighed
+        variance, noise = self.level_variance, self.noise_variance
+        level = self.level + np.minimum(variance / noise, 1) * np.einsum("sdr,sr->sd", onto, change)
+        for gap, values in zip(gaps, np.einsum("sdr,tsr->tsd", onto, paths - self.centre), strict=True):
+            kept = carried(self.decay, gap)
+            level = kept * level + gap * self.slope
+            variance = kept**2 * variance + spread(self.decay, gap) * self.step_variance
+            gain = variance / (variance + noise)
+            level, variance = level + gain * (values - level), gain * noise
+        return replace(self, level=level, level_variance=variance, span=self.span + float(gaps.sum()))
 
     @cached_property
     def _squares(self) -> Floats:

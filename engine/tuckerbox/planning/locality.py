@@ -6,6 +6,7 @@ from tuckerbox.arrays import UNKNOWN
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.observations import Observations
 from tuckerbox.model import Model
+from tuckerbox.model.last_residuals import LastResiduals
 
 MOST_UNSWEPT = 0.1  # of the cells: beyond it, everything is learned again
 
@@ -15,7 +16,7 @@ def can_stay_local(parent: Model, merged: Merged, cells: Observations, new: Obse
     recipe, predictor, before = parent.recipe, parent.predictor, parent.observations
     if recipe.singular or recipe.walks or recipe.rows == "nonnegative":
         return False
-    if predictor.low_rank.ridge_covariances is not None or predictor.time_rows or predictor.further_terms:
+    if predictor.low_rank.ridge_covariances is not None or not _goes_on_in_time(parent, merged, new):
         return False
     if any(
         mode.attributes is not old.attributes for mode, old in zip(cells.modes, before.modes, strict=True)
@@ -29,6 +30,22 @@ def can_stay_local(parent: Model, merged: Merged, cells: Observations, new: Obse
     if parent.report.unswept + count > MOST_UNSWEPT * len(before.values):
         return False
     return _in_known_slices(parent, merged, new)
+
+
+def _goes_on_in_time(parent: Model, merged: Merged, new: Observations) -> bool:
+    """Whether any new times come after the old ones, each with cells, and any series' terms can follow."""
+    predictor, terms = parent.predictor, parent.predictor.further_terms
+    if not (trend := predictor.time_rows):
+        return not terms
+    later = np.arange(len(trend.times), new.shape[trend.mode])
+    appended = np.array_equal(merged.positions[trend.mode][: len(trend.times)], np.arange(len(trend.times)))
+    if not (appended and trend.end == trend.times[-1] and np.isin(later, new.index[trend.mode]).all()):
+        return False
+    if any(isinstance(term, LastResiduals) or term.order.modes[0] != trend.mode for term in terms):
+        return False
+    # A new series has no process, forecast or effects until it is fitted.
+    same_series = sum(new.shape) == sum(parent.observations.shape) + len(later)
+    return same_series or not (terms or predictor.covariates)
 
 
 def _in_known_slices(parent: Model, merged: Merged, new: Observations) -> bool:

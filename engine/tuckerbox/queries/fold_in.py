@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra import cell_kernels, cholesky, packed
 from tuckerbox.algebra.products import others
 from tuckerbox.arrays import Floats, Ints, Mask, Places
@@ -47,6 +48,7 @@ class Designs:
 
     def __iter__(self) -> Iterator[tuple[Places, Floats]]:
         for batch in self._earlier:
+            supervision.check()
             yield batch, self._designs(*self._low_rank.placed(self._cells, batch))
         yield self._last
 
@@ -110,6 +112,7 @@ class Evidence:
         )
         f, v = (start.mean, start.variance) if start else (None, np.zeros(len(values)))
         for _ in range(MOST_NEWTON_STEPS):
+            supervision.check()
             means, covariances = solve(designs, *self._sites(values, f, v, designs.variance))
             if have_fixed_sites(predictor.slices):
                 break
@@ -125,7 +128,7 @@ class Evidence:
     def _sites(self, values: Floats, f: Floats | None, v: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The fit's own, each weakened by the `variance` that the other rows put on its cell."""
         predictor = self.model.predictor
-        if has_background(self.model):
+        if _has_background(self.model):
             return _sites_over_background(self.model, self.subject, self.cells.index, values)
         weights, targets = np.empty((2, len(values)))
         for places, at in predictor.by_slice(self.cells, 0 * v if f is None else f, v):
@@ -193,7 +196,7 @@ def _confidence(model: Model) -> Confidence:
     return Confidence.of(model.observations, model.report.spec)
 
 
-def has_background(model: Model) -> bool:
+def _has_background(model: Model) -> bool:
     """Whether the cells that a history leaves out count as zeros, as they do in a fit without an offset."""
     cells, spec = model.observations, model.report.spec
     plain = spec.likelihood == "gaussian" and not model.predictor.slices[0].offset
@@ -224,9 +227,14 @@ def _prior(model: Model, mode: int, described: bool) -> tuple[Floats, Floats]:
     pull = np.einsum("srq,sq->sr", precision, mean)
     if model.observations.absence.ranks and not model.recipe.learned_priors:
         pull *= TIE_BREAK
-    if has_background(model):
-        precision = precision + slice_metrics(model, mode) / model.predictor.slices[0].dispersion
-    return packed.pack(precision), pull
+    return packed.pack(with_background(model, mode, precision)), pull
+
+
+def with_background(model: Model, mode: int, precision: Floats) -> Floats:
+    """A prior's (..., members, R, R), with what the absent zeros add."""
+    if not _has_background(model):
+        return precision
+    return precision + slice_metrics(model, mode) / model.predictor.slices[0].dispersion
 
 
 def _with_training(

@@ -5,6 +5,8 @@ the changed rows follow the new cells, and a row lags behind by a small share of
 the core wait for the next whole sweep.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
@@ -12,24 +14,34 @@ from tuckerbox.data.observations import Observations
 from tuckerbox.model import Model
 from tuckerbox.model.pooling import Pooling
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.time_rows import TrendRows
+from tuckerbox.queries.cache import slice_metrics
 from tuckerbox.training.local.rows import Table
+from tuckerbox.training.local.series import with_new_nodes
+from tuckerbox.training.local.time_rows import moved_on
 
 CELLS_A_NEWS = 20  # a row is solved about once for each twentieth that its cells have grown by
 USERS_CELLS_A_NEWS = 2000  # a user expects each event to tell at once
 
 
 def absorbed(
-    parent: Model, cells: Observations, places: list[Ints], news: list[Floats], rng: np.random.Generator
+    parent: Model,
+    cells: Observations,
+    places: list[Ints],
+    new: Ints,
+    weights: Floats,
+    rng: np.random.Generator,
 ) -> Predictor:
-    """By mode, `places` are where the parent's labels stand in `cells`, and `news` is each label's."""
+    """Each mode's old labels now stand at `places`. The cells `new` (order, n) are news by `weights`."""
     spec = parent.report.spec
     if pooling := Pooling.of(cells, spec):
         if pooling.popular:
             return pooling.widened(pooling.popularity())
         report = parent.report.model_copy(update={"spec": pooling.kept_spec})
         narrow = Model(pooling.cells, pooling.narrowed(parent.predictor), report)
-        places, news = [places[mode] for mode in pooling.kept], [news[mode] for mode in pooling.kept]
-        return pooling.widened(absorbed(narrow, pooling.cells, places, news, rng))
+        places = [places[mode] for mode in pooling.kept]
+        return pooling.widened(absorbed(narrow, pooling.cells, places, new[pooling.kept], weights, rng))
+    news = [np.bincount(labels, weights, size) for labels, size in zip(new, cells.shape, strict=True)]
     table = Table(parent, cells, places, [shares > 0 for shares in news], rng)
     chosen = []
     for mode, labels in enumerate(cells.modes):
@@ -40,4 +52,11 @@ def absorbed(
     for labels_by_mode in table.fresh, chosen:
         for mode in order:
             table.solve(mode, labels_by_mode[mode])
-    return table.predictor
+    predictor, trend = table.predictor, parent.predictor.time_rows
+    if not (isinstance(trend, TrendRows) and table.line and len(weights)):
+        return predictor
+    before, rows = parent.predictor.ensemble.factor(trend.mode), predictor.ensemble.factor(trend.mode)
+    metrics = slice_metrics(Model(cells, predictor, parent.report), trend.mode)
+    trend = moved_on(trend, table.line, before[-1], rows[len(before) - 1 :], metrics)
+    predictor = replace(predictor, low_rank=replace(predictor.low_rank, time_rows=trend))
+    return with_new_nodes(predictor, cells, new, spec) if predictor.further_terms else predictor

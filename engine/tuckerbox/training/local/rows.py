@@ -9,12 +9,15 @@ from tuckerbox.algebra import batches, packed
 from tuckerbox.algebra.sparse import aligned_zeros
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.timeline import Timeline
 from tuckerbox.likelihoods.slices import have_fixed_sites
 from tuckerbox.model import Model
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, first_rows
 from tuckerbox.model.label_priors import LabelPriors
 from tuckerbox.model.predictor import Predictor
-from tuckerbox.queries.fold_in import Evidence, prior_of, solve_members
+from tuckerbox.model.time_rows import TrendRows
+from tuckerbox.queries.fold_in import Evidence, prior_of, solve_members, with_background
+from tuckerbox.training.local.time_rows import time_prior
 
 
 class Table:
@@ -46,8 +49,14 @@ class Table:
         arrays = {"table": self.means, "covariances": self._covariances, "slots": self._slots}
         ensemble = replace(ensemble, sizes=cells.shape, **{name: a.view() for name, a in arrays.items()})  # type: ignore[arg-type]
         priors = tuple(_grown(p, places[p.mode], cells.shape[p.mode]) for p in low_rank.label_priors)
+        trend, covariates = before.time_rows, before.covariates
+        self.line = trend and Timeline.on(cells.modes[trend.mode], trend.calendar)
+        if covariates and self.line:
+            order = replace(covariates.order, shape=cells.shape, times=self.line.times)
+            covariates = replace(covariates, order=order)
         self._predictor = replace(
             before,
+            covariates=covariates,
             low_rank=replace(low_rank, ensemble=ensemble, informed=self._informed, label_priors=priors),
             noise=before.noise[sources],
             noise_evidence=None if before.noise_evidence is None else before.noise_evidence[sources],
@@ -55,7 +64,7 @@ class Table:
 
     @property
     def predictor(self) -> Predictor:
-        """As the rows stand, with nothing cached from before."""
+        """As the rows stand, with nothing cached from before. Its trend is still the parent's."""
         return replace(self._predictor, low_rank=replace(self._predictor.low_rank))
 
     def solve(self, mode: int, chosen: Mask) -> None:
@@ -85,7 +94,7 @@ class Table:
         if not (have_fixed_sites(model.predictor.slices) or low_rank.without_cells(located)[:, mode].any()):
             start = low_rank.moments(located)
             start = start._replace(variance=start.variance * (self._recipe.rows != "point"))
-        precision, pull = prior_of(model, mode, labels)
+        precision, pull = self._prior(model, mode, labels)
         noise = self._rng.standard_normal(pull.shape) if self._recipe.drawn else None
         solve = partial(solve_members, precision=precision, pull=pull, owners=owners, noise=noise)
         evidence = Evidence(model, mode, located, self.cells.values[places], copies)
@@ -96,6 +105,14 @@ class Table:
             self._covariances[self._slots[rows], :, : covariances.shape[2]] = covariances.swapaxes(0, 1)
         else:
             self._slots[rows] = -1
+
+    def _prior(self, model: Model, mode: int, labels: Ints) -> tuple[Floats, Floats]:
+        trend = model.predictor.time_rows
+        if not (isinstance(trend, TrendRows) and trend.mode == mode and self.line):
+            return prior_of(model, mode, labels)
+        means, precisions = time_prior(trend, self.line.times, labels)
+        pull = np.einsum("isrq,isq->sir", precisions, means)
+        return packed.pack(with_background(model, mode, precisions)).swapaxes(0, 1), pull
 
     def _with_own_slots(self, covariances: Floats) -> Floats:
         """Fresh labels have shared their prior's covariance. Their own go last, so that no other moves."""

@@ -46,7 +46,7 @@ class Window:
         slack = SLACK if time_rows.calendar.regular else 0.5
         end = float(math.floor(time_rows.end + slack)) if time_rows.calendar.regular else time_rows.end
         ages = np.rint(end - order.steps(cells.index)).astype(np.int64)
-        length = min(int(ages.max()) + 1, max(MOST_STEPS, CYCLES_USED * period))
+        length = min(int(ages.max()) + 1, longest_window(period))
         latest = min(max(period, LEAST_HORIZON), length // 2 + 1)
         inside = (ages < length) & first_of_each_cell(cells.index)
         index = cells.index[:, inside]
@@ -80,6 +80,10 @@ class Window:
         return predictor.predict(index, None, np.where(labelled, np.nan, times))
 
 
+def longest_window(period: int) -> int:
+    return max(MOST_STEPS, CYCLES_USED * period)
+
+
 def with_forecasts(
     predictor: Predictor, cells: Observations, order: Order, seasons: Sequence[int], spikes: Ints
 ) -> Predictor:
@@ -110,7 +114,15 @@ def with_forecasts(
     means, variances = tables.reshape(2, *shape)
     if not np.any(covered := np.isfinite(means + variances).all(axis=1)):
         return predictor
+    lately = np.ascontiguousarray(spikes[:, order.steps(spikes) > window.end - window.length], np.int32)
     term = SeriesForecast(
-        order, window.keys[covered], window.end, period, means[covered], variances[covered], combined.growth
+        order,
+        window.keys[covered],
+        window.end,
+        period,
+        means[covered],
+        variances[covered],
+        combined.growth,
+        lately,
     )
     return replace(predictor.with_curves(curves, BACKTESTED), further_terms=(*predictor.further_terms, term))

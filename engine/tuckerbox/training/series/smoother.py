@@ -133,7 +133,7 @@ class Pooled:
             self.inflation * scales * self.expected / nodes.usual,
             _NOISE[chosen],
         )
-        return _doubting_spikes(smoother, nodes.series)
+        return doubting_spikes(smoother, nodes.series)
 
     @cached_property
     def _sample(self) -> tuple[Floats, int]:
@@ -169,7 +169,7 @@ def without_spikes(scores: Floats, series: Ints) -> Floats:
     return np.asarray(np.clip(scores, -limits, limits))
 
 
-def _doubting_spikes(smoother: Smoother, series: Ints) -> Smoother:
+def doubting_spikes(smoother: Smoother, series: Ints) -> Smoother:
     """More noise for a value that is far from its neighbours, which it would otherwise drag along."""
     left = smoother.at(series, smoother.steps, left_out=True)
     errors = smoother.values - (left.mean - smoother.centres[series]) / smoother.units[series]

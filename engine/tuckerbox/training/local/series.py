@@ -1,0 +1,132 @@
+"""The series' own terms after a small update: new nodes under each series' process, and new forecasts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.observations import Observations
+from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.series import Order
+from tuckerbox.model.series_forecast import SeriesForecast
+from tuckerbox.model.series_process import SeriesProcess, Smoother
+from tuckerbox.spec import AnySpec
+from tuckerbox.training.series import periods_of
+from tuckerbox.training.series.forecast import longest_window, with_forecasts
+from tuckerbox.training.series.process import Residuals, spikes
+from tuckerbox.training.series.smoother import doubting_spikes, without_spikes
+
+CONTEXT = 6  # times on either side of a new cell, by which it and its neighbours are told from spikes
+
+
+def with_new_nodes(predictor: Predictor, cells: Observations, new: Ints, spec: AnySpec) -> Predictor:
+    """The predictor has the new rows and the old terms. `new` is the index of the new cells."""
+    assert predictor.time_rows
+    mode, times, terms = predictor.time_rows.mode, predictor.time_rows.times, predictor.further_terms
+    in_time, bare = Order((mode,), cells.shape, times), replace(predictor, further_terms=(), covariates=None)
+    near = _at_times(predictor, cells, _near_times(new[mode], len(times)))
+    residuals = Residuals.of(bare, near.only(_distances(in_time, near.index, new) <= CONTEXT))
+    # A spike is told by the next value, so that a new value may change what its neighbours count for.
+    renewed = _distances(in_time, residuals.cells, new) <= 1
+    for term in terms:
+        if isinstance(term, SeriesProcess):
+            process = replace(term, order=replace(term.order, shape=cells.shape, times=times))
+            bare = replace(bare, further_terms=(_with_nodes(process, residuals, renewed),))
+        elif isinstance(term, SeriesForecast):
+            periods = periods_of(predictor, cells, spec)
+            lately = times > times[-1] - longest_window(max(periods, default=1))
+            old, found = new[:, :0] if term.spikes is None else term.spikes, spikes(residuals, in_time)
+            old, found = (
+                old[:, _distances(in_time, old, new) > 1],
+                found[:, _distances(in_time, found, new) <= 1],
+            )
+            bare = with_forecasts(
+                bare, _at_times(predictor, cells, lately), in_time, periods, np.c_[old, found]
+            )
+    return replace(bare, covariates=predictor.covariates)
+
+
+def _near_times(labels: Ints, count: int) -> Mask:
+    near = np.zeros(count, bool)
+    near[(np.unique(labels)[:, None] + np.arange(-CONTEXT, CONTEXT + 1)).clip(0, count - 1)] = True
+    return near
+
+
+def _at_times(predictor: Predictor, cells: Observations, chosen: Mask) -> Observations:
+    """Less the effect of any covariates."""
+    assert predictor.time_rows
+    cells = cells.only(chosen.take(cells.index[predictor.time_rows.mode]))
+    if not predictor.covariates:
+        return cells
+    return replace(cells, values=predictor.adjusted(predictor.low_rank.locate(cells.index), cells.values))
+
+
+def _distances(order: Order, index: Ints, new: Ints) -> Ints:
+    """In labels of the time mode, from each cell to the nearest new one of its series. Large without one."""
+    room = order.shape[order.modes[0]] + CONTEXT
+    ours, theirs = (order.keys(cells) * float(room) + cells[order.modes[0]] for cells in (index, new))
+    theirs = np.r_[-np.inf, np.sort(theirs), np.inf]
+    later = np.searchsorted(theirs, ours)
+    return np.asarray(np.minimum(ours - theirs[later - 1], theirs[later] - ours))
+
+
+def _with_nodes(process: SeriesProcess, residuals: Residuals, renewed: Mask) -> SeriesProcess:
+    series, steps = process.order.places(process.keys, residuals.cells), process.order.steps(residuals.cells)
+    cells = np.lexsort((steps, series))
+    if not len(cells := cells[series[cells] >= 0]):
+        return process
+    series, steps, renewed, residual = series[cells], steps[cells], renewed[cells], process.residual
+    usual = (residual.units**2 / residual.shares)[series]
+    noise = np.where(residuals.additive[cells], 1.0, residuals.variances[cells] / usual)
+    old = residual.starts, residual.steps
+    places, known = _places(*old, series[renewed], steps[renewed])
+    starts = residual.starts + np.searchsorted(series[renewed][~known], np.arange(len(residual.starts)))
+
+    def spliced(old: Floats, new: Floats) -> Floats:
+        both = np.insert(old, places[~known], new[renewed][~known])
+        both[(places + np.cumsum(~known))[known]] = new[renewed][known]
+        return both
+
+    all_steps = spliced(residual.steps, steps)
+
+    def extended(smoother: Smoother, values: Floats, expected: Floats) -> Smoother:
+        part = _of_nodes(smoother, series, steps, values, expected, noise)
+        values, weights = spliced(smoother.values, part.values), spliced(smoother.noise, part.noise)
+        return replace(smoother, starts=starts, steps=all_steps, values=values, noise=weights)
+
+    values, alone = residuals.values[cells], process.alone
+    if alone:
+        alone = extended(
+            alone, values + residuals.m[cells], (alone.units**2 * (1 + alone.usual_noise))[series]
+        )
+    return replace(process, residual=extended(residual, values, usual), alone=alone)
+
+
+def _places(starts: Ints, old: Floats, series: Ints, steps: Floats) -> tuple[Ints, Mask]:
+    """Where nodes in order belong among the old ones, and whether they are there already."""
+    distinct, firsts = np.unique(series, return_index=True)
+    found = zip(
+        starts[distinct].tolist(), starts[distinct + 1].tolist(), np.split(steps, firsts[1:]), strict=False
+    )
+    places = np.concatenate(
+        [series[:0], *(start + old[start:stop].searchsorted(own) for start, stop, own in found)]
+    )
+    return places, (places < starts[series + 1]) & (old.take(places, mode="clip") == steps)
+
+
+def _of_nodes(
+    smoother: Smoother, series: Ints, steps: Floats, values: Floats, expected: Floats, noise: Floats
+) -> Smoother:
+    """A smoother of these nodes alone, as `Pooled` would make it, with the shapes and scales that it has."""
+    distinct, firsts, own = np.unique(series, return_index=True, return_inverse=True)
+    spreads = np.sqrt(expected * noise)
+    values = without_spikes((values - smoother.centres[series]) / spreads, series) * spreads
+    by_series = (smoother.shapes, smoother.centres, smoother.units, smoother.shares, smoother.usual_noise)
+    part = Smoother(
+        np.append(firsts, len(series)),
+        steps,
+        (values / smoother.units[series]).astype(np.float32),
+        (noise * smoother.usual_noise[series]).clip(1e-9, 1e30).astype(np.float32),
+        *(numbers[distinct] for numbers in by_series),
+    )
+    return doubting_spikes(part, own)
