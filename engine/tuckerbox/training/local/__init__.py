@@ -59,4 +59,4 @@ def absorbed(
     metrics = slice_metrics(Model(cells, predictor, parent.report), trend.mode)
     trend = moved_on(trend, table.line, before[-1], rows[len(before) - 1 :], metrics)
     predictor = replace(predictor, low_rank=replace(predictor.low_rank, time_rows=trend))
-    return with_new_nodes(predictor, cells, new, spec) if predictor.further_terms else predictor
+    return with_new_nodes(predictor, cells, new, weights, spec) if predictor.further_terms else predictor

@@ -14,13 +14,15 @@ from tuckerbox.spec import AnySpec
 from tuckerbox.training.series import periods_of
 from tuckerbox.training.series.forecast import longest_window, with_forecasts
 from tuckerbox.training.series.process import Residuals, spikes
-from tuckerbox.training.series.smoother import doubting_spikes, without_spikes
+from tuckerbox.training.series.smoother import FAR_OUT, doubting_spikes, without_spikes
 
 CONTEXT = 6  # times on either side of a new cell, by which it and its neighbours are told from spikes
 
 
-def with_new_nodes(predictor: Predictor, cells: Observations, new: Ints, spec: AnySpec) -> Predictor:
-    """The predictor has the new rows and the old terms. `new` is the index of the new cells."""
+def with_new_nodes(
+    predictor: Predictor, cells: Observations, new: Ints, squares: Floats, spec: AnySpec
+) -> Predictor:
+    """The predictor has the new rows and the old terms. `squares` are the cells' `new` squared scores."""
     assert predictor.time_rows
     mode, times, terms = predictor.time_rows.mode, predictor.time_rows.times, predictor.further_terms
     in_time, bare = Order((mode,), cells.shape, times), replace(predictor, further_terms=(), covariates=None)
@@ -36,13 +38,13 @@ def with_new_nodes(predictor: Predictor, cells: Observations, new: Ints, spec: A
             periods = periods_of(predictor, cells, spec)
             lately = times > times[-1] - longest_window(max(periods, default=1))
             old, found = new[:, :0] if term.spikes is None else term.spikes, spikes(residuals, in_time)
-            old, found = (
-                old[:, _distances(in_time, old, new) > 1],
-                found[:, _distances(in_time, found, new) <= 1],
-            )
-            bare = with_forecasts(
-                bare, _at_times(predictor, cells, lately), in_time, periods, np.c_[old, found]
-            )
+            # Rows that lag behind make spikes of their own, but those the parent's forecast has expected.
+            suspects = np.c_[old, new[:, squares > FAR_OUT**2]]
+            found = found[:, _distances(in_time, found, suspects) == 0]
+            left_out = np.c_[
+                old[:, _distances(in_time, old, new) > 1], found[:, _distances(in_time, found, new) <= 1]
+            ]
+            bare = with_forecasts(bare, _at_times(predictor, cells, lately), in_time, periods, left_out)
     return replace(bare, covariates=predictor.covariates)
 
 
