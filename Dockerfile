@@ -1,4 +1,4 @@
-FROM python:3.12-slim AS build
+FROM python:3.12-slim-trixie AS build
 RUN pip install --no-cache-dir uv
 ENV UV_PROJECT_ENVIRONMENT=/opt/tuckerbox UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never
 WORKDIR /src
@@ -7,7 +7,9 @@ RUN uv sync --frozen --no-dev --no-install-project
 COPY . .
 RUN uv sync --frozen --no-dev --no-editable
 
-FROM python:3.12-slim
+FROM python:3.12-slim-trixie
+# Arrow reads only the system's time zones, and Debian packages names such as US/Eastern apart.
+RUN apt-get update && apt-get install -y --no-install-recommends tzdata-legacy && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home tuckerbox && install -d -m 700 -o tuckerbox /data
 COPY --from=build /opt/tuckerbox /opt/tuckerbox
 ENV PATH=/opt/tuckerbox/bin:$PATH TUCKERBOX_DATA_DIR=/data

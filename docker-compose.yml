@@ -13,13 +13,14 @@ x-tuckerbox: &tuckerbox
     TUCKERBOX_DATABASE_URL: postgresql://tuckerbox:${STACK_PASSWORD:?set it to the output of `openssl rand -hex 24`}@postgres:5432/tuckerbox
     TUCKERBOX_BROKER_URL: redis://:${STACK_PASSWORD}@redis:6379/0
     TUCKERBOX_STORAGE_URL: s3://tuckerbox
-    AWS_ENDPOINT_URL: http://s3:8333
+    AWS_ENDPOINT_URL: http://s3-proxy:8333
     AWS_ACCESS_KEY_ID: tuckerbox
     AWS_SECRET_ACCESS_KEY: ${STACK_PASSWORD}
   depends_on:
     postgres: { condition: service_healthy }
     redis: { condition: service_healthy }
     s3: { condition: service_healthy }
+    s3-proxy: { condition: service_started }
 
 services:
   api:
@@ -65,12 +66,14 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only the S3 port, which asks for the key, listens beyond this container.
-    command: [server, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3, -s3.ip.bind=0.0.0.0, -s3.port.iceberg=0, -volume.max=0, -master.volumeSizeLimitMB=1024]
+    # Wherever SeaweedFS serves S3, it also opens a gRPC port that takes new identities without a key.
+    # So it has no network, and s3-proxy reaches its S3 socket.
+    network_mode: none
+    command: [server, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3, -s3.localSocket=/tmp/s3.sock, -s3.port.iceberg=0, -volume.max=0, -master.volumeSizeLimitMB=1024]
     environment:
       AWS_ACCESS_KEY_ID: tuckerbox
       AWS_SECRET_ACCESS_KEY: ${STACK_PASSWORD}
-    volumes: [files:/data]
+    volumes: [files:/data, sockets:/tmp]
     healthcheck:
       # Healthy once the bucket exists; the first check creates it.
       test:
@@ -82,6 +85,33 @@ services:
       interval: 3s
       start_period: 60s
 
+  s3-proxy:
+    image: nginx:1.28
+    restart: unless-stopped
+    configs: [{ source: s3-proxy, target: /etc/nginx/nginx.conf }]
+    volumes: [sockets:/tmp]
+
+configs:
+  s3-proxy:
+    content: |
+      user root;  # SeaweedFS's socket is closed to other users
+      events {}
+      http {
+        access_log off;
+        server {
+          listen 8333;
+          location / {
+            proxy_pass http://unix:/tmp/s3.sock;
+            proxy_set_header Host $$http_host;  # it is signed
+            proxy_http_version 1.1;
+            proxy_buffering off;
+            proxy_request_buffering off;
+            client_max_body_size 0;
+          }
+        }
+      }
+
 volumes:
   database:
   files:
+  sockets:

@@ -10,10 +10,11 @@ import psycopg
 import pytest
 
 from tests.support.client import body
-from tests.support.processes import program
+from tests.support.processes import Process, eventually, free_port, program
 from tests.support.samples import CELL
 from tests.support.servers import PASSWORD, Redis
 from tests.support.tuckerbox import Server, Worker
+from tuckerbox_store.blobs import Bucket
 
 FILE = Path(__file__).parents[2] / "docker-compose.yml"
 
@@ -26,13 +27,19 @@ def config(**variables):
 
 
 @pytest.fixture(scope="module")
-def services():
-    return json.loads(config(TUCKERBOX_API_KEYS="compose-key", STACK_PASSWORD=PASSWORD).stdout)["services"]
+def stack():
+    return json.loads(config(TUCKERBOX_API_KEYS="compose-key", STACK_PASSWORD=PASSWORD).stdout)
+
+
+@pytest.fixture(scope="module")
+def services(stack):
+    return stack["services"]
 
 
 def test_it_needs_a_key_and_publishes_only_the_api(services):
     assert "TUCKERBOX_API_KEYS" in config(STACK_PASSWORD=PASSWORD).stderr
     assert [name for name, service in services.items() if service.get("ports")] == ["api"]
+    assert services["s3"]["network_mode"] == "none"
 
 
 def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, postgres, s3):
@@ -43,7 +50,7 @@ def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, 
     httpx.put(f"http://127.0.0.1:{s3.port}/tuckerbox").raise_for_status()
 
     def on_loopback(text):
-        for address, server in {"redis:6379": redis, "postgres:5432": postgres, "s3:8333": s3}.items():
+        for address, server in {"redis:6379": redis, "postgres:5432": postgres, "s3-proxy:8333": s3}.items():
             text = text.replace(address, f"127.0.0.1:{server.port}")
         return {"0.0.0.0": "127.0.0.1", "8000": "0"}.get(text, text)
 
@@ -62,3 +69,51 @@ def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, 
                 "TUCKERBOX_DATA_DIR": str(next((tmp_path / role).rglob("scratch")).parent)
             }
             assert subprocess.run(check, shell=True, env=variables).returncode == status
+
+
+def like_a_container_without_network(files, sockets):
+    """A command prefix that gives its process only a loopback of its own, and these as /mnt and /tmp."""
+    steps = 'ip link set lo up && mount --bind "$0" /mnt && mount --bind "$1" /tmp && shift && exec "$@"'
+    prefix = [program("unshare"), "--map-root-user", "--net", "--mount", "sh", "-c", steps, files, sockets]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this system does not allow private networks")
+    return prefix
+
+
+def s3_proxy(stack, folder, sockets, port):
+    text = stack["configs"]["s3-proxy"]["content"].replace("$$", "$").replace(":/tmp/", f":{sockets}/")
+    scratch = "".join(f"{use}_temp_path .;" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    text = text.replace("listen 8333", f"listen 127.0.0.1:{port}").replace("http {", "http {" + scratch)
+    (folder / "nginx.conf").write_text("daemon off; pid nginx.pid; error_log stderr;" + text)
+    command = [program("nginx", "/usr/sbin"), "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
+    return Process(command, folder / "nginx.log")
+
+
+@pytest.mark.slow  # SeaweedFS takes long to start
+def test_seaweedfs_needs_no_network_and_its_proxy_needs_the_key(stack, tmp_path_factory, monkeypatch):
+    folder, files, sockets = (tmp_path_factory.mktemp(name) for name in ("s3", "files", "sockets"))
+    service, port = stack["services"]["s3"], free_port()
+    arguments = [word.replace("=/data", "=/mnt") for word in service["command"]]
+    command = [*like_a_container_without_network(files, sockets), program("weed"), *arguments]
+    seaweedfs = Process(command, folder / "weed.log", env=os.environ | service["environment"], cwd="/")
+
+    def is_healthy():
+        inside = ["nsenter", "-t", str(seaweedfs.popen.pid), "--user", "--preserve-credentials", "-n", "-m"]
+        return subprocess.run([*inside, "sh", "-c", service["healthcheck"]["test"][1]]).returncode == 0
+
+    for name, value in (service["environment"] | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
+        monkeypatch.setenv(name, value)
+    bucket, contents = Bucket("s3://tuckerbox"), os.urandom(40 * 2**20)  # sent in several parts
+    (folder / "sent").write_bytes(contents)
+    with seaweedfs, s3_proxy(stack, folder, sockets, port):
+        eventually(lambda: seaweedfs.output() and is_healthy())
+        bucket.check()
+        bucket.put("model", folder / "sent")
+        assert httpx.get(f"http://127.0.0.1:{port}/tuckerbox/model").status_code == 403
+        seaweedfs.stop(seconds=60)
+        seaweedfs.start()
+        eventually(lambda: seaweedfs.output() and is_healthy())
+        assert bucket.fetch("model", folder).read_bytes() == contents
+        bucket.delete("model")
+        with pytest.raises(FileNotFoundError):
+            bucket.fetch("model", folder)

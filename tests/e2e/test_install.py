@@ -7,14 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import program
 from tests.support.tuckerbox import serve
-
-ROOT = Path(__file__).parents[2]
+from tests.support.uv import ROOT, uv_program
 
 
 def uv(*arguments):
-    subprocess.run([program("uv", ROOT / ".tools/bin"), "--quiet", *arguments], check=True)
+    subprocess.run([uv_program(), "--quiet", *arguments], cwd=ROOT, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +40,21 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, wheel, source):
         server.client.ended(server.client.everything("jobs")[0]["id"])
         assert server.client.ask("demo", "similar", mode="destination", label="SFO")["items"]
         assert server.client.get("/docs").is_success
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_lowest_allowed_versions_pass_the_tests_that_lean_on_libraries(tmp_path, wheel):
+    venv, lowest = tmp_path / "venv", tmp_path / "lowest.txt"
+    uv("venv", "--python", sys.executable, venv)
+    uv("pip", "compile", "--python", venv, "--resolution", "lowest-direct", "pyproject.toml", "-o", lowest)
+    uv("pip", "install", "--python", venv, "--constraints", lowest, "--group", "dev", wheel)
+    tests = [
+        "tests/readers",
+        "tests/store",
+        "tests/service",
+        "tests/client",
+        "tests/e2e/test_managed_servers.py",
+    ]
+    command = [venv / "bin/pytest", "-q", "--tb=short", "--basetemp", tmp_path / "tests", *tests]
+    assert subprocess.run(command, cwd=ROOT).returncode == 0
