@@ -1,6 +1,8 @@
 """Models in memory. They never change, and leave when deleted, superseded or crowded out."""
 
 import asyncio
+import gc
+import weakref
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,6 +45,7 @@ class ModelCache:
         self._loading: dict[str, asyncio.Task[Served]] = {}
         self._superseded: set[str] = set()
         self._asked_for: set[str] = set()
+        self._dropped: list[weakref.ref[Model]] = []
         self._sweeping: asyncio.Task[None] | None = None
 
     async def get(self, name: str) -> Served:
@@ -61,7 +64,8 @@ class ModelCache:
         return served
 
     def forget(self, model_id: str) -> None:
-        self._loaded.pop(model_id, None)
+        if served := self._loaded.pop(model_id, None):
+            self._dropped.append(weakref.ref(served.model))
         self._superseded.discard(model_id)
 
     async def _load(self, model_id: str, name: str) -> Served:
@@ -98,13 +102,13 @@ class ModelCache:
 
     async def _sweep(self) -> None:
         """Any process may delete a model, and only the database tells the others."""
-        while self._loaded:
+        while self._loaded or self._dropped:
             await asyncio.sleep(SWEEP_SECONDS)
+            if any(dropped() for dropped in self._dropped):
+                gc.collect()  # a cycle of references would keep its file mapped while the process is idle
+            self._dropped.clear()
             self._drop_superseded()
+            loaded = set(self._loaded)
             with suppress(Unavailable):
-                for model_id in await run_in_threadpool(self._deleted, list(self._loaded)):
+                for model_id in loaded - await run_in_threadpool(self._store.models.existing, loaded):
                     self.forget(model_id)
-
-    def _deleted(self, model_ids: list[str]) -> list[str]:
-        with self._store.database.read() as connection:
-            return [key for key in model_ids if not self._store.models.find(connection, key)]

@@ -28,7 +28,7 @@ _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYP
 _STREAMING = anyio.CapacityLimiter(max(4, CORES))
 # Loops in Python share the GIL, so a second thread would finish none sooner, and would delay small queries.
 _LOOPING = anyio.CapacityLimiter(1)
-_FIRST_TURN_SECONDS, _TURN_SECONDS = 0.003, 0.02
+_TURN_SECONDS = 0.002  # the longest that a small query has to share the GIL with them
 
 
 class _JsonReply(Response):
@@ -65,17 +65,17 @@ class _Results(Response):
     def __init__(self, model_id: str, results: Iterator[dict[str, Any]]) -> None:
         self._model_id, self._results = model_id, results
         self._encoded: list[bytes] = []
-        self._whole = self._gather(_FIRST_TURN_SECONDS)
+        self._whole = self._gather()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         while not self._whole:
-            self._whole = await current_errand.get().step(partial(self._gather, _TURN_SECONDS), _LOOPING)
+            self._whole = await current_errand.get().step(self._gather, _LOOPING)
         body = b'{"model":%s,"results":[%s]}' % (orjson.dumps(self._model_id), b",".join(self._encoded))
         await _JsonReply(self._model_id, body)(scope, receive, send)
 
-    def _gather(self, seconds: float) -> bool:
+    def _gather(self) -> bool:
         """Whether they are all there."""
-        deadline, found = time.perf_counter() + seconds, []
+        deadline, found = time.perf_counter() + _TURN_SECONDS, []
         while (result := next(self._results, None)) is not None:
             found.append(result)
             if time.perf_counter() > deadline:

@@ -3,11 +3,14 @@
 import gzip
 import re
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from tests.support.client import Client, body, problem
+from tests.support.processes import eventually
+from tests.support.raw import received
 from tests.support.samples import CELL, QUICK, ratings_csv
 from tests.support.tuckerbox import api_alone
 from tuckerbox_service.protocol import MAX_HEAD_BYTES
@@ -151,6 +154,43 @@ def test_a_head_without_end_is_cut_off(guarded, start):
     with socket.create_connection(("127.0.0.1", guarded.port), timeout=20) as connection:
         connection.sendall(start.ljust(MAX_HEAD_BYTES + 1, b"a"))
         assert b"headers are larger" in connection.recv(1000)
+
+
+@pytest.mark.parametrize("before", [b"", b"GET /healthz HTTP/1.1\r\n\r\n"], ids=["first", "pipelined"])
+@pytest.mark.parametrize("size", [MAX_HEAD_BYTES - 100, MAX_HEAD_BYTES + 1, 200_000])
+def test_the_limit_holds_for_a_head_that_comes_whole(guarded, before, size):
+    head = b"GET /readyz HTTP/1.1\r\nConnection: close\r\nX-Long: %s\r\n\r\n" % (b"a" * size)
+    with socket.create_connection(("127.0.0.1", guarded.port), timeout=20) as connection:
+        connection.sendall(before + head)
+        answer = received(connection)
+    assert (b"workers" if size < MAX_HEAD_BYTES else b"headers are larger") in answer
+
+
+def test_connections_that_fall_silent_are_ended(guarded):
+    post = b"POST /v1/models/m/impute HTTP/1.1\r\nContent-Length: 50\r\n%s\r\n{"
+    starts = {
+        b"": b"",
+        b"GET /healthz HTTP/1.1\r\nHost": b"",
+        post % b"": b"HTTP/1.1 401",
+        post % b"Authorization: Bearer first-key\r\n": b"HTTP/1.1 408",
+    }
+    with ExitStack() as stack:
+        address = "127.0.0.1", guarded.port
+        idle, *silent = (stack.enter_context(socket.create_connection(address, 40)) for _ in range(5))
+        for connection, start in zip(
+            [idle, *silent], [b"GET /healthz HTTP/1.1\r\n\r\n", *starts], strict=True
+        ):
+            connection.sendall(start)
+        assert [received(connection)[:12] for connection in silent] == list(starts.values())
+        idle.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+        assert received(idle).count(b"200 OK") == 2, "a pause between two requests may be longer"
+
+
+def test_a_head_that_drips_is_ended(guarded):
+    with socket.create_connection(("127.0.0.1", guarded.port)) as connection:
+        connection.sendall(b"GET /")
+        with pytest.raises(ConnectionError):
+            eventually(lambda: connection.sendall(b"a"), 40)
 
 
 def test_a_form_field_that_is_no_file_is_not_gathered_in_memory(guarded):

@@ -2,7 +2,6 @@ import json
 import re
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.client import body, problem
 from tests.support.processes import eventually
@@ -51,10 +50,7 @@ def test_a_request_that_offers_http2_keeps_its_body(api, cells, chunked):
 
 
 def test_metrics_count_requests_and_jobs(api):
-    def sample(name, **labels):
-        families = text_string_to_metric_families(api.get("/metrics").text)
-        return sum(s.value for f in families for s in f.samples if (s.name, s.labels) == (name, labels))
-
+    sample = api.metric
     series = {"route": "POST /v1/models/{model}/impute", "status": "200"}
     before = sample("tuckerbox_request_seconds_count", **series)
     api.ask("demo", "impute", cells=[])

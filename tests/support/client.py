@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.processes import eventually
 from tests.support.samples import ENDLESS, QUICK, ratings_csv
@@ -74,6 +75,10 @@ class Client(httpx.Client):
 
     def ask(self, model, query, **fields):
         return body(self.post(f"/v1/models/{model}/{query}", json=fields))
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        return sum(s.value for f in families for s in f.samples if (s.name, s.labels) == (name, labels))
 
     def everything(self, kind, **filters):
         items, cursor = [], {}

@@ -39,3 +39,11 @@ def as_cell(labels):
 def ratings_csv(values=OBSERVED):
     rows = (f"{user},{item},{day},{value:.5f}\n" for (user, item, day), value in values.items())
     return "".join(["user,item,day,value\n", *rows]).encode()
+
+
+def sparse_csv(size=2000):
+    """Ratings by `size` users of as many items: a small file whose answers are large."""
+    random = np.random.default_rng(0)
+    cells = ((user, (user + step) % size) for user in range(size) for step in (0, 7, 100))
+    rows = (f"u{user},i{item},{random.uniform(1, 5):.2f}\n" for user, item in cells)
+    return "".join(["user,item,value\n", *rows]).encode()

@@ -1,4 +1,4 @@
-"""Redis, PostgreSQL and an S3 server, each on a free loopback port."""
+"""Redis, PostgreSQL, nginx and an S3 server, each on a free loopback port."""
 
 import os
 import secrets
@@ -68,6 +68,25 @@ class Postgres(_Server):
 
     def _url(self, name):
         return f"postgresql://tuckerbox:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+
+class Nginx(_Server):
+    """Passes `/PREFIX/` on to `upstream`, for each prefix with its further directives."""
+
+    def __init__(self, folder, upstream, **prefixes):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        places = (
+            f"location /{name}/ {{ proxy_pass {upstream}/; {more} }}" for name, more in prefixes.items()
+        )
+        paths = (f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid nginx.pid; events {} "
+            f"http {{ access_log off; {' '.join(paths)} "
+            f"server {{ listen 127.0.0.1:{self.port}; {' '.join(places)} }} }}"
+        )
+        command = [program("nginx", "/usr/sbin"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        super().__init__(command, folder / "nginx.log")
 
 
 class S3(_Server):
