@@ -51,10 +51,19 @@ class Model:
         return self._answer("impute", cells, history, {"level": level, "unknown": unknown})
 
     def score(
-        self, cells: Any, *, value: str = "value", history: Any = None, unknown: Unknown = "prior"
+        self,
+        cells: Any,
+        *,
+        value: str = "value",
+        joint: bool = False,
+        history: Any = None,
+        unknown: Unknown = "prior",
     ) -> Any:
-        """`cells` with `expected`, `p_value`, `score` and `unknown` added. `value` names their values."""
-        return self._answer("score", cells, history, {"unknown": unknown}, value)
+        """`cells` with `expected`, `p_value`, `score` and `unknown` added. `value` names their values.
+
+        With `joint`, each is judged given the others too.
+        """
+        return self._answer("score", cells, history, {"unknown": unknown, "joint": joint or None}, value)
 
     def recommend(
         self,
@@ -130,11 +139,26 @@ class Model:
         *,
         mode: str | None = None,
         fdr: float | None = None,
+        since: Any = None,
+        until: Any = None,
         where: Cell | None = None,
     ) -> Frame:
         """The observed cells that fit worst, or with `mode` that mode's oddest labels."""
-        options = {"limit": limit, "mode": mode, "fdr": fdr} | _filters(where)
+        options = {"limit": limit, "mode": mode, "fdr": fdr} | _times(since, until) | _filters(where)
         return self._frame(self._table("GET", "anomalies", params=options))
+
+    def incidents(
+        self,
+        limit: int = 100,
+        *,
+        fdr: float | None = None,
+        since: Any = None,
+        until: Any = None,
+        where: Cell | None = None,
+    ) -> Frame:
+        """The spikes, shifts and stuck runs of its series that overlap these times, worst first."""
+        options = {"limit": limit, "fdr": fdr} | _times(since, until) | _filters(where)
+        return self._frame(self._table("GET", "incidents", params=options))
 
     def completed(
         self,
@@ -315,6 +339,11 @@ def _renamed(cell: Cell, value: str) -> Cell:
 
 def _lists(where: Cell | None) -> Document | None:
     return {name: as_list(values) for name, values in where.items()} if where else None
+
+
+def _times(since: Any, until: Any) -> Document:
+    spelt: Document = orjson.loads(encode_json({"since": since, "until": until}))
+    return spelt
 
 
 def _filters(where: Cell | None) -> Document:

@@ -26,6 +26,9 @@ Seen = Annotated[bool, Option("--include-seen", help="Rank labels already seen t
 Where = Annotated[
     list[str] | None, Option(metavar="ATTRIBUTE=VALUE", help="Only labels that have this. May repeat.")
 ]
+Since = Annotated[str | None, Option(metavar="TIME", help="The first time, such as 2024-01-31T09:00.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="The last time. A date includes all of its day.")]
+Limit = Annotated[int, Option(help="How many to list.")]
 CellFile = Annotated[
     Path | None, Option(exists=True, dir_okay=False, help="CSV, Parquet or Arrow, with a column per mode.")
 ]
@@ -54,6 +57,7 @@ def score(
     cell: Labels = None,
     file: CellFile = None,
     value: Annotated[str | None, Option(help="The file's value column. [default: value]")] = None,
+    joint: Annotated[bool, Option("--joint", help="Judge each value given the file's others too.")] = False,
     output: Output = None,
     url: Url = None,
     as_json: AsJson = False,
@@ -61,7 +65,7 @@ def score(
     """Judge new values: one, given as value=NUMBER, or a file's."""
     if value and not file:
         raise typer.BadParameter("--value names a column of --file; give one cell's value as value=NUMBER")
-    _answer("score", model, cell, file, output, url, as_json, value=value)
+    _answer("score", model, cell, file, output, url, as_json, value=value, joint=joint or None)
 
 
 @commands.command()
@@ -88,14 +92,37 @@ def anomalies(
     model: ModelName,
     where: Labels = None,
     mode: Annotated[str | None, Option(help="Rank this mode's labels instead of cells.")] = None,
-    limit: Annotated[int, Option(help="How many to list.")] = 20,
+    limit: Limit = 20,
     fdr: Annotated[float | None, Option(help="List only discoveries at this false discovery rate.")] = None,
+    since: Since = None,
+    until: Until = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """List the observed cells that fit worst."""
     with connected(url) as client:
-        rows = client.model(model).anomalies(limit, mode=mode, fdr=fdr, where=lists_by_name(where))
+        rows = client.model(model).anomalies(
+            limit, mode=mode, fdr=fdr, since=since, until=until, where=lists_by_name(where)
+        )
+    print_rows(rows, as_json)
+
+
+@commands.command()
+def incidents(
+    model: ModelName,
+    where: Labels = None,
+    limit: Limit = 20,
+    fdr: Annotated[float | None, Option(help="The false discovery rate. [default: 0.05]")] = None,
+    since: Since = None,
+    until: Until = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the spikes, shifts and stuck runs of a model's series."""
+    with connected(url) as client:
+        rows = client.model(model).incidents(
+            limit, fdr=fdr, since=since, until=until, where=lists_by_name(where)
+        )
     print_rows(rows, as_json)
 
 
@@ -206,8 +233,10 @@ def _answer(
         asked, labels = client.model(model), one_by_name(cell)
         if file:
             rows = asked.answer_file(query, file, output, **options)
+        elif query == "score":
+            rows = [asked.score(_with_value(labels), joint=options["joint"])]
         else:
-            rows = [asked.score(_with_value(labels)) if query == "score" else asked.impute(labels, **options)]
+            rows = [asked.impute(labels, **options)]
     if not output:
         print_rows(rows, as_json)
 

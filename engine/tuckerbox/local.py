@@ -21,6 +21,7 @@ from tuckerbox.progress import OnProgress
 from tuckerbox.queries import completed as completing
 from tuckerbox.queries import forecast as forecasting
 from tuckerbox.queries import impute as imputing
+from tuckerbox.queries import incidents as watching
 from tuckerbox.queries import recommend as recommending
 from tuckerbox.queries import score as scoring
 from tuckerbox.queries import similar as comparing
@@ -28,6 +29,7 @@ from tuckerbox.queries.anomalies import anomalous_cells, anomalous_labels
 from tuckerbox.queries.cells import from_table
 from tuckerbox.queries.factors import core, factors
 from tuckerbox.queries.forecast import ForecastQuery
+from tuckerbox.queries.joint import joint_score
 from tuckerbox.queries.recommend import RecommendQuery
 from tuckerbox.queries.recommendations import recommendations as all_lists
 from tuckerbox.queries.similar import SimilarQuery
@@ -81,12 +83,15 @@ def impute(model: Model, cells: Any, level: float = 0.9) -> Any:
         return beside(cells, imputing.impute(model, from_table(model.modes, as_table(cells)), level).table())
 
 
-def score(model: Model, cells: Any, *, value: str = "value") -> Any:
-    """The frame of cells and their values, with `expected`, `p_value`, `score` and `unknown` added."""
+def score(model: Model, cells: Any, *, value: str = "value", joint: bool = False) -> Any:
+    """The frame of cells and their values, with `expected`, `p_value`, `score` and `unknown` added.
+
+    With `joint`, each is judged given the others too.
+    """
 
     asked = from_table(model.modes, _with_value(as_table(cells), value), with_values=True)
     with parallel.threads(None):
-        return beside(cells, scoring.score(model, asked).table())
+        return beside(cells, (joint_score if joint else scoring.score)(model, asked).table())
 
 
 def recommend(
@@ -176,7 +181,14 @@ def completed(
 
 
 def anomalies(
-    model: Model, limit: int = 100, *, mode: str | None = None, fdr: float | None = None
+    model: Model,
+    limit: int = 100,
+    *,
+    mode: str | None = None,
+    fdr: float | None = None,
+    since: Any = None,
+    until: Any = None,
+    where: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """The observed cells that fit worst, or with `mode` that mode's oddest labels, as the API's `items`."""
 
@@ -184,10 +196,32 @@ def anomalies(
         raise InvalidInput(
             "`limit` is at least 1, and `fdr` lies between 0 and 1 and does not go with `mode`"
         )
+    if mode is not None and (where or since is not None or until is not None):
+        raise InvalidInput("`since`, `until` and `where` do not go with `mode`, which ranks whole slices")
     with parallel.threads(None):
-        if mode is None:
-            return anomalous_cells(model, limit=limit, filters={}, fdr=fdr)
-        return anomalous_labels(model, mode, limit=limit)
+        if mode is not None:
+            return anomalous_labels(model, mode, limit=limit)
+        filters, since, until = _labels_by_mode(where), _plain(since), _plain(until)
+        return anomalous_cells(model, limit=limit, filters=filters, fdr=fdr, since=since, until=until)
+
+
+def incidents(
+    model: Model,
+    limit: int = 100,
+    *,
+    fdr: float = watching.FDR,
+    since: Any = None,
+    until: Any = None,
+    where: Mapping[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """The spikes, shifts and stuck runs of its series, worst first, as the API's `items`."""
+
+    if limit < 1 or not 0 < fdr < 1:
+        raise InvalidInput("`limit` is at least 1, and `fdr` lies between 0 and 1")
+    filters, since, until = _labels_by_mode(where), _plain(since), _plain(until)
+    with parallel.threads(None):
+        found = watching.incidents(model, limit=limit, filters=filters, fdr=fdr, since=since, until=until)
+    return found.incidents.items()
 
 
 def evaluate(

@@ -86,6 +86,12 @@ class Timeline(ABC):
         times = self._asked_times([self.mode.with_date_read(label) for label in labels])
         return np.where(np.abs(times) < FARTHEST, times, np.nan)
 
+    def ends_of(self, label: object) -> tuple[float, float]:
+        """When it starts and ends, closed or not: a date without a time of day lasts all day. Else NaN."""
+        starts, ends = self._spans(pa.array([str(self.mode.with_date_read(label))]))
+        start = starts[0] if (known := self.mode.position(label)) == UNKNOWN else self.times[known]
+        return start, start if ":" in str(label) else np.fmax(start, ends[0] - 1e-6)
+
     def labels_after(self, count: int) -> pa.Array:
         """The next labels, of the type and in the spelling of the last that the cells brought."""
         if self.mode.unseen is not None:

@@ -13,27 +13,45 @@ from tuckerbox.data.labels import MIXED
 from tuckerbox.data.modes import mode_number
 from tuckerbox.model import Model
 from tuckerbox.model.leave_one_out import leave_one_out
+from tuckerbox.queries.answers import LARGEST
 from tuckerbox.queries.cache import derived, embedding, training_cells
 from tuckerbox.queries.cells import chosen_positions
+from tuckerbox.queries.times import any_timeline, span_of
 from tuckerbox.queries.top_k import best
 
 CELLS_SHOWN = 3
+LEVEL = 0.9
 PRIOR_CELLS = 10  # a label's misfit starts from this many ordinary cells, so that few cells prove little
 REFERENCE_LABELS = 2000
 
 
 def anomalous_cells(
-    model: Model, *, limit: int, filters: Mapping[str, Sequence[str]], fdr: float | None = None
+    model: Model,
+    *,
+    limit: int,
+    filters: Mapping[str, Sequence[str]],
+    fdr: float | None = None,
+    since: object = None,
+    until: object = None,
 ) -> list[dict[str, Any]]:
     """Worst first, each judged without itself. `fdr` keeps only Benjamini and Hochberg's discoveries."""
+    chosen = [*chosen_positions(model.modes, filters).items()]
+    if since is not None or until is not None:
+        span = span_of(model, since, until)
+        chosen.append((model.modes.index(any_timeline(model).mode), np.arange(span.start, span.stop)))
     scores, index = _left_out(model).score, model.observations.index
-    for mode, positions in chosen_positions(model.modes, filters).items():
+    for mode, positions in chosen:
         scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
     if fdr is not None:
-        ranked, tested = np.sort(scores[scores >= -np.log10(fdr)])[::-1], (scores > -np.inf).sum()
-        passing = np.flatnonzero(10.0**-ranked <= fdr * np.arange(1, len(ranked) + 1) / tested)
-        limit = min(limit, passing[-1] + 1 if len(passing) else 0)
+        limit = min(limit, discoveries(scores, fdr, int((scores > -np.inf).sum())))
     return _described(model, best(scores, limit)) if limit else []
+
+
+def discoveries(scores: Floats, fdr: float, tested: int) -> int:
+    """How many of the highest scores, which are -log10 p, Benjamini and Hochberg keep of so many tests."""
+    ranked = np.sort(scores[scores >= -np.log10(fdr)])[::-1]
+    passing = np.flatnonzero(10.0**-ranked * tested <= fdr * np.arange(1, len(ranked) + 1))
+    return int(passing[-1]) + 1 if len(passing) else 0
 
 
 def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, Any]]:
@@ -61,7 +79,10 @@ def as_table(model: Model, items: list[dict[str, Any]], mode: str | None = None)
     """Of `anomalous_cells`, or with `mode` of `anomalous_labels`. Labels keep their modes' types."""
     labels = {axis.name: axis.field for axis in model.modes}
     if mode is None:
-        fields = [*labels.values(), *map(_number, ("value", "expected", "p_value", "score"))]
+        fields = [
+            *labels.values(),
+            *map(_number, ("value", "expected", "p_value", "score", "lower", "upper")),
+        ]
     else:
         fields = [labels[mode].with_name("label"), _number("score"), pa.field("reason", pa.string())]
         fields += map(_number, ("distance", "misfit"))
@@ -106,6 +127,18 @@ def _left_out(model: Model) -> _LeftOut:
     return found
 
 
+def _intervals(model: Model, cells: Ints) -> Floats:
+    """(2, cells): the ends, by the same predictions as `_left_out`."""
+    index, ends, wild = model.observations.index[:, cells], np.empty((2, len(cells))), model.wild[cells]
+    for chosen, predictives in (
+        (~wild, leave_one_out(model.predictor, index[:, ~wild], model.observations.targets[cells[~wild]])),
+        (wild, model.predictor.predict(index[:, wild])),
+    ):
+        for places, predictive in predictives:
+            ends[:, np.flatnonzero(chosen)[places]] = predictive.summary(LEVEL)[2:]
+    return ends.clip(-LARGEST, LARGEST)
+
+
 def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
     observations, scores = model.observations, _left_out(model).score[cells]
     labels = [
@@ -118,6 +151,7 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
         "expected": _left_out(model).expected[cells],
         "p_value": 10.0 ** -scores.clip(max=300),
         "score": scores,
+        **dict(zip(("lower", "upper"), _intervals(model, cells), strict=True)),
     }
     rows = np.array([*numbers.values()]).T.tolist()
     return [

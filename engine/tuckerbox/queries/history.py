@@ -34,8 +34,8 @@ def with_history(
     The mask (n, order) has the modes in which a cell's history has an unknown label.
     """
     past = read_history(model, history)
-    mode = _subject(model, past, cells)
-    theirs, asked = _identities(past, mode), _identities(cells, mode)
+    mode = subject_of(model, past, cells)
+    theirs, asked = identities_of(past, mode), identities_of(cells, mode)
     numbers = {identity: number for number, identity in enumerate(dict.fromkeys(theirs))}
     if len(numbers) > MAX_LABELS:
         raise InvalidInput(
@@ -68,11 +68,11 @@ def times_asked(model: Model, index: Ints, times: Floats | None) -> tuple[Floats
     return _ANY_TIME, 0
 
 
-def _subject(model: Model, past: Cells, cells: Cells) -> int:
+def subject_of(model: Model, past: Cells, cells: Cells) -> int:
     """The mode that a history is about: one with new labels, else one whose labels the query shares."""
 
     def fitness(mode: int) -> tuple[bool, float, int]:
-        theirs, asked = set(_identities(past, mode)), _identities(cells, mode)
+        theirs, asked = set(identities_of(past, mode)), identities_of(cells, mode)
         new = any(isinstance(identity, tuple) and identity in theirs for identity in asked)
         shared = sum(identity in theirs for identity in asked)
         return new, shared / len(theirs), len(model.modes[mode]) > 10
@@ -84,7 +84,7 @@ def _subject(model: Model, past: Cells, cells: Cells) -> int:
     return max(free, key=fitness)
 
 
-def _identities(cells: Cells, mode: int) -> list[Any]:
+def identities_of(cells: Cells, mode: int) -> list[Any]:
     """What tells labels apart: their position, or for those that the model lacks, their meaning."""
     identities: list[Any] = cells.index[mode].tolist()
     unknown = np.flatnonzero(cells.index[mode] == UNKNOWN)

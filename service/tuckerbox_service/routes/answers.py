@@ -1,6 +1,6 @@
 """The shapes of query answers, for the OpenAPI document. The engine builds the answers themselves."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from tuckerbox.queries.cells import JsonLabel
 from tuckerbox_store.records import Record
@@ -51,6 +51,40 @@ class Scored(Record):
 class AnomalousCell(Scored):
     cell: dict[str, JsonLabel]
     value: float
+    lower: float
+    upper: float
+    """The 90% interval around `expected`. Like it, that of a fit without this cell."""
+
+
+class Incident(Record):
+    cell: dict[str, JsonLabel]
+    """The series: a label of each mode but time."""
+    start: JsonLabel
+    end: JsonLabel
+    peak: JsonLabel
+    """When it was furthest out."""
+    kind: Literal["spike", "shift", "stuck"]
+    ongoing: bool
+    """Whether the series' latest value is part of it."""
+    steps: int
+    """How many of the series' values it spans."""
+    value: float
+    expected: float
+    """Both at the `peak`."""
+    p_value: float
+    score: float
+    """-log10 of `p_value`."""
+
+
+class Examined(Record):
+    cells: int
+    """In the series that are long enough."""
+    since: JsonLabel
+    """The model's first time, unless it has too many cells to examine them all."""
+
+
+class Incidents(Items[Incident]):
+    examined: Examined
 
 
 class Ranked(Record):

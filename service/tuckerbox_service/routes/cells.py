@@ -14,6 +14,7 @@ from tuckerbox.model import Model
 from tuckerbox.queries.answers import Answers
 from tuckerbox.queries.cells import Cells, from_records, from_table
 from tuckerbox.queries.impute import impute
+from tuckerbox.queries.joint import joint_score
 from tuckerbox.queries.score import score
 from tuckerbox.readers import read_cells
 from tuckerbox.readers.detection import format_of
@@ -46,14 +47,23 @@ class LevelOptions(CellOptions):
     """The probability that the interval holds a new observation."""
 
 
-class ScoreQuery(CellOptions):
+class JointOptions(CellOptions):
+    joint: bool = False
+    """Judge each cell given the request's others too, such as the other sensors of its step."""
+
+
+class CellsQuery(CellOptions):
     cells: list[dict[str, Any]]
     """Each has one label per mode, and for `score` a `value`."""
     history: list[dict[str, Any]] = Field(default_factory=list)
     """Cells with values, which are folded in for this request alone."""
 
 
-class ImputeQuery(ScoreQuery, LevelOptions):
+class ImputeQuery(CellsQuery, LevelOptions):
+    pass
+
+
+class ScoreQuery(CellsQuery, JointOptions):
     pass
 
 
@@ -68,14 +78,14 @@ class BulkImpute(BulkOptions, LevelOptions):
     pass
 
 
-class BulkScore(BulkOptions):
+class BulkScore(BulkOptions, JointOptions):
     value: str = Field("value", min_length=1)
     """For a table body: the column that holds the values."""
 
 
 @dataclass(frozen=True)
 class _CellQuery:
-    body: type[ScoreQuery]
+    body: type[CellsQuery]
     options: type[BulkOptions]
     with_values: bool
     answer: Callable[[Model, Cells, Any, list[dict[str, Any]]], Answers]
@@ -88,7 +98,10 @@ _IMPUTE = _CellQuery(
     lambda model, cells, asked, history: impute(model, cells, asked.level, history),
 )
 _SCORE = _CellQuery(
-    ScoreQuery, BulkScore, True, lambda model, cells, _, history: score(model, cells, history)
+    ScoreQuery,
+    BulkScore,
+    True,
+    lambda model, cells, asked, history: (joint_score if asked.joint else score)(model, cells, history),
 )
 
 
@@ -126,7 +139,7 @@ async def score_cells(model: ModelName, request: Request) -> Response:
 
 async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Response:
     content_type = header(request, b"content-type")
-    if _is_a_file(content_type):
+    if is_a_file(content_type):
         return await _answer_table(model, request, query)
     options = (
         parse_fields(query.options, dict(request.query_params)) if request.scope["query_string"] else None
@@ -144,13 +157,13 @@ async def _answer_cells(model: str, request: Request, query: _CellQuery) -> Resp
 
 
 @lru_cache(maxsize=16)
-def _is_a_file(content_type: str) -> bool:
+def is_a_file(content_type: str) -> bool:
     untyped = content_type.startswith(("multipart/form-data", "application/octet-stream"))
     return untyped or format_of(content_type) not in (None, "json")
 
 
-def _merged(asked: ScoreQuery, options: BulkOptions | None) -> ScoreQuery:
-    """`level` and `unknown` mean the same in the URL as in the body."""
+def _merged(asked: CellsQuery, options: BulkOptions | None) -> CellsQuery:
+    """`level`, `joint` and `unknown` mean the same in the URL as in the body."""
     if options is None:
         return asked
     if misplaced := options.model_dump(include=_FOR_TABLES, exclude_defaults=True):
@@ -158,7 +171,7 @@ def _merged(asked: ScoreQuery, options: BulkOptions | None) -> ScoreQuery:
     return asked.model_copy(update=options.model_dump(exclude_unset=True, exclude={"format", *_FOR_TABLES}))
 
 
-def _answer_records(model: Model, query: _CellQuery, asked: ScoreQuery, settings: Settings) -> Answers:
+def _answer_records(model: Model, query: _CellQuery, asked: CellsQuery, settings: Settings) -> Answers:
     check_limit("cells", len(asked.cells) + len(asked.history), settings, "max_query_cells")
     refuse = asked.unknown == "error"
     cells = from_records(model.modes, asked.cells, with_values=query.with_values, refuse_unknown=refuse)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from tuckerbox.arrays import UNKNOWN
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.queries import anomalies, completed, factors
+from tuckerbox.queries import anomalies, completed, factors, incidents
 from tuckerbox_service import openapi
 from tuckerbox_service.context import Context, Shared
 from tuckerbox_service.parsing import parse_fields
@@ -35,10 +35,22 @@ class CompletedOptions(Formatted):
     """Add `lower` and `upper`: the interval of this probability, or for an observed cell its value."""
 
 
-class AnomalyOptions(Formatted):
+class ListOptions(Formatted):
     model_config = ConfigDict(extra="ignore")  # the other parameters are label filters
 
     limit: int = Field(100, ge=1)
+    since: str | None = None
+    """The first time, such as 2024-01-31 or 2024-01-31T09:00. It need not be a label."""
+    until: str | None = None
+    """The last time. A date includes all of its day."""
+
+
+class IncidentOptions(ListOptions):
+    fdr: float = Field(incidents.FDR, gt=0, lt=1)
+    """The share of the incidents that may be mere chance."""
+
+
+class AnomalyOptions(ListOptions):
     mode: str | None = None
     """Rank this mode's labels instead of cells."""
     fdr: float | None = Field(None, gt=0, lt=1)
@@ -81,6 +93,25 @@ async def worst_anomalies(
         if format == "json":
             return json_reply(served.entry.id, {"items": items})
         return table_reply(served.entry.id, anomalies.as_table(served.model, items, options.mode), format)
+
+    return await shared.compute(answer)
+
+
+@router.get("/incidents", response_model=answers.Incidents)
+async def series_incidents(
+    shared: Shared, request: Request, model: ModelName, options: Annotated[IncidentOptions, Query()]
+) -> Response:
+    """Spikes, shifts and stuck series that overlap these times, worst first. `MODE=LABEL` filters them."""
+    check_limit("limit", options.limit, shared.settings, "max_k")
+    served, filters = await shared.models.get(model), filters_of(request, IncidentOptions.model_fields)
+    format = options.format or accepted_format(request, "json")
+
+    def answer() -> Response:
+        found = incidents.incidents(served.model, filters=filters, **options.model_dump(exclude={"format"}))
+        if format == "json":
+            examined = {"cells": found.cells, "since": found.since}
+            return json_reply(served.entry.id, {"examined": examined, "items": found.incidents.items()})
+        return table_reply(served.entry.id, found.incidents.table(), format)
 
     return await shared.compute(answer)
 
@@ -128,12 +159,11 @@ async def _show(
 
 
 def _anomalies(model: Model, options: AnomalyOptions, filters: dict[str, list[str]]) -> list[dict[str, Any]]:
+    for_cells = options.model_dump(include={"fdr", "since", "until"}, exclude_none=True)
     if options.mode is None:
-        return anomalies.anomalous_cells(model, limit=options.limit, filters=filters, fdr=options.fdr)
-    if filters or options.fdr:
-        raise InvalidInput(
-            f"{next(iter(filters), 'fdr')}: this does not go with `mode`, which ranks whole slices"
-        )
+        return anomalies.anomalous_cells(model, limit=options.limit, filters=filters, **for_cells)
+    if misplaced := [*filters, *for_cells]:
+        raise InvalidInput(f"{misplaced[0]}: this does not go with `mode`, which ranks whole slices")
     return anomalies.anomalous_labels(model, options.mode, limit=options.limit)
 
 

@@ -6,6 +6,7 @@ import { Tensor } from "./tensor.js";
 import { anomaliesView } from "./views/anomalies.js";
 import { factorsView } from "./views/factors.js";
 import { forecastView } from "./views/forecast.js";
+import { incidentsView } from "./views/incidents.js";
 import { predictView, recommendView } from "./views/queries.js";
 import { sliceView } from "./views/slice.js";
 import { validationView } from "./views/validation.js";
@@ -15,6 +16,7 @@ const VIEWS = new Map([
   ["Factors", factorsView],
   ["Slice", sliceView],
   ["Anomalies", anomaliesView],
+  ["Incidents", incidentsView],
   ["Forecast", forecastView],
   ["Predict", predictView],
   ["Recommend", recommendView],

@@ -4,6 +4,7 @@ import { curl, json, lines, parse, path } from "./api.js";
 import { field, h, input } from "./dom.js";
 
 const MOST_LABELS = 20000;
+const MOST_ITEMS = 1000;
 const MOST_SUGGESTIONS = 2000;
 
 const filters = (pairs) => pairs.map(([mode, label]) => [`where.${mode}`, label]);
@@ -71,6 +72,13 @@ export class Tensor {
       cells.filter((cell) => cell.observed).map((cell) => [String(cell[mode]), cell.value]),
     );
     return labels.map((label) => values.get(label) ?? null);
+  }
+
+  /** The items of `anomalies` for the same cells, by label. */
+  async leftOutAlong(mode, labels, fixed, signal) {
+    const query = [["limit", MOST_ITEMS], ...filters([...fixed, ...this.only(mode, labels)])];
+    const { items } = await this.get("anomalies", query, signal);
+    return new Map(items.map((item) => [String(item.cell[mode]), item]));
   }
 
   /** A box for each mode, which suggests its labels. `chosen()` gives [mode, label] for the filled ones. */

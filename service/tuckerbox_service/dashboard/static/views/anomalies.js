@@ -57,14 +57,21 @@ function cellColumns(tensor) {
   return [...labels, figure("Value", "value"), figure("Expected", "expected"), figure("Score", "score")];
 }
 
-async function inContext(tensor, { cell, value }, mode, signal) {
+async function inContext(tensor, chosen, mode, signal) {
+  const { cell, value } = chosen;
   const own = String(cell[mode]);
   const labels = around(await tensor.labels(mode), own);
   const fixed = tensor.others(mode).map((other) => [other, cell[other]]);
-  const [observed, { results }] = await Promise.all([
+  const [observed, { results }, leftOut] = await Promise.all([
     tensor.observedAlong(mode, labels, fixed, signal),
     tensor.post("impute", { cells: labels.map((label) => ({ ...cell, [mode]: label })) }, signal),
+    tensor.leftOutAlong(mode, labels, fixed, signal),
   ]);
+  // The fit has followed an observed cell, so it is drawn as the list has it: predicted without itself.
+  const model = labels.map((label, n) => {
+    const item = label === own ? chosen : leftOut.get(label);
+    return item ? { ...item, mean: item.expected } : results[n];
+  });
   const marked = dots(
     "this cell",
     labels.map((label) => (label === own ? value : null)),
@@ -77,14 +84,14 @@ async function inContext(tensor, { cell, value }, mode, signal) {
     lineChart(
       `${title}, along ${mode}`,
       labels,
-      [marked, dots("observed", observed), ...band("model", results)],
+      [marked, dots("observed", observed), ...band("expected", model)],
       mode,
     ),
   ];
 }
 
 /** In a very large mode, the label may lie past those that were read. */
-function around(labels, own) {
+export function around(labels, own) {
   const place = labels.indexOf(own);
   if (place < 0) return [...labels.slice(0, NEIGHBOURS - 1), own];
   const start = Math.max(Math.min(place - NEIGHBOURS / 2, labels.length - NEIGHBOURS), 0);

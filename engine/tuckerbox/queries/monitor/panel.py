@@ -1,0 +1,87 @@
+"""Series of any lengths, one after another, and sums and quantiles by series."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tuckerbox.algebra.simd import kernel
+from tuckerbox.arrays import Floats, Ints, Mask, Numbers
+
+LEAST_CELLS = 12  # of a series, to tell what is usual in it
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Distinct cells, by series and then by time. Each series has at least LEAST_CELLS."""
+
+    series: Ints
+    columns: Ints
+    """Each cell's place in `times`."""
+    times: Floats
+    """In steps."""
+    values: Floats
+    adjusted: Floats
+    """The values less the effect of any covariates."""
+    periods: tuple[int, ...] = ()
+
+    @cached_property
+    def starts(self) -> Ints:
+        return starts_of(self.series, self.series[-1] + 1)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.starts)
+
+    @cached_property
+    def steps(self) -> Floats:
+        return self.times[self.columns]
+
+    @cached_property
+    def places(self) -> Ints:
+        """Each cell's place in its series."""
+        return np.arange(len(self.series)) - self.starts[self.series]
+
+    def sums(self, numbers: Floats | Mask) -> Floats:
+        return np.add.reduceat(numbers, self.starts[:-1], dtype=np.float64)
+
+    def means(self, numbers: Floats, chosen: Mask) -> Floats:
+        return self.sums(np.where(chosen, numbers, 0)) / np.maximum(self.sums(chosen), 1)
+
+    def quantiles(self, numbers: Floats, *levels: Numbers) -> Floats:
+        """(levels, series), ignoring NaN. 0 for a series with nothing else."""
+        return quantiles(self.starts, numbers, *levels)
+
+    def changes(self, numbers: Floats, lags: Ints | int = 1) -> Floats:
+        """Since so many cells before in the series, or NaN."""
+        earlier = np.maximum(np.arange(len(numbers)) - lags, 0)
+        return np.where(self.places >= lags, numbers - numbers[earlier], np.nan)
+
+
+def starts_of(groups: Ints, count: int) -> Ints:
+    """Of sorted groups, and the end of the last."""
+    return np.searchsorted(groups, np.arange(count + 1))
+
+
+def quantiles(starts: Ints, numbers: Floats, *levels: Numbers) -> Floats:
+    """(levels, groups) of numbers[starts[g]:starts[g + 1]]. A level may differ by group."""
+    by_group = np.array([np.broadcast_to(level, len(starts) - 1) for level in levels], np.float64)
+    return _quantiles(starts, np.ascontiguousarray(numbers, np.float64), by_group)
+
+
+@kernel
+def _quantiles(starts: Ints, numbers: Floats, levels: Floats) -> Floats:
+    found, kept = np.zeros(levels.shape), np.empty(len(numbers))
+    for g in range(len(starts) - 1):
+        count = 0
+        for n in range(starts[g], starts[g + 1]):
+            kept[count] = numbers[n]
+            count += numbers[n] == numbers[n]
+        if count:
+            kept[:count].sort()
+            for row in range(len(levels)):
+                place = levels[row, g] * (count - 1)
+                below = int(place)
+                rise = kept[min(below + 1, count - 1)] - kept[below]
+                found[row, g] = kept[below] + (place - below) * rise
+    return found
