@@ -1,7 +1,7 @@
 """A model's training cells joined with new ones, and with any new labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Merged:
     """The old values that others have taken the place of. Like `added`, in the merged modes."""
     added: Events
     """The new rows before their repeats were settled, at time 0 if they had no `timestamp`."""
+    _lines: dict[int, Timeline] = field(default_factory=dict)
 
     def places(self, mode: int) -> Ints:
         """Where each of that mode's old labels now stands."""
@@ -46,9 +47,15 @@ class Merged:
             found[places[cells.values[places] == old.values[chosen][which]]] = True
         return found
 
+    def line(self, mode: int, calendar: Calendar) -> Timeline:
+        """Kept, since it works through all the labels. A mode has one calendar."""
+        if mode not in self._lines:
+            self._lines[mode] = Timeline.on(self.observations.modes[mode], calendar)
+        return self._lines[mode]
+
     def times(self, mode: int, calendar: Calendar) -> Floats:
         """Of that mode's labels, counted as the old ones were."""
-        times = Timeline.on(self.observations.modes[mode], calendar).times
+        times = self.line(mode, calendar).times
         first = times[(self.positions[mode] == 0).argmax()]
         return np.asarray(times - (np.rint(first) if calendar.regular else first))
 

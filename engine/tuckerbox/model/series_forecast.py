@@ -35,11 +35,8 @@ class SeriesForecast:
         series = self.order.places(self.keys, cells.index)
         if not (covered := (series >= 0) & (cells.times > self.end)).any():
             return None
-        ahead, horizon = np.where(covered, cells.times - self.end, 1.0), self.means.shape[1]
-        columns = np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
-        columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
-        variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
-        means = self.means[series, columns] * covered
+        means, variances = self.at(series, np.where(covered, cells.times - self.end, 1.0))
+        means *= covered
         return Effect(
             lambda at, before: (
                 before.m + means[at],
@@ -47,6 +44,13 @@ class SeriesForecast:
             ),
             covered,
         )
+
+    def at(self, series: Ints, ahead: Floats) -> tuple[Floats, Floats]:
+        """The means and the variances this many steps after `end`."""
+        horizon, columns = self.means.shape[1], np.maximum(np.rint(ahead), 1).astype(np.int64) - 1
+        columns = np.where(columns < horizon, columns, horizon - 1 - (horizon - 1 - columns) % self.period)
+        variances = self.variances[series, columns] * np.maximum(ahead / horizon, 1) ** self.growth
+        return self.means[series, columns], variances
 
     def is_whole(self, shape: tuple[int, ...], axes: Mapping[str, int]) -> bool:
         if self.spikes is not None and not (

@@ -136,7 +136,7 @@ def _needs_another_calendar(parent: Model, merged: Merged) -> bool:
     if not (time_rows := parent.predictor.time_rows):
         return False
     mode, new = merged.observations.modes[time_rows.mode], merged.positions[time_rows.mode] == UNKNOWN
-    kept = Timeline.on(mode, time_rows.calendar)
+    kept = merged.line(time_rows.mode, time_rows.calendar)
     if kept.in_order and kept.on_steps()[new].all():
         return False
     found = Timeline.of(mode, parent.report.spec.time)

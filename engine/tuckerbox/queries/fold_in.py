@@ -120,7 +120,7 @@ class Evidence:
             for batch, design in designs:
                 rows = means[:, owners[batch]] if means.shape[1] > 1 else means
                 fitted[batch] = np.einsum("snr,snr->n", design[:, :, : rows.shape[2]], rows) / len(design)
-            if start and np.abs(fitted - f).max() < SETTLED:
+            if start and f is not None and np.abs(fitted - f).max() < SETTLED:
                 break
             f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
         return means, covariances
@@ -234,7 +234,7 @@ def with_background(model: Model, mode: int, precision: Floats) -> Floats:
     """A prior's (..., members, R, R), with what the absent zeros add."""
     if not _has_background(model):
         return precision
-    return precision + slice_metrics(model, mode) / model.predictor.slices[0].dispersion
+    return np.asarray(precision + slice_metrics(model, mode) / model.predictor.slices[0].dispersion)
 
 
 def _with_training(

@@ -19,7 +19,7 @@ from tuckerbox.spec import AutoSpec, CpSpec, ranks_of
 from tuckerbox.training.item_tables import item_tables, period_of, with_events
 
 SWEEPS = 12
-GROWTH = 2  # of the events or their span, after which an update learns the weights again
+GROWTH, LONGER = 1.1, 2  # of the events, and of their span, after which an update learns the weights again
 
 
 def likes_spec(model: Model) -> CpSpec | None:
@@ -57,7 +57,7 @@ def with_ranker(
     first, last = period_of(events.times)
     known, ranking = (parent.report.signals, parent.report.ranking) if parent else (None, None)
     if known and not (
-        ranking and len(events.times) < GROWTH * known.events and last - first <= GROWTH * known.span
+        ranking and len(events.times) < GROWTH * known.events and last - first <= LONGER * known.span
     ):
         known = None
     span = known.span if known else last - first

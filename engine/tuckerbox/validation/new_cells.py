@@ -26,8 +26,9 @@ def carried_on(parent: Model, merged: Merged, new: Observations) -> Validation |
         return known
     new = new.sample(LEFT_OUT_CELLS)
     unknown = parent.predictor.unknown(moved(new.index, merged.positions))
-    familiar = ~unknown.any(axis=1)
-    chosen = familiar if known or familiar.any() else ~unknown[:, by] if by is not None else ~familiar
+    chosen = np.asarray(~unknown.any(axis=1))
+    if not (known or chosen.any()):  # any will do that has a slice to be judged in
+        chosen = ~chosen if by is None else ~unknown[:, by]
     if not chosen.any():
         return known
     found = _errors(parent, merged, new.only(chosen))

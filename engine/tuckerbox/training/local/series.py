@@ -1,5 +1,6 @@
 """The series' own terms after a small update: new nodes under each series' process, and new forecasts."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from tuckerbox.training.series.forecast import longest_window, with_forecasts
 from tuckerbox.training.series.process import Residuals, spikes
 from tuckerbox.training.series.smoother import FAR_OUT, doubting_spikes, without_spikes
 
+POOLED_SERIES = 100
 CONTEXT = 6  # times on either side of a new cell, by which it and its neighbours are told from spikes
 
 
@@ -35,8 +37,6 @@ def with_new_nodes(
             process = replace(term, order=replace(term.order, shape=cells.shape, times=times))
             bare = replace(bare, further_terms=(_with_nodes(process, residuals, renewed),))
         elif isinstance(term, SeriesForecast):
-            periods = periods_of(predictor, cells, spec)
-            lately = times > times[-1] - longest_window(max(periods, default=1))
             old, found = new[:, :0] if term.spikes is None else term.spikes, spikes(residuals, in_time)
             # Rows that lag behind make spikes of their own, but those the parent's forecast has expected.
             suspects = np.c_[old, new[:, squares > FAR_OUT**2]]
@@ -44,8 +44,39 @@ def with_new_nodes(
             left_out = np.c_[
                 old[:, _distances(in_time, old, new) > 1], found[:, _distances(in_time, found, new) <= 1]
             ]
-            bare = with_forecasts(bare, _at_times(predictor, cells, lately), in_time, periods, left_out)
+            periods = periods_of(predictor, cells, spec)
+            lately = _at_times(predictor, cells, times > times[-1] - longest_window(max(periods, default=1)))
+            keys = _to_forecast(in_time, lately.index, new, term.keys)
+            lately = lately.only(np.isin(in_time.keys(lately.index), keys))
+            bare = with_forecasts(bare, lately, in_time, periods, left_out)
+            bare = _with_others(bare, replace(term, order=in_time), ~np.isin(term.keys, keys))
     return replace(bare, covariates=predictor.covariates)
+
+
+def _to_forecast(order: Order, index: Ints, new: Ints, old: Ints) -> Ints:
+    """The series with new cells, and some of the `old` ones, since forecasts learn across series."""
+    [mode] = order.modes
+    latest = order.keys(index[:, index[mode] == order.shape[mode] - 1])
+    # While the last time has few cells, its row still moves, and the forecasts made from it would be off.
+    early = latest if len(latest) <= POOLED_SERIES else latest[:0]
+    return np.unique(np.r_[order.keys(new), early, old[:: math.ceil(len(old) / POOLED_SERIES)]])
+
+
+def _with_others(predictor: Predictor, old: SeriesForecast, others: Mask) -> Predictor:
+    """With the old forecasts of the series that have no new ones, which are now from further back."""
+    new = predictor.further_terms[-1] if predictor.further_terms else None
+    if not isinstance(new, SeriesForecast):
+        return replace(predictor, further_terms=(*predictor.further_terms, old))
+    ahead = new.end - old.end + np.arange(1, new.means.shape[1] + 1)
+    means, variances = old.at(np.flatnonzero(others)[:, None], ahead)
+    order = np.argsort(keys := np.r_[new.keys, old.keys[others]])
+    both = replace(
+        new,
+        keys=keys[order],
+        means=np.r_[new.means, means][order],
+        variances=np.r_[new.variances, variances][order],
+    )
+    return replace(predictor, further_terms=(*predictor.further_terms[:-1], both))
 
 
 def _near_times(labels: Ints, count: int) -> Mask:
