@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from tuckerbox_store.errors import Overloaded
-from tuckerbox_store.settings import Settings
+from tuckerbox_store.settings import MIB, Settings
 
 MOST_WAITING = 256
 _BUSY = "other requests hold the memory that this one needs (TUCKERBOX_MAX_REQUEST_MEMORY); try again shortly"
@@ -66,5 +66,6 @@ class Budget:
 
     def __init__(self, settings: Settings) -> None:
         size = settings.max_request_memory
-        self.bodies = Pool(size // 8, settings.max_wait_seconds)
-        self.work = Pool(size - size // 8, settings.max_wait_seconds)
+        bodies = min(size // 8, 256 * MIB + 2 * settings.max_json_bytes)  # more would only wait for threads
+        self.bodies = Pool(bodies, settings.max_wait_seconds)
+        self.work = Pool(size - bodies, settings.max_wait_seconds)

@@ -24,7 +24,7 @@ def parse_json(shape: type[Body], body: bytes, max_values: int) -> Body:
         if (values := sum(map(body.count, b",[{"))) > max_values:
             raise TooLarge(f"the body has more than {max_values:,} values; send fewer at a time")
         # Objects cost far more than their text, and text is copied, at up to four bytes a character.
-        supervision.reserve("body", 300 * values + 10 * len(body))
+        supervision.reserve("body", 300 * values + 12 * len(body))
     try:
         if len(body) > _MANY_KEYS and body.count(b":") > _MANY_KEYS:
             _known_fields(shape).validate_json(body)

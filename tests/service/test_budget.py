@@ -1,6 +1,7 @@
 """A second API process on the shared server's data, with little memory and little patience."""
 
 import json
+import select
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def batch(count):
 
 def test_past_the_budget_large_requests_are_refused_and_small_ones_served(tight, wide):
     with ExitStack() as stack:
-        heads = [head_of(each) for each in [stream(stack, tight, wide) for _ in range(8)]]
+        heads = [head_of(each) for each in [stream(stack, tight, wide) for _ in range(10)]]
         assert {(status, fields["retry-after"]) for status, fields in heads} == {(200, None), (429, "1")}
         assert tight.client.metric(HELD) <= BUDGET
         assert tight.client.ask(wide, "impute", cells=ONE_CELL)["results"]
@@ -55,12 +56,12 @@ def test_past_the_budget_large_requests_are_refused_and_small_ones_served(tight,
 
 def test_a_request_that_waits_gets_the_room_of_one_whose_client_left(tight, wide):
     with ExitStack() as stack:
-        holders = [stream(stack, tight, wide) for _ in range(2)]
-        assert [head_of(holder)[0] for holder in holders] == [200, 200]
-        waiter = stream(stack, tight, wide)
-        eventually(lambda: tight.client.metric(WAITING) == 1)
-        holders[0].close()
-        assert head_of(waiter)[0] == 200
+        streams = []
+        while not tight.client.metric(WAITING):
+            streams.append(stream(stack, tight, wide))
+            eventually(lambda: select.select(streams[-1:], [], [], 0)[0] or tight.client.metric(WAITING))
+        streams[0].close()
+        assert head_of(streams[-1])[0] == 200
 
 
 def test_an_unread_answer_is_cut_off_and_cannot_pass_for_whole(tight, wide):
@@ -88,9 +89,21 @@ def test_a_request_that_could_never_fit_is_refused(tight, wide):
 
 def test_work_stops_when_its_client_has_gone(tight, wide):
     series = {"route": "POST /v1/models/{model}/recommend", "status": "400"}
+    before = tight.client.metric("tuckerbox_request_seconds_count", **series)
     with sent(tight.port, "POST", f"/v1/models/{wide}/recommend", json.dumps(batch(10_000)).encode()):
         eventually(lambda: tight.client.metric(HELD) > 2**23)
-    eventually(lambda: tight.client.metric("tuckerbox_request_seconds_count", **series) == 1)
+    eventually(lambda: tight.client.metric("tuckerbox_request_seconds_count", **series) == before + 1)
+
+
+def test_other_queries_pass_eight_batches(tight, wide):
+    asked = json.dumps(batch(3000)).encode()
+    with ExitStack() as stack:
+        path = f"/v1/models/{wide}/recommend"
+        batches = [stack.enter_context(sent(tight.port, "POST", path, asked)) for _ in range(8)]
+        for count in 1, 10, 100, 2000:
+            assert len(tight.client.ask(wide, "impute", cells=ONE_CELL * count)["results"]) == count
+        assert len(tight.client.ask(wide, "recommend", **batch(20))["results"]) == 20
+        assert select.select(batches, [], [], 0)[0] == []
 
 
 def test_a_batch_in_many_turns_is_the_single_answers_in_order(tight, wide):

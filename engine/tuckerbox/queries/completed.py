@@ -16,7 +16,7 @@ from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.impute import check_level
 from tuckerbox.queries.sizes import AS_TEXT, row_bytes
 
-BATCH_BYTES = 2**21
+BATCH_BYTES = 2**20
 MAX_CELLS = 2**62
 
 

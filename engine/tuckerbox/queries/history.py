@@ -47,14 +47,14 @@ def with_history(
     index, times, rows = cells.index.copy(), times_of(model, cells), list[ExtraRows]()
     unknown_labels = unknown_in_history(model, past, mode, cells.refuse_unknown)
     unknown = np.zeros(index.T.shape, bool)
+    ensemble = model.predictor.ensemble
+    row_bytes = ensemble.table[0].nbytes + ensemble.covariances[0].nbytes
     for n in range(len(numbers)):
         asking = askers == n
         unknown[asking] = unknown_labels[owner == n].any(axis=0)
         at, which = times_asked(model, index[:, asking], None if times is None else times[asking])
         made = sum(len(r.means) for r in rows)
-        supervision.reserve(
-            "folded-in rows", (made + len(at)) * model.predictor.ensemble.extra_row_bytes // 2
-        )
+        supervision.reserve("folded-in rows", 2 * (made + len(at)) * row_bytes)  # they are copied once
         index[mode, asking] = FIRST_EXTRA - made - which
         rows.append(fold_in(model, mode, past, at, owner == n))
     extra = ExtraRows(np.vstack([r.means for r in rows]), np.vstack([r.covariances for r in rows]))
