@@ -128,15 +128,20 @@ def update(
     observations: Observations,
     on_progress: OnProgress | None = None,
     threads: int | None = None,
+    *,
+    sweep: bool = False,
 ) -> Model:
-    """A model of the parent's cells and these together, each counted once. The parent stays as it is."""
+    """A model of the parent's cells and these together, each counted once. The parent stays as it is.
+
+    A few cells change only a few rows, unless `sweep` asks for all to be fitted again.
+    """
 
     def of_second(second: Model, on_progress: OnProgress | None) -> Model:
-        return update(second, as_likes(observations), on_progress, threads)
+        return update(second, as_likes(observations), on_progress, threads, sweep=True)
 
     monitor = _monitor(parent.report.spec, on_progress)
     with parallel.threads(threads):
-        planned = plan_update(parent, observations)
+        planned = plan_update(parent, observations, sweep)
         if planned.local:
             return absorbing.absorb(parent, planned, monitor)
         return _continued(parent, planned, of_second, monitor, threads)

@@ -47,7 +47,7 @@ class UpdatePlan:
         return plan, unseen | self.relearns
 
 
-def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
+def plan_update(parent: Model, observations: Observations, sweep: bool = False) -> UpdatePlan:
     merged, spec = merge(replace(parent.observations, modes=parent.modes), observations), parent.report.spec
     cells, selection = merged.observations, parent.report.selection
     if selection and selection.asked:  # a model of the mean alone; more cells may show some structure
@@ -62,7 +62,7 @@ def plan_update(parent: Model, observations: Observations) -> UpdatePlan:
     kept, new = cells.without(wild), cells.only(unfitted & ~wild)
     if _in_other_units(parent, kept, merged) or not _covers(parent, new, merged):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
-    if local := can_stay_local(parent, merged, kept, new):
+    if local := not sweep and can_stay_local(parent, merged, kept, new):
         by = parent.predictor.by
         names = tuple(part.name for part in parent.predictor.slices[: 1 if by is None else -1])
         plan = Plan(kept, spec, Families(by, names))
