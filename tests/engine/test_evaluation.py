@@ -166,6 +166,18 @@ def test_gaps_are_judged_beside_interpolation(panel):
     assert part(found["baselines"]["interpolation"]) == errors(panel.value[hidden], lines[hidden])
 
 
+def test_series_may_run_along_two_modes(panel):
+    slots = panel.assign(day=panel.groupby("shop").cumcount() // 7, slot=panel.day.dt.day_of_week)
+    slots = slots[["slot", "shop", "day", "value"]]
+    spec = CP | {"time": {"mode": "day", "seasons": []}, "order": ["day", "slot"]}
+    past, future = slots[slots.day < 9], slots[slots.day == 9]
+    found = local.evaluate(local.fit(past, spec, value="value"), future, value="value")["baselines"]
+    assert part(found["seasonal_naive"]) == errors(future.value, past.value[past.day == 8])
+    assert part(found["last_value"]) == errors(
+        future.value, future.shop.map(past.groupby("shop").value.last())
+    )
+
+
 @pytest.fixture(scope="module")
 def log():
     users = RANDOM.integers(60, size=1500)

@@ -4,13 +4,14 @@ from typing import Any
 
 from pydantic import Field
 
+from tuckerbox import supervision
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.errors import InvalidInput
 from tuckerbox.evaluation.comparison import AGAINST, MODEL, Scores, compared
 from tuckerbox.evaluation.matching import Matched
 from tuckerbox.evaluation.rankings import Lists
-from tuckerbox.evaluation.values import Predictions
+from tuckerbox.evaluation.values import MOST_CELLS, Predictions
 from tuckerbox.model import Model
 from tuckerbox.spec import Strict
 
@@ -41,6 +42,9 @@ def evaluation(
         raise InvalidInput(
             "against: it only ranks, and the model has no `roles`; evaluate it against the model"
         )
+    judged = min(cells.size if cells.has_unlisted_zeros else len(cells.values), MOST_CELLS)
+    trained = sum(len(each.model.observations.values) for each in models.values())
+    supervision.reserve("evaluation", 300 * judged + 50 * trained + 2 * len(cells.values))
     found: dict[str, Any] = {"cells": len(cells.values), **models[MODEL].counts}
     notes, scores, slices = _notes(models), list[Scores](), {}
     if valued:

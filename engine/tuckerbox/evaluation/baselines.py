@@ -136,14 +136,14 @@ def _series_means(past: Observations, order: Order, index: Ints, with_zeros: boo
 
 
 def _interpolated(past: Observations, order: Order, index: Ints, steps: Floats, season: int) -> Floats:
-    """Each series at these steps. They become further labels of its first mode, at the start of the rest."""
+    """Each series at these steps. Each becomes a further label of the order's first mode."""
     first, inner = order.modes[0], math.prod(past.shape[mode] for mode in order.modes[1:])
     known = np.arange(past.shape[first]) if order.times is None else order.times
     index = index.copy()
-    index[list(order.modes)] = 0
+    index[order.modes[-1]] = within = np.floor(steps % inner)
     index[first] = len(known) + np.arange(len(steps))
     fold = Fold(past, replace(past, index=index), np.zeros(len(steps), np.int8), None, False)
-    return series_baseline(fold, replace(order, times=np.r_[known, steps / inner]), season)
+    return series_baseline(fold, replace(order, times=np.r_[known, (steps - within) / inner]), season)
 
 
 def _looked_up(past: Observations, order: Order, index: Ints, steps: Floats, season: int) -> Floats:

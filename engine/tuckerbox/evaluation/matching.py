@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import supervision
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.merge import moved
 from tuckerbox.data.observations import Observations, fibres
@@ -84,6 +85,7 @@ class Matched:
         """The cells that the model holds, and those with a label that only its prior can answer for."""
         held = unknown = 0
         for start in range(0, len(self.cells.values), BATCH):
+            supervision.check()
             index, times = self.located(self.cells.index[:, start : start + BATCH])
             held += int((self.training.places(index) != UNKNOWN).sum())
             unknown += int(self.model.predictor.unknown(index, times).any(axis=1).sum())

@@ -6,6 +6,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import UNKNOWN, Ints, Mask
 from tuckerbox.data.likes import takings
@@ -42,7 +43,9 @@ class Lists:
         if not (wanted := {user: items for user, items in wanted.items() if len(items)}):
             remedy = " Evaluate on later events, or set `exclude_seen` to false." * exclude_seen
             return cls(0, None, [f"No user likes an item{' that is new to them' * exclude_seen}.{remedy}"])
-        listers = {who: (shop, shop.recommended) for who, shop in shops.items()}
+        listers: dict[str, tuple[_Shop, Lister]] = {
+            who: (shop, shop.recommended) for who, shop in shops.items()
+        }
         listers |= {name: (own, lister) for name, lister in own.baselines().items()}
         figures = {who: _judged(*lister, wanted, k) for who, lister in listers.items()}
         return cls(len(wanted), Scores(figures), notes)
@@ -129,6 +132,7 @@ def _judged(shop: _Shop, lister: Lister, wanted: dict[int, Ints], k: int) -> dic
     """An item that the model does not know is wanted all the same, and missed."""
     discounts, (ndcg, recall) = 1 / np.log2(np.arange(k) + 2), np.empty((2, len(wanted)))
     for place, (user, items) in enumerate(wanted.items()):
+        supervision.check()
         known = shop.positions(items)
         hits = np.flatnonzero(np.isin(lister(user), known[known != UNKNOWN]))
         ndcg[place], recall[place] = (

@@ -120,8 +120,12 @@ def _zeros(own: Matched) -> tuple[Ints, float]:
     if cells.size <= MOST_ZEROS:
         drawn = np.indices(cells.shape, np.int32).reshape(len(cells.shape), -1)
     else:
-        drawn = np.random.default_rng(0).integers(cells.shape, size=(MOST_ZEROS, len(cells.shape))).T
+        drawn = (
+            np.random.default_rng(0)
+            .integers(cells.shape, size=(MOST_ZEROS, len(cells.shape)), dtype=np.int32)
+            .T
+        )
     listed = CellFinder(np.hstack([cells.index, cells.gaps]), cells.shape).places(drawn) != UNKNOWN
     held = own.training.places(own.moved(drawn))
     valued = (held != UNKNOWN) & (trained.values[held] != 0)
-    return drawn[:, ~listed & ~valued].astype(np.int32), cells.size / drawn.shape[1]
+    return drawn[:, ~listed & ~valued], cells.size / drawn.shape[1]

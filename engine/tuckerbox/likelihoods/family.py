@@ -74,6 +74,10 @@ class Family(ABC):
         """Those that it has beside phi, such as cut-points, for a fit of these values to start from."""
         return ()
 
+    def takes(self, parameters: tuple[float, ...]) -> bool:
+        """Whether a fit could have given it these."""
+        return not parameters
+
     def given(self, parameters: tuple[float, ...]) -> Self:
         return self
 

@@ -45,6 +45,10 @@ class Ordinal(Family):
         shares = np.cumsum(np.bincount(_nearest(levels, values))) / len(values)
         return (*levels.tolist(), *special.ndtri(shares[:-1]).tolist())
 
+    def takes(self, parameters: tuple[float, ...]) -> bool:
+        levels, cuts = np.split(np.array(parameters), [len(parameters) // 2 + 1])
+        return bool(len(parameters) % 2 and (np.diff(levels) > 0).all() and (np.diff(cuts) >= 0).all())
+
     def given(self, parameters: tuple[float, ...]) -> Self:
         return type(self)(parameters)
 

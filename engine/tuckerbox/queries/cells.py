@@ -39,14 +39,14 @@ class Cells:
         if isinstance(self.sent, pa.Table):
             column = self.sent[name].combine_chunks()
             if pa.types.is_dictionary(column.type):
-                used, codes = np.unique(column.indices.take(chosen), return_inverse=True)
+                used, which = np.unique(column.indices.take(chosen), return_inverse=True)
                 distinct, places = coded(plain(column.dictionary).take(used))
-                return distinct, places[codes]
+                return distinct, places[which]
             return coded(plain(column).take(chosen))
         seen: dict[tuple[type, Any], int] = {}
         labels = (self.sent[number][name] for number in chosen.tolist())
-        codes = [seen.setdefault((type(label), label), len(seen)) for label in labels]
-        return [label for _, label in seen], np.array(codes, np.intp)
+        numbers = [seen.setdefault((type(label), label), len(seen)) for label in labels]
+        return [label for _, label in seen], np.array(numbers, np.intp)
 
 
 def from_records(

@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from tuckerbox import supervision
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.evaluation import EvaluateOptions, evaluation
@@ -15,7 +14,6 @@ from tuckerbox_service.replies import json_reply
 from tuckerbox_service.routes.answers import Answer
 from tuckerbox_service.routes.parameters import ModelName
 from tuckerbox_store.records import Name, Record
-from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
@@ -96,8 +94,6 @@ async def evaluate_model(model: ModelName, request: Request) -> Response:
     cells = await shared.take_in(lambda: _cells(shared.store, query.dataset))
 
     def answer() -> Response:
-        trained = sum(len(each.model.observations.values) for each in (served, other) if each)
-        supervision.reserve("evaluation", min(400 * len(cells.values), 200 * MIB) + 50 * trained)
         found = evaluation(served.model, cells, query, other.model if other else None)
         if other:
             found["against"] = {"model": other.entry.id} | found["against"]
