@@ -16,6 +16,7 @@ MODULES = {
     "events": ["events"],
     "ordinary": ["ordinary"],
     "series": ["series"],
+    "alerts": ["alerts"],
     "attributes": ["attributes"],
     "survey": ["survey"],
     "speed": ["sweeps", "races", "scale", "serving"],

@@ -15,7 +15,7 @@ from tests.support.processes import eventually, program
 from tests.support.samples import ENDLESS, ratings_csv
 from tests.support.tuckerbox import api_alone, environment, run
 
-TABS = ["Validation", "Factors", "Slice", "Anomalies", "Forecast", "Predict", "Recommend"]
+TABS = ["Validation", "Factors", "Slice", "Anomalies", "Incidents", "Forecast", "Predict", "Recommend"]
 SMALL = {"Kind": "bayesian_cp", "Rank": "6", "More of the spec": '{"max_sweeps": 100}'}
 
 
@@ -121,6 +121,14 @@ def test_the_sensors(page, server, api, data):
     place = hours.index(column(page, 2)[1])
     assert series["this cell"][place] == series["observed"][place] == float(column(page, 3)[1])
     assert not series["lower"][place] < series["this cell"][place] < series["upper"][place]
+    assert series["expected"][place] == found[1]["expected"]
+
+    open_tab(page, "Incidents")
+    worst = api.get("/v1/models/page-rooms/incidents").json()["items"][0]
+    assert set(column(page, 1)) == {room for room, _ in make_data.FAULTS}
+    series = plotted(page)[1]
+    assert worst["value"] in series["incident"]
+    assert [each for each in series["expected"] if each is not None] == [worst["expected"]]
 
     open_tab(page, "Forecast")
     enter(page, {"room": "west-2", "Steps": "5"})

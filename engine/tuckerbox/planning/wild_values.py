@@ -32,10 +32,17 @@ def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     positions, values = cells.index[:, places], cells.values[places]
     index, time_rows = moved(positions, merged.positions), predictor.time_rows
     times = merged.times(time_rows.mode, time_rows.calendar)[positions[time_rows.mode]] if time_rows else None
-    excess = _unexpected(parent, index, times, values)
+    errors = _far_errors(parent, index, times, values)
     # The model is too vague about a new label to suspect its values, which the other new values can.
     apart, by = _standing_apart(positions, values, cells.shape)
-    excess[apart] = np.maximum(excess[apart], by * predictor.unknown(index, times)[apart].any(axis=1))
+    excess = np.zeros(len(places))
+    excess[apart] = by * predictor.unknown(index, times)[apart].any(axis=1)
+    if not (suspect := (errors > 0) | (excess > 0))[new[places]].any():
+        # Ordinary values bear nothing out. Only the steps below have to read all the cells.
+        wild = np.zeros(len(new), bool)
+        wild[places[suspect]] = True
+        return wild
+    excess = np.maximum(excess, _over_ranges(parent, index, errors))
     excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
     return Suspects(cells, places[excess > 0], excess[excess > 0]).uncorroborated(new)
 
@@ -55,19 +62,24 @@ def _unprecedented(cells: Observations, places: Ints, fitted: Mask) -> Mask:
     return np.asarray(outside | ~judged)
 
 
-def _unexpected(parent: Model, index: Ints, times: Floats | None, values: Floats) -> Floats:
-    """For a suspect, 1 + its error over the whole range of its slice's values. 0 for any other."""
-    excess, widths = np.zeros(len(values)), ranges(parent.fitted, parent.predictor.by)
-    slices = np.zeros(len(values), np.intp) if parent.predictor.by is None else index[parent.predictor.by]
+def _far_errors(parent: Model, index: Ints, times: Floats | None, values: Floats) -> Floats:
+    """The size of each error that is far beyond the model's interval. 0 for any other."""
+    found = np.zeros(len(values))
     for cells, predictive in parent.predictor.predict(index, None, times):
         mean, _, lower, upper = predictive.summary(LEVEL)
         reach = np.maximum(upper - mean, mean - lower) + predictive.slice.family.discrete
         errors = np.abs(values[cells] - mean)
-        width = widths[slices[cells]]
-        far = (errors > FAR * reach) & (width != 0)  # a slice that has never varied cannot tell what is far
-        with np.errstate(all="ignore"):
-            excess[cells] = np.where(far, 1 + np.nan_to_num(errors / width), 0)
-    return excess
+        found[cells] = np.where(errors > FAR * reach, errors, 0)
+    return found
+
+
+def _over_ranges(parent: Model, index: Ints, errors: Floats) -> Floats:
+    """For a suspect, 1 + its error over the whole range of its slice's values. 0 for any other."""
+    by = parent.predictor.by
+    widths = ranges(parent.fitted, by)[0 if by is None else index[by]]
+    far = (errors > 0) & (widths != 0)  # a slice that has never varied cannot tell what is far
+    with np.errstate(all="ignore"):
+        return np.where(far, 1 + np.nan_to_num(errors / widths), 0)
 
 
 def ranges(cells: Observations, by: int | None) -> Floats:

@@ -88,9 +88,8 @@ def follow(
 ) -> Followed:
     """`limits` (series, WINDOWS) are the scores at which a fault starts. `skipped` cells teach nothing."""
     count = len(errors)
-    found = Followed(
-        *np.empty((2, count)), np.empty((len(WINDOWS), count)), np.zeros(count, np.int64), np.zeros(count)
-    )
+    excess, variances, jumps = np.zeros((3, count))
+    found = Followed(excess, variances, np.empty((len(WINDOWS), count)), np.zeros(count, np.int64), jumps)
     early = np.where(panel.places < FIRST_CELLS, errors, np.nan)
     levels = panel.quantiles(early, 0.5)[0]
     cells = np.array([panel.steps, errors, extra, skipped]).T.copy()
@@ -200,7 +199,7 @@ def _lasting(
 ) -> tuple[int, float]:
     """The cells of the fault that starts at n, and the change of level if they reach `most`.
 
-    It ends where a cumulative sum peaks (Page 1954): of how much nearer each cell's excess is to `size` than to 0.
+    It ends at the peak of a cumulative sum (Page 1954): of how much nearer each excess is to `size` than 0.
     """
     sign, size, noise = np.sign(size), abs(size), shape[3] + shape[2] * (1 - shape[1] ** 2) + shape[0]
     reach, tolerance = max(size / 2, 2 * np.sqrt(noise)), max(1.5 * size, DECIDED * noise / size)

@@ -1,16 +1,21 @@
 """From the faults of each view to incidents: one for each stretch of trouble in a series."""
 
+from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.queries.monitor.tails import RARE
 from tuckerbox.queries.monitor.watch import Faults, Watch
 
 GAP = 2  # healthy cells, or a quarter of its length so far, that an incident goes on across
 LONGEST_SPIKE = 3
 SAME_TIME = 0.04  # of a season: about an hour of a day
 LEAST_RECURRENCES = 4
+ALWAYS_LISTED = 10  # of one series
+STUCK, TOGETHER, ALONE = range(3)  # where a fault was found
 
 
 class Incident(NamedTuple):
@@ -26,44 +31,50 @@ class Incident(NamedTuple):
 
 
 def incidents_of(watch: Watch) -> list[Incident]:
-    """In the order of the panel's cells."""
-    sources = (
-        watch.stuck,
-        *(_unusual(watch, view.faults, view.followed.excess) for view in (watch.together, watch.alone)),
-    )
-    firsts, lengths, p_values = map(np.concatenate, zip(*sources, strict=True))
-    kinds = np.repeat(np.arange(3), [len(source.firsts) for source in sources])
-    order, series, found = np.argsort(firsts, kind="stable"), watch.panel.series, []
-    group, stop = list[int](), 0
-    for number in order.tolist():
-        if group:
-            start = firsts[group[0]]
-            if series[firsts[number]] != series[start] or firsts[number] - stop > max(
-                GAP, (stop - start) // 4
-            ):
-                found.append(
-                    _incident(watch, Faults(firsts[group], lengths[group], p_values[group]), kinds[group])
-                )
-                group = []
-        stop = max(stop, firsts[number] + lengths[number]) if group else firsts[number] + lengths[number]
-        group.append(number)
-    if group:
-        found.append(_incident(watch, Faults(firsts[group], lengths[group], p_values[group]), kinds[group]))
-    return found
+    views, series = (watch.together, watch.alone), watch.panel.series
+    by_source = watch.stuck, *(_unusual(watch, view.faults, view.followed.excess) for view in views)
+    faults = Faults(*map(np.concatenate, zip(*by_source, strict=True)))
+    sources = np.repeat([STUCK, TOGETHER, ALONE], [len(each.firsts) for each in by_source])
+    found = [_incident(watch, faults.only(group), sources[group]) for group in _stretches(faults, series)]
+    by_series = groupby(found, lambda incident: series[incident.first])
+    return [each for number, own in by_series for each in _rare(own, int(watch.panel.lengths[number]))]
+
+
+def _stretches(faults: Faults, series: Ints) -> list[Ints]:
+    """The faults that overlap, or nearly, in the order of their cells."""
+    groups, start, stop = list[list[int]](), 0, 0
+    for number in np.argsort(faults.firsts, kind="stable").tolist():
+        first = faults.firsts[number]
+        if not groups or series[first] != series[start] or first - stop > max(GAP, (stop - start) // 4):
+            groups.append([])
+            start = stop = first
+        groups[-1].append(number)
+        stop = max(stop, first + faults.lengths[number])
+    return [np.array(group) for group in groups]
+
+
+def _rare(incidents: Iterable[Incident], cells: int) -> list[Incident]:
+    """The worst of one series', and any ongoing. If it has a great many, the lesser ones are its nature."""
+    ranked = sorted(incidents, key=lambda incident: incident.p_value)
+    covered = np.cumsum([incident.last + 1 - incident.first for incident in ranked[ALWAYS_LISTED:]])
+    listed = ALWAYS_LISTED + np.count_nonzero(covered <= RARE * cells)
+    return ranked[:listed] + [incident for incident in ranked[listed:] if incident.ongoing]
 
 
 def _incident(watch: Watch, faults: Faults, sources: Ints) -> Incident:
     """The view in which it stands out most says where it starts and ends."""
-    panel, moving = watch.panel, sources > 0
-    best = sources[moving][faults.p_values[moving].argmin()] if moving.any() else 1
-    view, own = watch.together if best == 1 else watch.alone, faults.only(~moving | (sources == best))
+    panel, moving = watch.panel, sources != STUCK
+    best = sources[moving][faults.p_values[moving].argmin()] if moving.any() else TOGETHER
+    view, own = watch.together if best == TOGETHER else watch.alone, faults.only(~moving | (sources == best))
     first, stop = int(own.firsts.min()), int((own.firsts + own.lengths).max())
     peak = first + int(np.abs(view.followed.scores[0, first:stop]).argmax())
     is_stuck = 2 * faults.lengths[~moving].sum() >= stop - first
     ongoing = stop == panel.starts[panel.series[first] + 1]
     is_spike = stop - first <= (1 if ongoing else LONGEST_SPIKE)
     kind = "stuck" if is_stuck else "spike" if is_spike else "shift"
-    return Incident(first, stop - 1, peak, kind, bool(ongoing), float(faults.p_values.min()), bool(best == 1))
+    return Incident(
+        first, stop - 1, peak, kind, bool(ongoing), float(faults.p_values.min()), bool(best == TOGETHER)
+    )
 
 
 def _unusual(watch: Watch, faults: Faults, excess: Floats) -> Faults:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints, Mask, Numbers
 
 LEAST_CELLS = 12  # of a series, to tell what is usual in it
@@ -65,23 +64,14 @@ def starts_of(groups: Ints, count: int) -> Ints:
 
 def quantiles(starts: Ints, numbers: Floats, *levels: Numbers) -> Floats:
     """(levels, groups) of numbers[starts[g]:starts[g + 1]]. A level may differ by group."""
-    by_group = np.array([np.broadcast_to(level, len(starts) - 1) for level in levels], np.float64)
-    return _quantiles(starts, np.ascontiguousarray(numbers, np.float64), by_group)
-
-
-@kernel
-def _quantiles(starts: Ints, numbers: Floats, levels: Floats) -> Floats:
-    found, kept = np.zeros(levels.shape), np.empty(len(numbers))
-    for g in range(len(starts) - 1):
-        count = 0
-        for n in range(starts[g], starts[g + 1]):
-            kept[count] = numbers[n]
-            count += numbers[n] == numbers[n]
-        if count:
-            kept[:count].sort()
-            for row in range(len(levels)):
-                place = levels[row, g] * (count - 1)
-                below = int(place)
-                rise = kept[min(below + 1, count - 1)] - kept[below]
-                found[row, g] = kept[below] + (place - below) * rise
+    lengths, by_group = np.diff(starts), np.array([np.broadcast_to(each, len(starts) - 1) for each in levels])
+    found, sizes = np.zeros(by_group.shape), np.frexp(lengths)[1]
+    for size in np.unique(sizes[lengths > 0]):  # groups of a like length are sorted as the rows of one table
+        groups = np.flatnonzero(sizes == size)
+        table = np.full((len(groups), lengths[groups].max()), np.nan)
+        table[np.arange(table.shape[1]) < lengths[groups, None]] = numbers[np.repeat(sizes == size, lengths)]
+        table.sort(axis=1)
+        places = by_group[:, groups] * np.maximum(np.count_nonzero(table == table, axis=1) - 1, 0)
+        below, above = (table[np.arange(len(groups)), end(places).astype(int)] for end in (np.floor, np.ceil))
+        found[:, groups] = np.nan_to_num(below + places % 1 * (above - below))
     return found

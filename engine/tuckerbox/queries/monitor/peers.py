@@ -13,7 +13,6 @@ import numpy as np
 from scipy import sparse
 
 from tuckerbox.arrays import Floats, Mask
-from tuckerbox.data.sorting import blocks
 from tuckerbox.queries.monitor.panel import Panel
 
 MOST_RANK = 8
@@ -22,6 +21,7 @@ FIRST_STEPS, FURTHER_STEPS = 15, 8
 LEAST_NOISE = 1e-5
 PRIOR_NOISE = 0.02  # in a series' sum of squared errors
 DENSE_SHARE = 0.2
+BATCH = 2048  # cells, each with a covariance, that stay in the cache
 
 
 def rank_for(panel: Panel) -> int:
@@ -61,7 +61,7 @@ class Peers:
     def left_out(self, numbers: Floats, healthy: Mask) -> tuple[Floats, Floats]:
         """Each cell's error given its healthy peers, and the variance of that."""
         errors, variances = np.empty((2, len(numbers)))
-        for span in blocks(len(numbers)):
+        for span in (slice(first, first + BATCH) for first in range(0, len(numbers), BATCH)):
             series, columns = self.panel.series[span], self.panel.columns[span]
             rows, noise, units = self.loadings[series], self.noise[series], self.units[series]
             doubt = np.einsum("nr,nr->n", np.einsum("nrq,nq->nr", self.covariances[columns], rows), rows)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.queries.monitor.panel import Panel, quantiles, starts_of
 from tuckerbox.queries.monitor.tails import LEAST_FAULTS, RARE
 
@@ -22,14 +22,14 @@ def runs(panel: Panel) -> tuple[Ints, Ints, Floats]:
     starts = starts_of(series, len(panel.lengths))
     lowest, highest = (values == end[series] for end in panel.quantiles(panel.values, 0.0, 1.0))
 
-    def rates(chosen: np.ndarray) -> tuple[Floats, Floats]:
+    def rates(chosen: Mask) -> Floats:
         counts = np.maximum(np.add.reduceat(chosen * 1.0, starts[:-1]), 1)
         beyond = np.clip((LEAST_FAULTS - 1) / counts, RARE / 2, 0.5)
         longest = quantiles(starts, np.where(chosen, lengths, np.nan), 1 - beyond)[0]
         rate = np.log(beyond) / np.maximum(longest, 1)
-        return np.where(counts >= LEAST_FAULTS - 1, rate, np.nan)[series], counts
+        return np.where(counts >= LEAST_FAULTS - 1, rate, np.nan)[series]
 
-    found = rates(~lowest & ~highest)[0]
+    found = rates(~lowest & ~highest)
     for end in lowest, highest:
-        found = np.where(end, np.fmax(found, rates(end)[0]), found)
+        found = np.where(end, np.fmax(found, rates(end)), found)
     return firsts, lengths, np.nan_to_num(found)

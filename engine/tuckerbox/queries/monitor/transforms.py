@@ -11,7 +11,8 @@ from tuckerbox.queries.monitor.panel import Panel
 PLAIN, ROOT, LOG = range(3)
 LEAST_GAIN = 0.03  # in log likelihood for each cell. Series that are linear in each other should stay so.
 POOLED_CELLS = 100  # the weight of the other series in a series' choice
-LARGEST = 1e60  # units; sums of squares stay finite
+LARGEST = 1e60  # units
+FARTHEST = 1e10  # once transformed, so that rounding does not swallow what a wild value is compared with
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Transforms:
     def forward(self, series: Ints, values: Floats) -> Floats:
         kinds, size = self.kinds[series], self._sizes(series, values)
         curved = np.where(kinds == ROOT, 2 * np.sqrt(1 + size) - 2, np.log1p(size))
-        return np.asarray(np.sign(values) * np.where(kinds == PLAIN, size, curved))
+        return np.asarray(np.sign(values) * np.where(kinds == PLAIN, size, curved).clip(max=FARTHEST))
 
     def inverse(self, series: Ints, numbers: Floats) -> Floats:
         kinds, size = self.kinds[series], np.abs(numbers)
@@ -67,7 +68,9 @@ class Transforms:
     def bends(self, series: Ints, values: Floats) -> Floats:
         """The inverse's second derivative over its first, at these values."""
         kinds = self.kinds[series]
-        return np.where(kinds == ROOT, 0.5 / np.sqrt(1 + self._sizes(series, values)), kinds == LOG)
+        return np.asarray(
+            np.where(kinds == ROOT, 0.5 / np.sqrt(1 + self._sizes(series, values)), kinds == LOG)
+        )
 
     def _sizes(self, series: Ints, values: Floats) -> Floats:
         with np.errstate(over="ignore"):

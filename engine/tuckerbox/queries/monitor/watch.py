@@ -18,6 +18,7 @@ from tuckerbox.queries.monitor.tails import LEAST_FAULTS, Tails
 from tuckerbox.queries.monitor.transforms import Transforms
 
 SUSPECT = 1e-4  # the p-value from which cells are left out of the fit
+SUSPECTS = 0.05  # a panel too small for chance to give it so many has a higher one
 LEVELS = (10 * SUSPECT, *[SUSPECT] * 3)  # by pass. In the first, faults still hide themselves.
 PATIENCE = 100  # cells, or the shortest season if that is longer: a shift is then the new normal
 EXPLAINED = 0.3  # of a fault's size: if a stronger one in a peer causes more, it waits for the next pass
@@ -31,7 +32,7 @@ class Faults(NamedTuple):
     lengths: Ints
     p_values: Floats
 
-    def only(self, chosen: Mask) -> "Faults":
+    def only(self, chosen: Mask | Ints) -> "Faults":
         return Faults(self.firsts[chosen], self.lengths[chosen], self.p_values[chosen])
 
     def longest(self, series: Ints, most: int) -> "Faults":
@@ -162,7 +163,15 @@ class Watch:
         calm.scores[:, faulty & ~onsets] = np.nan  # however long, a fault is one sample of the tail
         floors = np.sqrt(self._least_noise / panel.quantiles(calm.variances, 0.5)[0])
         tails = Tails.fit(panel, calm.scores, floors)
-        followed = follow(panel, courses, errors + shifts, extra, frozen, tails.limits(level), patience)
+        followed = follow(
+            panel,
+            courses,
+            errors + shifts,
+            extra,
+            frozen,
+            tails.limits(max(level, SUSPECTS / len(errors))),
+            patience,
+        )
         firsts = np.flatnonzero(followed.onsets)
         # Long windows overlap most, so a series has fewer chances of a high score in them.
         chances = WINDOW_TESTS / np.sqrt(np.minimum(WINDOWS[:, None], followed.onsets[firsts]))
