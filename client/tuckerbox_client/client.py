@@ -1,19 +1,22 @@
 """Datasets, jobs, models and aliases of one service."""
 
 import os
-import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, cast, get_args
 
-from tuckerbox.arguments import as_options, check_fit_arguments, library_of
+from tuckerbox.arguments import as_list, check_fit_arguments, library_of
 from tuckerbox_client import DEFAULT_URL
 from tuckerbox_client.connection import Connection, log, segment
 from tuckerbox_client.documents import Document
 from tuckerbox_client.errors import ApiError, ClientError
 from tuckerbox_client.job import Job
 from tuckerbox_client.model import Frames, Model
+from tuckerbox_client.uploads import append, id_of, is_stored, upload
+
+_POLL_SECONDS = 0.1
 
 
 class Client:
@@ -54,20 +57,33 @@ class Client:
         *,
         alias: str | None = None,
         update: str | Model | None = None,
+        refit: str | Model | None = None,
+        since: Any = None,
+        forget: Mapping[str, Any] | None = None,
         features: Mapping[str, Any] | None = None,
         progress: bool | None = None,
         **options: Any,
     ) -> Model:
         """Upload, submit and wait. `options` say how to read the data. Ctrl-C cancels the job.
 
-        `features` has a table of attributes by mode. With `update`, `data` may then be None.
+        `features` has a table of attributes by mode. With `refit`, and with an `update` that has
+        `features` or `forget`, `data` may be None.
         """
         check_fit_arguments(spec, options)
         dataset = None if data is None else self.upload(data, **options)
         for note in dataset["notes"] if dataset else ():
             log.warning("%s", note)
         with self.discarded_if_refused(dataset, options), self.uploaded_features(features or {}) as tables:
-            job = self.submit(dataset, spec, alias=alias, update=update, features=tables)
+            job = self.submit(
+                dataset,
+                spec,
+                alias=alias,
+                update=update,
+                refit=refit,
+                since=since,
+                forget=forget,
+                features=tables,
+            )
         model = job.wait(progress=progress, cancel_on_interrupt=True)
         library = library_of(data)
         own = cast(Frames, library) if library in get_args(Frames) else None
@@ -75,8 +91,7 @@ class Client:
 
     def upload(self, data: Any, *, idempotency_key: str | None = None, **options: Any) -> Document:
         """Store a frame, an array or the file at a path. Returns its `id` and how it was read."""
-        with _as_file(data) as path:
-            return self._connection.upload("datasets", path, idempotency_key, params=as_options(options))
+        return upload(self._connection, data, options, idempotency_key)
 
     def submit(
         self,
@@ -85,20 +100,68 @@ class Client:
         *,
         alias: str | None = None,
         update: str | Model | None = None,
+        refit: str | Model | None = None,
+        since: Any = None,
+        forget: Mapping[str, Any] | None = None,
         features: Mapping[str, str | Document] | None = None,
         webhook: str | None = None,
         idempotency_key: str | None = None,
     ) -> Job:
         """Queue a fit of a dataset, given by its id or as `upload` returned it. So are `features`."""
         order = {
-            "dataset": dataset and _id(dataset),
-            "features": {mode: _id(table) for mode, table in features.items()} if features else None,
-            "spec": dict(spec) if spec else None,
+            "dataset": dataset and id_of(dataset),
+            "features": {mode: id_of(table) for mode, table in features.items()} if features else None,
+            "spec": None if spec is None or not (spec or refit) else dict(spec),
             "alias": alias,
             "update": update and _name(update),
+            "refit": refit and _name(refit),
+            "since": since,
+            "forget": {mode: as_list(labels) for mode, labels in forget.items()} if forget else None,
             "webhook": webhook,
         }
         return self.job(self._connection.create("jobs", idempotency_key, json=order)["id"])
+
+    def forget(self, model: str | Model, labels: Mapping[str, Any]) -> Document:
+        """Erase labels, by mode, from a model or an alias and all that its lineage has stored.
+
+        Waits, and returns the job: its `model`, and what it `erased`.
+        """
+        job = self.submit(update=model, forget=labels)
+        job.wait()
+        return job.describe()
+
+    def observe(
+        self,
+        alias: str,
+        rows: Any,
+        *,
+        wait: bool = False,
+        value: str | None = None,
+        timestamp: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Document:
+        """Append a list of cells, a frame or a file to an alias. With `wait`, until its model holds them."""
+        path, options = f"aliases/{segment(alias)}/observations", {"value": value, "timestamp": timestamp}
+        rejected = self.alias(alias)["rejected"] if wait else 0
+        accepted = append(self._connection, path, rows, options, idempotency_key)
+        while wait and (now := self.alias(alias))["absorbed"] < accepted["appended"]:
+            if now["error"]:
+                raise ClientError(f"the rows are stored, but {alias!r} cannot absorb them: {now['error']}")
+            time.sleep(_POLL_SECONDS)
+        if wait and now["rejected"] > rejected:
+            log.warning("%r has rejected rows: %s", alias, next(self.rejected(alias))["error"])
+        return accepted
+
+    def alias(self, name: str) -> Document:
+        """Its `model` and `previous`, and how many appended rows are `pending` or `rejected`."""
+        return self._connection.document("GET", f"aliases/{segment(name)}")
+
+    def rejected(self, alias: str) -> Iterator[Document]:
+        """The appended requests that its model could not take, newest first: their `cells` and `error`."""
+        return self._connection.listing(f"aliases/{segment(alias)}/observations/rejected")
+
+    def delete_rejected(self, alias: str) -> None:
+        self._connection.send("DELETE", f"aliases/{segment(alias)}/observations/rejected")
 
     @contextmanager
     def uploaded_features(self, features: Mapping[str, Any]) -> Iterator[dict[str, str]]:
@@ -106,10 +169,10 @@ class Client:
         with ExitStack() as uploads:
             ids = {}
             for mode, table in features.items():
-                if not _is_stored(table):
+                if not is_stored(table):
                     table = self.upload(table, features_of=mode)
                     uploads.enter_context(self.discarded_if_refused(table, {}))
-                ids[mode] = _id(table)
+                ids[mode] = id_of(table)
             yield ids
 
     @contextmanager
@@ -168,24 +231,6 @@ class Client:
 
     def _delete(self, kind: str, name: str) -> None:
         self._connection.send("DELETE", f"{kind}/{segment(name)}", repeatable=False)
-
-
-def _as_file(data: Any) -> AbstractContextManager[Path]:
-    if isinstance(data, str | os.PathLike):  # needs neither NumPy nor Arrow
-        return nullcontext(Path(data))
-    from tuckerbox.frames import as_file
-
-    return as_file(data)
-
-
-def _is_stored(table: Any) -> bool:
-    """A dataset's id, or what `upload` returned, as opposed to a path or a dict of columns."""
-    name = table.get("id") if isinstance(table, Mapping) else table
-    return isinstance(name, str) and bool(re.fullmatch("dataset_[0-9a-f]{20}", name))
-
-
-def _id(dataset: str | Document) -> str:
-    return dataset if isinstance(dataset, str) else dataset["id"]
 
 
 def _name(model: str | Model) -> str:

@@ -38,6 +38,12 @@ def fit(
     time: Annotated[str | None, Option(metavar="MODE", help="The mode that is time.")] = None,
     spec: Annotated[str, Option(metavar="JSON", help="Any other fields of the spec.")] = "{}",
     update: Annotated[str | None, Option(metavar="MODEL", help="Add the file's rows to this model.")] = None,
+    refit: Annotated[
+        str | None, Option(metavar="MODEL", help="Fit afresh on all that this model holds.")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="With --refit: only the rows from then on.")
+    ] = None,
     wait: Annotated[bool, Option(help="With --no-wait, print the job's id and return.")] = True,
     url: Url = None,
     as_json: AsJson = False,
@@ -46,8 +52,8 @@ def fit(
     options: Document = one_by_name(read)
     options |= without_none({"value": value, "modes": modes, "timestamp": timestamp})
     fields, tables = _spec(spec, kind, rank, time), one_by_name(features)
-    if file is None and (options or not (update and tables)):
-        raise typer.BadParameter("give a FILE; only --update with --features does without one")
+    if file is None and (options or not (refit or (update and tables))):
+        raise typer.BadParameter("give a FILE; only --refit, and --update with --features, do without one")
     with connected(url) as client:
         if dataset := client.upload(file, **options) if file else None:
             if options.get("dry_run") and dataset["id"] is None:
@@ -55,7 +61,9 @@ def fit(
             for line in [f"Read {dataset['observed']:,} values: {_shape(dataset)}", *dataset["notes"]]:
                 tell(line)
         with client.discarded_if_refused(dataset, options), client.uploaded_features(tables) as ids:
-            job = client.submit(dataset, fields, alias=alias, update=update, features=ids)
+            job = client.submit(
+                dataset, fields or None, alias=alias, update=update, refit=refit, since=since, features=ids
+            )
         if not wait:
             return print_json(job.describe()) if as_json else typer.echo(job.id)
     with connected(url, retry_seconds=120) as client:  # the job outlives a restart of the service

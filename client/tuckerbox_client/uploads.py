@@ -1,4 +1,4 @@
-"""A caller's data as a dataset of the service."""
+"""A caller's data as a dataset of the service, or as rows appended to an alias."""
 
 import os
 import re
@@ -16,6 +16,15 @@ from tuckerbox_client.errors import ClientError
 def upload(connection: Connection, data: Any, options: Mapping[str, Any], key: str | None = None) -> Document:
     with _as_file(data) as path:
         return connection.upload("datasets", path, key, params=as_options(options))
+
+
+def append(
+    connection: Connection, path: str, rows: Any, options: Mapping[str, Any], key: str | None
+) -> Document:
+    if isinstance(rows, list | tuple):
+        return connection.create(path, key, json={"cells": rows}, params=options)
+    with _as_file(rows) as file:
+        return connection.upload(path, file, key, params=options)
 
 
 @contextmanager

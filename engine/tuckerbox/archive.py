@@ -1,5 +1,6 @@
-"""A model as one file."""
+"""A model as one file, or as patches on the file of an ancestor."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from tuckerbox.data.roles import users_and_items
 from tuckerbox.errors import DamagedArchive
 from tuckerbox.formats import container
 from tuckerbox.formats.dataset_file import dataset_tree, observations_from
+from tuckerbox.formats.patches import patch_between, patched
 from tuckerbox.formats.stored import from_tree, to_tree
+from tuckerbox.formats.upgrades import FORMAT_VERSION, Tree
 from tuckerbox.model import Model
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.ranker import ItemTables
@@ -21,6 +24,51 @@ from tuckerbox.report import Report
 
 
 def save_model(model: Model, path: Path) -> None:
+    container.write(path, "model", _tree(model))
+
+
+def size_of(model: Model) -> int:
+    """Of its archive, in bytes."""
+    return container.size("model", _tree(model))
+
+
+def save_patch(model: Model, parent: Model, path: Path, most_bytes: int) -> bool:
+    """Write what differs from the parent, if it is small enough. The parent's files must be `is_current`."""
+    patch = patch_between(_tree(parent), _tree(model))
+    if patch is None or container.size("patch", patch) > most_bytes:
+        return False
+    container.write(path, "patch", patch)
+    return True
+
+
+def is_current(path: Path) -> bool:
+    """Whether a file has today's format. A patch is on the tree as it was stored, before any upgrade."""
+    return container.version_of(path) == FORMAT_VERSION
+
+
+def load_model(path: Path, *patches: Path) -> Model:
+    """Map the file into memory, so that processes share it. Patches, oldest first, copy what they change."""
+    stored = container.read_as_stored(path, "model")
+    return _model(stored._replace(tree=_patched(stored.tree, patches)).upgraded())
+
+
+def patched_model(ancestor: Model, patches: Sequence[Path]) -> Model:
+    """For patches that are `is_current`."""
+    return _model(_patched(_tree(ancestor), patches)) if patches else ancestor
+
+
+def _patched(tree: Tree, patches: Sequence[Path]) -> Tree:
+    try:
+        return (
+            patched(tree, [container.read_as_stored(path, "patch").tree for path in patches])
+            if patches
+            else tree
+        )
+    except container.MALFORMED as error:
+        raise DamagedArchive(f"its files do not fit together: {error}") from error
+
+
+def _tree(model: Model) -> Tree:
     fitted = {
         "report": model.report.model_dump(mode="json"),
         "set_aside": model.set_aside,
@@ -29,12 +77,10 @@ def save_model(model: Model, path: Path) -> None:
         "likes": model.likes and to_tree(model.likes),
         "item_tables": model.item_tables and to_tree(model.item_tables),
     }
-    container.write(path, "model", dataset_tree(model.observations) | fitted)
+    return dataset_tree(model.observations) | fitted
 
 
-def load_model(path: Path) -> Model:
-    """Map the file into memory, so that processes share it."""
-    tree = container.read(path, "model")
+def _model(tree: Tree) -> Model:
     try:
         cells, set_aside = observations_from(tree), tree["set_aside"]
         report = Report.model_validate(tree["report"])

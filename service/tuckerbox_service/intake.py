@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import structlog
 from pydantic import ByteSize, Field, field_validator
 
 from tuckerbox.archive import load_model
 from tuckerbox.data.attributes import no_cells, with_attributes
+from tuckerbox.data.modes import mode_number
 from tuckerbox.errors import DamagedArchive, InvalidInput
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
@@ -18,10 +19,21 @@ from tuckerbox.planning.update import plan_update
 from tuckerbox.readers import read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.summary import AttributeReading, Reading
-from tuckerbox.spec import AutoSpec, Spec, Strict, parse_spec
+from tuckerbox.refitting import cells_to_refit, spec_to_refit
+from tuckerbox.spec import AnySpec, AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
+from tuckerbox_store.erasure import without_slices
 from tuckerbox_store.outline import outline_of
-from tuckerbox_store.records import DatasetEntry, Idempotency, Job, JobOrder, ModelEntry, Name, Record
+from tuckerbox_store.records import (
+    DatasetEntry,
+    Idempotency,
+    Job,
+    JobOrder,
+    JsonLabel,
+    ModelEntry,
+    Name,
+    Record,
+)
 from tuckerbox_store.store import Store
 
 log = structlog.get_logger()
@@ -36,7 +48,7 @@ class UploadOptions(ReadOptions):
 
 class JobRequest(Strict):
     dataset: Name | None = None
-    """The cells. Only an `update` with `features` does without."""
+    """The cells. A `refit` does without, and so does an `update` with `features` or `forget`."""
     features: dict[str, Name] | None = None
     """By mode, a dataset that was uploaded with `features_of`. With `update`, it adds or replaces."""
     spec: Spec | None = None
@@ -45,6 +57,12 @@ class JobRequest(Strict):
     """Point this alias at the model when the job succeeds."""
     update: Name | None = None
     """A model or alias to continue with the dataset's rows. Give the same `alias` to move it along."""
+    refit: Name | None = None
+    """A model or alias to fit afresh on all the rows that it holds. By default with the spec last given."""
+    since: Annotated[str, Field(max_length=100)] | int | float | None = None
+    """With `refit`: keep only the rows from this time on, by their `timestamp` or the time mode."""
+    forget: dict[str, list[JsonLabel]] | None = None
+    """With `update` or `refit`: by mode, labels to erase from the model and all its lineage has stored."""
     webhook: str | None = Field(None, max_length=2000)
     """A URL to POST the job to when it ends."""
     validate_only: bool = False
@@ -57,14 +75,14 @@ class JobRequest(Strict):
 
     def order(self) -> JobOrder:
         spec = self.spec and self.spec.model_dump(mode="json", exclude_unset=True)
-        features = self.features or None
-        return JobOrder(
-            dataset=self.dataset, features=features, spec=spec, alias=self.alias, update=self.update
-        )
+        forget = {mode: labels for mode, labels in (self.forget or {}).items() if labels}
+        fields = {"spec": spec, "features": self.features or None, "forget": forget or None}
+        return JobOrder(**dict(self) | fields)
 
     def idempotency(self, key: str | None) -> Idempotency | None:
-        # Keys from before there were `features` must still find their jobs.
-        order = self.order().model_dump(exclude=None if self.features else {"features"})
+        # Keys from before there were these fields must still find their jobs.
+        later, order = ("features", "refit", "since", "forget"), self.order().model_dump()
+        order = {name: field for name, field in order.items() if field is not None or name not in later}
         asked = json.dumps([order, self.webhook], sort_keys=True)
         return Idempotency(key, hashlib.sha256(asked.encode()).hexdigest()) if key else None
 
@@ -107,24 +125,30 @@ def import_model(store: Store, upload: Upload, key: str | None) -> ModelEntry:
     )
 
 
-def submit_job(store: Store, asked: JobRequest, key: str | None = None) -> Job:
+def submit_job(store: Store, asked: JobRequest, key: str | None = None, parent: Model | None = None) -> Job:
     request = asked.idempotency(key)
     if earlier := store.jobs.created_by(request):
         return earlier
-    check_job(store, asked)
+    check_job(store, asked, parent)
     job = store.jobs.submit(asked.order(), asked.webhook, request)
     log.info("job queued", job=job.id, dataset=job.dataset)
     return job
 
 
-def check_job(store: Store, asked: JobRequest) -> Estimate:
-    """Refuse whatever can be known to be wrong before the fit."""
+def check_job(store: Store, asked: JobRequest, parent: Model | None = None) -> Estimate:
+    """Refuse whatever can be known to be wrong before the fit. `parent` is what `update` or `refit` names."""
     if asked.update and asked.spec:
-        raise InvalidInput("spec: an update keeps its parent's spec; leave out `spec`, or `update`")
+        raise InvalidInput("spec: an update keeps its parent's spec; for another, send `refit` for `update`")
+    if asked.update and asked.refit:
+        raise InvalidInput("refit: a job is an `update` or a `refit`; leave one of them out")
+    if asked.since is not None and not asked.refit:
+        raise InvalidInput("since: it is the window of a `refit`; name the model there")
+    if asked.forget and not (asked.update or asked.refit):
+        raise InvalidInput("forget: name the model or alias in `update` or `refit`")
     if asked.webhook is not None:
         store.webhooks.check(asked.webhook)
     store.jobs.check(asked.order())
-    planned = _plan(store, asked)
+    planned = _plan(store, asked.order(), asked.spec, parent)
     needed, limit = ByteSize(planned.memory_bytes), store.settings.max_job_memory
     if needed > limit:
         raise InvalidInput(
@@ -134,16 +158,26 @@ def check_job(store: Store, asked: JobRequest) -> Estimate:
     return Estimate(spec=planned.spec.model_dump(mode="json"), memory_bytes=needed, memory_limit_bytes=limit)
 
 
-def _plan(store: Store, asked: JobRequest) -> Plan:
+def _plan(store: Store, order: JobOrder, spec: AnySpec | None, parent: Model | None) -> Plan:
     with store.scratch.downloads() as folder:
-        parent = None
-        if asked.update:
-            parent = store.models.load(store.aliases.model_id(asked.update), load_model, folder)
-        if asked.dataset:
-            cells = store.datasets.load(asked.dataset, load_observations, folder)
+        if order.dataset:
+            cells = store.datasets.load(order.dataset, load_observations, folder)
         else:
             cells = no_cells(cast(Model, parent).observations)
-        features = asked.features or {}
+        features = order.features or {}
         tables = {key: store.datasets.load(key, load_attribute_table, folder) for key in {*features.values()}}
     cells = with_attributes(cells, {mode: tables[key] for mode, key in features.items()})
-    return plan_update(parent, cells).plan if parent else plan_fit(cells, asked.spec or AutoSpec())
+    if parent is None:
+        return plan_fit(cells, spec or AutoSpec())
+    forget = order.forget or {}
+    for name in forget:
+        mode_number(parent.modes, name, "forget")
+    if order.refit:
+        asked = order.spec if spec else store.aliases.entry(order.refit).asked
+        spec = spec_to_refit(parent) if asked is None else parse_spec(without_slices(asked, forget))
+        return plan_fit(
+            cells_to_refit(parent, cells if order.datasets() else None, order.since, forget, spec), spec
+        )
+    if forget:
+        cells_to_refit(parent, None, None, forget, parent.report.spec)  # refuses to leave nothing
+    return plan_update(parent, cells).plan

@@ -8,21 +8,22 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from tuckerbox.errors import InvalidInput
-from tuckerbox_store.catalog import Models
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict, NotFound, PreconditionFailed
 from tuckerbox_store.listing import Listing, is_name
+from tuckerbox_store.models import Models
 from tuckerbox_store.records import UNFINISHED, Alias, ModelEntry
-from tuckerbox_store.schema import aliases, jobs
+from tuckerbox_store.schema import aliases, appends, jobs, rejections
 
 _MODEL_ID = (
     "SELECT model FROM aliases WHERE name = :name UNION ALL SELECT id FROM models WHERE id = :name LIMIT 1"
 )
 
 
-def will_move(name: str) -> sa.ColumnElement[bool]:
-    """True of the jobs that are yet to point this alias at their model."""
-    return sa.and_(jobs.c.alias == name, jobs.c.state.in_(UNFINISHED), jobs.c.alias_conflict.is_(None))
+def will_move(name: str | sa.Column[str]) -> sa.ColumnElement[bool]:
+    """True of the callers' jobs that are yet to point this alias at their model."""
+    unfinished = jobs.c.state.in_(UNFINISHED)
+    return sa.and_(jobs.c.alias == name, unfinished, jobs.c.alias_conflict.is_(None), ~jobs.c.batch)
 
 
 def check_alias_name(name: str) -> None:
@@ -62,12 +63,18 @@ class Aliases(Listing[Alias]):
             connection.execute(aliases.update().filter_by(name=name).values(moved))
 
     def delete(self, name: str) -> None:
-        waiting = sa.select(jobs.c.id).where(jobs.c["update"] == name, jobs.c.state.in_(UNFINISHED))
+        reading = (jobs.c["update"] == name) | (jobs.c.refit == name)
+        waiting = sa.select(jobs.c.id).where(reading, jobs.c.state.in_(UNFINISHED))
         with self.database.freeing() as connection:
-            self.require(connection, name)
+            if pending := self.require(connection, name).pending:
+                raise Conflict(
+                    f"the alias {name!r} has {pending:,} pending rows; wait until they are absorbed"
+                )
             if job := connection.scalar(waiting.limit(1)):
                 raise Conflict(f"{job} is to update the alias {name!r}; wait for it to end, or cancel it")
             _overrule_jobs(connection, name, "deleted")
+            for table in appends, rejections:
+                connection.execute(table.delete().filter_by(alias=name))
             self.remove(connection, name)
 
     def of_models(self, models: Collection[str]) -> dict[str, list[str]]:

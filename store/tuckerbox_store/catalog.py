@@ -1,7 +1,8 @@
-"""Datasets and models: each is a row and a file of the same id, and never changes."""
+"""What datasets and models have in common: each is a row and a file, and is deleted only if not in use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -10,11 +11,11 @@ import sqlalchemy as sa
 from tuckerbox.errors import DamagedArchive
 from tuckerbox_store import schema
 from tuckerbox_store.database import NOW, Database
-from tuckerbox_store.errors import Conflict
+from tuckerbox_store.errors import Conflict, Unavailable
 from tuckerbox_store.files import Files
 from tuckerbox_store.listing import Listing, Row
-from tuckerbox_store.records import UNFINISHED, DatasetEntry, Idempotency, ModelEntry, new_id
-from tuckerbox_store.schema import aliases, jobs
+from tuckerbox_store.records import UNFINISHED, DatasetEntry, Idempotency, new_id
+from tuckerbox_store.schema import jobs
 
 Loaded = TypeVar("Loaded")
 
@@ -37,11 +38,11 @@ class Catalog(Listing[Row], ABC):
             self.files.adopt(connection, key)
             return self.insert(connection, request, id=key, bytes=size, **values)
 
-    def load(self, key: str, reader: Callable[[Path], Loaded], folder: Path) -> Loaded:
-        """Read the file, by way of `folder` if it must be downloaded. A mapping outlives the download."""
+    @contextmanager
+    def reading(self, key: str) -> Iterator[None]:
         try:
-            return reader(self.files.fetch(key, folder))
-        except DamagedArchive as error:
+            yield
+        except (DamagedArchive, FileNotFoundError) as error:
             self.get(key)  # it may just have been deleted
             raise DamagedArchive(f"{key} is damaged ({error}); {self.if_damaged}") from error
 
@@ -51,16 +52,17 @@ class Catalog(Listing[Row], ABC):
             for users, remedy in self._users(key):
                 if user := connection.scalar(users.limit(1)):
                     raise Conflict(f"{self.noun} {key} is in use by {remedy.format(user)}")
-            self._discard(connection, key)
-        self.files.remove_if_loose(key)
+            self.discard(connection, key)
+        with suppress(Unavailable):  # a sweeper gets them later
+            self.files.remove_overdue()
 
-    def expire(self, seconds: float) -> None:
+    def expire(self, seconds: float, *which: sa.ColumnElement[bool]) -> None:
         """Delete what is older than this and not in use."""
         unused = (~users.exists() for users, _ in self._users(self.table.c.id))
-        old = sa.select(self.table.c.id).where(self.table.c.created_at < NOW - seconds, *unused)
+        old = sa.select(self.table.c.id).where(self.table.c.created_at < NOW - seconds, *unused, *which)
         with self.database.freeing() as connection:
             for key in connection.scalars(old.limit(100)).all():
-                self._discard(connection, key)
+                self.discard(connection, key)
 
     def _add_once(self, key: str, source: Path, values: dict[str, Any]) -> Row:
         """For a small file whose id is fixed. Under the lock, no other process stores or removes the same."""
@@ -71,9 +73,9 @@ class Catalog(Listing[Row], ABC):
             self.files.put_now(connection, key, source)
             return self.insert(connection, id=key, bytes=size, **values)
 
-    def _discard(self, connection: sa.Connection, key: str) -> None:
-        self.remove(connection, key)
-        self.files.disown(connection, key)
+    @abstractmethod
+    def discard(self, connection: sa.Connection, key: str) -> None:
+        """Remove its row and give up its files, whoever uses it."""
 
     @abstractmethod
     def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
@@ -86,7 +88,7 @@ def reads(dataset: str | sa.Column[str]) -> sa.ColumnElement[bool]:
     return (jobs.c.dataset == dataset) | sa.cast(jobs.c.features, sa.Text).contains(quoted)
 
 
-def _unfinished_jobs(which: sa.ColumnElement[bool]) -> tuple[sa.Select[Any], str]:
+def unfinished_jobs(which: sa.ColumnElement[bool]) -> tuple[sa.Select[Any], str]:
     query = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), which)
     return query, "{}; wait for the job to end, or cancel it"
 
@@ -95,17 +97,17 @@ class Datasets(Catalog[DatasetEntry]):
     table, noun, record = schema.datasets, "dataset", DatasetEntry
     if_damaged = "upload it again"
 
+    def fetch(self, key: str, folder: Path) -> Path:
+        return self.files.fetch(self.get(key).key, folder)
+
+    def load(self, key: str, reader: Callable[[Path], Loaded], folder: Path) -> Loaded:
+        """Read the file, by way of `folder` if it must be downloaded. A mapping outlives the download."""
+        with self.reading(key):
+            return reader(self.fetch(key, folder))
+
+    def discard(self, connection: sa.Connection, key: str) -> None:
+        self.files.disown(connection, self.require(connection, key).key)
+        self.remove(connection, key)
+
     def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
-        return [_unfinished_jobs(reads(key))]
-
-
-class Models(Catalog[ModelEntry]):
-    table, noun, record = schema.models, "model", ModelEntry
-    if_damaged = "restore its file, or fit again"
-
-    def _users(self, key: str | sa.Column[str]) -> list[tuple[sa.Select[Any], str]]:
-        named = sa.select(aliases.c.name).where(aliases.c.model == key)
-        return [
-            (named, "the alias {!r}; point the alias elsewhere, or delete it"),
-            _unfinished_jobs((jobs.c.parent == key) | (jobs.c["update"] == key)),
-        ]
+        return [unfinished_jobs(reads(key))]

@@ -22,7 +22,7 @@ class Checkpoints:
         key = new_id("checkpoint")
         with self._files.storing(key, source), self._database.write() as connection:
             if connection.scalar(sa.select(jobs.c.id).where(held(job))):
-                self._discard(connection, checkpoints.c.job == job.id)
+                self.discard(connection, checkpoints.c.job == job.id)
                 self._files.adopt(connection, key)
                 connection.execute(checkpoints.insert().values(job=job.id, key=key))
 
@@ -37,8 +37,8 @@ class Checkpoints:
     def remove_unwanted(self) -> None:
         wanted = sa.exists().where(jobs.c.id == checkpoints.c.job, jobs.c.state.in_(UNFINISHED))
         with self._database.freeing() as connection:
-            self._discard(connection, ~wanted)
+            self.discard(connection, ~wanted)
 
-    def _discard(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    def discard(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
         for key in connection.scalars(checkpoints.delete().where(which).returning(checkpoints.c.key)).all():
             self._files.disown(connection, key)

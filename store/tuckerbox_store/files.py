@@ -60,12 +60,15 @@ class Files:
             self._remove(loose_files.c.key == key)
 
     def remove_overdue(self) -> None:
-        self._remove(loose_files.c.due_at <= NOW)
+        while self._remove(loose_files.c.due_at <= NOW):
+            pass
 
-    def _remove(self, which: sa.ColumnElement[bool]) -> None:
+    def _remove(self, which: sa.ColumnElement[bool]) -> bool:
         with self._database.freeing() as connection:  # waits for an adoption that is about to commit
             keys = connection.scalars(sa.select(loose_files.c.key).where(which).limit(100)).all()
         for key in keys:
             self.blobs.delete(key)
+        if keys:
             with self._database.freeing() as connection:
-                connection.execute(loose_files.delete().filter_by(key=key))
+                connection.execute(loose_files.delete().where(loose_files.c.key.in_(keys)))
+        return bool(keys)

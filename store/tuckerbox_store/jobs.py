@@ -12,14 +12,18 @@ from tuckerbox_store.catalog import Datasets, reads
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict, Overloaded
 from tuckerbox_store.listing import Listing
-from tuckerbox_store.records import Idempotency, Job, JobOrder, ModelEntry, State, new_id
+from tuckerbox_store.records import Idempotency, Job, JobOrder, Lane, ModelEntry, State, new_id
 from tuckerbox_store.schema import jobs
+
+SMALL_CELLS = 20_000
+USUAL_SWEEPS = 200
 
 
 def ending(state: State) -> dict[str, Any]:
     """The columns to set when a job ends, which also make its webhook due."""
     sending = sa.case((jobs.c.webhook_url.is_not(None), "sending"))
-    return {"state": state, "ended_at": NOW, "due_at": None, "webhook_state": sending, "webhook_due_at": NOW}
+    ended = {"state": state, "ended_at": NOW, "due_at": None, "forget": None}
+    return ended | {"webhook_state": sending, "webhook_due_at": NOW}
 
 
 def refuse_absorbed(parent: ModelEntry, dataset: str | None) -> None:
@@ -30,6 +34,7 @@ def refuse_absorbed(parent: ModelEntry, dataset: str | None) -> None:
 
 class Jobs(Listing[Job]):
     table, noun, record = jobs, "job", Job
+    shown = ~jobs.c.batch
 
     def __init__(self, database: Database, datasets: Datasets, aliases: Aliases, max_queued: int) -> None:
         super().__init__(database)
@@ -52,6 +57,7 @@ class Jobs(Listing[Job]):
                 connection,
                 request,
                 **order.model_dump(),
+                **self._placed(connection, order),
                 id=new_id("job"),
                 state="queued",
                 due_at=0,
@@ -64,6 +70,8 @@ class Jobs(Listing[Job]):
         """End the job now. Its worker finds out at the next heartbeat and stops the fit."""
         with self.database.freeing() as connection:
             job = self.require(connection, job_id)
+            if job.erased and not job.ended:
+                raise Conflict(f"{job_id} has already erased its labels, so it cannot be canceled")
             if not job.ended:
                 connection.execute(jobs.update().filter_by(id=job_id).values(ending("canceled")))
             elif job.state != "canceled":
@@ -79,7 +87,7 @@ class Jobs(Listing[Job]):
     def expire(self, seconds: float) -> None:
         settled = jobs.c.webhook_state.is_distinct_from("sending")
         with self.database.freeing() as connection:
-            connection.execute(jobs.delete().where(jobs.c.ended_at < NOW - seconds, settled))
+            connection.execute(jobs.delete().where(jobs.c.ended_at < NOW - seconds, settled, self.shown))
 
     def get_many(self, ids: Collection[str]) -> dict[str, Job]:
         with self.database.read() as connection:
@@ -88,7 +96,9 @@ class Jobs(Listing[Job]):
 
     def count_by_state(self) -> dict[str, int]:
         with self.database.read() as connection:
-            counts = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state))
+            counts = connection.execute(
+                sa.select(jobs.c.state, sa.func.count()).where(self.shown).group_by(jobs.c.state)
+            )
             return {state: count for state, count in counts}  # noqa: C416 - dict() takes a result for a mapping
 
     def longest_wait(self) -> float:
@@ -101,31 +111,60 @@ class Jobs(Listing[Job]):
         return reads(value) if field == "dataset" else super()._has(field, value)
 
     def _by_alias(self, connection: sa.Connection, order: JobOrder) -> JobOrder:
-        """An update of the model that its alias points at is an update of the alias, and takes its turn."""
+        """A job on the model that its alias points at is a job on the alias, and takes its turn.
+
+        An alias cannot go on serving what it has been told to forget, so such a job always moves it.
+        """
+        if order.forget and not order.alias and order.source and self._aliases.find(connection, order.source):
+            return order.model_copy(update={"alias": order.source})
         alias = self._aliases.find(connection, order.alias) if order.alias else None
-        return (
-            order.model_copy(update={"update": alias.name})
-            if alias and alias.model == order.update
-            else order
+        if alias and alias.model == order.source:
+            return order.model_copy(update={"update" if order.update else "refit": alias.name})
+        return order
+
+    def _placed(self, connection: sa.Connection, order: JobOrder) -> dict[str, Any]:
+        """The columns that say when the job may run, and which appended rows it will lack."""
+        parent = self._aliases.resolve(connection, order.source) if order.source else None
+        alias = self._aliases.find(connection, order.alias) if order.alias else None
+        replaces = order.alias and order.alias != order.update
+        return {
+            "lineage": parent and parent.lineage,
+            "lane": self._lane(connection, order, parent),
+            "rewind": (alias.absorbed if alias else 0) if replaces else None,
+        }
+
+    def _lane(self, connection: sa.Connection, order: JobOrder, parent: ModelEntry | None) -> Lane:
+        cells = (
+            self._datasets.require(connection, order.dataset).summary.get("observed", 0)
+            if order.dataset
+            else 0
         )
+        if order.update:
+            return "update" if cells <= 10 * SMALL_CELLS else "long"
+        cells += parent.outline.get("observed", parent.bytes) if parent else 0
+        sweeps = max((order.spec or {}).get("max_sweeps") or 0, USUAL_SWEEPS)
+        return "small" if cells * sweeps <= SMALL_CELLS * USUAL_SWEEPS else "long"
 
     def _check(self, connection: sa.Connection, order: JobOrder) -> None:
         self._check_datasets(connection, order)
         if order.alias is not None:
             check_alias_name(order.alias)
-        if order.update is not None:
-            refuse_absorbed(parent := self._aliases.resolve(connection, order.update), order.dataset)
+        if order.source is not None:
+            refuse_absorbed(parent := self._aliases.resolve(connection, order.source), order.dataset)
             if order.dataset:
-                self._refuse_pending(connection, order.update, order.dataset)
-            if order.alias and order.alias != order.update:
-                self._refuse_undoing(connection, order.alias, order.update, parent)
+                self._refuse_pending(connection, order.source, order.dataset)
+            if order.alias and order.alias != order.source:
+                self._refuse_undoing(connection, order.alias, order, parent)
         queued = connection.execute(sa.select(sa.func.count()).where(jobs.c.state == "queued")).scalar_one()
         if queued >= self._max_queued:
             raise Overloaded(f"{queued} jobs are queued, the most that TUCKERBOX_MAX_QUEUED_JOBS allows")
 
     def _check_datasets(self, connection: sa.Connection, order: JobOrder) -> None:
-        if order.dataset is None and not (order.update and order.features):
-            raise InvalidInput("dataset: it is required, unless the job is an `update` with `features`")
+        if order.dataset is None and not (order.refit or (order.update and (order.features or order.forget))):
+            raise InvalidInput(
+                "dataset: it is required, unless the job is a `refit`, "
+                "or an `update` with `features` or `forget`"
+            )
         if order.dataset and self._datasets.require(connection, order.dataset).holds_attributes:
             raise InvalidInput(
                 f"dataset: {order.dataset} is a table of attributes and has no cells; "
@@ -143,16 +182,23 @@ class Jobs(Listing[Job]):
         if job := connection.scalar(same.limit(1)):
             raise Conflict(f"dataset: {job} is already adding {dataset} to {alias!r}")
 
-    def _refuse_undoing(self, connection: sa.Connection, name: str, update: str, parent: ModelEntry) -> None:
-        """For an update that starts from elsewhere than its alias, and so replaces what the alias holds."""
-        remedy = f'to build on that, send "update": "{name}"'
+    def _refuse_undoing(
+        self, connection: sa.Connection, name: str, order: JobOrder, parent: ModelEntry
+    ) -> None:
+        """For a job that starts from elsewhere than its alias, and so replaces what the alias holds."""
+        field = "update" if order.update else "refit"
+        remedy = f'to build on that, send "{field}": "{name}"'
         adding = sa.select(jobs.c.id).where(will_move(name), jobs.c["update"].is_not(None))
         if job := connection.scalar(adding.limit(1)):
-            raise Conflict(f"update: {job} is adding rows to {name!r}, which this job would undo; {remedy}")
-        if update == parent.id and (alias := self._aliases.find(connection, name)):
+            raise Conflict(f"{field}: {job} is adding rows to {name!r}, which this job would undo; {remedy}")
+        if order.source == parent.id and (alias := self._aliases.find(connection, name)):
             served = self._aliases.resolve(connection, name)
-            if alias.previous == update or (served.parent and set(parent.datasets) < set(served.datasets)):
+            streamed = (
+                served.interim and served.lineage == parent.lineage and served.created_at > parent.created_at
+            )
+            added = served.parent and set(parent.datasets) < set(served.datasets)
+            if alias.previous == parent.id or added or streamed:
                 raise Conflict(
-                    f"update: {name!r} has moved on from {update} to {alias.model}, which this job would "
-                    f"undo; {remedy}; to go back, first point the alias at {update}"
+                    f"{field}: {name!r} has moved on from {parent.id} to {alias.model}, which this job would "
+                    f"undo; {remedy}; to go back, first point the alias at {parent.id}"
                 )

@@ -1,15 +1,16 @@
 """The job table as workers use it: claim, renew, and end or give back. docs/jobs.md has the reasoning."""
 
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
 from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases
-from tuckerbox_store.catalog import Models
+from tuckerbox_store.appends import Appends
 from tuckerbox_store.database import NOW
 from tuckerbox_store.jobs import Jobs, ending
-from tuckerbox_store.records import UNFINISHED, Job
+from tuckerbox_store.records import UNFINISHED, Job, Lane
 from tuckerbox_store.schema import jobs, trials
 from tuckerbox_store.settings import Settings
 from tuckerbox_store.trials import OUTSTANDING
@@ -17,22 +18,36 @@ from tuckerbox_store.trials import OUTSTANDING
 MAX_FAILURES = 3
 
 
-def _next_to_run() -> sa.Select[Any]:
-    """The oldest job whose trials are over, or that is queued behind no job for an alias that it uses."""
-    earlier = jobs.alias("earlier")
-    in_the_way = sa.exists().where(
-        earlier.c.alias.in_([jobs.c.alias, jobs.c["update"]]),
-        earlier.c.state.in_(UNFINISHED),
-        earlier.c.seq < jobs.c.seq,
-    )
+@cache
+def _next_to_run(lane: Lane | None) -> sa.Select[Any]:
+    """The oldest job, of this lane or any, whose trials are over, or that is queued with none in its way."""
     trials_out = sa.exists().where(trials.c.job == jobs.c.id, OUTSTANDING)
     resumable = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_(None), ~trials_out)
-    startable = sa.and_(jobs.c.state == "queued", jobs.c.due_at <= NOW, ~in_the_way)
+    startable = sa.and_(jobs.c.state == "queued", jobs.c.due_at <= NOW, ~_is_blocked())
+    own = [jobs.c.lane == lane] if lane else []
     firsts = (
-        sa.select(jobs.c.seq).where(kind).order_by(jobs.c.seq).limit(1) for kind in (resumable, startable)
+        sa.select(jobs.c.seq).where(kind, *own).order_by(jobs.c.seq).limit(1)
+        for kind in (resumable, startable)
     )
     first = sa.func.coalesce(*(query.correlate(None).scalar_subquery() for query in firsts))
     return jobs.select().where(jobs.c.seq == first)
+
+
+def _is_blocked() -> sa.ColumnElement[bool]:
+    """By an earlier job for an alias that it uses, or by a `forget` of its lineage, which runs alone.
+
+    A batch passes the jobs that will see to its rows: a fit rewinds the log, and a `forget` filters it.
+    """
+    other = jobs.alias("other")
+    earlier = sa.and_(other.c.state.in_(UNFINISHED), other.c.seq < jobs.c.seq)
+    uses = other.c.alias.in_([jobs.c.alias, jobs.c["update"], jobs.c.refit])
+    passes = jobs.c.batch & (other.c.rewind.is_not(None) | other.c.forget.is_not(None))
+    related = other.c.lineage == jobs.c.lineage
+    return sa.or_(
+        sa.exists().where(earlier, uses, ~passes),
+        jobs.c.forget.is_not(None) & sa.exists().where(earlier, related),
+        sa.exists().where(other.c.state == "running", other.c.forget.is_not(None), related),
+    )
 
 
 def held(job: Job) -> sa.ColumnElement[bool]:
@@ -41,21 +56,34 @@ def held(job: Job) -> sa.ColumnElement[bool]:
     return sa.and_(jobs.c.id == job.id, jobs.c.claims == job.claims, leased)
 
 
+def requeue(connection: sa.Connection, which: sa.ColumnElement[bool], delay: float = 0) -> None:
+    connection.execute(jobs.update().where(which).values(state="queued", due_at=NOW + delay))
+
+
 class Leases:
-    def __init__(self, table: Jobs, models: Models, aliases: Aliases, settings: Settings) -> None:
+    def __init__(self, table: Jobs, aliases: Aliases, appends: Appends, settings: Settings) -> None:
         self._database = table.database
         self._jobs = table
-        self._models = models
+        self._appends = appends
         self._aliases = aliases
         self._settings = settings
 
-    def any_ready(self) -> bool:
+    def any_ready(self, lane: Lane | None = None) -> bool:
         with self._database.read() as connection:
-            return connection.execute(_next_to_run()).first() is not None
+            return connection.execute(_next_to_run(lane)).first() is not None
 
-    def claim(self) -> Job | None:
+    def next_due(self) -> float | None:
+        """The seconds until the pause of a queued job is over, if one has a pause."""
+        paused = sa.select(sa.func.min(jobs.c.due_at) - NOW).where(
+            jobs.c.state == "queued", jobs.c.due_at > NOW
+        )
+        with self._database.read() as connection:
+            seconds: float | None = connection.scalar(paused)
+            return seconds
+
+    def claim(self, lane: Lane | None = None) -> Job | None:
         with self._database.write() as connection:
-            row = connection.execute(_next_to_run()).first()
+            row = connection.execute(_next_to_run(lane)).first()
             if row is None:
                 return None
             taken = {"claims": row.claims + 1, "due_at": NOW + self._settings.lease_seconds}
@@ -81,24 +109,6 @@ class Leases:
                     row = {"job": job.id, "spec": spec, "restart": number if restarts else None}
                     connection.execute(trials.insert().values(created_at=NOW, **row))
 
-    def succeed(self, job: Job, progress: Progress, model: str, size: int, outline: dict[str, Any]) -> bool:
-        """Publish a stored file as the job's model, move the alias and end the job: all, or nothing."""
-        with self._database.write() as connection:
-            if self._parent_was_replaced(connection, job):
-                self._requeue(connection, job)
-                return False
-            done = ending("succeeded") | {"model": model, "error": None, "progress": progress.model_dump()}
-            ended = connection.execute(jobs.update().where(held(job)).values(done).returning(jobs)).first()
-            if ended is None:
-                return False
-            inherited = self._models.require(connection, job.parent).datasets if job.parent else []
-            lineage = {"job": job.id, "parent": job.parent, "datasets": job.datasets(inherited)}
-            self._models.files.adopt(connection, model)
-            self._models.insert(connection, None, id=model, bytes=size, outline=outline, **lineage)
-            if job.alias and not ended.alias_conflict:
-                self._aliases.move(connection, job.alias, model)
-            return True
-
     def fail(self, job: Job, error: str) -> None:
         """End the job, for a cause that another attempt would meet again."""
         with self._database.write() as connection:
@@ -112,7 +122,7 @@ class Leases:
     def release(self, job: Job, delay: float = 0) -> None:
         """Give the job back through no fault of its own."""
         with self._database.write() as connection:
-            self._requeue(connection, job, delay)
+            requeue(connection, held(job), delay)
 
     def recover_expired(self) -> list[str]:
         """Take jobs back from workers that have gone silent."""
@@ -121,13 +131,25 @@ class Leases:
             return self._count_failure(connection, expired, "its worker stopped responding", delay=0)
 
     def _start(self, connection: sa.Connection, row: sa.Row[Any]) -> dict[str, Any]:
-        return {
+        started = {
             "state": "running",
             "attempt": row.attempt + 1,
             "started_at": row.started_at or NOW,
-            "parent": row.update and self._aliases.resolve(connection, row.update).id,
             "progress": Progress(stage="starting").model_dump(),
         }
+        # A refit keeps to the cells of its checkpoint, and a `forget` that has its model only tidies up.
+        keeps_parent = row.model or (row.refit and row.parent and not row.forget)
+        if keeps_parent or not (source := row.update or row.refit):
+            return started
+        parent = self._aliases.resolve(connection, source)
+        started |= {"parent": parent.id, "lineage": parent.lineage}
+        if row.batch:
+            started["upto"] = self._appends.end_of_batch(connection, source)
+        if row.refit and row.refit == row.alias:
+            started["rewind"] = self._aliases.require(connection, source).absorbed
+        if row.forget:
+            requeue(connection, (jobs.c.state == "running") & (jobs.c.lineage == parent.lineage))
+        return started
 
     def _count_failure(
         self, connection: sa.Connection, which: sa.ColumnElement[bool], error: str, delay: float
@@ -138,11 +160,3 @@ class Leases:
         failed = connection.scalars(last.values(error=verdict, **ending("failed"))).all()
         queued = connection.scalars(counted.values(error=error, state="queued", due_at=NOW + delay)).all()
         return [*failed, *queued]
-
-    def _requeue(self, connection: sa.Connection, job: Job, delay: float = 0) -> None:
-        connection.execute(jobs.update().where(held(job)).values(state="queued", due_at=NOW + delay))
-
-    def _parent_was_replaced(self, connection: sa.Connection, job: Job) -> bool:
-        """Whether someone moved the alias during its update. Publishing now would undo their move."""
-        alias = self._aliases.find(connection, job.alias) if job.alias and job.alias == job.update else None
-        return alias is not None and alias.model != job.parent

@@ -20,6 +20,8 @@ class Listing(Generic[Row]):
     noun: ClassVar[str]
     key: ClassVar[str] = "id"
     record: type[Row]
+    shown: ClassVar[sa.ColumnElement[bool]] = sa.true()
+    """The rows that lists have."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -32,6 +34,7 @@ class Listing(Generic[Row]):
         """Newest first. Rows added or deleted between pages never make another row repeat or go missing."""
         seq = self.table.c.seq
         query = self.table.select().where(*(self._has(name, value) for name, value in equal.items() if value))
+        query = query.where(self.shown)
         if cursor:
             query = query.where(seq < int(cursor))
         with self.database.read() as connection:

@@ -9,4 +9,5 @@ def outline_of(model: Model) -> dict[str, Any]:
     return {
         "spec": model.report.spec.model_dump(mode="json"),
         "modes": [{"name": mode.name, "size": len(mode)} for mode in model.modes],
+        "observed": model.report.observed,
     }

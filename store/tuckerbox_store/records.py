@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, Json, computed_field
 
 from tuckerbox.progress import Progress
 
 State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "canceled"]
 UNFINISHED = ("queued", "running")
+Lane: TypeAlias = Literal["long", "small", "update"]
+"""A worker keeps a fit process for each of the last two, so that they never wait for the first."""
+JsonLabel: TypeAlias = str | int | float | bool
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 Name: TypeAlias = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -48,6 +51,12 @@ class DatasetEntry(Record):
     created_at: datetime
     bytes: int
     summary: dict[str, Any]
+    file: str | None = Field(exclude=True)
+
+    @property
+    def key(self) -> str:
+        """Of its file."""
+        return self.file or self.id
 
     @property
     def holds_attributes(self) -> bool:
@@ -58,13 +67,15 @@ class ModelEntry(Record):
     id: str
     created_at: datetime
     job: str | None
-    """The job that fitted it. Null for an imported model."""
     parent: str | None
-    """The model that it updates."""
     datasets: list[str]
     """Every dataset that it has absorbed, oldest first."""
     bytes: int
     outline: dict[str, Any]
+    lineage: str
+    asked: dict[str, Any] | None
+    interim: bool
+    superseded: bool
 
 
 class Alias(Record):
@@ -73,17 +84,67 @@ class Alias(Record):
     previous: str | None
     """Where it pointed before: the model to roll back to."""
     updated_at: datetime
+    appended: int
+    """How many rows have ever been appended to it."""
+    absorbed: int
+    """How many of them, in their order, its model has dealt with."""
+    rejected: int
+    """The appended rows that its model could not take. `GET …/observations/rejected` has them."""
+    error: str | None
+    """Why the pending rows were not absorbed at the last try. They are kept, and tried again."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def pending(self) -> int:
+        """The appended rows that its model does not hold yet."""
+        return self.appended - self.absorbed
+
+
+class Rejection(Record):
+    """The rows of one request."""
+
+    created_at: datetime
+    cells: Json[list[dict[str, Any]]]
+    error: str
+
+
+class Erased(Record):
+    """What a `forget` did. It names no label."""
+
+    cells: int
+    """How many the job's parent had of these labels."""
+    appended_rows: int
+    """Those that were pending or rejected."""
+    models_removed: list[str]
+    models_replaced: dict[str, str]
+    """For each removed model that was still in use, or the last of its branch: its copy without them."""
+    datasets_rewritten: list[str]
+    datasets_removed: list[str]
+    """Those with nothing left."""
+    jobs_restarted: list[str]
+    """They had read the labels, so their checkpoints are gone."""
+    other_models: list[str]
+    """Of other lineages, and so left alone, but made from the same datasets or served by the same alias."""
 
 
 class JobOrder(Record):
     dataset: str | None
-    """Null for an update that brings only `features`."""
+    """Null where the job brings no new cells."""
     features: dict[str, str] | None = None
     """By mode, a table of attributes."""
     spec: dict[str, Any] | None = None
     """As submitted. The model shows what it resolved to."""
     alias: str | None = None
     update: str | None = None
+    refit: str | None = None
+    since: str | int | float | None = None
+    forget: dict[str, list[JsonLabel]] | None = None
+    """Null once the job has ended, so that the labels are stored no longer."""
+
+    @property
+    def source(self) -> str | None:
+        """The model or alias that the job starts from."""
+        return self.update or self.refit
 
     def datasets(self, inherited: Sequence[str] = ()) -> list[str]:
         """The ids of those that the job reads, after any that its parent has absorbed."""
@@ -102,10 +163,14 @@ class Job(JobOrder):
     alias_conflict: str | None
     """Why the job leaves `alias` alone: someone changed it after the job was accepted. The model is kept."""
     parent: str | None
-    """The model that `update` named when the job started."""
+    """The model that `update` or `refit` named when the job started."""
+    erased: Erased | None
     attempt: int
     """How many times a worker has started it."""
     claims: int = Field(exclude=True)
+    lane: Lane = Field(exclude=True)
+    batch: bool = Field(exclude=True)
+    upto: int | None = Field(exclude=True)
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

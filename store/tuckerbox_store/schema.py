@@ -14,9 +14,11 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
+    false,
 )
 
 metadata = MetaData()
@@ -48,6 +50,7 @@ datasets = _resource(
     Column("name", Text),
     Column("bytes", BigInteger, nullable=False),
     Column("summary", JSON, nullable=False),
+    Column("file", Text),  # its key, if that is no longer the id: a `forget` has rewritten it
 )
 
 models = _resource(
@@ -57,6 +60,20 @@ models = _resource(
     Column("datasets", JSON, nullable=False),
     Column("bytes", BigInteger, nullable=False),
     Column("outline", JSON, nullable=False),
+    Column("lineage", Text, index=True),  # the id of the first model that it goes back to
+    Column("asked", JSON),  # the spec of its last fresh fit, as submitted
+    Column("interim", Boolean, nullable=False, server_default=false()),
+    Column("superseded", Boolean, nullable=False, server_default=false()),  # it has had a child
+    Index("ix_models_interim", "interim"),
+)
+
+# The files of models that are stored as patches. A row outlives its model while another patch builds on it.
+patches = Table(
+    "patches",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("base", Text, nullable=False, index=True),
+    Column("bytes", BigInteger, nullable=False),
 )
 
 aliases = _listed(
@@ -65,6 +82,36 @@ aliases = _listed(
     Column("model", Text, ForeignKey("models.id"), nullable=False, index=True),
     Column("previous", Text),
     Column("updated_at", Double, nullable=False),
+    # Places in its log, counted in rows.
+    Column("appended", BigInteger, nullable=False, server_default="0"),
+    Column("absorbed", BigInteger, nullable=False, server_default="0"),
+    Column("rejected", BigInteger, nullable=False, server_default="0"),
+    Column("error", JSON),
+)
+
+appends = Table(
+    "appends",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("upto", BigInteger, primary_key=True),  # the alias's `appended` with these rows
+    Column("cells", LargeBinary, nullable=False),  # a JSON list
+)
+
+rejections = _listed(
+    "rejections",
+    Column("alias", Text, nullable=False, index=True),
+    Column("cells", LargeBinary, nullable=False),
+    Column("error", JSON, nullable=False),
+)
+
+# The idempotency keys of appends, as digests. They outlive the rows.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("request", LargeBinary, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+    sqlite_with_rowid=False,
 )
 
 jobs = _resource(
@@ -76,7 +123,16 @@ jobs = _resource(
     Column("alias", Text),
     Column("alias_conflict", Text),  # once set, the job leaves its alias alone
     Column("update", Text),
+    Column("refit", Text),
+    Column("since", JSON),
+    Column("forget", JSON(none_as_null=True)),  # emptied as soon as it has served
+    Column("erased", JSON),
     Column("parent", Text),
+    Column("lineage", Text),
+    Column("lane", Text, nullable=False, server_default="long"),
+    Column("batch", Boolean, nullable=False, server_default=false()),  # it absorbs appended rows
+    Column("upto", BigInteger),  # a batch's last row in the log
+    Column("rewind", BigInteger),  # the last row of the log that a model which replaces the alias's holds
     Column("attempt", Integer, nullable=False, default=0),
     Column("claims", Integer, nullable=False, default=0),  # the fence; one attempt may take several
     Column("failures", Integer, nullable=False, default=0),

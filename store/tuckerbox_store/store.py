@@ -3,14 +3,17 @@
 from contextlib import ExitStack
 
 from tuckerbox_store.aliases import Aliases
+from tuckerbox_store.appends import Appends
 from tuckerbox_store.blobs import open_blobs
-from tuckerbox_store.catalog import Datasets, Models
+from tuckerbox_store.catalog import Datasets
 from tuckerbox_store.checkpoints import Checkpoints
 from tuckerbox_store.database import Database, sqlite_file
 from tuckerbox_store.errors import DiskFull, Misconfigured
 from tuckerbox_store.files import Files
 from tuckerbox_store.jobs import Jobs
 from tuckerbox_store.leases import Leases
+from tuckerbox_store.models import Models
+from tuckerbox_store.publishing import Publisher
 from tuckerbox_store.room import Reserve, is_full
 from tuckerbox_store.roster import Roster
 from tuckerbox_store.scratch import Scratch
@@ -33,7 +36,9 @@ class Store:
         self.models = Models(self.database, self.files)
         self.aliases = Aliases(self.database, self.models)
         self.jobs = Jobs(self.database, self.datasets, self.aliases, settings.max_queued_jobs)
-        self.leases = Leases(self.jobs, self.models, self.aliases, settings)
+        self.appends = Appends(self.aliases, settings)
+        self.leases = Leases(self.jobs, self.aliases, self.appends, settings)
+        self.publisher = Publisher(self.models, self.aliases, self.appends)
         self.trials = Trials(self.database, self.files, settings.lease_seconds)
         self.checkpoints = Checkpoints(self.database, self.files)
         self.webhooks = Webhooks(self.jobs, settings)

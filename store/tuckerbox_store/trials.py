@@ -98,9 +98,13 @@ class Trials:
 
     def remove_unwanted(self) -> None:
         with self._database.freeing() as connection:
-            keys = connection.scalars(trials.delete().where(~_wanted()).returning(trials.c.file)).all()
-            for key in filter(None, keys):
-                self._files.disown(connection, key)
+            self.discard(connection, ~_wanted())
+
+    def discard(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+        for key in filter(
+            None, connection.scalars(trials.delete().where(which).returning(trials.c.file)).all()
+        ):
+            self._files.disown(connection, key)
 
     def _write(self, trial: Trial, **values: Any) -> bool:
         with self._database.read() as connection:  # one statement needs no lock

@@ -3,6 +3,7 @@ import alembic.config
 import pytest
 
 from tuckerbox.progress import Progress
+from tuckerbox_store.publishing import Fitted
 from tuckerbox_store.records import JobOrder, new_id
 from tuckerbox_store.schema import metadata
 from tuckerbox_store.settings import Settings
@@ -29,7 +30,7 @@ class Bench(Store):
     def finish(self, job):
         model = new_id("model")
         with self.files.storing(model, self.a_file()):
-            return model if self.leases.succeed(job, Progress(), model, 8, {}) else None
+            return model if self.publisher.succeed(job, Progress(), Fitted(model, 8, {})) else None
 
     def back_at(self, revision):
         """Emptied, with the schema that this migration left."""
@@ -41,6 +42,18 @@ class Bench(Store):
             config.attributes["connection"] = connection
             alembic.command.upgrade(config, revision)
         return self
+
+    def put_row(self, table, **row):
+        """For an earlier schema, which today's classes cannot write."""
+        with self.database.write() as connection:
+            connection.execute(metadata.tables[table].insert().inline().values({"created_at": 0} | row))
+        return row.get("id")
+
+    def an_old_dataset(self):
+        return self.put_row("datasets", id=new_id("dataset"), bytes=8, summary={})
+
+    def an_old_model(self, **row):
+        return self.put_row("models", id=new_id("model"), bytes=8, datasets=[], outline={}, **row)
 
     def stored(self):
         return {path.name for path in (self.settings.data_dir / "files").iterdir()}

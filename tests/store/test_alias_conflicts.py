@@ -3,7 +3,6 @@
 import pytest
 
 from tuckerbox_store.errors import Conflict, NotFound
-from tuckerbox_store.schema import metadata
 
 
 @pytest.fixture
@@ -110,13 +109,11 @@ def test_earlier_jobs_and_a_put_that_changes_nothing_are_no_conflict(store, firs
 
 def test_updates_by_id_that_an_earlier_release_queued_keep_each_others_rows(open_store):
     old = open_store().back_at("0002")
-    first, datasets = old.a_model(), [old.a_dataset(), old.a_dataset()]
-    with old.database.write() as connection:
-        old.aliases.move(connection, "live", first)
-        for dataset in datasets:
-            row = {"id": f"job_{dataset}", "dataset": dataset, "update": first, "alias": "live"}
-            row |= {"state": "queued", "created_at": 0, "due_at": 0, "progress": {}}
-            connection.execute(metadata.tables["jobs"].insert().values(row))
+    first, datasets = old.an_old_model(), [old.an_old_dataset(), old.an_old_dataset()]
+    old.put_row("aliases", name="live", model=first, updated_at=0)
+    for dataset in datasets:
+        row = {"id": f"job_{dataset}", "dataset": dataset, "update": first, "alias": "live"}
+        old.put_row("jobs", **row, state="queued", due_at=0, progress={})
 
     finish_all(store := open_store())
     assert store.aliases.entry("live").datasets == datasets

@@ -8,7 +8,6 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.progress import Progress
 from tuckerbox_store.errors import Conflict, NotFound
 from tuckerbox_store.records import JobOrder
-from tuckerbox_store.schema import metadata
 from tuckerbox_worker.work import claim_work
 
 
@@ -50,11 +49,9 @@ def test_attributes_are_kept_while_their_job_waits_and_may_come_again(store):
 
 def test_jobs_that_an_earlier_release_queued_keep_their_order(open_store):
     old = open_store().back_at("0003")
-    dataset = old.a_dataset()
-    with old.database.write() as connection:
-        for name in ("job_a", "job_b"):
-            row = {"id": name, "dataset": dataset, "state": "queued", "created_at": 0, "due_at": 0}
-            connection.execute(metadata.tables["jobs"].insert().values(row | {"progress": {}}))
+    dataset = old.an_old_dataset()
+    for name in ("job_a", "job_b"):
+        old.put_row("jobs", id=name, dataset=dataset, state="queued", due_at=0, progress={})
 
     store = open_store()
     later = store.a_job(features={"item": a_table(store)})
@@ -68,4 +65,4 @@ def test_a_worker_that_runs_one_trial_gets_the_attributes_too(store, tmp_path):
     store.leases.split(store.leases.claim(), Progress(), [{"kind": "cp"}])
     attempt, fields = claim_work(store, threading.Event())
     assert "trial" in fields
-    assert attempt.order(tmp_path).features == {"item": store.files.fetch(table, tmp_path)}
+    assert attempt.order(tmp_path, ()).features == {"item": store.files.fetch(table, tmp_path)}

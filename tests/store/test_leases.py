@@ -5,6 +5,7 @@ import pytest
 from tests.support.processes import eventually
 from tuckerbox.progress import Progress
 from tuckerbox_store.errors import Conflict, Overloaded
+from tuckerbox_store.publishing import Fitted
 
 BRIEF = {"lease_seconds": 0.001, "retry_seconds": 0.001}
 
@@ -79,7 +80,10 @@ def test_publishing_twice_after_an_unclear_commit_keeps_the_model(store):
     store.a_job()
     job = store.leases.claim()
     with store.files.storing("model_x", store.a_file()):
-        assert [store.leases.succeed(job, Progress(), "model_x", 8, {}) for _ in range(2)] == [True, False]
+        assert [store.publisher.succeed(job, Progress(), Fitted("model_x", 8, {})) for _ in range(2)] == [
+            True,
+            False,
+        ]
     assert "model_x" in store.stored()
 
 

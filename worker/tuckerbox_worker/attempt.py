@@ -4,7 +4,7 @@ import contextvars
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -38,8 +38,8 @@ class Attempt(ABC):
         self._lost = threading.Event()
 
     @abstractmethod
-    def order(self, folder: Path) -> Order:
-        """Fetch the files, and say what to do with them."""
+    def order(self, folder: Path, held: Collection[str]) -> Order:
+        """Fetch the files, and say what to do with them. The fit process has the `held` models already."""
 
     @abstractmethod
     def renew(self) -> bool:
@@ -63,7 +63,7 @@ class Attempt(ABC):
         with suppress(_Interrupted):
             try:
                 with self._heartbeat():
-                    self._carry_out(process)
+                    self.carry_out(process)
             except _Interrupted:
                 log.info("attempt interrupted")
                 self.insist(lambda: self.release(0))
@@ -82,15 +82,17 @@ class Attempt(ABC):
             if self._stopping.wait(1) or self._lost.is_set():
                 raise _Interrupted
 
-    def _carry_out(self, process: FitProcess) -> None:
+    def carry_out(self, process: FitProcess) -> None:
         with self.store.scratch.folder() as folder:
-            order = self.order(folder)
+            order = self.order(folder, process.held)
             process.start(order)
             try:
                 result = self._watch(process, order)
             finally:
                 if process.busy:
                     process.kill()
+            if result.written and result.written.is_patch and order.parent:
+                process.hold(order.model, result.written.bytes, order.parent.held)
             self.insist(lambda: self.deliver(order, result))  # worth waiting out an outage for
 
     def _watch(self, process: FitProcess, order: Order) -> Result:

@@ -9,11 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from pydantic import TypeAdapter
+
 from tuckerbox.errors import TuckerboxError
 from tuckerbox.progress import Progress
-from tuckerbox_worker.messages import STOP, Fault, Order, Reply, Result, fault_of
+from tuckerbox_worker.messages import STOP, Fault, Keep, Order, Reply, Result, fault_of
 
 REPORT_SECONDS = 0.1
+_MESSAGE = TypeAdapter[Order | Keep](Order | Keep)
 
 
 class Reporter:
@@ -41,7 +44,7 @@ class Reporter:
 def main() -> None:
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # whatever a library prints goes to the log, not into the replies
-    orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+    orders: queue.SimpleQueue[Order | Keep] = queue.SimpleQueue()
     stop = threading.Event()
     threading.Thread(target=_read_orders, args=(orders, stop), daemon=True).start()
     _give_way_to_the_service()
@@ -51,19 +54,23 @@ def main() -> None:
     fit_order.warm_up()
     while True:
         order, reporter = orders.get(), Reporter(channel, stop)
+        if isinstance(order, Keep):
+            for model in fit_order.held.keys() - order.keep:
+                del fit_order.held[model]
+            continue
         try:
             reporter.send(result=fit_order.carry_out(order, reporter.on_progress))
         except Exception as error:
             reporter.send(fault=fault_of(error, in_the_fit=True))
 
 
-def _read_orders(orders: queue.SimpleQueue[Order], stop: threading.Event) -> None:
+def _read_orders(orders: queue.SimpleQueue[Order | Keep], stop: threading.Event) -> None:
     for line in sys.stdin.buffer:
         if line == STOP:
             stop.set()
         else:
             stop.clear()
-            orders.put(Order.model_validate_json(line))
+            orders.put(_MESSAGE.validate_json(line))
     os._exit(0)
 
 

@@ -1,30 +1,33 @@
-"""The worker's only calls into the engine's fitting."""
+"""In the fit process: from an order to the engine's calls."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
 from numba.core.event import TimingListener, install_listener
 
 from tuckerbox import fitting
-from tuckerbox.archive import load_model, save_model
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.subsets import without_labels
 from tuckerbox.fitting import warm_up
+from tuckerbox.forgetting import forget
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress, Progress
+from tuckerbox.refitting import cells_to_refit, spec_to_refit
 from tuckerbox.report import Candidate
 from tuckerbox.selection.driver import SEARCH_SHARE, searched
 from tuckerbox.spec import AnySpec, parse_spec
 from tuckerbox.training.checkpoint import Checkpoint
-from tuckerbox_store.outline import outline_of
+from tuckerbox_worker.batch import Batch
+from tuckerbox_worker.erasing import erase
 from tuckerbox_worker.messages import Order, Result
+from tuckerbox_worker.model_files import held, load_parent, save
 
-__all__ = ["carry_out", "warm_up"]
+__all__ = ["carry_out", "held", "warm_up"]
 
 _COMPILING_SHARE = 0.05
 
@@ -34,11 +37,38 @@ class _TimeLost(Exception):
 
 
 def carry_out(order: Order, on_progress: OnProgress) -> Result:
-    parent = load_model(order.parent) if order.parent else None
-    cells, spec, threads = _cells(order, parent), parse_spec(order.spec), order.threads
-    if parent:
-        update = partial(fitting.update, parent, cells, threads=threads)
-        return _saved(_with_its_whole_time(update, parent.report.spec, on_progress), order)
+    parent = load_parent(order.parent) if order.parent else None
+    if parent and order.appended:
+        batch = Batch(order.appended, lambda model, cells: _updated(model, cells, order, on_progress))
+        model = batch.absorbed_by(parent)
+        return Result(
+            written=None if model is parent else save(model, order, parent), rejected=batch.rejected
+        )
+    given = _given(order, parent)
+    if not parent:
+        return _fit(order, given, parse_spec(order.spec or {}), on_progress)
+    brings = bool(order.dataset or order.features)
+    if order.refit:
+        spec = spec_to_refit(parent) if order.spec is None else parse_spec(order.spec)
+        cells = cells_to_refit(parent, given if brings else None, order.since, order.forget, spec)
+        result = _fit(order, cells, spec, on_progress)
+    else:
+        model = forget(parent, order.forget, on_progress, order.threads)
+        if brings:
+            model = _updated(model, without_labels(given, order.forget), order, on_progress)
+        result = Result(written=save(model, order, parent))
+    if order.to_erase:
+        result.erasures = erase(order, order.to_erase, parent, [*given.modes], on_progress)
+    return result
+
+
+def _updated(parent: Model, cells: Observations, order: Order, on_progress: OnProgress) -> Model:
+    update = partial(fitting.update, parent, cells, threads=order.threads)
+    return _with_its_whole_time(update, parent.report.spec, on_progress)
+
+
+def _fit(order: Order, cells: Observations, spec: AnySpec, on_progress: OnProgress) -> Result:
+    threads = order.threads
     if order.candidate:
         outcome = fitting.try_candidate(cells, spec, parse_spec(order.candidate), on_progress, threads)
         return Result(outcome=outcome.model_dump(mode="json"))
@@ -55,10 +85,10 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
             cells, spec, report, threads, candidates=known, restarts=order.restarts, checkpoint=checkpoint
         )
 
-    return _saved(_with_its_whole_time(fit, spec, on_progress), order)
+    return Result(written=save(_with_its_whole_time(fit, spec, on_progress), order))
 
 
-def _cells(order: Order, parent: Model | None) -> Observations:
+def _given(order: Order, parent: Model | None) -> Observations:
     cells = load_observations(order.dataset) if order.dataset else no_cells(cast(Model, parent).observations)
     return with_attributes(cells, {mode: load_attribute_table(path) for mode, path in order.features.items()})
 
@@ -98,9 +128,3 @@ def _worth_sharing(order: Order, cells: Observations, spec: AnySpec) -> bool:
 
 def _hand_over(order: Order) -> None:
     order.checkpoint.replace(order.saved)
-
-
-def _saved(model: Model, order: Order) -> Result:
-    model = replace(model, report=model.report.model_copy(update={"datasets": order.datasets}))
-    save_model(model, order.output)
-    return Result(outline=outline_of(model))

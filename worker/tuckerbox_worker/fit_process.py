@@ -10,13 +10,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
 
-from tuckerbox_worker.messages import STOP, Fault, Faulted, Order, Reply
+from tuckerbox_worker.messages import STOP, Fault, Faulted, Keep, Order, Reply
 
 INTERRUPT_SECONDS = 0.5
+HELD_BYTES = 256 * 2**20  # of models, beside the latest
 
 
 class FitProcessDied(Faulted):
@@ -38,6 +40,8 @@ class FitProcess:
         )
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self.busy = False
+        self.held: dict[str, int] = {}
+        """The models in its memory, oldest first, and their sizes."""
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     @property
@@ -53,6 +57,18 @@ class FitProcess:
     def start(self, order: Order) -> None:
         self.busy = True
         self._write(order.model_dump_json().encode() + b"\n")
+
+    def hold(self, model: str, size: int, instead_of: str | None) -> None:
+        """Note the model that it has just made."""
+        kept = [key for key in self.held if key != instead_of]
+        while sum(self.held[key] for key in kept) > HELD_BYTES:
+            del kept[0]
+        self.held[model] = size
+        self.keep([*kept, model])
+
+    def keep(self, models: Collection[str]) -> None:
+        self.held = {model: size for model, size in self.held.items() if model in models}
+        self._write(Keep(keep=[*self.held]).model_dump_json().encode() + b"\n")
 
     def interrupt(self) -> None:
         """Ask the fit to stop after this sweep, which keeps the process warm. It may stay `busy`."""

@@ -28,7 +28,7 @@ def run_worker(settings: Settings) -> bool:
         signal.signal(number, lambda *_: stopping.set())
     store = Store(settings)
     runner = Runner(store, stopping)
-    sweeper = Sweeper(store, lambda: runner.has_room)
+    sweeper = Sweeper(store, runner)
     parts = [_start(_consume, store, runner), _start(sweeper.run, stopping)]
     if settings.webhook_hosts:
         parts.append(_start(Courier(store).run, stopping))

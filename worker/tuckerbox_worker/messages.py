@@ -14,17 +14,50 @@ STOP = b"stop\n"
 """Give up the present order."""
 
 
+class Keep(BaseModel):
+    """Of the models that the process has made, those that it should go on holding for their next update."""
+
+    keep: list[str]
+
+
+class Parent(BaseModel):
+    held: str | None
+    """The model in the process's memory that `files` are patches on. Else the first of them is whole."""
+    files: list[Path]
+
+
+class ToErase(BaseModel):
+    """The rest of the lineage, by id."""
+
+    files: dict[str, Path]
+    """Those of its models."""
+    wanted: dict[str, list[str]]
+    """The models that need a copy if they hold a label, each with its files."""
+    datasets: dict[str, Path]
+    attributes: dict[str, Path]
+
+
 class Order(BaseModel):
     folder: Path
     dataset: Path | None
-    """None for an update that brings only attributes."""
     features: dict[str, Path] = {}
-    spec: dict[str, Any]
+    spec: dict[str, Any] | None
+    """None for a refit whose parent must show it."""
     threads: int | None
     datasets: list[str] = []
     """The ids that the model will have absorbed. Its file keeps them, so that they outlive an export."""
-    parent: Path | None = None
-    """Update this model, instead of fitting from nothing."""
+    model: str = ""
+    """The id that it will have."""
+    parent: Parent | None = None
+    """The model to update, or to `refit`."""
+    refit: bool = False
+    since: str | int | float | None = None
+    appended: Path | None = None
+    """A batch's rows: a line for each request, with its place in the log, a space and its cells."""
+    forget: dict[str, list[Any]] = {}
+    to_erase: ToErase | None = None
+    patch_bytes: int = 0
+    """Write the model as a patch on its parent if that takes no more."""
     candidate: dict[str, Any] | None = None
     """Only try this spec on held-out cells."""
     restart: int | None = None
@@ -41,6 +74,10 @@ class Order(BaseModel):
     def output(self) -> Path:
         return self.folder / "result"
 
+    def rewritten(self, key: str) -> Path:
+        """Where a `forget` writes its copy of this model or dataset."""
+        return self.folder / f"{key}.new"
+
     @property
     def checkpoint(self) -> Path:
         """What an earlier attempt left, if anything."""
@@ -52,10 +89,29 @@ class Order(BaseModel):
         return self.folder / "saved"
 
 
-class Result(BaseModel):
-    """A model's outline, trials to run first, or how a candidate did. Any file is in `Order.output`."""
+class Written(BaseModel):
+    outline: dict[str, Any]
+    bytes: int
+    """Of the whole model."""
+    is_patch: bool = False
 
-    outline: dict[str, Any] | None = None
+
+class Erasures(BaseModel):
+    cells: int
+    files: list[str]
+    """Those of `ToErase` that hold a label."""
+    copies: dict[str, Written]
+    datasets: dict[str, dict[str, Any]]
+    """What changes in the summary of each that held one. Empty if nothing is left of it."""
+
+
+class Result(BaseModel):
+    """A model, trials to run first, or how a candidate did. Any file is in `Order.output`."""
+
+    written: Written | None = None
+    rejected: dict[int, str] = {}
+    """By their place in the log, the appended requests that the model cannot take, and why."""
+    erasures: Erasures | None = None
     to_try: list[dict[str, Any]] = []
     are_restarts: bool = False
     outcome: dict[str, Any] | None = None

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
 
 import structlog
 
 from tuckerbox_store.errors import DiskFull, Unavailable
 from tuckerbox_store.records import new_id
 from tuckerbox_store.store import Store
+from tuckerbox_worker.runner import Runner
 from tuckerbox_worker.work import work_is_ready
 
 log = structlog.get_logger()
@@ -17,9 +17,9 @@ DAY = 86_400
 
 
 class Sweeper:
-    def __init__(self, store: Store, has_room: Callable[[], bool]) -> None:
+    def __init__(self, store: Store, runner: Runner) -> None:
         self._store = store
-        self._has_room = has_room
+        self._runner = runner
         self._worker = new_id("worker")
         self._lenient_until = 0.0
 
@@ -32,6 +32,8 @@ class Sweeper:
         store = self._store
         tidying = (
             self._expire,
+            store.appends.tend,
+            self._runner.let_go,
             store.trials.remove_unwanted,
             store.checkpoints.remove_unwanted,
             store.files.remove_overdue,
@@ -67,11 +69,12 @@ class Sweeper:
                 log.warning("lease expired", job=job)
 
     def _wake(self) -> None:
-        if self._has_room() and work_is_ready(self._store):
+        if self._runner.has_room and work_is_ready(self._store):
             self._store.wakeups.send()
 
     def _expire(self) -> None:
         store, settings = self._store, self._store.settings
+        store.models.prune(settings.interim_seconds)
         for expire, days in [
             (store.jobs.expire, settings.job_retention_days),
             (store.datasets.expire, settings.dataset_retention_days),

@@ -82,7 +82,7 @@ def _joined_labels(old: Mode, new: Mode) -> tuple[Mode, Ints, Ints]:
     were_numbers = pa.types.is_integer(old.labels.type) or pa.types.is_floating(old.labels.type)
     mixed = old.mixed or (were_numbers and is_text(labels))
     return (
-        Mode(old.name, labels.take(order), old.date_format or new.date_format, mixed),
+        Mode(old.name, labels.take(order), old.date_format or new.date_format, mixed, bucket=old.bucket),
         places[: len(old)],
         places[found],
     )

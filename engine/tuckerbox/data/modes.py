@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -33,6 +33,13 @@ _LONGEST_SPELLING = 64
 _FEW_OF_MANY = 64  # Arrow hashes all of a mode's labels for each search, which a few labels do not repay
 
 
+class Bucket(NamedTuple):
+    """The upload options of these names."""
+
+    unit: str
+    timezone: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Mode:
     """One axis. `labels` are distinct, not null, and sorted by value (see `labels.label_values`)."""
@@ -51,6 +58,8 @@ class Mode:
     """Under keys of their own, since those of future times are no labels."""
     unseen: Mask | None = None
     """The labels that only the attributes brought. Whatever `absent` is, their cells are unknown."""
+    bucket: Bucket | None = None
+    """How the upload gathered times into these labels, so that appended rows are gathered alike."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -15,6 +15,8 @@ from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data import spellings
 from tuckerbox.data.clock import EPOCH, MICROSECOND, Clock
 from tuckerbox.data.labels import is_text, meaning
+from tuckerbox.data.unix_times import in_seconds
+from tuckerbox.errors import InvalidInput
 
 _MONTH = re.compile(r"[0-9]{4}-[0-9]{2}")
 _OFFSET = re.compile(r"(?<=.{11})(Z|[+-][0-9:]+)$")
@@ -105,6 +107,16 @@ class DateLabels:
         offsets = np.array([_written_offset(text) for text in self.labels.take(places).to_pylist()], float)
         written = ~np.isnan(offsets)
         return Clock.shown_by(self.stamps.moments[places[written]], offsets[written].astype(np.int64))
+
+
+def seconds_of(time: object, field: str) -> float:
+    """Since 1970, of a caller's ISO 8601 time or Unix time. One without a zone counts as UTC."""
+    moment = _datetime(time, None) or meaning(time)
+    if isinstance(moment, datetime):
+        return (moment.replace(tzinfo=None) - EPOCH).total_seconds()
+    if isinstance(moment, int | float) and abs(moment) < 1e19:
+        return in_seconds(moment)
+    raise InvalidInput(f"{field}: {time!r:.60} is no ISO 8601 time and no Unix time")
 
 
 def _datetime(label: object, spelling: str | None) -> datetime | None:

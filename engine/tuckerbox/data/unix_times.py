@@ -15,3 +15,9 @@ def units_that_fit(numbers: Floats) -> dict[str, Mask]:
     return {
         name: np.asarray((earliest * n < numbers) & (numbers < latest * n)) for name, n in PER_SECOND.items()
     }
+
+
+def in_seconds(time: float) -> float:
+    """A number that passes for no Unix time stays as it is."""
+    earliest, latest = EPOCH_SECONDS
+    return time / next((n for n in PER_SECOND.values() if earliest * n < time < latest * n), 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tuckerbox.data.events import Events
-from tuckerbox.data.modes import Mode
+from tuckerbox.data.modes import Bucket, Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.formats import container
 from tuckerbox.formats.attribute_file import attribute_table_from, attribute_tree
@@ -27,6 +27,7 @@ def dataset_tree(observations: Observations) -> dict[str, Any]:
         "labels": {str(number): mode.labels for number, mode in enumerate(modes)},
         "date_formats": [mode.date_format for mode in modes],
         "mixed": [mode.name for mode in modes if mode.mixed],
+        "buckets": [mode.bucket for mode in modes],
         "index": observations.index,
         "values": observations.values,
         "gaps": observations.gaps,
@@ -42,6 +43,8 @@ def observations_from(tree: dict[str, Any]) -> Observations:
         Mode(name, tree["labels"][str(number)], tree["date_formats"][number], name in tree["mixed"])
         for number, name in enumerate(tree["modes"])
     )
+    buckets = (bucket and Bucket(*bucket) for bucket in tree["buckets"])
+    modes = tuple(replace(mode, bucket=bucket) for mode, bucket in zip(modes, buckets, strict=True))
     if tables := tree.get("attributes"):
         modes = tuple(_described(m, table) if table else m for m, table in zip(modes, tables, strict=True))
     events = tree.get("events") and Events(*(tree["events"][name] for name in ("index", "values", "times")))

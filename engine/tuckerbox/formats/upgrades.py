@@ -96,11 +96,16 @@ def _with_ridge_bias(old: Tree, sizes: list[int]) -> Floats:
     return covariances
 
 
+def _to_6(dataset: Tree) -> Tree:
+    return {"buckets": [None] * len(dataset["modes"])} | dataset
+
+
 _STEPS = {
     2: (_to_2, ("dataset", "model")),
     3: (_to_3, ("model",)),
     4: (_to_4, ("model",)),
     5: (_to_5, ("model",)),
+    6: (_to_6, ("dataset", "model")),
 }
 """By the version that it leads to: a step, and the files that it changes."""
 FORMAT_VERSION = max(_STEPS)

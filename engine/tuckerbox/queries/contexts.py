@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,8 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.labels import meaning
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.roles import users_and_items
-from tuckerbox.data.stamps import Stamps
+from tuckerbox.data.stamps import seconds_of
 from tuckerbox.data.timeline import is_dated
-from tuckerbox.data.unix_times import PER_SECOND, units_that_fit
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.model.ensemble import FIRST_EXTRA, ExtraRows
@@ -90,7 +88,12 @@ def subject_history(
         raise InvalidInput("history: say in `given` whose history this is, with any label for a new one")
     cells, name = [_implied(model) | given | cell for cell in history], model.modes[context.subject].name
     timed = all(mode.name != TIMESTAMP for mode in model.modes)
-    times = [_seconds(cell.pop(TIMESTAMP, None) if timed else None, n) for n, cell in enumerate(cells)]
+    times = [
+        math.nan
+        if (time := cell.pop(TIMESTAMP, None) if timed else None) is None
+        else seconds_of(time, f"history[{n}].{TIMESTAMP}")
+        for n, cell in enumerate(cells)
+    ]
     past = read_history(model, cells)
     for number, cell in enumerate(history):
         if cell.get(name, given[name]) != given[name] and meaning(cell[name]) != meaning(given[name]):
@@ -119,19 +122,6 @@ def _implied(model: Model) -> dict[str, Any]:
         if m not in pair
     }
     return usual | {"value": 1}
-
-
-def _seconds(time: object, number: int) -> float:
-    if time is None:
-        return math.nan
-    if isinstance(time, int | float) and abs(time) < 1e19:
-        fits = units_that_fit(np.array(float(time)))
-        return time / next((PER_SECOND[unit] for unit in fits if fits[unit]), 1)
-    if not (isinstance(time, str) and (stamps := Stamps.of([time])).valid[0]):
-        raise InvalidInput(
-            f"history[{number}].{TIMESTAMP}: {time!r:.60} is no ISO 8601 time and no Unix time"
-        )
-    return float(datetime.fromisoformat(time).timestamp() if stamps.zoned[0] else stamps.moments[0] / 1e6)
 
 
 def lacks_context(model: Model, context: Context) -> bool:

@@ -47,6 +47,7 @@ def read_cells(
     *,
     format: Format | None,
     value: str | None = None,
+    value_needed: bool = True,
     limits: ReadLimits = _DEFAULT_LIMITS,
 ) -> "pa.Table":
     """The body of a bulk query: a column for each mode.
@@ -58,4 +59,4 @@ def read_cells(
 
     options = ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)
     with opened(path, format, options, limits) as upload:
-        return query_table(upload, modes, value)
+        return query_table(upload, modes, value, value_needed)

@@ -13,7 +13,7 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import label_values
 from tuckerbox.data.modes import RESERVED_NAMES, Mode
-from tuckerbox.data.observations import first_of_each_cell
+from tuckerbox.data.observations import Observations
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
@@ -43,21 +43,17 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         upload.provenance.read_as["date_format"] = times.date_format
     if not len(observations.values):
         raise InvalidInput("the file holds no values: every one is empty, NaN or marked as missing")
-    first = first_of_each_cell(observations.index)
     if duplicates in ("sum", "mean"):
         fault = "has values whose sum is infinite or beyond 1e300; scale them down"
         _refuse_huge(modes, observations.index, observations.values, fault)
-    missing, distinct = int(np.count_nonzero(np.isnan(entries.values))), int(np.count_nonzero(first))
+    missing = int(np.count_nonzero(np.isnan(entries.values)))
     summary = DatasetSummary(
         **dict(upload.provenance),
-        modes=[describe_mode(mode) for mode in modes],
-        observed=len(observations.values),
+        **describe_cells(observations),
         missing=missing,
-        repeated=listed - missing - distinct,
-        density=distinct / observations.size,
+        repeated=listed - missing - observations.distinct,
         absent=absent,
         duplicates=duplicates,
-        values=_describe_values(observations.values),
         timestamp=times.summary if times else None,
     )
     summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
@@ -97,6 +93,16 @@ def _refuse_huge(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: st
             f"{m.name}={shown(m.labels_at(p)[0])}" for m, p in zip(modes, positions, strict=True)
         )
         raise InvalidInput(f"the cell ({cell}) {fault}")
+
+
+def describe_cells(observations: Observations) -> dict[str, Any]:
+    """The fields of a summary that the cells alone give."""
+    return {
+        "modes": [describe_mode(mode) for mode in observations.modes],
+        "observed": len(observations.values),
+        "density": observations.distinct / observations.size,
+        "values": _describe_values(observations.values),
+    }
 
 
 def describe_mode(mode: Mode) -> ModeSummary:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
+from tuckerbox import supervision
 from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.spec import Strict
@@ -126,6 +127,9 @@ class ReadOptions(Strict):
         return [*split(self.modes), *filter(None, [self.value, self.timestamp, self.features_of]), *runs]
 
 
+_BYTES_FOR_EACH = {"rows": 64, "document_bytes": 8}  # of memory, at the peak of a reading
+
+
 class ReadLimits(Strict):
     """Input past one of these is refused."""
 
@@ -152,6 +156,7 @@ class ReadLimits(Strict):
     def check(self, limit: str, amount: int, what: str) -> None:
         if amount > getattr(self, limit):
             raise TooLarge(f"{what}: {amount:,} is past the limit of {getattr(self, limit):,} ({limit})")
+        supervision.reserve(limit, amount * _BYTES_FOR_EACH.get(limit, 0))
 
     def check_unpacked(self, unpacked: int, packed: int) -> None:
         self.check("decompressed_bytes", unpacked, "bytes in the unpacked file")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import supervision
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.dispatch import contents
@@ -15,12 +16,13 @@ from tuckerbox.readers.table.numbers import NumberReader
 from tuckerbox.readers.upload import Rows, Upload
 
 
-def query_table(upload: Upload, modes: Sequence[Mode], value: str | None) -> pa.Table:
+def query_table(upload: Upload, modes: Sequence[Mode], value: str | None, value_needed: bool) -> pa.Table:
     rows = contents(upload) if upload.provenance.format in ("csv", "parquet", "arrow") else None
     if not isinstance(rows, Rows):
         raise InvalidInput(f"cells come as JSON, CSV, Parquet or Arrow, not as {upload.provenance.format}")
     header = Header(rows.names)
     modes = [mode for mode in modes if mode.name in header or len(mode) > 1] or modes
+    value = value if value_needed or (value and value in header) else None
     places = {mode.name: header.find(mode.name, "cells") for mode in modes}
     places |= {"value": _value_place(header, value, places)} if value else {}
     table = _gather(rows, places, upload)
@@ -41,11 +43,13 @@ def _value_place(header: Header, name: str, modes: dict[str, int]) -> int:
 
 
 def _gather(rows: Rows, places: dict[str, int], upload: Upload) -> pa.Table:
-    pieces, count = [], 0
+    pieces, count, size = [], 0, 0
     for piece in rows.pieces:
         count += len(piece)
         upload.limits.check("rows", count, "cells in the query")
         pieces.append(piece.select(list(places.values())).rename_columns(list(places)))
+        size += pieces[-1].nbytes
+        supervision.reserve("labels", 2 * size)
     return pa.concat_tables(pieces) if pieces else pa.schema(dict.fromkeys(places, pa.string())).empty_table()
 
 

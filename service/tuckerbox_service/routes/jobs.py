@@ -8,10 +8,11 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import Field
 
+from tuckerbox.model import Model
 from tuckerbox.spec import Strict
 from tuckerbox_service import intake, openapi
 from tuckerbox_service.bodies import read_json
-from tuckerbox_service.context import Shared
+from tuckerbox_service.context import Context, Shared
 from tuckerbox_service.routes.parameters import IdempotencyKey, Paging
 from tuckerbox_store.records import Job, Name, Page, State
 
@@ -34,6 +35,11 @@ class JobFilter(Paging):
 class Waiting(Strict):
     wait: float = Field(0, ge=0, le=3600)
     """Answer when the job ends, or after this many seconds."""
+
+
+async def _parent(shared: Context, asked: intake.JobRequest) -> Model | None:
+    source = asked.update or asked.refit
+    return (await shared.models.get(source)).model if source else None
 
 
 def _named_job(shared: Shared, job: str) -> Job:
@@ -61,8 +67,13 @@ async def submit_job(
     asked = await read_json(request, intake.JobRequest)
     if asked.validate_only or options.validate_only:
         response.status_code = 200
-        return await shared.take_in(lambda: intake.check_job(shared.store, asked))
-    job = await shared.take_in(lambda: intake.submit_job(shared.store, asked, idempotency_key))
+        parent = await _parent(shared, asked)
+        return await shared.take_in(lambda: intake.check_job(shared.store, asked, parent))
+    # First, since the job that this key made may have erased the model that the request names.
+    job = await shared.take_in(lambda: shared.store.jobs.created_by(asked.idempotency(idempotency_key)))
+    if job is None:
+        parent = await _parent(shared, asked)
+        job = await shared.take_in(lambda: intake.submit_job(shared.store, asked, idempotency_key, parent))
     shared.store.wakeups.send()
     response.headers["location"] = f"/v1/jobs/{job.id}"
     return job

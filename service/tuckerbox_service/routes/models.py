@@ -1,5 +1,6 @@
 """Describe, list, delete, export and import models."""
 
+import os
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, BinaryIO, Self
@@ -9,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from tuckerbox.archive import load_model, save_model
 from tuckerbox.report import ModeSize, Report
 from tuckerbox.spec import Spec
 from tuckerbox_service import intake, openapi
@@ -29,10 +31,13 @@ class ModelSummary(Record):
     aliases: list[str]
     created_at: datetime
     job: str | None
-    """The job that fitted it. Null for an imported model."""
+    """The job that fitted it. Null for an imported or an interim model."""
     parent: str | None
-    """The model that it updates."""
+    """The model that it updates or refits."""
+    interim: bool
+    """Made from appended rows. It is deleted once no alias has it as `model` or `previous`."""
     bytes: int
+    """Of its archive. An update may store far less."""
     spec: Spec
     modes: list[ModeSize]
 
@@ -75,13 +80,13 @@ async def delete_model(shared: Shared, model: str) -> None:
 @router.get("/{model}/export", response_class=Response, responses={200: {"content": openapi.OCTETS}})
 async def export_model(shared: Shared, model: ModelName) -> Response:
     """One archive, which `POST /v1/models` takes back. It holds the observed cells too."""
-    entry = (await shared.models.get(model)).entry
+    entry = await run_in_threadpool(shared.store.aliases.entry, model)
+    archive = await shared.take_in(lambda: _open_archive(shared.store, entry.id))
     headers = {
         MODEL_HEADER: entry.id,
-        "content-length": str(entry.bytes),
+        "content-length": str(os.fstat(archive.fileno()).st_size),
         "content-disposition": f'attachment; filename="{entry.id}.tuckerbox"',
     }
-    archive = await run_in_threadpool(_open_archive, shared.store, entry.id)
     return StreamingResponse(_pieces(archive), headers=headers, media_type="application/octet-stream")
 
 
@@ -99,8 +104,15 @@ async def import_model(
 
 
 def _open_archive(store: Store, model_id: str) -> BinaryIO:
+    """From the stored files and not from memory, so that damage to them shows."""
     with store.scratch.downloads() as folder:
-        return store.files.fetch(model_id, folder).open("rb")
+        whole, *patches = store.models.fetch(model_id, folder)[1]
+        with store.models.reading(model_id):
+            model = load_model(whole, *patches)
+        if patches:
+            folder.mkdir(exist_ok=True)
+            save_model(model, whole := folder / "archive")
+        return whole.open("rb")
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:

@@ -1,10 +1,12 @@
 """One mode column of a table, from its pieces to a mode and a row of the index."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Ints, Mask
-from tuckerbox.data.modes import Mode
+from tuckerbox.data.modes import Bucket, Mode
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
@@ -63,7 +65,8 @@ class ModeReader:
             position_of_code[places] = positions[: len(places)]
             for block in blocks(len(codes)):
                 codes[block] = position_of_code.take(codes[block])
-        return mode
+        unit = self.column.bucket
+        return replace(mode, bucket=Bucket(unit, self.upload.options.timezone)) if unit else mode
 
     def _spelling(self) -> str | None:
         if self._dates.format:

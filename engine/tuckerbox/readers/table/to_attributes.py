@@ -49,7 +49,8 @@ def table_attributes(rows: Rows, key_name: str, upload: Upload) -> AttributeRead
     upload.provenance.ignored_columns += [name for p, name in enumerate(header.names) if p not in used]
     keys, key_of_row = _keys(key, readers, count, numbers.mark)
     columns = pa.table({reader.name: reader.finish(keys, key_of_row, numbers) for reader in readers})
-    return AttributeReading(AttributeTable(keys, columns), _summary(keys, columns, upload))
+    table = AttributeTable(keys, columns)
+    return AttributeReading(table, AttributeTableSummary(**dict(upload.provenance), **describe_table(table)))
 
 
 def _readers(header: Header, first: pa.Table, key: int, rows: Rows, upload: Upload) -> list[AttributeReader]:
@@ -99,16 +100,17 @@ def _account_for(lacking: Mask, key: ModeReader, readers: list[AttributeReader])
         key.upload.provenance.skip(reason, int(mask.sum()), key.rows.row_number(int(mask.argmax())))
 
 
-def _summary(keys: Mode, columns: pa.Table, upload: Upload) -> AttributeTableSummary:
+def describe_table(table: AttributeTable) -> dict[str, Any]:
+    """The fields of a summary that the table alone gives."""
+    keys, columns = table.keys, table.columns
     missing = sum(column.null_count for column in columns.columns)
-    return AttributeTableSummary(
-        **dict(upload.provenance),
-        features_of=keys.name,
-        modes=[describe_mode(keys)],
-        attributes=[*map(_describe, columns.column_names, columns.columns)],
-        observed=len(keys) * columns.num_columns - missing,
-        missing=missing,
-    )
+    return {
+        "features_of": keys.name,
+        "modes": [describe_mode(keys)],
+        "attributes": [*map(_describe, columns.column_names, columns.columns)],
+        "observed": len(keys) * columns.num_columns - missing,
+        "missing": missing,
+    }
 
 
 def _describe(name: str, column: pa.ChunkedArray) -> AttributeSummary:

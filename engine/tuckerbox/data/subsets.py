@@ -1,0 +1,81 @@
+"""Observations less some labels, or less what is older than some time. Nothing of what goes is kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from tuckerbox.arrays import UNKNOWN, Ints, Mask
+from tuckerbox.data.attribute_table import AttributeTable
+from tuckerbox.data.duplicates import settled
+from tuckerbox.data.merge import moved
+from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Observations
+
+Labels: TypeAlias = Mapping[str, Sequence[Any]]
+"""By the name of their mode."""
+
+
+def among(mode: Mode, labels: Sequence[Any]) -> Mask:
+    """Which of the mode's labels these are."""
+    found = np.zeros(len(mode) + 1, bool)  # the last takes those that it lacks
+    found[[mode.position(label) for label in labels]] = True
+    return found[:UNKNOWN]
+
+
+def without_labels(cells: Observations, labels: Labels) -> Observations:
+    """Less these labels, with their cells, events and attributes."""
+    if not labels:
+        return cells
+    modes = tuple(
+        replace(mode, attributes=without_keys(mode.attributes, labels[mode.name]))
+        if mode.attributes and mode.name in labels
+        else mode
+        for mode in cells.modes
+    )
+    return only_labels(
+        replace(cells, modes=modes), [~among(mode, labels.get(mode.name, ())) for mode in modes]
+    )
+
+
+def without_keys(table: AttributeTable, labels: Sequence[Any]) -> AttributeTable | None:
+    kept = pa.array(~among(table.keys, labels))
+    keys = replace(table.keys, labels=table.keys.labels.filter(kept))
+    return AttributeTable(keys, table.columns.filter(kept)) if len(keys) else None
+
+
+def only_labels(cells: Observations, kept: Sequence[Mask]) -> Observations:
+    places = [np.where(mask, np.cumsum(mask) - 1, UNKNOWN) for mask in kept]
+
+    def inside(index: Ints) -> tuple[Ints, Mask]:
+        index = moved(index, places)
+        return index.compress(chosen := (index != UNKNOWN).all(axis=0), axis=1), chosen
+
+    (index, chosen), events = inside(cells.index), cells.events
+    if events:
+        where, happened = inside(events.index)
+        events = replace(events.only(happened), index=where)
+    modes = tuple(_narrowed(mode, mask) for mode, mask in zip(cells.modes, kept, strict=True))
+    gaps = inside(cells.gaps)[0]
+    return replace(cells, modes=modes, index=index, values=cells.values[chosen], gaps=gaps, events=events)
+
+
+def events_since(cells: Observations, seconds: float) -> Observations:
+    """The cells that the later events make. All the labels stay."""
+    assert cells.events
+    events = cells.events.only(slice(int(np.searchsorted(cells.events.times, seconds)), None))
+    index, values = (
+        np.hstack([events.index, cells.gaps]),
+        np.r_[events.values, np.full(cells.gaps.shape[1], np.nan)],
+    )
+    return replace(
+        settled(cells.modes, index, values, cells.absent, cells.duplicates),
+        events=replace(events, index=np.ascontiguousarray(events.index)),
+    )
+
+
+def _narrowed(mode: Mode, kept: Mask) -> Mode:
+    unseen = None if mode.unseen is None or not mode.unseen[kept].any() else mode.unseen[kept]
+    return replace(mode, labels=mode.labels.filter(pa.array(kept)), unseen=unseen)
