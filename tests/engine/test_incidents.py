@@ -13,6 +13,7 @@ from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.queries import incidents as watching
+from tuckerbox.queries import joint as jointly
 from tuckerbox.queries.monitor.panel import Panel, quantiles
 from tuckerbox.queries.monitor.peers import Peers
 from tuckerbox.spec import parse_spec
@@ -105,6 +106,17 @@ def test_a_date_lasts_all_day_and_needs_no_fitted_time():
     assert found(model, until="2024-01-05T03:59") == found(model, since="2024-01-06") == []
     with pytest.raises(InvalidInput, match="no time mode"):
         local.incidents(fit(values, {}))
+
+
+def test_loggers_that_are_seconds_apart_are_peers():
+    values, rng = sensors(), np.random.default_rng(0)
+    values[2, 390:] += 2.5
+    table = rows(values, 0)
+    seconds = 600 * table.t + rng.integers(0, 5, len(table))
+    table["t"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")
+    [item] = local.incidents(local.fit(table, ROUGH | TIME, modes=["s", "t"]))
+    assert (item["cell"], item["start"], item["ongoing"]) == ({"s": 2}, table.t[2 * 400 + 390], True)
+    assert item["expected"] == pytest.approx(item["value"] - 2.5, abs=4 * NOISE)
 
 
 def test_a_shift_stays_flagged_while_updates_absorb_it(healthy):
@@ -203,6 +215,10 @@ def test_a_model_too_large_is_examined_in_part(faulty, monkeypatch):
     assert found(faulty, since=0, where={"s": 4}) == [(4, "spike", 300, 300)]
     with pytest.raises(TooLarge, match="filter by label"):
         local.incidents(faulty, since=0)
+    monkeypatch.setattr(jointly, "MOST_CELLS", 1000)
+    assert (joint(faulty, np.array([[20.0], [40.0]]), 400) < 1e-4).tolist() == [[False], [True]]
+    with pytest.raises(TooLarge, match="fewer series"):
+        joint(faulty, np.full((7, 1), 20.0), 400)
 
 
 def test_the_peers_give_the_gaussian_conditional():

@@ -15,12 +15,11 @@ from tuckerbox.queries.anomalies import discoveries
 from tuckerbox.queries.cache import derived
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.monitor.gathering import GAP, incidents_of
-from tuckerbox.queries.monitor.source import MOST_CELLS, Watched, cells_by_time
+from tuckerbox.queries.monitor.source import LEAST_STEPS, MOST_CELLS, Watched, cells_by_time
 from tuckerbox.queries.sizes import row_bytes
 from tuckerbox.queries.times import any_timeline, span_of
 
 FDR = 0.05
-LEAST_STEPS = 50  # before those asked for, where not all can be read
 TIMES = "start", "end", "peak"
 FIELDS = pa.schema(
     [
@@ -143,8 +142,10 @@ def _within(model: Model, span: slice, chosen: Mapping[int, Ints]) -> tuple[Inci
         return Incidents(model, *nothing, FIELDS.empty_table()), len(watched.watch.numbers) if watched else 0
     watch, panel = watched.watch, watched.watch.panel
     first, last, peak, kinds, ongoing, p_values, with_peers = map(np.array, zip(*found, strict=True))
-    times = watched.labels[panel.columns[[first, last, peak]]]
-    ongoing &= times[1] >= np.flatnonzero(_counts(model))[-1] - GAP  # and its series has not stopped
+    times = watched.labels[np.array([first, last, peak])]
+    latest = any_timeline(model).times[np.flatnonzero(_counts(model))[-1]]
+    pace = panel.quantiles(panel.changes(panel.steps), 0.5)[0, panel.series[last]]
+    ongoing &= panel.steps[last] + (GAP + 0.5) * pace >= latest  # and its series has not stopped
     expected: Floats = np.where(
         with_peers, watched.expected(watch.together, peak), watched.expected(watch.alone, peak)
     )

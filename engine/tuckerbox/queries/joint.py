@@ -12,7 +12,7 @@ from tuckerbox.model import Model
 from tuckerbox.queries.answers import Answers, History
 from tuckerbox.queries.cells import Cells, from_records
 from tuckerbox.queries.history import MAX_LABELS, identities_of, read_history, subject_of
-from tuckerbox.queries.monitor.source import MOST_CELLS, Readings, Watched, cells_by_time
+from tuckerbox.queries.monitor.source import LEAST_STEPS, MOST_CELLS, Readings, Watched, cells_by_time
 from tuckerbox.queries.score import score
 from tuckerbox.queries.times import any_timeline, has_time
 
@@ -41,23 +41,14 @@ def joint_score(model: Model, cells: Cells, history: History = ()) -> Answers:
 
 def _in_series(model: Model, cells: Cells, history: History, numbers: Floats) -> None:
     """As `incidents` sees them. A cell of no known series, or of too short a one, keeps its numbers."""
-    line, (asked, usable) = any_timeline(model), _readings(model, cells)
+    asked, usable = _readings(model, cells)
     if not usable.any():
         return
     further = asked
     if history:
         earlier = _readings(model, read_history(model, history))[0]
         further = Readings(*(np.hstack(pair) for pair in zip(earlier, asked, strict=True)))
-    counts = cells_by_time(model, {})
-    first, last = np.searchsorted(line.times, [further.times.min(), further.times.max()])
-    reach = max(PAST_STEPS, PAST_CELLS // max(int(counts.max()), 1))
-    span = slice(max(first - reach, 0), last + reach)
-    if (count := counts[span].sum() + len(further.times)) > MOST_CELLS:
-        raise TooLarge(
-            f"joint: these cells, with the model's within {reach} steps of them, are {count:,} and may be "
-            f"{MOST_CELLS:,}; send fewer times at once, or leave out `joint`"
-        )
-    if not (watched := Watched.of(model, span, {}, further)):
+    if not (watched := Watched.of(model, *_context(model, further), further)):
         return
     places, watch = watched.places[-len(asked.times) :], watched.watch
     chosen, places = np.flatnonzero(usable)[places >= 0], places[places >= 0]
@@ -74,6 +65,23 @@ def _in_series(model: Model, cells: Cells, history: History, numbers: Floats) ->
             p_values = view.tails.p_values(watch.panel.series[at], view.followed.scores[:1, at])[0]
             p_values = np.minimum(p_values, watch.stuck_p_values[at])
             numbers[:, chosen[served]] = watched.expected(view, at), p_values, 0.0 - np.log10(p_values)
+
+
+def _context(model: Model, readings: Readings) -> tuple[slice, dict[int, Ints]]:
+    """The times and labels to read with these: of all the series or, if those are too many, their own."""
+    line = any_timeline(model)
+    first, last = np.searchsorted(line.times, [readings.times.min(), readings.times.max()])
+    own = {m: np.unique(at) for m, at in enumerate(readings.index) if model.modes[m] is not line.mode}
+    for chosen, least in ({}, PAST_STEPS), (own, PAST_STEPS), (own, LEAST_STEPS):
+        counts = cells_by_time(model, chosen)
+        reach = max(least, PAST_CELLS // max(int(counts.max()), 1))
+        span = slice(max(first - reach, 0), last + reach)
+        if (count := counts[span].sum() + len(readings.times)) <= MOST_CELLS:
+            return span, chosen
+    raise TooLarge(
+        f"joint: these cells, with their series' within {reach} steps of them, are {count:,} and may be "
+        f"{MOST_CELLS:,}; send fewer series or times at once, or leave out `joint`"
+    )
 
 
 def _readings(model: Model, cells: Cells) -> tuple[Readings, Mask]:

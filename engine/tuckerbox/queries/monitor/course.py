@@ -199,7 +199,7 @@ def _lasting(
 ) -> tuple[int, float]:
     """The cells of the fault that starts at n, and the change of level if they reach `most`.
 
-    It ends at the peak of a cumulative sum (Page 1954): of how much nearer each excess is to `size` than 0.
+    It ends at the peak of a CUSUM: of how much nearer each excess is to `size` than 0.
     """
     sign, size, noise = np.sign(size), abs(size), shape[3] + shape[2] * (1 - shape[1] ** 2) + shape[0]
     reach, tolerance = max(size / 2, 2 * np.sqrt(noise)), max(1.5 * size, DECIDED * noise / size)

@@ -1,4 +1,4 @@
-"""What the other series of its step say of each cell: factor analysis, fitted by EM (Rubin and Thayer 1982).
+"""What the other series of its step say of each cell: factor analysis, fitted by EM.
 
     z[s, t] = loadings[s] . f[t] + N(0, noise[s]),    f[t] ~ N(0, I)
 
@@ -110,7 +110,7 @@ def _posterior(present: Any, z: Any, loadings: Floats, noise: Floats) -> tuple[F
 def _maximised(
     present: Any, z: Any, counts: Floats, scores: Floats, covariances: Floats
 ) -> tuple[Floats, Floats]:
-    """The loadings and the noise. Whitening f speeds EM up (Liu, Rubin and Wu 1998)."""
+    """The loadings and the noise. Whitening f (parameter expansion) speeds EM up."""
     moments, rank = covariances + scores[:, :, None] * scores[:, None], scores.shape[1]
     grams, rights = (present @ moments.reshape(len(scores), -1)).reshape(-1, rank, rank), z @ scores
     loadings = np.linalg.solve(grams + PRIOR_NOISE * np.eye(rank), rights[:, :, None])[:, :, 0]

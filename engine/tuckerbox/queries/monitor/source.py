@@ -8,6 +8,7 @@ import numpy as np
 
 from tuckerbox import supervision
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.data.calendar import SLACK
 from tuckerbox.data.observations import fibres
 from tuckerbox.model import Model
 from tuckerbox.queries.monitor.panel import LEAST_CELLS, Panel
@@ -15,6 +16,7 @@ from tuckerbox.queries.monitor.watch import View, Watch
 from tuckerbox.queries.times import any_timeline
 
 MOST_CELLS = 2_000_000
+LEAST_STEPS = 50  # before those asked for, where not all can be read
 CELL_BYTES = 700  # at the peak of a watch
 
 
@@ -42,7 +44,7 @@ class Watched:
     series: Ints
     """(order, series) positions, with UNKNOWN for the time."""
     labels: Ints
-    """Of each of the panel's times, or UNKNOWN."""
+    """The position of each cell's time, or UNKNOWN."""
     places: Ints
     """Of each further reading among the panel's cells, or -1."""
 
@@ -62,21 +64,22 @@ class Watched:
                 np.hstack(pair) for pair in zip((index, times, values), further, strict=True)
             )
         _, examples, series = np.unique(fibres(index, shape, mode), True, True)
-        steps, columns = np.unique(times, return_inverse=True)
-        labels = np.full(len(steps), UNKNOWN)
-        np.maximum.at(labels, columns, index[mode])
-        cells, places = np.unique(series * len(steps) + columns, return_inverse=True)
+        on_time = np.abs(times - np.rint(times)) <= SLACK  # loggers that are seconds apart share a step
+        steps, columns = np.unique(np.where(on_time, np.rint(times), times), return_inverse=True)
+        cells, firsts, places = np.unique(series * len(steps) + columns, True, True)
+        labels = index[mode, firsts]
         means = np.bincount(places, values / np.bincount(places)[places])
         means[places[held:]] = values[held:]
         series, columns = np.divmod(cells, len(steps) or 1)
         if not (long := np.bincount(series) >= LEAST_CELLS).any():
             return None
         kept, index = long[series], index[:, examples[long]]
-        series, columns, means = (np.cumsum(long) - 1)[series[kept]], columns[kept], means[kept]
+        series, columns = (np.cumsum(long) - 1)[series[kept]], columns[kept]
+        labels, means = labels[kept], means[kept]
         index[mode] = UNKNOWN
         adjusted = means
         if model.predictor.covariates:
-            adjusted = _adjusted(model, index[:, series], labels[columns], steps[columns], means)
+            adjusted = _adjusted(model, index[:, series], labels, steps[columns], means)
         seasons = line.periods(model.report.spec.time.seasons if model.report.spec.time else None)
         periods = tuple(sorted({*seasons, *line.calendar.cycles} - {0, 1}))
         watch = Watch(Panel(series, columns, steps, means, adjusted, periods))
