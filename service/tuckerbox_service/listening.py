@@ -22,9 +22,12 @@ def listen(settings: Settings, host: str, port: int) -> socket.socket:
         )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise Misconfigured(f"cannot listen: {error.strerror}; choose another --host or --port") from error
+    # The kernel would take megabytes of an answer ahead, so that a slow reader seemed to have stopped.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 256 * 1024)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import select
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -70,6 +71,16 @@ def test_an_unread_answer_is_cut_off_and_cannot_pass_for_whole(tight, wide):
         assert head_of(unread)[0] == 200
         eventually(lambda: tight.client.metric(HELD) == 0)
         assert not received(unread).endswith(b"0\r\n\r\n")
+
+
+@pytest.mark.slow
+def test_a_slow_reader_is_not_cut_off(tight, wide):
+    with ExitStack() as stack:
+        slow = stream(stack, tight, wide)
+        for _ in range(150):
+            assert slow.recv(16_000)
+            time.sleep(0.1)
+        assert tight.client.metric(HELD) > 0
 
 
 def test_bodies_wait_for_room_too(tight, wide):
