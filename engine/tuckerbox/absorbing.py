@@ -13,7 +13,7 @@ from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
 from tuckerbox.planning.plan import Plan
 from tuckerbox.planning.update import UpdatePlan, predicted
-from tuckerbox.report import Convergence, ModeSize
+from tuckerbox.report import ModeSize
 from tuckerbox.selection.ranker import with_ranker
 from tuckerbox.training.local import absorbed
 from tuckerbox.validation.new_cells import carried_on
@@ -22,7 +22,7 @@ FARTHEST = 1000.0  # standard deviations
 
 
 def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
-    """The calibration and the diagnostics stay the parent's."""
+    """The calibration, the diagnostics and the trace of the last sweeps stay the parent's."""
     (plan, unfitted), merged, before = planned.prepared(parent), planned.merged, parent.report
     cells, new = plan.observations, plan.observations.only(unfitted)
     rng = np.random.default_rng([plan.spec.seed, before.observed, before.unswept])
@@ -50,10 +50,7 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     if before.signals:
         second = parent.of_likes
         model = with_ranker(model, second and of_likes(second), parent, monitor.silent(), merged)
-    seconds, converged = time.monotonic() - monitor.began, before.convergence.converged
-    convergence = Convergence(
-        sweeps=0, converged=converged, stopped_by="direct", objective=[], seconds=seconds
-    )
+    convergence = before.convergence.model_copy(update={"seconds": time.monotonic() - monitor.began})
     ranking = model.report.ranking or before.ranking
     return replace(
         model, report=model.report.model_copy(update={"convergence": convergence, "ranking": ranking})

@@ -171,7 +171,7 @@ def test_an_update_that_cannot_leave_cells_out_keeps_figures():
     late = np.random.default_rng(0).random(planted.train.shape) < 0.2
     parent = fit(part(planted.values, planted.train & ~late), **DRAWS | {"rank": 6})
     child = fitting.update(parent, part(planted.values, planted.train & late))
-    assert child.report.convergence.sweeps > 0
+    assert child.report.unswept == 0
     assert child.report.validation.cells > parent.report.validation.cells
 
 
@@ -226,5 +226,5 @@ def test_under_absent_zero_a_new_label_has_zeros_too():
         listed((59, 30), blocks[:59].nonzero(), blocks[:59][blocks[:59] > 0], "zero"), kind="cp", rank=2
     )
     child = fitting.update(parent, rows([[59] * 15, range(15, 30)], [1] * 15, "zero"))
-    assert child.report.convergence.sweeps == 0
+    assert child.report.unswept == 30
     np.testing.assert_allclose(imputed(child, [[59] * 30, range(30)])["mean"], blocks[59], atol=0.02)

@@ -187,7 +187,7 @@ def test_an_ordinal_model_learns_the_levels_that_an_update_brings(stars):
     cells = planted.test[:, planted.mean[~planted.train] > 4.5]
     child = fitting.update(parent, listed(planted.mean.shape, cells, np.resize(stars, cells.shape[1])))
     assert imputed(child, cells, level=0.99)["upper"].max() == stars[1]
-    assert (child.report.convergence.sweeps == 60) == (stars[0] == 4.5)
+    assert (child.report.convergence.sweeps == 60 and not child.report.unswept) == (stars[0] == 4.5)
 
 
 @pytest.mark.parametrize("levels", [1, 2, 500])

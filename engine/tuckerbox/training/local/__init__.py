@@ -21,7 +21,7 @@ from tuckerbox.training.local.series import with_new_nodes
 from tuckerbox.training.local.time_rows import moved_on
 
 CELLS_A_NEWS = 20  # a row is solved about once for each twentieth that its cells have grown by
-USERS_CELLS_A_NEWS = 2000  # a user expects each event to tell at once
+USERS_CELLS_A_NEWS = 2000  # a user expects each event to tell on the recommendations at once
 
 
 def absorbed(
@@ -45,7 +45,8 @@ def absorbed(
     table = Table(parent, cells, places, [shares > 0 for shares in news], rng)
     chosen = []
     for mode, labels in enumerate(cells.modes):
-        reach = USERS_CELLS_A_NEWS if spec.roles and spec.roles.user == labels.name else CELLS_A_NEWS
+        of_users = cells.absence.ranks and spec.roles and spec.roles.user == labels.name
+        reach = USERS_CELLS_A_NEWS if of_users else CELLS_A_NEWS
         chosen.append(table.fresh[mode] | (rng.random(len(labels)) * table.counts[mode] < reach * news[mode]))
     # Labels without a row get one first, so that their cells can tell the others something.
     order = np.argsort(cells.shape).tolist()
