@@ -50,7 +50,7 @@ class Table:
         ensemble = replace(ensemble, sizes=cells.shape, **{name: a.view() for name, a in arrays.items()})  # type: ignore[arg-type]
         priors = tuple(_grown(p, places[p.mode], cells.shape[p.mode]) for p in low_rank.label_priors)
         trend, covariates = before.time_rows, before.covariates
-        self.line = trend and Timeline.on(cells.modes[trend.mode], trend.calendar)
+        self.line = Timeline.on(cells.modes[trend.mode], trend.calendar) if trend else None
         if covariates and self.line:
             order = replace(covariates.order, shape=cells.shape, times=self.line.times)
             covariates = replace(covariates, order=order)
