@@ -8,7 +8,7 @@ serve: $(UV)
 	$(RUN) --no-dev tuckerbox serve $(ARGS)
 
 test: $(UV)
-	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
+	$(RUN) pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: $(UV)
 	$(RUN) pytest -m slow $(ARGS)

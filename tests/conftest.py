@@ -27,3 +27,19 @@ def postgres(tmp_path_factory):
 def s3(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as running:
         yield running
+
+
+def pytest_collection_modifyitems(items):
+    """The order in which `make test` hands files to its two workers.
+
+    One compiles the kernels while the other runs tests that need none, rather than both compiling. Files
+    that wait on servers come next, and the engine's short ones last, so that the workers end together.
+    """
+    first = ["engine/test_behaviour", "readers", "store", "e2e", "worker", "examples", "dashboard", "service"]
+
+    def turn(item):
+        return next(
+            (n for n, name in enumerate(first) if item.nodeid.startswith(f"tests/{name}")), len(first)
+        )
+
+    items.sort(key=turn)

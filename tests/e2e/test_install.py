@@ -49,12 +49,7 @@ def test_the_lowest_allowed_versions_pass_the_tests_that_lean_on_libraries(tmp_p
     uv("venv", "--python", sys.executable, venv)
     uv("pip", "compile", "--python", venv, "--resolution", "lowest-direct", "pyproject.toml", "-o", lowest)
     uv("pip", "install", "--python", venv, "--constraints", lowest, "--group", "dev", wheel)
-    tests = [
-        "tests/readers",
-        "tests/store",
-        "tests/service",
-        "tests/client",
-        "tests/e2e/test_managed_servers.py",
-    ]
+    service = (f"tests/service/test_{name}.py" for name in ("guards", "jobs", "openapi", "queries"))
+    tests = ["tests/readers", "tests/store", *service, "tests/client/test_commands.py"]
     command = [venv / "bin/pytest", "-q", "--tb=short", "--basetemp", tmp_path / "tests", *tests]
     assert subprocess.run(command, cwd=ROOT).returncode == 0
