@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from tuckerbox_client import evaluate_command, job_commands, live_commands, query_commands, server_commands
+from tuckerbox_client import (
+    evaluate_command,
+    job_commands,
+    key_commands,
+    live_commands,
+    query_commands,
+    server_commands,
+)
 
 app = typer.Typer(
     help="Probabilistic tensor factorization as a web service.",
@@ -14,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (server_commands, job_commands, live_commands, query_commands, evaluate_command):
+for part in (server_commands, job_commands, live_commands, query_commands, evaluate_command, key_commands):
     app.add_typer(part.commands)
 
 

@@ -229,6 +229,18 @@ class Client:
     def delete_alias(self, name: str) -> None:
         self._delete("aliases", name)
 
+    def create_key(self, project: str, scope: str) -> Document:
+        """For the operator. `scope` is `write`, `read` or `query`. The `key` is shown this once."""
+        return self._connection.document(
+            "POST", "keys", json={"project": project, "scope": scope}, repeatable=False
+        )
+
+    def keys(self, *, project: str | None = None) -> Iterator[Document]:
+        return self._connection.listing("keys", project=project)
+
+    def revoke_key(self, id: str) -> None:
+        self._delete("keys", id)
+
     def _delete(self, kind: str, name: str) -> None:
         self._connection.send("DELETE", f"{kind}/{segment(name)}", repeatable=False)
 

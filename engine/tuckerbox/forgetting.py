@@ -9,7 +9,7 @@ from tuckerbox import fitting
 from tuckerbox.arrays import UNKNOWN
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.subsets import Labels, among, without_keys, without_labels
+from tuckerbox.data.subsets import Labels, among, what_is_left, without_keys, without_labels
 from tuckerbox.formats import container
 from tuckerbox.formats.attribute_file import load_attribute_table, save_attribute_table
 from tuckerbox.formats.dataset_file import load_observations, save_observations
@@ -26,7 +26,7 @@ def forget(
     """A model of the other cells alone. The same one, if it has none of the labels."""
     if not (labels and holds(model.modes, labels)):
         return model
-    cells = without_labels(replace(model.observations, modes=model.modes), labels)
+    cells = what_is_left(replace(model.observations, modes=model.modes), labels)
     return fitting.relearn(model, cells, on_progress, threads)
 
 

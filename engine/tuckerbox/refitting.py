@@ -11,7 +11,7 @@ from tuckerbox.data.merge import merge
 from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.stamps import DateLabels, Stamps, seconds_of
-from tuckerbox.data.subsets import Labels, events_since, only_labels, without_labels
+from tuckerbox.data.subsets import Labels, events_since, only_labels, what_is_left
 from tuckerbox.data.timeline import Timeline, is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
@@ -35,8 +35,7 @@ def cells_to_refit(
         if more
         else model.observations
     )
-    if forgotten and not len((cells := without_labels(cells, forgotten)).values):
-        raise InvalidInput("forget: no cell would be left; delete the model instead")
+    cells = what_is_left(cells, forgotten)
     if since is None:
         return cells
     if cells.events:

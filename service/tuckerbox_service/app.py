@@ -21,6 +21,7 @@ from tuckerbox_service.routes import (
     forecasts,
     health,
     jobs,
+    keys,
     models,
     observations,
     rankings,
@@ -46,7 +47,7 @@ def create_app(context: Context) -> FastAPI:
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
     asking = cells, rankings, forecasts, evaluations
-    for part in (datasets, jobs, models, *asking, views, aliases, observations, health):
+    for part in (datasets, jobs, models, *asking, views, aliases, observations, keys, health):
         app.include_router(part.router)
     dashboard.mount(app)
     app.add_api_route("/docs", _reference, include_in_schema=False)

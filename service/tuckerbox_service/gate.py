@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuckerbox_service.access import Access, Use
+from tuckerbox_service.access import Access, Caller, Use, admit
 from tuckerbox_service.context import Context
 from tuckerbox_service.errand import Abandoned, Errand, current_errand
 from tuckerbox_service.locations import behind_a_proxy
@@ -41,6 +41,7 @@ class _Exchange:
     downstream: Send
     status: int = 0
     shortcut: _Shortcut | None = None
+    caller: Caller | None = None
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
@@ -62,7 +63,7 @@ class Gate:
     ) -> None:
         self._app = app
         self._context = context
-        self._access = Access(context.settings)
+        self._access = Access(context.settings, context.store.keys)
         self._shortcuts = {
             ("models", name): _Shortcut(endpoint, "reads", f"POST /v1/models/{{model}}/{name}")
             for name, endpoint in queries.items()
@@ -98,13 +99,18 @@ class Gate:
     ) -> None:
         method, path = scope["method"], scope["path"]
         match = _NAMED_PATH(path) if method == "POST" else None
-        if match and (shortcut := self._shortcuts.get((match[1], match[3]))):
-            exchange.shortcut = shortcut
-            self._access.admit(path, headers, shortcut.use)
+        shortcut = exchange.shortcut = self._shortcuts.get((match[1], match[3])) if match else None
+        exchange.caller = await self._access.identify(path, headers)
+        if exchange.caller:
+            admit(
+                exchange.caller,
+                path,
+                shortcut.use if shortcut else "reads" if method in ("GET", "HEAD") else "writes",
+            )
+        if match and shortcut:
             response = await shortcut.endpoint(match[2], Request(scope, receive))
             await response(scope, receive, exchange.send)
             return
-        self._access.admit(path, headers, "reads" if method in ("GET", "HEAD") else "writes")
         with structlog.contextvars.bound_contextvars(request=exchange.request_id):
             await self._app(scope, receive, behind_a_proxy(scope, exchange.send))
 
@@ -112,6 +118,8 @@ class Gate:
         self._context.metrics.observe(_route(scope, exchange), exchange.status, seconds)
         if exchange.status >= 400 or not (exchange.shortcut or scope["path"] in _PROBES):
             what = {"method": scope["method"], "path": scope["path"], "status": exchange.status}
+            if (caller := exchange.caller) and caller.key_id:
+                what |= {"key": caller.key_id, "project": caller.project}
             log.info("request", request=exchange.request_id, seconds=round(seconds, 4), **what)
 
 

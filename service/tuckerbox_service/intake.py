@@ -10,6 +10,7 @@ from pydantic import ByteSize, Field, field_validator
 from tuckerbox.archive import load_model
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.modes import mode_number
+from tuckerbox.data.subsets import what_is_left
 from tuckerbox.errors import DamagedArchive, InvalidInput
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
@@ -20,6 +21,7 @@ from tuckerbox.readers import read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.summary import AttributeReading, Reading
 from tuckerbox.refitting import cells_to_refit, spec_to_refit
+from tuckerbox.soundness import check_model
 from tuckerbox.spec import AnySpec, AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
 from tuckerbox_store.erasure import without_slices
@@ -117,7 +119,7 @@ def add_dataset(
 
 def import_model(store: Store, upload: Upload, key: str | None) -> ModelEntry:
     try:
-        model = load_model(upload.path)
+        check_model(model := load_model(upload.path))
     except DamagedArchive as error:
         raise InvalidInput(f"{error}; send the file that GET /v1/models/{{model}}/export gave") from error
     return store.models.add(
@@ -178,6 +180,5 @@ def _plan(store: Store, order: JobOrder, spec: AnySpec | None, parent: Model | N
         return plan_fit(
             cells_to_refit(parent, cells if order.datasets() else None, order.since, forget, spec), spec
         )
-    if forget:
-        cells_to_refit(parent, None, None, forget, parent.report.spec)  # refuses to leave nothing
+    what_is_left(parent.observations, forget)
     return plan_update(parent, cells).plan

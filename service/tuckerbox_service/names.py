@@ -5,46 +5,53 @@ No answer is reused for a later request, so a move made by any process holds at 
 
 import asyncio
 import time
+from typing import TypeAlias
 
+from tuckerbox_store import projects
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.errors import NotFound, Unavailable
 
 PATIENCE_SECONDS = 2
+
+Asked: TypeAlias = tuple[str | None, str]
+"""A project, and a name."""
 
 
 class Names:
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases
         self._turn = asyncio.Lock()
-        self._next_lookup: dict[str, asyncio.Task[str]] = {}
-        self._last_known: dict[str, str] = {}
+        self._next_lookup: dict[Asked, asyncio.Task[str]] = {}
+        self._last_known: dict[Asked, str] = {}
         self._running_since: float | None = None
 
     async def model_id(self, name: str) -> str:
-        return self._aliases.model_id_at_once(name) or await self._ask_the_server(name)
+        return self._aliases.model_id_at_once(name) or await self._ask_the_server(
+            (projects.current.get(), name)
+        )
 
-    async def _ask_the_server(self, name: str) -> str:
-        if name not in self._next_lookup:
-            self._next_lookup[name] = asyncio.create_task(self._look_up(name))
+    async def _ask_the_server(self, asked: Asked) -> str:
+        if asked not in self._next_lookup:
+            self._next_lookup[asked] = asyncio.create_task(self._look_up(asked))
         waited = time.monotonic() - self._running_since if self._running_since else 0
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS - waited if name in self._last_known else None):
-                return await asyncio.shield(self._next_lookup[name])
+            async with asyncio.timeout(PATIENCE_SECONDS - waited if asked in self._last_known else None):
+                return await asyncio.shield(self._next_lookup[asked])
         except (Unavailable, TimeoutError) as error:
-            if name not in self._last_known:
+            if asked not in self._last_known:
                 raise Unavailable("the database is not available; try again shortly") from error
-            return self._last_known[name]  # queries go on through a database outage
+            return self._last_known[asked]  # queries go on through a database outage
 
-    async def _look_up(self, name: str) -> str:
+    async def _look_up(self, asked: Asked) -> str:
         """One lookup runs at a time, and all the requests that arrive meanwhile share the next."""
         async with self._turn:
-            del self._next_lookup[name]
+            del self._next_lookup[asked]
             self._running_since = time.monotonic()
             try:
-                self._last_known[name] = await asyncio.to_thread(self._aliases.model_id, name)
+                self._last_known[asked] = await asyncio.to_thread(self._aliases.model_id, asked[1])
             except NotFound:
-                self._last_known.pop(name, None)
+                self._last_known.pop(asked, None)
                 raise
             finally:
                 self._running_since = None
-            return self._last_known[name]
+            return self._last_known[asked]

@@ -17,8 +17,10 @@ from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases, will_move
 from tuckerbox_store.database import NOW
 from tuckerbox_store.errors import NotFound, Overloaded
+from tuckerbox_store.jobs import next_turn
 from tuckerbox_store.listing import Listing
-from tuckerbox_store.records import UNFINISHED, Idempotency, Job, Record, Rejection, new_id
+from tuckerbox_store.projects import shown_name
+from tuckerbox_store.records import UNFINISHED, Idempotency, Job, Record, Rejection, StoredName, new_id
 from tuckerbox_store.schema import aliases, appends, jobs, models, receipts, rejections
 from tuckerbox_store.settings import Settings
 
@@ -26,7 +28,7 @@ BATCH_ROWS = 200_000
 RECEIPT_SECONDS = 86_400
 
 _LACKS_A_BATCH = (
-    sa.select(aliases.c.updated_at, models.c.lineage)
+    sa.select(aliases.c.updated_at, aliases.c.project, models.c.lineage)
     .join_from(aliases, models)
     .where(aliases.c.name == sa.bindparam("name"), aliases.c.appended > aliases.c.absorbed)
     .where(
@@ -39,6 +41,7 @@ _LACKS_A_BATCH = (
 
 class Append(NamedTuple):
     alias: str
+    """As it is stored, since one commit serves many projects."""
     rows: int
     cells: bytes
     """A JSON list."""
@@ -46,7 +49,7 @@ class Append(NamedTuple):
 
 
 class Accepted(Record):
-    alias: str
+    alias: StoredName
     accepted: int
     """The request's rows. They are stored, and survive any crash."""
     appended: int
@@ -116,7 +119,7 @@ class Appends:
 
     def clear_rejected(self, name: str) -> None:
         with self._database.freeing() as connection:
-            self._aliases.require(connection, name)
+            name = self._aliases.require(connection, name).name
             connection.execute(rejections.delete().filter_by(alias=name))
             connection.execute(aliases.update().filter_by(name=name).values(rejected=0))
 
@@ -174,7 +177,11 @@ class Appends:
         due = NOW + delay if delay else found.updated_at + self._settings.batch_seconds
         queued = {"id": new_id("job"), "state": "queued", "progress": Progress().model_dump(), "due_at": due}
         batch = {"alias": name, "update": name, "lineage": found.lineage, "lane": "update", "batch": True}
-        connection.execute(jobs.insert().values(created_at=NOW, **queued, **batch))
+        connection.execute(
+            jobs.insert().values(
+                created_at=NOW, project=found.project, turn=next_turn(found.project), **queued, **batch
+            )
+        )
         return True
 
     def _trim(self, connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
@@ -190,7 +197,7 @@ class Appends:
 
 def no_such_alias(name: str) -> NotFound:
     return NotFound(
-        f"there is no alias {name!r}; rows are appended to an alias, and GET /v1/aliases lists them"
+        f"there is no alias {shown_name(name)!r}; only an alias takes rows, and GET /v1/aliases lists them"
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import sqlalchemy as sa
 
 from tuckerbox.progress import Progress
+from tuckerbox_store import projects
 from tuckerbox_store.catalog import reads
 from tuckerbox_store.database import NOW
 from tuckerbox_store.leases import held, requeue
@@ -275,7 +276,9 @@ class Erasure:
     def _others(self, connection: sa.Connection, lineage: Lineage, found: Findings) -> list[str]:
         shares = (sa.cast(models.c.datasets, sa.Text).contains(f'"{key}"') for key in found.datasets)
         served = models.c.id.in_(sa.select(aliases.c.previous).where(_serves(lineage)))
-        query = sa.select(models.c.id).where(models.c.lineage != lineage.id, sa.or_(served, *shares))
+        query = sa.select(models.c.id).where(
+            models.c.lineage != lineage.id, projects.own(models), sa.or_(served, *shares)
+        )
         return list(connection.scalars(query.order_by(models.c.seq.desc()).limit(MOST_OTHERS)))
 
     def _redacted(self, told: Any) -> Any:

@@ -7,11 +7,13 @@ import sqlalchemy as sa
 
 from tuckerbox.errors import InvalidInput
 from tuckerbox.progress import Progress
+from tuckerbox_store import projects
 from tuckerbox_store.aliases import Aliases, check_alias_name, will_move
 from tuckerbox_store.catalog import Datasets, reads
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict, Overloaded
 from tuckerbox_store.listing import Listing
+from tuckerbox_store.projects import shown_name, stored_name
 from tuckerbox_store.records import Idempotency, Job, JobOrder, Lane, ModelEntry, State, new_id
 from tuckerbox_store.schema import jobs
 
@@ -32,6 +34,24 @@ def refuse_absorbed(parent: ModelEntry, dataset: str | None) -> None:
         raise Conflict(f"dataset: {parent.id} has already absorbed {dataset}; its rows would count twice")
 
 
+def next_turn(project: str) -> sa.ColumnElement[int]:
+    """After the project's own queued jobs, or else level with the first of anyone's."""
+    queued = jobs.alias("queued")
+    turns = sa.select(queued.c.turn).where(queued.c.state == "queued").limit(1)
+    last, first = (
+        turns.filter_by(project=project).order_by(queued.c.turn.desc()),
+        turns.order_by(queued.c.turn),
+    )
+    return sa.func.coalesce(last.scalar_subquery() + 1, first.scalar_subquery(), 0)
+
+
+def _as_stored(order: JobOrder) -> JobOrder:
+    if order.alias is not None:
+        check_alias_name(order.alias)
+    names = {field: getattr(order, field) for field in ("alias", "update", "refit")}
+    return order.model_copy(update={field: name and stored_name(name) for field, name in names.items()})
+
+
 class Jobs(Listing[Job]):
     table, noun, record = jobs, "job", Job
     shown = ~jobs.c.batch
@@ -45,13 +65,13 @@ class Jobs(Listing[Job]):
     def check(self, order: JobOrder) -> None:
         """Raise what `submit` would raise now."""
         with self.database.read() as connection:
-            self._check(connection, self._by_alias(connection, order))
+            self._check(connection, self._by_alias(connection, _as_stored(order)))
 
     def submit(self, order: JobOrder, webhook: str | None = None, request: Idempotency | None = None) -> Job:
         with self.database.write() as connection:
             if earlier := self._created_by(connection, request):
                 return earlier
-            order = self._by_alias(connection, order)
+            order = self._by_alias(connection, _as_stored(order))
             self._check(connection, order)
             return self.insert(
                 connection,
@@ -108,7 +128,9 @@ class Jobs(Listing[Job]):
             return connection.scalar(oldest) or 0.0
 
     def _has(self, field: str, value: str) -> sa.ColumnElement[bool]:
-        return reads(value) if field == "dataset" else super()._has(field, value)
+        if field == "dataset":
+            return reads(value)
+        return super()._has(field, stored_name(value) if field == "alias" else value)
 
     def _by_alias(self, connection: sa.Connection, order: JobOrder) -> JobOrder:
         """A job on the model that its alias points at is a job on the alias, and takes its turn.
@@ -129,6 +151,7 @@ class Jobs(Listing[Job]):
         replaces = order.alias and order.alias != order.update
         return {
             "lineage": parent and parent.lineage,
+            "turn": next_turn(projects.current.get() or projects.DEFAULT),
             "lane": self._lane(connection, order, parent),
             "rewind": (alias.absorbed if alias else 0) if replaces else None,
         }
@@ -147,15 +170,14 @@ class Jobs(Listing[Job]):
 
     def _check(self, connection: sa.Connection, order: JobOrder) -> None:
         self._check_datasets(connection, order)
-        if order.alias is not None:
-            check_alias_name(order.alias)
         if order.source is not None:
             refuse_absorbed(parent := self._aliases.resolve(connection, order.source), order.dataset)
             if order.dataset:
                 self._refuse_pending(connection, order.source, order.dataset)
             if order.alias and order.alias != order.source:
                 self._refuse_undoing(connection, order.alias, order, parent)
-        queued = connection.execute(sa.select(sa.func.count()).where(jobs.c.state == "queued")).scalar_one()
+        waiting = sa.select(sa.func.count()).where(jobs.c.state == "queued", self.shown, projects.own(jobs))
+        queued = connection.execute(waiting).scalar_one()
         if queued >= self._max_queued:
             raise Overloaded(f"{queued} jobs are queued, the most that TUCKERBOX_MAX_QUEUED_JOBS allows")
 
@@ -180,17 +202,19 @@ class Jobs(Listing[Job]):
     def _refuse_pending(self, connection: sa.Connection, alias: str, dataset: str) -> None:
         same = sa.select(jobs.c.id).where(will_move(alias), jobs.c.dataset == dataset)
         if job := connection.scalar(same.limit(1)):
-            raise Conflict(f"dataset: {job} is already adding {dataset} to {alias!r}")
+            raise Conflict(f"dataset: {job} is already adding {dataset} to {shown_name(alias)!r}")
 
     def _refuse_undoing(
         self, connection: sa.Connection, name: str, order: JobOrder, parent: ModelEntry
     ) -> None:
         """For a job that starts from elsewhere than its alias, and so replaces what the alias holds."""
         field = "update" if order.update else "refit"
-        remedy = f'to build on that, send "{field}": "{name}"'
+        remedy = f'to build on that, send "{field}": "{shown_name(name)}"'
         adding = sa.select(jobs.c.id).where(will_move(name), jobs.c["update"].is_not(None))
         if job := connection.scalar(adding.limit(1)):
-            raise Conflict(f"{field}: {job} is adding rows to {name!r}, which this job would undo; {remedy}")
+            raise Conflict(
+                f"{field}: {job} is adding rows to {shown_name(name)!r}, which this job would undo; {remedy}"
+            )
         if order.source == parent.id and (alias := self._aliases.find(connection, name)):
             served = self._aliases.resolve(connection, name)
             streamed = (
@@ -199,6 +223,6 @@ class Jobs(Listing[Job]):
             added = served.parent and set(parent.datasets) < set(served.datasets)
             if alias.previous == parent.id or added or streamed:
                 raise Conflict(
-                    f"{field}: {name!r} has moved on from {parent.id} to {alias.model}, which this job would "
-                    f"undo; {remedy}; to go back, first point the alias at {parent.id}"
+                    f"{field}: {shown_name(name)!r} has moved on from {parent.id} to {alias.model}, "
+                    f"which this job would undo; {remedy}; to go back, first point the alias at {parent.id}"
                 )

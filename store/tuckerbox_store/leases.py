@@ -20,13 +20,13 @@ MAX_FAILURES = 3
 
 @cache
 def _next_to_run(lane: Lane | None) -> sa.Select[Any]:
-    """The oldest job, of this lane or any, whose trials are over, or that is queued with none in its way."""
+    """The first job, of this lane or any, whose trials are over, or that is queued with none in its way."""
     trials_out = sa.exists().where(trials.c.job == jobs.c.id, OUTSTANDING)
     resumable = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_(None), ~trials_out)
     startable = sa.and_(jobs.c.state == "queued", jobs.c.due_at <= NOW, ~_is_blocked())
     own = [jobs.c.lane == lane] if lane else []
     firsts = (
-        sa.select(jobs.c.seq).where(kind, *own).order_by(jobs.c.seq).limit(1)
+        sa.select(jobs.c.seq).where(kind, *own).order_by(jobs.c.turn, jobs.c.seq).limit(1)
         for kind in (resumable, startable)
     )
     first = sa.func.coalesce(*(query.correlate(None).scalar_subquery() for query in firsts))

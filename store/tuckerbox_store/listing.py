@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import sqlalchemy as sa
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox_store import projects
 from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import NotFound
 from tuckerbox_store.records import NAME_PATTERN, Idempotency, Page, Record
@@ -13,6 +14,10 @@ from tuckerbox_store.records import NAME_PATTERN, Idempotency, Page, Record
 Row = TypeVar("Row", bound=Record)
 
 is_name = re.compile(NAME_PATTERN).fullmatch
+
+
+def is_stored_name(name: str) -> bool:
+    return all(map(is_name, name.split("/", 1)))
 
 
 class Listing(Generic[Row]):
@@ -34,7 +39,7 @@ class Listing(Generic[Row]):
         """Newest first. Rows added or deleted between pages never make another row repeat or go missing."""
         seq = self.table.c.seq
         query = self.table.select().where(*(self._has(name, value) for name, value in equal.items() if value))
-        query = query.where(self.shown)
+        query = query.where(self.shown, self._own())
         if cursor:
             query = query.where(seq < int(cursor))
         with self.database.read() as connection:
@@ -52,12 +57,14 @@ class Listing(Generic[Row]):
     def require(self, connection: sa.Connection, name: str) -> Row:
         row = self.find(connection, name)
         if row is None:
-            raise NotFound(f"there is no {self.noun} {name!r}; GET /v1/{self.table.name} lists them")
+            raise NotFound(
+                f"there is no {self.noun} {projects.shown_name(name)!r}; GET /v1/{self.table.name} lists them"
+            )
         return row
 
     def find(self, connection: sa.Connection, name: str) -> Row | None:
-        query = self.table.select().where(self.table.c[self.key] == name)
-        row = connection.execute(query).first() if is_name(name) else None
+        query = self.table.select().where(self.table.c[self.key] == name, self._own())
+        row = connection.execute(query).first() if is_stored_name(name) else None
         return self.parse(row) if row else None
 
     def parse(self, row: sa.Row[Any]) -> Row:
@@ -65,12 +72,17 @@ class Listing(Generic[Row]):
 
     def insert(self, connection: sa.Connection, request: Idempotency | None = None, **values: Any) -> Row:
         if request:
-            values |= {"idempotency_key": request.key, "request_digest": request.digest}
+            values |= {"idempotency_key": projects.stored_key(request.key), "request_digest": request.digest}
+        if "project" in self.table.c:
+            values.setdefault("project", projects.current.get() or projects.DEFAULT)
         statement = self.table.insert().values(created_at=NOW, **values).returning(self.table)
         return self.parse(connection.execute(statement).one())
 
     def remove(self, connection: sa.Connection, name: str) -> None:
         connection.execute(self.table.delete().where(self.table.c[self.key] == name))
+
+    def _own(self) -> sa.ColumnElement[bool]:
+        return projects.own(self.table)
 
     def _has(self, field: str, value: str) -> sa.ColumnElement[bool]:
         return self.table.c[field] == value
@@ -78,7 +90,9 @@ class Listing(Generic[Row]):
     def _created_by(self, connection: sa.Connection, request: Idempotency | None) -> Row | None:
         if request is None:
             return None
-        row = connection.execute(self.table.select().filter_by(idempotency_key=request.key)).first()
+        row = connection.execute(
+            self.table.select().filter_by(idempotency_key=projects.stored_key(request.key))
+        ).first()
         if row and row.request_digest != request.digest:
             raise InvalidInput(
                 f"Idempotency-Key: this key created {row.id} from a different request; use a new key"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, Json, computed_field
+from pydantic import BaseModel, ConfigDict, Field, Json, PlainSerializer, computed_field
 
 from tuckerbox.progress import Progress
+from tuckerbox_store.projects import shown_name
 
 State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "canceled"]
 UNFINISHED = ("queued", "running")
@@ -18,6 +19,8 @@ JsonLabel: TypeAlias = str | int | float | bool
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 Name: TypeAlias = Annotated[str, Field(pattern=NAME_PATTERN)]
+StoredName: TypeAlias = Annotated[str, PlainSerializer(shown_name, when_used="json")]
+Scope: TypeAlias = Literal["write", "read", "query"]
 
 Item = TypeVar("Item")
 
@@ -43,6 +46,19 @@ class Page(Record, Generic[Item]):
     """Newest first."""
     next: str | None
     """Pass it as `cursor` for the next page. Null on the last one."""
+
+
+class Key(Record):
+    id: str
+    """What the log calls it."""
+    project: str
+    scope: Scope
+    created_at: datetime
+
+
+class NewKey(Key):
+    key: str
+    """Shown this once."""
 
 
 class DatasetEntry(Record):
@@ -79,7 +95,7 @@ class ModelEntry(Record):
 
 
 class Alias(Record):
-    name: str
+    name: StoredName
     model: str
     previous: str | None
     """Where it pointed before: the model to roll back to."""
@@ -134,9 +150,9 @@ class JobOrder(Record):
     """By mode, a table of attributes."""
     spec: dict[str, Any] | None = None
     """As submitted. The model shows what it resolved to."""
-    alias: str | None = None
-    update: str | None = None
-    refit: str | None = None
+    alias: StoredName | None = None
+    update: StoredName | None = None
+    refit: StoredName | None = None
     since: str | int | float | None = None
     forget: dict[str, list[JsonLabel]] | None = None
     """Null once the job has ended, so that the labels are stored no longer."""
@@ -154,6 +170,7 @@ class JobOrder(Record):
 
 class Job(JobOrder):
     id: str
+    project: str
     state: State
     progress: Progress
     model: str | None

@@ -35,12 +35,17 @@ def _listed(name: str, *columns: Column[Any] | Index) -> Table:
     )
 
 
+def _project() -> Column[str]:
+    return Column("project", Text, nullable=False, server_default="default", index=True)
+
+
 def _resource(name: str, *columns: Column[Any] | Index) -> Table:
     return _listed(
         name,
         Column("id", Text, nullable=False, unique=True),
         Column("idempotency_key", Text, unique=True),
         Column("request_digest", Text),
+        _project(),
         *columns,
     )
 
@@ -81,6 +86,7 @@ aliases = _listed(
     Column("name", Text, nullable=False, unique=True),
     Column("model", Text, ForeignKey("models.id"), nullable=False, index=True),
     Column("previous", Text),
+    _project(),
     Column("updated_at", Double, nullable=False),
     # Places in its log, counted in rows.
     Column("appended", BigInteger, nullable=False, server_default="0"),
@@ -130,6 +136,9 @@ jobs = _resource(
     Column("parent", Text),
     Column("lineage", Text),
     Column("lane", Text, nullable=False, server_default="long"),
+    Column(
+        "turn", BigInteger, nullable=False, server_default="0"
+    ),  # orders the queue, so that projects alternate
     Column("batch", Boolean, nullable=False, server_default=false()),  # it absorbs appended rows
     Column("upto", BigInteger),  # a batch's last row in the log
     Column("rewind", BigInteger),  # the last row of the log that a model which replaces the alias's holds
@@ -148,6 +157,8 @@ jobs = _resource(
     Column("webhook_attempts", Integer, nullable=False, default=0),
     Column("webhook_due_at", Double),
     Index("ix_jobs_state", "state", "seq"),
+    Index("ix_jobs_turn", "state", "turn", "seq"),
+    Index("ix_jobs_project_turn", "state", "project", "turn"),
     Index("ix_jobs_alias", "alias", "state", "seq"),
 )
 
@@ -161,6 +172,14 @@ trials = _listed(
     Column("outcome", JSON),
     Column("restart", Integer),  # its number, or null for a candidate
     Column("file", Text),  # a restart's outcome
+)
+
+keys = _listed(
+    "keys",
+    Column("id", Text, nullable=False, unique=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("project", Text, nullable=False),
+    Column("scope", Text, nullable=False),
 )
 
 checkpoints = Table(

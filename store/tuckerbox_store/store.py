@@ -11,6 +11,7 @@ from tuckerbox_store.database import Database, sqlite_file
 from tuckerbox_store.errors import DiskFull, Misconfigured
 from tuckerbox_store.files import Files
 from tuckerbox_store.jobs import Jobs
+from tuckerbox_store.keys import Keys
 from tuckerbox_store.leases import Leases
 from tuckerbox_store.models import Models
 from tuckerbox_store.publishing import Publisher
@@ -42,6 +43,7 @@ class Store:
         self.trials = Trials(self.database, self.files, settings.lease_seconds)
         self.checkpoints = Checkpoints(self.database, self.files)
         self.webhooks = Webhooks(self.jobs, settings)
+        self.keys = Keys(self.database)
         self.roster = Roster(self.database)
 
     def check(self) -> None:

@@ -285,3 +285,7 @@ def test_a_forgotten_slice_leaves_the_spec_and_the_figures_too(api, server):
     run(api, update="panel", forget={"what": [secret]})
     assert files_with(server, secret) == []
     assert body(api.get(f"/v1/models/{run(api, refit='panel')['model']}"))["observed"] == 90
+
+
+def test_without_keys_none_can_be_made(api):
+    assert "TUCKERBOX_API_KEYS" in problem(api.post("/v1/keys", json={"project": "a", "scope": "read"}), 403)

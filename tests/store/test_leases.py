@@ -5,6 +5,7 @@ import pytest
 from tests.support.processes import eventually
 from tuckerbox.progress import Progress
 from tuckerbox_store.errors import Conflict, Overloaded
+from tuckerbox_store.projects import acting_for
 from tuckerbox_store.publishing import Fitted
 
 BRIEF = {"lease_seconds": 0.001, "retry_seconds": 0.001}
@@ -135,3 +136,16 @@ def test_the_queue_has_a_limit(open_store):
         store.a_job()
     store.jobs.cancel(first)
     assert store.a_job()
+
+
+def test_projects_take_turns(store):
+    def submit(project, count):
+        with acting_for(project):
+            for _ in range(count):
+                store.a_job()
+
+    submit("a", 6)
+    first = [store.leases.claim().project for _ in range(2)]
+    submit("b", 2)
+    submit("c", 1)
+    assert "".join(first + [job.project for job in iter(store.leases.claim, None)]) == "aaabcabaa"

@@ -10,11 +10,13 @@ import structlog
 from tuckerbox.progress import Progress
 from tuckerbox_store.errors import Lapsed, Unavailable
 from tuckerbox_store.jobs import refuse_absorbed
+from tuckerbox_store.projects import acting_for
 from tuckerbox_store.publishing import Fitted
 from tuckerbox_store.records import Job, new_id
 from tuckerbox_store.store import Store
 from tuckerbox_store.trials import Trial
 from tuckerbox_worker.attempt import Attempt
+from tuckerbox_worker.fit_process import FitProcess
 from tuckerbox_worker.messages import Fault, Order, Parent, Result, Written
 
 log = structlog.get_logger()
@@ -46,6 +48,10 @@ class JobAttempt(Attempt):
     def __init__(self, store: Store, stopping: threading.Event, job: Job) -> None:
         super().__init__(store, stopping, job.progress)
         self.job = job
+
+    def run(self, process: FitProcess) -> None:
+        with acting_for(self.job.project):
+            super().run(process)
 
     def order(self, folder: Path, held: Collection[str]) -> Order:
         store, job = self.store, self.job

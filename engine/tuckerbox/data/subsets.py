@@ -13,6 +13,7 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.merge import moved
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.errors import InvalidInput
 
 Labels: TypeAlias = Mapping[str, Sequence[Any]]
 """By the name of their mode."""
@@ -79,3 +80,9 @@ def events_since(cells: Observations, seconds: float) -> Observations:
 def _narrowed(mode: Mode, kept: Mask) -> Mode:
     unseen = None if mode.unseen is None or not mode.unseen[kept].any() else mode.unseen[kept]
     return replace(mode, labels=mode.labels.filter(pa.array(kept)), unseen=unseen)
+
+
+def what_is_left(cells: Observations, forgotten: Labels) -> Observations:
+    if forgotten and not len((cells := without_labels(cells, forgotten)).values):
+        raise InvalidInput("forget: no cell would be left; delete the model instead")
+    return cells

@@ -29,6 +29,7 @@ from tuckerbox_service.querying import check_limit
 from tuckerbox_service.routes.cells import is_a_file
 from tuckerbox_service.routes.parameters import Paging
 from tuckerbox_store.appends import Accepted, Append
+from tuckerbox_store.projects import stored_name
 from tuckerbox_store.records import Idempotency, Page, Rejection
 from tuckerbox_store.settings import Settings
 
@@ -108,8 +109,8 @@ async def append(name: AliasName, request: Request) -> Response:
 @router.get("/rejected")
 def list_rejected(shared: Shared, name: AliasName, paging: Annotated[Paging, Query()]) -> Page[Rejection]:
     """The requests that were accepted and that the model then could not take, each with the cause."""
-    shared.store.aliases.get(name)
-    return shared.store.appends.rejections.page(paging.limit, paging.cursor, alias=name)
+    alias = shared.store.aliases.get(name)
+    return shared.store.appends.rejections.page(paging.limit, paging.cursor, alias=alias.name)
 
 
 @router.delete("/rejected", status_code=204)
@@ -141,4 +142,4 @@ def _checked(name: str, key: str | None, model: Model, cells: list[Row], setting
     check_limit("cells", len(cells), settings, "max_query_cells")
     check_rows(model, rows := completed_rows(model, cells, time.time()), settings.max_upload.label_bytes)
     request = Idempotency(key, hashlib.sha256(to_json(cells)).hexdigest()) if key else None
-    return Append(name, len(rows), to_json(rows), request)
+    return Append(stored_name(name), len(rows), to_json(rows), request)

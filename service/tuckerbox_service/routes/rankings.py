@@ -12,6 +12,7 @@ from tuckerbox.queries.recommendations import recommendations
 from tuckerbox.queries.similar import SimilarQuery, similar
 from tuckerbox.readers.query_filters import typed_filters
 from tuckerbox_service import openapi
+from tuckerbox_service.access import require_stored_cells
 from tuckerbox_service.context import Shared
 from tuckerbox_service.model_cache import Served
 from tuckerbox_service.parsing import parse_json
@@ -90,6 +91,8 @@ async def _rank(model: str, request: Request, answer: Answering) -> Response:
 
 def _recommend(served: Served, body: bytes, settings: Settings) -> Response:
     query = parse_json(RecommendQuery, body, settings.max_json_values)
+    if query.explain:
+        require_stored_cells("explain")
     check_limit("k", query.k, settings, "max_k")
     if isinstance(query.given, list):
         check_limit("given times k", len(query.given) * query.k, settings, "max_answer_rows")
