@@ -74,5 +74,5 @@ def test_it_sends_every_json_example_and_reads_the_answer(generated, client, doc
             continue
         answer = call(*names, client=client, **arguments)
         assert answer.status_code < 300, (operation["operationId"], answer.content)
-        assert answer.parsed is not None, operation["operationId"]
+        assert answer.parsed is not None or answer.status_code == 204, operation["operationId"]
     api.ended(api.everything("jobs")[0]["id"])

@@ -24,7 +24,10 @@ def test_every_example_works_and_answers_as_described(api, document):
     for operation, method, url, sent, _ in requests:
         response = api.request(method, url, **sent)
         assert response.is_success, (url, response.text)
-        described = operation["responses"][str(response.status_code)]["content"]
+        described = operation["responses"][str(response.status_code)].get("content")
+        if described is None:
+            assert not response.content, url
+            continue
         if "content" not in sent:  # a table is answered in its own format
             assert response.headers["content-type"].startswith(next(iter(described))), url
         if response.headers["content-type"] == "application/json":

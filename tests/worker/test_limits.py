@@ -48,6 +48,7 @@ def test_a_full_disk_refuses_new_data_and_loses_none(tmp_path):
         assert_consistent(api, server.files)
 
 
+@pytest.mark.slow  # it compiles the kernels anew
 def test_compiling_is_not_taken_from_a_time_limit(idle_api, tmp_path):
     spec = {"kind": "dynamic", "rank": 2, "time": {"mode": "day"}, "tolerance": 0, "max_sweeps": 4}
     job = idle_api.client.submit(spec=spec | {"time_limit": 0.5})
