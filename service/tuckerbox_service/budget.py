@@ -1,7 +1,10 @@
 """The memory that the requests of one API process may hold, and the queue for it."""
 
 import asyncio
+import ctypes
 import threading
+
+import pyarrow as pa
 
 from tuckerbox_store.errors import Overloaded
 from tuckerbox_store.settings import MIB, Settings
@@ -14,7 +17,7 @@ class Pool:
     """Large claims are served in order. Small ones pass them, and an eighth of the pool is kept for these."""
 
     def __init__(self, size: int, patience: float) -> None:
-        self.held = 0
+        self.held = self._freed = 0
         self.largest = size - size // 8
         self.waiting: dict[asyncio.Future[None], int] = {}
         self._spare, self._small = size // 8, size // 64
@@ -45,6 +48,10 @@ class Pool:
             raise Overloaded(_BUSY)
 
     def release(self, size: int) -> None:
+        self._freed += size
+        if self._freed > self._spare:
+            self._freed = 0
+            asyncio.get_running_loop().run_in_executor(None, _return_to_the_system)
         with self._lock:
             self.held -= size
             blocked = False
@@ -59,6 +66,13 @@ class Pool:
         if size <= self._small:
             return others + size <= self.largest + self._spare
         return others + size <= self.largest or others <= self._spare
+
+
+def _return_to_the_system() -> None:
+    """Arrow's allocator and malloc each keep what a thread has freed, so their peaks would add up."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc's
+        trim(0)
 
 
 class Budget:
