@@ -4,6 +4,8 @@
 def example_requests(document):
     """Each operation whose path parameters have examples, once for each example body."""
     for path, methods in document["paths"].items():
+        if path.startswith("/v1/keys"):  # which a server without keys refuses
+            continue
         for method, operation in methods.items():
             named = [p for p in operation.get("parameters", []) if p["in"] == "path"]
             if all("examples" in parameter["schema"] for parameter in named):
