@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -84,6 +85,19 @@ def _endless_fit() -> Iterator[None]:
         yield
     finally:
         server.post(f"/v1/jobs/{job}/cancel")
+
+
+def behind_batches(options: Options) -> Iterator[Line]:
+    server, alone = service.tuckerbox(), load("impute", options)
+    given = [query["given"] for query in queries()["recommend"]] * 50
+    with ThreadPoolExecutor(8) as pool:
+        batches = [
+            pool.submit(server.ask, served()[1], "recommend", given=given, mode="item") for _ in range(8)
+        ]
+        ours = load("impute", options)
+        if any(batch.done() for batch in batches):
+            raise RuntimeError("a batch ended before the measurement did; use fewer repeats")
+    yield ["`impute`, its p99 against idle", *ours, *at_most(ours.p99_ms / alone.p99_ms, 10)]
 
 
 def large_catalogue(options: Options) -> Iterator[Line]:
@@ -173,7 +187,12 @@ TABLES = [
         "wrk on loopback, eight connections, one API process. Queries name one cell, or one user, of a "
         "`bayesian_cp` model at rank 16; the 100,000 items are those of an implicit `cp` model at rank 64.",
         ["server", "requests a second", "p50 ms", "p99 ms", "of the first", "target", ""],
-        {"idle": idle, "while a fit runs": while_fitting, "top 10 of 100,000": large_catalogue},
+        {
+            "idle": idle,
+            "while a fit runs": while_fitting,
+            "behind eight batches of 10,000 users": behind_batches,
+            "top 10 of 100,000": large_catalogue,
+        },
     ),
     Table(
         "overhead",
