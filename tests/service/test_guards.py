@@ -69,7 +69,8 @@ def test_a_read_only_key_can_query_and_change_nothing(guarded, model):
     for path, methods in body(reader.get("/openapi.json"))["paths"].items():
         for method, operation in methods.items():
             changes = method != "get" and operation["tags"] != ["queries"]
-            assert (reader.request(method, path).status_code == 403) == changes, (method, path)
+            barred = changes or path.startswith("/v1/keys")
+            assert (reader.request(method, path).status_code == 403) == barred, (method, path)
 
 
 def test_with_keys_any_host_name_is_served(guarded):
