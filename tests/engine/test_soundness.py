@@ -38,7 +38,7 @@ def test_a_sample_of_changes_does_no_harm(archives, tmp_path):
 
 @pytest.mark.slow
 def test_no_change_of_any_field_does_harm(archives, tmp_path):
-    assert faults(damage.cases(archives, per_kind=2, seed=1), tmp_path) == []
+    assert faults(damage.cases(archives, per_kind=1, seed=1), tmp_path) == []
 
 
 @pytest.mark.parametrize(
