@@ -22,6 +22,7 @@ MODULES = {
     "speed": ["sweeps", "races", "scale", "serving"],
     "kernels": ["kernels"],
     "time": ["fresh_data"],
+    "live": ["live"],
     "wide": ["wide"],
     "interfaces": ["interfaces"],
 }

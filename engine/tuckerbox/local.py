@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from tuckerbox import fitting, parallel, readers
+from tuckerbox import fitting, forgetting, parallel, readers
 from tuckerbox.arguments import as_list, as_options, check_fit_arguments
 from tuckerbox.arrays import Floats
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.attributes import with_attributes
+from tuckerbox.data.modes import mode_number
+from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.evaluation import EvaluateOptions, evaluation
 from tuckerbox.frames import as_file, as_table, beside
@@ -36,6 +38,7 @@ from tuckerbox.queries.similar import SimilarQuery
 from tuckerbox.readers import AttributeReading, Reading
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.query_filters import typed_filters
+from tuckerbox.refitting import cells_to_refit, spec_to_refit
 from tuckerbox.spec import parse_spec
 
 Fields = TypeVar("Fields", bound=BaseModel)
@@ -56,16 +59,25 @@ def fit(
 
     check_fit_arguments(spec, options)
     parsed = parse_spec(dict(spec or {}))
-    if options.get("features_of"):
-        raise InvalidInput("features_of: a table of attributes has no cells to fit; pass it in `features`")
-    if not isinstance(features, Mapping | None):
-        raise InvalidInput('features: give each table under its mode, as in {"item": table}')
-    cells = cast(Reading, _read(data, options)).observations
-    tables = {
-        mode: table if isinstance(table, AttributeTable) else attributes(table, mode)
-        for mode, table in (features or {}).items()
-    }
-    return fitting.fit(with_attributes(cells, tables), parsed, on_progress)
+    return fitting.fit(_cells(data, features, options), parsed, on_progress)
+
+
+def update(model: Model, data: Any, *, features: Mapping[str, Any] | None = None, **options: Any) -> Model:
+    """A model of its cells and these. Read them with the options that its own had."""
+    return fitting.update(model, _cells(data, features, options))
+
+
+def refit(model: Model, spec: Mapping[str, Any] | None = None, *, since: Any = None) -> Model:
+    """A fresh fit of all that it holds, or of the rows from a time on."""
+    parsed = spec_to_refit(model) if spec is None else parse_spec(dict(spec))
+    return fitting.fit(cells_to_refit(model, None, _plain(since), {}, parsed), parsed)
+
+
+def forget(model: Model, labels: Mapping[str, Any]) -> Model:
+    """A model without these labels, given by mode."""
+    for name in labels:
+        mode_number(model.modes, name, "forget")
+    return forgetting.forget(model, _labels_by_mode(labels))
 
 
 def attributes(data: Any, features_of: str, **options: Any) -> AttributeTable:
@@ -277,6 +289,19 @@ def to_tensorly(model: Model, member: int | None = None) -> tuple[Floats, list[F
     middle = np.pad(middle, (0, 1))
     middle[(-1,) * middle.ndim] = 1
     return middle, [np.column_stack(pair) for pair in zip(matrices, constant, strict=True)]
+
+
+def _cells(data: Any, features: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Observations:
+    if options.get("features_of"):
+        raise InvalidInput("features_of: a table of attributes has no cells to fit; pass it in `features`")
+    if not isinstance(features, Mapping | None):
+        raise InvalidInput('features: give each table under its mode, as in {"item": table}')
+    cells = cast(Reading, _read(data, options)).observations
+    tables = {
+        mode: table if isinstance(table, AttributeTable) else attributes(table, mode)
+        for mode, table in (features or {}).items()
+    }
+    return with_attributes(cells, tables)
 
 
 def _read(data: Any, options: Mapping[str, Any]) -> Reading | AttributeReading:

@@ -70,3 +70,12 @@ def test_a_window_starts_on_the_labels_own_clock(spelling):
     model = local.fit(table := panel(SPELLINGS[spelling]), SPEC)
     cells = cells_to_refit(model, None, "2024-04-01", {}, AutoSpec())
     assert sorted(cells.values) == sorted(table.value[-28 if spelling == "zoned" else -24 :])
+
+
+def test_update_refit_and_forget_in_process():
+    table = panel(SPELLINGS["days"])
+    model = local.update(local.fit(table[:80], SPEC, modes="site,at"), table[80:], modes="site,at")
+    assert model.report.observed == 120
+    assert local.refit(model, since=SPELLINGS["days"][50]).report.observed == 20
+    left = local.forget(model, {"site": 7}).observations
+    assert left.values.tolist() == table.value[table.site == 8].tolist()

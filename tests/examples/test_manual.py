@@ -108,6 +108,19 @@ def test_the_sensors(reader):
     assert list(names["alerts"]["value"]) == [21]
 
 
+def test_the_live_loop(reader):
+    names, _ = reader.example("A live loop")
+    readings, alerts, incidents = names["readings"], pd.concat(names["alerts"]), names["incidents"]
+    faulty = readings.query("room == 'east-2' and hour >= '2025-03-16 12:00'")
+    assert set(alerts["room"]) == {"east-2"}
+    assert len(alerts) >= 0.8 * len(faulty)
+    assert incidents[["room", "kind"]].to_numpy().tolist() == [["east-2", "shift"]]
+    assert pd.Timestamp(incidents["start"][0]) == faulty["hour"].min()
+    assert names["erased"]["cells"] == (readings["room"] == "east-2").sum()
+    kept = readings.query("room != 'east-2' and hour >= '2025-03-10'")
+    assert names["refitted"].describe()["observed"] == len(kept)
+
+
 def test_the_indicators(reader):
     names, lines = reader.example("Mixed")
     assert {line.split()[2] for line in lines[-4:]} == set(names["indicators"])

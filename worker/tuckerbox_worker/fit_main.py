@@ -24,6 +24,7 @@ class Reporter:
         self._stop = stop
         self._channel = channel
         self._progress = Progress(stage="starting")
+        self._objective: float | None = None
         self._due = 0.0
         self._lock = threading.Lock()
 
@@ -31,12 +32,15 @@ class Reporter:
         if self._stop.is_set():
             raise TuckerboxError("the fit was stopped")
         self._progress = progress
+        self._objective = self._objective if progress.objective is None else progress.objective
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + REPORT_SECONDS
             self.send()
 
     def send(self, result: Result | None = None, fault: Fault | None = None) -> None:
-        reply = Reply(progress=self._progress, result=result, fault=fault)
+        """The stages after the sweeps have no objective, so a result comes with the last that there was."""
+        last = {"objective": self._objective} if result else {}
+        reply = Reply(progress=self._progress.model_copy(update=last), result=result, fault=fault)
         with self._lock:
             print(reply.model_dump_json(), file=self._channel, flush=True)
 

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from tuckerbox import supervision
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.report import ModeSize, Report
 from tuckerbox.spec import Spec
@@ -81,7 +82,7 @@ async def delete_model(shared: Shared, model: str) -> None:
 async def export_model(shared: Shared, model: ModelName) -> Response:
     """One archive, which `POST /v1/models` takes back. It holds the observed cells too."""
     entry = await run_in_threadpool(shared.store.aliases.entry, model)
-    archive = await shared.take_in(lambda: _open_archive(shared.store, entry.id))
+    archive = await shared.compute(lambda: _open_archive(shared.store, entry))
     headers = {
         MODEL_HEADER: entry.id,
         "content-length": str(os.fstat(archive.fileno()).st_size),
@@ -103,11 +104,12 @@ async def import_model(
     return (await run_in_threadpool(ModelSummary.of, shared.store, [entry]))[0]
 
 
-def _open_archive(store: Store, model_id: str) -> BinaryIO:
+def _open_archive(store: Store, entry: ModelEntry) -> BinaryIO:
     """From the stored files and not from memory, so that damage to them shows."""
     with store.scratch.downloads() as folder:
-        whole, *patches = store.models.fetch(model_id, folder)[1]
-        with store.models.reading(model_id):
+        whole, *patches = store.models.fetch(entry.id, folder)[1]
+        supervision.reserve("model", entry.bytes if patches else 0)
+        with store.models.reading(entry.id):
             model = load_model(whole, *patches)
         if patches:
             folder.mkdir(exist_ok=True)
