@@ -125,8 +125,18 @@ def test_a_shift_stays_flagged_while_updates_absorb_it(healthy):
     for step in range(376, 400):
         assert np.flatnonzero(joint(model, values[:, [step]], step) < 1e-4).tolist() == [2]
         model = fitting.update(model, cells(values[:, [step]], step), threads=1)
-        [item] = local.incidents(model)
+        [item] = local.incidents(model, since=370)
         assert (item["cell"], item["start"], item["end"], item["ongoing"]) == ({"s": 2}, 376, step, True)
+
+
+def test_two_faults_at_once_do_not_vouch_for_each_other(healthy):
+    new = sensors()[:, 376:]
+    new[[1, 4]] += 4
+    assert (joint(healthy, new, 376) < 1e-4).sum(axis=1).tolist() == [0, 24, 0, 0, 24, 0, 0]
+
+
+def test_series_that_merely_wander_are_no_peers():
+    assert len(found(fit(np.random.default_rng(0).standard_normal((100, 200)).cumsum(axis=1)))) <= 1
 
 
 def test_a_permanent_change_becomes_the_new_normal():
@@ -157,7 +167,7 @@ def test_what_moves_all_series_alike_is_an_incident_but_no_joint_surprise():
     values = rng.standard_normal(301) + rng.normal(0, 0.2, (7, 301))
     values[:, 100] += 12
     model = fit(values[:, :300])
-    assert found(model) == [(series, "spike", 100, 100) for series in range(7)]
+    assert found(model, fdr=0.001) == [(series, "spike", 100, 100) for series in range(7)]
     assert joint(model, values[:, 300:] - values[:, 300].mean() + 5, 300).min() > 1e-3
 
 
@@ -225,7 +235,7 @@ def test_the_peers_give_the_gaussian_conditional():
     values = sensors(count=4, steps=100)
     series, columns = np.indices(values.shape).reshape(2, -1)
     panel, healthy = Panel(series, columns, np.arange(100.0), *[values.ravel()] * 2), np.arange(400) != 107
-    peers = Peers.fit(panel, panel.values, healthy, None)
+    peers = Peers.fit(panel, panel.values, healthy, healthy)
     covariance = (peers.loadings @ peers.loadings.T + np.diag(peers.noise)) * np.outer(
         peers.units, peers.units
     )

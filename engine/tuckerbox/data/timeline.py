@@ -28,6 +28,8 @@ FARTHEST = 1e12  # steps; beyond it a season's phase would be lost to rounding
 
 _FOUND: WeakKeyDictionary[Mode, dict[object, tuple[Calendar, Floats]]] = WeakKeyDictionary()
 """Every trial of a search asks again."""
+_READ: WeakKeyDictionary[Mode, dict[object, DateLabels]] = WeakKeyDictionary()
+"""Text is read one label at a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +160,12 @@ class NumberLine(Timeline):
         return np.asarray(np.abs(self.times - np.rint(self.times)) <= SLACK)
 
     def _label_times(self) -> Floats:
-        return self._asked_times(self.mode.labels.to_pylist())
+        labels = self.mode.labels
+        if pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type):
+            numbers = labels.to_numpy().astype(float)
+            if np.abs(numbers).max() < 2**53:  # so they are exact
+                return np.asarray((numbers - numbers[0]) / self.calendar.grid.length)
+        return self._asked_times(labels.to_pylist())
 
     def _asked_times(self, labels: list[object]) -> Floats:
         first = _number(self.mode.labels[0].as_py())  # taken off in Python, whose integers stay exact
@@ -184,7 +191,7 @@ class DateLine(Timeline):
 
     @cached_property
     def _labels(self) -> DateLabels:
-        return DateLabels(self.mode.labels, self.calendar.zone, self.calendar.spelling)
+        return _date_labels(self.mode, self.calendar.zone, self.calendar.spelling)
 
     @cached_property
     def _start(self) -> float:
@@ -255,10 +262,14 @@ def is_dated(mode: Mode) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
+def _date_labels(mode: Mode, zone: str | None, spelling: str | None) -> DateLabels:
+    return _READ.setdefault(mode, {}).setdefault((zone, spelling), DateLabels(mode.labels, zone, spelling))
+
+
 def _date_line(mode: Mode, zone: str | None, step: str | float | None) -> Timeline | None:
     zone = checked_zone(zone, "spec.time.timezone").key if zone else getattr(mode.labels.type, "tz", None)
     spelling = spellings.spelling_of(mode.labels, spellings.WORDS + spellings.DIGITS)
-    labels = DateLabels(mode.labels, zone, spelling)
+    labels = _date_labels(mode, zone, spelling)
     # A step that is a number says that labels such as 202401 are numbers too.
     if not labels.stamps.valid.all() or (spelling in spellings.DIGITS and isinstance(step, int | float)):
         return None

@@ -3,11 +3,12 @@
     z[s, t] = loadings[s] . f[t] + N(0, noise[s]),    f[t] ~ N(0, I)
 
 z is standardised by series. With few series that is a regression of each on all the others, and it takes any
-pattern of gaps.
+pattern of gaps. The loadings are fitted to changes over a few steps, since series that merely wander always
+seem related. The noise and the spread of f then come from the levels.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +18,8 @@ from tuckerbox.queries.monitor.panel import Panel
 
 MOST_RANK = 8
 CELLS_A_FACTOR = 25  # of a usual series
-FIRST_STEPS, FURTHER_STEPS = 15, 8
+CHANGE_STEPS, LEVEL_STEPS = 12, 3
+CELLS_A_LAG, LONGEST_LAG = 40, 12
 LEAST_NOISE = 1e-5
 PRIOR_NOISE = 0.02  # in a series' sum of squared errors
 DENSE_SHARE = 0.2
@@ -39,23 +41,24 @@ class Peers:
     covariances: Floats  # (times, rank, rank)
 
     @classmethod
-    def fit(cls, panel: Panel, numbers: Floats, healthy: Mask, start: Self | None) -> Self:
-        """Only `healthy` cells count, as data and as peers."""
-        low, high = panel.quantiles(np.where(healthy, numbers, np.nan), 0.02, 0.98)[:, panel.series]
-        tamed = numbers.clip(2 * low - high, 2 * high - low)
-        centres = panel.means(tamed, healthy)
-        tamed = tamed - centres[panel.series]
-        units = np.sqrt(panel.means(tamed**2, healthy))
-        healthy, units = healthy & (units > 0)[panel.series], np.where(units > 0, units, 1.0)
-        present, z = _matrix(panel, healthy * 1.0), _matrix(panel, healthy * tamed / units[panel.series])
-        if start:
-            loadings, noise = start.loadings, start.noise
-        else:
-            loadings, noise = _leading(z, rank_for(panel)), np.full(len(units), 0.1)
-        counts = np.maximum(panel.sums(healthy), 1)
-        for _ in range(FURTHER_STEPS if start else FIRST_STEPS):
-            loadings, noise = _maximised(present, z, counts, *_posterior(present, z, loadings, noise))
-        z = _matrix(panel, healthy * (numbers - centres[panel.series]) / units[panel.series])
+    def fit(cls, panel: Panel, numbers: Floats, healthy: Mask, taught: Mask) -> Self:
+        """Fitted to the `taught` cells. Only `healthy` ones count as peers."""
+        tamed = _tamed(panel, np.where(taught, numbers, np.nan))
+        centres = panel.means(tamed, taught)
+        units = np.sqrt(panel.means((tamed - centres[panel.series]) ** 2, taught))
+        taught, units = taught & (units > 0)[panel.series], np.where(units > 0, units, 1.0)
+        levels = np.where(taught, tamed - centres[panel.series], np.nan) / units[panel.series]
+        lag = int(np.clip(np.median(panel.lengths) // CELLS_A_LAG, 1, LONGEST_LAG))
+        changes = _Data.of(panel, _tamed(panel, panel.changes(levels, lag)))
+        loadings = _leading(changes.z, rank_for(panel))
+        noise = 0.1 * changes.squares / changes.counts + LEAST_NOISE
+        for _ in range(CHANGE_STEPS):
+            loadings, noise = _improved(changes, loadings, noise, learn_loadings=True)
+        data = _Data.of(panel, levels)
+        for _ in range(LEVEL_STEPS):
+            loadings, noise = _improved(data, loadings, noise, learn_loadings=False)
+        z = (numbers - centres[panel.series]) / units[panel.series]
+        present, z = _matrix(panel, healthy * 1.0), _matrix(panel, healthy * z)
         return cls(panel, centres, units, loadings, noise, *_posterior(present, z, loadings, noise))
 
     def left_out(self, numbers: Floats, healthy: Mask) -> tuple[Floats, Floats]:
@@ -84,6 +87,27 @@ class Peers:
         return np.asarray(-moved * variances / (self.noise[series] * self.units[series]))
 
 
+class _Data(NamedTuple):
+    present: Any
+    z: Any
+    """Both (series, times)."""
+    counts: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, panel: Panel, numbers: Floats) -> Self:
+        """NaN is a gap."""
+        present, z = 1.0 - np.isnan(numbers), np.nan_to_num(numbers)
+        return cls(
+            _matrix(panel, present), _matrix(panel, z), np.maximum(panel.sums(present), 1), panel.sums(z**2)
+        )
+
+
+def _tamed(panel: Panel, numbers: Floats) -> Floats:
+    low, high = panel.quantiles(numbers, 0.02, 0.98)[:, panel.series]
+    return np.asarray(numbers.clip(2 * low - high, 2 * high - low))
+
+
 def _matrix(panel: Panel, numbers: Floats) -> Any:
     """(series, times), dense where that is faster."""
     shape = len(panel.lengths), len(panel.times)
@@ -107,12 +131,15 @@ def _posterior(present: Any, z: Any, loadings: Floats, noise: Floats) -> tuple[F
     return np.einsum("trq,tq->tr", covariances, z.T @ weighted), covariances
 
 
-def _maximised(
-    present: Any, z: Any, counts: Floats, scores: Floats, covariances: Floats
-) -> tuple[Floats, Floats]:
-    """The loadings and the noise. Whitening f (parameter expansion) speeds EM up."""
+def _improved(data: _Data, loadings: Floats, noise: Floats, learn_loadings: bool) -> tuple[Floats, Floats]:
+    """A step of EM. It also learns the covariance of f, and folds that into the loadings."""
+    scores, covariances = _posterior(data.present, data.z, loadings, noise)
     moments, rank = covariances + scores[:, :, None] * scores[:, None], scores.shape[1]
-    grams, rights = (present @ moments.reshape(len(scores), -1)).reshape(-1, rank, rank), z @ scores
-    loadings = np.linalg.solve(grams + PRIOR_NOISE * np.eye(rank), rights[:, :, None])[:, :, 0]
-    noise = 1 + PRIOR_NOISE / counts - (loadings * rights).sum(axis=1) / counts
-    return loadings @ np.linalg.cholesky(moments.mean(axis=0)), np.maximum(noise, LEAST_NOISE)
+    grams, rights = (data.present @ moments.reshape(len(scores), -1)).reshape(-1, rank, rank), data.z @ scores
+    if learn_loadings:
+        loadings = np.linalg.solve(grams + PRIOR_NOISE * np.eye(rank), rights[:, :, None])[:, :, 0]
+    misfit = data.squares + (loadings * (np.einsum("srq,sq->sr", grams, loadings) - 2 * rights)).sum(axis=1)
+    noise = (misfit + PRIOR_NOISE * data.squares / data.counts) / data.counts
+    return loadings @ np.linalg.cholesky(moments.mean(axis=0)), np.where(
+        data.squares > 0, noise + LEAST_NOISE, 1.0
+    )

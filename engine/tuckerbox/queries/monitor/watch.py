@@ -14,14 +14,15 @@ from tuckerbox.queries.monitor.course import WINDOWS, Followed, fit_courses, fol
 from tuckerbox.queries.monitor.panel import Panel
 from tuckerbox.queries.monitor.peers import Peers, rank_for
 from tuckerbox.queries.monitor.seasons import seasonal
-from tuckerbox.queries.monitor.tails import LEAST_FAULTS, Tails
+from tuckerbox.queries.monitor.tails import HEAVIEST, LEAST_FAULTS, Tails
 from tuckerbox.queries.monitor.transforms import Transforms
 
-SUSPECT = 1e-4  # the p-value from which cells are left out of the fit
+SUSPECT = 2e-4  # the p-value from which cells are left out of the fit
 SUSPECTS = 0.05  # a panel too small for chance to give it so many has a higher one
-LEVELS = (10 * SUSPECT, *[SUSPECT] * 3)  # by pass. In the first, faults still hide themselves.
+MOST_PASSES = 3  # over all the cells
 PATIENCE = 100  # cells, or the shortest season if that is longer: a shift is then the new normal
 EXPLAINED = 0.3  # of a fault's size: if a stronger one in a peer causes more, it waits for the next pass
+USUAL_JUMP = 2.0  # a score, by the series' own past, that says nothing about who is at fault
 WINDOW_TESTS = 2  # the windows of a cell overlap, and make about this many independent tests
 
 
@@ -114,18 +115,20 @@ class Watch:
         panel, count = self.panel, len(self.numbers)
         faulty = rare = frozen = self.stuck.covering(count)
         onsets, shifts, filled, peers = np.zeros(count, bool), np.zeros(count), self.numbers, None
-        for level in LEVELS:
+        # A fault hides in a fit that has seen it. So the first passes learn from one half alone.
+        late, every = 2 * panel.places >= panel.lengths[panel.series], np.ones(count, bool)
+        for part in late, ~late, ~late, *[every] * MOST_PASSES:
             supervision.check()
             errors = self.numbers - shifts - seasonal(panel, filled - shifts, ~faulty)
             variances = np.ones(count)
             if with_peers:
-                peers = Peers.fit(panel, errors, ~faulty, peers)
+                peers = Peers.fit(panel, errors, ~faulty, part & ~faulty)
                 errors, variances = peers.left_out(errors, ~faulty)
-            view = self._scanned(errors, variances, shifts, rare, onsets, frozen, level)
+            view = self._scanned(errors, variances, shifts, rare, onsets, frozen, part)
             if peers:
                 view = view._replace(faults=self._blamed(view, peers, variances, faulty))
             before, faulty = faulty, frozen | view.faults.covering(count)
-            if np.array_equal(before, faulty):
+            if part is every and np.array_equal(before, faulty):
                 break
             # Were all left out, a series of many bursts would seem calm, and each burst a fault.
             rare = frozen | view.faults.longest(panel.series, LEAST_FAULTS).covering(count)
@@ -144,23 +147,23 @@ class Watch:
         faulty: Mask,
         onsets: Mask,
         frozen: Mask,
-        level: float,
+        part: Mask,
     ) -> View:
-        """Learn each series' course and tails from its healthy cells, and follow all its cells by them."""
+        """Learn each series' course and tails from the healthy cells of a part, and follow all by them."""
         panel, patience = self.panel, max(PATIENCE, min(self.panel.periods, default=0))
         usual = panel.quantiles(variances, 0.25)[0, panel.series]
         extra = np.maximum(variances - usual, 0)
-        errors = errors - _trend(panel, np.where(faulty, np.nan, errors))
+        errors = errors - _trend(panel, np.where(part & ~faulty, errors, np.nan))
         courses = fit_courses(
             panel,
             errors,
-            ~faulty & (extra <= usual),
+            part & ~faulty & (extra <= usual),
             self._least_noise,
             self.transforms.bends(*self._medians),
         )
         never = np.full((len(panel.lengths), len(WINDOWS)), np.inf)
         calm = follow(panel, courses, errors, extra, faulty, never, patience)
-        calm.scores[:, faulty & ~onsets] = np.nan  # however long, a fault is one sample of the tail
+        calm.scores[:, ~part | (faulty & ~onsets)] = np.nan  # however long, a fault is one sample of the tail
         floors = np.sqrt(self._least_noise / panel.quantiles(calm.variances, 0.5)[0])
         tails = Tails.fit(panel, calm.scores, floors)
         followed = follow(
@@ -169,14 +172,10 @@ class Watch:
             errors + shifts,
             extra,
             frozen,
-            tails.limits(max(level, SUSPECTS / len(errors))),
+            tails.limits(max(SUSPECT, SUSPECTS / len(errors))),
             patience,
         )
-        firsts = np.flatnonzero(followed.onsets)
-        # Long windows overlap most, so a series has fewer chances of a high score in them.
-        chances = WINDOW_TESTS / np.sqrt(np.minimum(WINDOWS[:, None], followed.onsets[firsts]))
-        p_values = (chances * tails.p_values(panel.series[firsts], followed.scores[:, firsts])).min(axis=0)
-        return View(followed, extra, tails, Faults(firsts, followed.onsets[firsts], p_values))
+        return View(followed, extra, tails, _faults(panel, followed, tails))
 
     def _blamed(self, view: View, peers: Peers, variances: Floats, left_out: Mask) -> Faults:
         """Without the faults that are echoes of a stronger one, which was still among the peers.
@@ -184,10 +183,10 @@ class Watch:
         The likeliest culprit has the largest error given the others, and has also left its own course.
         """
         faults, excess, columns = view.faults, view.followed.excess, self.panel.columns
-        scores = excess / np.sqrt(variances), self.alone.followed.scores[0]
         spans = [slice(first, first + length) for first, length in zip(*faults[:2], strict=True)]
-        squares = np.r_[0, np.cumsum(np.minimum(scores[0] ** 2 + scores[1] ** 2, 1e8))]
-        blame = squares[faults.firsts + faults.lengths] - squares[faults.firsts]
+        squares = np.array([(excess[cells] ** 2 / variances[cells]).sum() for cells in spans])
+        jumps = np.sign(excess[faults.firsts]) * self.alone.followed.scores[0, faults.firsts]
+        blame = squares * (1 + np.maximum(jumps - USUAL_JUMP, 0) ** 2)
         pulls, kept = np.zeros(peers.scores.shape), np.ones(len(spans), bool)
         for number in np.argsort(-blame, kind="stable"):
             cells = spans[number]
@@ -196,6 +195,22 @@ class Watch:
             if kept[number]:
                 pulls[columns[cells]] += peers.pull(cells, excess[cells] * ~left_out[cells])
         return faults.only(kept)
+
+
+def _faults(panel: Panel, followed: Followed, tails: Tails) -> Faults:
+    """Each has the p-value of its best window, times the chances that a cell gives such a fault.
+
+    Those are fewer in long windows, which overlap most. And a heavy tail is made of jumps that pass, so it
+    excuses less of one that lasts.
+    """
+    firsts = np.flatnonzero(followed.onsets)
+    lengths, squares = followed.onsets[firsts], followed.excess**2 / followed.variances
+    chances = WINDOW_TESTS / np.sqrt(np.minimum(WINDOWS[:, None], lengths))
+    spans = (squares[first : first + length] for first, length in zip(firsts, lengths, strict=True))
+    lasting = np.array([span.sum() / span.max() for span in spans])
+    chances[0] /= lasting ** (HEAVIEST / tails.freedoms[panel.series[firsts], 0]).clip(max=1)
+    p_values = chances * tails.p_values(panel.series[firsts], followed.scores[:, firsts])
+    return Faults(firsts, lengths, p_values.min(axis=0))
 
 
 def _trend(panel: Panel, errors: Floats) -> Floats:
