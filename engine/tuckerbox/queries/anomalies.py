@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from tuckerbox import parallel
+from tuckerbox import parallel, supervision
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.labels import MIXED
 from tuckerbox.data.modes import mode_number
@@ -16,6 +16,7 @@ from tuckerbox.model.leave_one_out import leave_one_out
 from tuckerbox.queries.answers import LARGEST
 from tuckerbox.queries.cache import derived, embedding, training_cells
 from tuckerbox.queries.cells import chosen_positions
+from tuckerbox.queries.sizes import item_bytes
 from tuckerbox.queries.times import any_timeline, span_of
 from tuckerbox.queries.top_k import best
 
@@ -39,6 +40,7 @@ def anomalous_cells(
     if since is not None or until is not None:
         span = span_of(model, since, until)
         chosen.append((model.modes.index(any_timeline(model).mode), np.arange(span.start, span.stop)))
+    supervision.reserve("ranked cells", 32 * len(model.observations.values))
     scores, index = _left_out(model).score, model.observations.index
     for mode, positions in chosen:
         scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
@@ -62,6 +64,7 @@ def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, A
     # Fisher's combination of the two tail probabilities.
     scores, distant = (evidence - np.log1p(evidence)) / np.log(10), distance > misfit
     top = best(scores, limit)
+    supervision.reserve("items", len(top) * (1 + CELLS_SHOWN) * cell_item_bytes(model))
     return [
         {
             "label": label,
@@ -92,6 +95,11 @@ def as_table(model: Model, items: list[dict[str, Any]], mode: str | None = None)
     return pa.Table.from_pylist(rows, pa.schema(fields))
 
 
+def cell_item_bytes(model: Model) -> int:
+    """Of an item with a label of each mode and a few numbers."""
+    return sum(item_bytes(model, mode) for mode in range(len(model.modes))) + 1000
+
+
 def _number(name: str) -> pa.Field:
     return pa.field(name, pa.float64())
 
@@ -107,6 +115,7 @@ class _LeftOut(NamedTuple):
 @derived
 def _left_out(model: Model) -> _LeftOut:
     index, values = model.observations.index, model.observations.targets
+    supervision.reserve("left-out cells", 32 * len(values))
     found = _LeftOut(*np.empty((3, len(values))))
     allowed = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
 
@@ -140,6 +149,8 @@ def _intervals(model: Model, cells: Ints) -> Floats:
 
 
 def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
+    supervision.check()
+    supervision.reserve("items", len(cells) * cell_item_bytes(model))
     observations, scores = model.observations, _left_out(model).score[cells]
     labels = [
         mode.labels_at(positions)
@@ -181,6 +192,7 @@ def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
 def _misfit(model: Model, mode: int) -> Floats:
     """Each label's mean squared residual, had it not been granted a noise level of its own."""
     labels, size = model.observations.index[mode], len(model.modes[mode])
+    supervision.reserve("ranked cells", 32 * len(labels))
     first = model.predictor.ensemble.firsts[mode]
     squared = np.minimum(np.abs(_left_out(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
     ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0

@@ -11,12 +11,11 @@ from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.model import Model
-from tuckerbox.queries.anomalies import discoveries
+from tuckerbox.queries.anomalies import cell_item_bytes, discoveries
 from tuckerbox.queries.cache import derived
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.monitor.gathering import GAP, incidents_of
 from tuckerbox.queries.monitor.source import LEAST_STEPS, MOST_CELLS, Watched, cells_by_time
-from tuckerbox.queries.sizes import row_bytes
 from tuckerbox.queries.times import any_timeline, span_of
 
 FDR = 0.05
@@ -108,7 +107,7 @@ def incidents(
     kept = np.searchsorted(times, found.times[0]) < np.searchsorted(times, found.times[1], "right")
     for mode, positions in chosen.items():
         kept &= np.isin(found.series[mode], positions)
-    supervision.reserve("items", min(limit, int(kept.sum())) * (2000 + 9 * row_bytes(model, 0)))
+    supervision.reserve("items", min(limit, int(kept.sum())) * 2 * cell_item_bytes(model))
     return Found(found.at(np.flatnonzero(kept)[:limit]), cells, time.labels_at(np.array([first]))[0])
 
 
