@@ -1,6 +1,5 @@
 """A small update of a whole model: its fit, its second fits, its ranker and its report."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +26,7 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     cells, new = plan.observations, plan.observations.only(unfitted)
     rng = np.random.default_rng([plan.spec.seed, before.observed, before.unswept])
     places = [merged.places(mode) for mode in range(len(cells.modes))]
-    monitor.part("updating", 0.0, 1.0).report(0.0, 0, None)
+    monitor = monitor.begin("updating", 0.0, 1.0)
     predictor = absorbed(parent, cells, places, *_news(parent, merged, new), rng)
     fields = {
         "modes": [ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
@@ -50,11 +49,8 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     if before.signals:
         second = parent.of_likes
         model = with_ranker(model, second and of_likes(second), parent, monitor.silent(), merged)
-    convergence = before.convergence.model_copy(update={"seconds": time.monotonic() - monitor.began})
     ranking = model.report.ranking or before.ranking
-    return replace(
-        model, report=model.report.model_copy(update={"convergence": convergence, "ranking": ranking})
-    )
+    return replace(model, report=model.report.model_copy(update={"ranking": ranking}))
 
 
 def with_wild(model: Model, observations: Observations, plan: Plan, wild: Mask | None = None) -> Model:

@@ -1,30 +1,29 @@
 """Fit a model: plan, choose what the spec leaves open, train, calibrate and describe."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tuckerbox import absorbing, parallel
-from tuckerbox.data import gaps
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
-from tuckerbox.errors import FitDiverged
+from tuckerbox.finishing import finished
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.watch import Watch
 from tuckerbox.model import Model
-from tuckerbox.model.series_process import SeriesProcess
-from tuckerbox.planning.plan import plan_fit
+from tuckerbox.planning.plan import Plan, plan_fit
 from tuckerbox.planning.roles import has_ranker
 from tuckerbox.planning.update import UpdatePlan, plan_relearning, plan_update
 from tuckerbox.progress import OnProgress
-from tuckerbox.report import Candidate, Convergence, ModeSize, Report, Widening
+from tuckerbox.report import Candidate
 from tuckerbox.selection import baseline, ranker
 from tuckerbox.selection.backtest import backtested
 from tuckerbox.selection.driver import SEARCH_SHARE, Choice, Chooser
@@ -32,19 +31,18 @@ from tuckerbox.selection.space import SearchSpace
 from tuckerbox.selection.trial import Trials
 from tuckerbox.spec import AnySpec, AutoSpec, Bayesian, BayesianCpSpec, CpSpec, second_spec
 from tuckerbox.training.checkpoint import Checkpoint, Work
-from tuckerbox.training.train import Training, TrainResult
+from tuckerbox.training.train import Training
 from tuckerbox.training.warm_start import WarmStart
-from tuckerbox.validation.calibrate import calibrate
-from tuckerbox.validation.diagnostics import diagnose
-from tuckerbox.validation.figures import reported
-from tuckerbox.validation.held_out import LEFT_OUT_CELLS
+from tuckerbox.validation.calibrate import needs_folds
 from tuckerbox.validation.new_cells import carried_on
-from tuckerbox.validation.unknown_labels import with_unknown_labels
 
-TRAINING_SHARE = 0.95  # the rest is for calibrating and scoring the training cells
-MAX_TRACE = 1000
+# Of the time and of the progress bar, once the search is over.
+RANKER_SHARE, SECOND_SHARE = 0.5, 0.15
+LIKES_SHARE = 0.3  # of the ranker's
+CHECKS_SHARE, FOLDS_SHARE = 0.05, 0.25  # of the model's own, for calibrating it without folds and with them
 
-OfSecond: TypeAlias = Callable[[Model, OnProgress | None], Model]
+T = TypeVar("T")
+OfSecond: TypeAlias = Callable[[Model, Monitor], Model]
 """Does to a model's second fit what is being done to the model."""
 
 
@@ -59,29 +57,14 @@ def fit(
     checkpoint: Checkpoint | None = None,
 ) -> Model:
     """`candidates` and `restarts` are the work that `try_candidate` and `run_restart` have done already."""
-    monitor = _monitor(spec, on_progress)
-    with parallel.threads(threads):
-        screened = plan_fit(observations, spec)
-        space, done = SearchSpace(screened.prepared()), Work.read(checkpoint.path) if checkpoint else Work()
+
+    def work(monitor: Monitor) -> Model:
+        done = Work.read(checkpoint.path) if checkpoint else Work()
         for path in (restarts or {}).values():
             done.finished |= Work.read(path).finished
+        return _fit(observations, spec, monitor, candidates, done, checkpoint)
 
-        def note(outcome: Candidate) -> None:
-            done.candidates.append(outcome)
-            if checkpoint and checkpoint.due:
-                checkpoint.save(done)
-
-        known = [*candidates, *done.candidates]
-        choosing = monitor.part("choosing", 0.0, SEARCH_SHARE)
-        choice = backtested(Chooser(space).choose(known, choosing, note), space, choosing)
-        final = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, TRAINING_SHARE)
-        model = _finished(choice, Training(choice.plan, None, done, checkpoint).whole(final), monitor)
-        if plain := baseline.in_place_of(model, space, spec):
-            model = _finished(plain, Training(plain.plan).whole(Monitor(None)), monitor)
-        model = absorbing.with_wild(model, observations, screened)
-    if second := second_spec(choice.plan.spec):
-        model = replace(model, without_context=fit(as_likes(observations), second, threads=threads).predictor)
-    return _with_ranker(model, monitor, threads)
+    return _model_in_time(work, spec, on_progress, threads)
 
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -96,9 +79,10 @@ def try_candidate(
     on_progress: OnProgress | None = None,
     threads: int | None = None,
 ) -> Candidate:
-    with parallel.threads(threads):
-        trials = Trials(_space(observations, spec))
-        return trials.run(candidate, Monitor(on_progress, stage="choosing"))
+    def work(monitor: Monitor) -> Candidate:
+        return Trials(_space(observations, spec)).run(candidate, monitor.part("choosing", 0.0, 1.0))
+
+    return _watched(work, Watch(on_progress, None), threads)
 
 
 def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
@@ -118,9 +102,12 @@ def run_restart(
     threads: int | None = None,
 ) -> None:
     """Write one of the planned restarts to a file that `fit` takes."""
-    with parallel.threads(threads):
-        run = Training(plan_fit(observations, resolved).prepared()).restart(number, Monitor(on_progress))
-        Work(finished={number: run}).write(path)
+
+    def work(monitor: Monitor) -> None:
+        training = Training(plan_fit(observations, resolved).prepared())
+        Work(finished={number: training.restart(number, monitor.part("fitting", 0.0, 1.0))}).write(path)
+
+    _watched(work, Watch(on_progress, None), threads)
 
 
 def update(
@@ -135,16 +122,8 @@ def update(
 
     A few cells change only a few rows, unless `sweep` asks for all to be fitted again.
     """
-
-    def of_second(second: Model, on_progress: OnProgress | None) -> Model:
-        return update(second, as_likes(observations), on_progress, threads, sweep=True)
-
-    monitor = _monitor(parent.report.spec, on_progress)
-    with parallel.threads(threads):
-        planned = plan_update(parent, observations, sweep)
-        if planned.local:
-            return absorbing.absorb(parent, planned, monitor)
-        return _continued(parent, planned, of_second, monitor, threads)
+    work = partial(_update, parent, observations, sweep)
+    return _model_in_time(work, parent.report.spec, on_progress, threads)
 
 
 def relearn(
@@ -154,13 +133,7 @@ def relearn(
 
     It starts from the model, and sweeps as long as a fit does, so that what was taken out leaves no trace.
     """
-
-    def of_second(second: Model, on_progress: OnProgress | None) -> Model:
-        return relearn(second, as_likes(cells), on_progress, threads)
-
-    monitor = _monitor(model.report.spec, on_progress)
-    with parallel.threads(threads):
-        return _continued(model, plan_relearning(model, cells), of_second, monitor, threads)
+    return _model_in_time(partial(_relearn, model, cells), model.report.spec, on_progress, threads)
 
 
 def warm_up() -> None:
@@ -173,34 +146,109 @@ def warm_up() -> None:
         fit(observations, CpSpec(rank=16, max_sweeps=1))
 
 
-def _monitor(spec: AnySpec, on_progress: OnProgress | None) -> Monitor:
-    return Monitor(on_progress, time.monotonic() + (spec.time_limit or math.inf))
+def _watched(work: Callable[[Monitor], T], watch: Watch, threads: int | None) -> T:
+    monitor = Monitor(watch.report, watch.deadline).begin("planning", 0.0, 1.0)
+    with parallel.threads(threads):
+        return watch.over(lambda: work(monitor))
+
+
+def _model_in_time(
+    work: Callable[[Monitor], Model], spec: AnySpec, on_progress: OnProgress | None, threads: int | None
+) -> Model:
+    began, watch = time.monotonic(), Watch(on_progress, spec.time_limit)
+    model = _watched(work, watch, threads)
+    fields = {"seconds": time.monotonic() - began, **({"stopped_by": "time_limit"} if watch.gave_up else {})}
+    convergence = model.report.convergence.model_copy(update=fields)
+    return replace(model, report=model.report.model_copy(update={"convergence": convergence}))
 
 
 def _space(observations: Observations, spec: AnySpec) -> SearchSpace:
     return SearchSpace(plan_fit(observations, spec).prepared())
 
 
-def _continued(
-    parent: Model, planned: UpdatePlan, of_second: OfSecond, monitor: Monitor, threads: int | None
+def _fit(
+    observations: Observations,
+    spec: AnySpec,
+    monitor: Monitor,
+    candidates: Sequence[Candidate] = (),
+    earlier: Work | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Model:
+    screened, done = plan_fit(observations, spec), earlier or Work()
+    space = SearchSpace(screened.prepared())
+
+    def note(outcome: Candidate) -> None:
+        done.candidates.append(outcome)
+        if checkpoint and checkpoint.due:
+            checkpoint.save(done)
+
+    choosing = monitor.part("choosing", 0.0, SEARCH_SHARE)
+    choice = Chooser(space).choose([*candidates, *done.candidates], choosing, note)
+    choice = backtested(choice, space, choosing)
+    rest = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, 1.0)
+    own, of_second, of_ranker = _shares(choice.plan, rest)
+    trained = Training(choice.plan, None, done, checkpoint).whole(_for_training(choice.plan, own))
+    model = finished(choice, trained, own.begin("calibrating", 1 - CHECKS_SHARE, 1.0))
+    if plain := baseline.in_place_of(model, space, spec):
+        model = finished(plain, Training(plain.plan).whole(own.silent()), own)
+    model = absorbing.with_wild(model, observations, screened)
+    if second := second_spec(choice.plan.spec):
+        without_context = _fit(as_likes(observations), second, of_second.silent())
+        model = replace(model, without_context=without_context.predictor)
+    return _with_ranker(model, of_ranker)
+
+
+def _update(parent: Model, observations: Observations, sweep: bool, monitor: Monitor) -> Model:
+    def of_second(second: Model, monitor: Monitor) -> Model:
+        return _update(second, as_likes(observations), True, monitor)
+
+    planned = plan_update(parent, observations, sweep)
+    if planned.local:
+        return absorbing.absorb(parent, planned, monitor)
+    return _continued(parent, planned, of_second, monitor)
+
+
+def _relearn(model: Model, cells: Observations, monitor: Monitor) -> Model:
+    def of_second(second: Model, monitor: Monitor) -> Model:
+        return _relearn(second, as_likes(cells), monitor)
+
+    return _continued(model, plan_relearning(model, cells), of_second, monitor)
+
+
+def _shares(plan: Plan, monitor: Monitor) -> tuple[Monitor, Monitor, Monitor]:
+    """For the model's own fit, its second fit and its ranker. Each also gets what those before it leave."""
+    second_ends = 1 - RANKER_SHARE * has_ranker(plan.observations, plan.spec)
+    own_ends = second_ends - SECOND_SHARE * bool(second_spec(plan.spec))
+    return (
+        monitor.part(monitor.stage, 0.0, own_ends),
+        monitor.part(monitor.stage, own_ends, second_ends),
+        monitor.part("ranking", second_ends, 1.0),
+    )
+
+
+def _for_training(plan: Plan, own: Monitor) -> Monitor:
+    folds = plan.spec.time_limit and needs_folds(plan)
+    part = own.begin(own.stage, 0.0, 1 - (FOLDS_SHARE if folds else CHECKS_SHARE))
+    return replace(part, loan=(FOLDS_SHARE - CHECKS_SHARE) * own.seconds_left) if folds else part
+
+
+def _continued(parent: Model, planned: UpdatePlan, of_second: OfSecond, monitor: Monitor) -> Model:
     merged, time_rows = planned.merged, parent.predictor.time_rows
     if planned.unfitted is None:
-        model = fit(merged.observations, planned.plan.spec, monitor.on_progress, threads)
-        return _with_figures(model, parent, merged)
+        return _with_figures(_fit(merged.observations, planned.plan.spec, monitor), parent, merged)
     plan, new = planned.prepared(parent)
     known = parent.report.validation  # an update hides no outages of its own
     known = known if known and "outage" in known.by_gap else None
     choice = Choice(plan, parent.report.selection, known)
     time_shift = float(merged.times(time_rows.mode, time_rows.calendar)[0]) if time_rows else 0.0
     warm_start = WarmStart(parent.predictor, merged.positions, new, time_shift, parent.report.unswept)
-    trained = Training(plan, warm_start).whole(monitor.part("updating", 0.0, TRAINING_SHARE))
-    model = absorbing.with_wild(
-        _finished(choice, trained, monitor, warm_start), merged.observations, planned.plan
-    )
+    own, second_part, of_ranker = _shares(plan, monitor.part("updating", 0.0, 1.0))
+    trained = Training(plan, warm_start).whole(_for_training(plan, own))
+    model = finished(choice, trained, own.begin("calibrating", 1 - CHECKS_SHARE, 1.0), warm_start)
+    model = absorbing.with_wild(model, merged.observations, planned.plan)
     if second := parent.context_free:
-        model = replace(model, without_context=of_second(second, None).predictor)
-    return _with_figures(_with_ranker(model, monitor, threads, parent, of_second), parent, merged)
+        model = replace(model, without_context=of_second(second, second_part.silent()).predictor)
+    return _with_figures(_with_ranker(model, of_ranker, parent, of_second), parent, merged)
 
 
 def _with_figures(model: Model, parent: Model, merged: Merged) -> Model:
@@ -213,62 +261,15 @@ def _with_figures(model: Model, parent: Model, merged: Merged) -> Model:
     return replace(model, report=model.report.model_copy(update=figures))
 
 
-def _finished(
-    choice: Choice, trained: TrainResult, monitor: Monitor, parent: WarmStart | None = None
-) -> Model:
-    """Calibrated and described."""
-    plan, cells = choice.plan, choice.plan.observations
-    run, ensemble = trained.run, trained.predictor.ensemble
-    if not (np.isfinite(ensemble.table).all() and np.isfinite(ensemble.covariances).all()):
-        raise FitDiverged("the factors left the finite numbers; try a lower rank or another likelihood")
-    # Leaving out one cell says nothing of an outage, so some are hidden, for the figures or the depth.
-    by_depth = any(isinstance(term, SeriesProcess) for term in trained.predictor.further_terms)
-    outages = not parent and (by_depth or not choice.validation) and gaps.are_runs(cells, plan.spec.time)
-    (predictor, held), found = calibrate(plan, trained, outages, parent), None
-    if parent:  # an update neither backtests nor hides outages
-        inherited = replace(parent.predictor.calibration, curves=predictor.calibration.curves)
-        predictor = replace(predictor, calibration=inherited)
-    elif predictor.time_rows:
-        predictor = predictor.calibrated(widening=choice.widening or Widening())
-    if not cells.absence.ranks:  # errors on the liked cells alone say nothing about a ranking
-        predictor = with_unknown_labels(predictor, cells.sample(LEFT_OUT_CELLS))
-        found = reported(choice.validation, held, predictor, cells)
-    report = Report(
-        spec=plan.spec,
-        modes=[ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
-        observed=len(cells.values),
-        members=ensemble.members,
-        validation=found,
-        ranking=choice.ranking,
-        diagnostics=diagnose(predictor, plan).model_copy(update=trained.diagnostics),
-        convergence=Convergence(
-            sweeps=len(run.trace),
-            converged=run.converged,
-            stopped_by=run.stopped_by,
-            objective=run.trace[:: -(len(run.trace) // (MAX_TRACE + 1) + 1)][::-1],
-            seconds=time.monotonic() - monitor.began,
-        ),
-        selection=choice.selection,
-    )
-    return Model(cells, predictor, report)
-
-
 def _with_ranker(
-    model: Model,
-    monitor: Monitor,
-    threads: int | None,
-    parent: Model | None = None,
-    of_second: OfSecond | None = None,
+    model: Model, monitor: Monitor, parent: Model | None = None, of_second: OfSecond | None = None
 ) -> Model:
     if not (has_ranker(model.observations, model.report.spec) and model.observations.values.any()):
         return model
-    silent = monitor.silent((model.report.spec.time_limit or 0) / 4)
-    second = None
+    silent, second = monitor.begin(monitor.stage, 0.0, 1.0).silent(), None
+    likes = silent.part(silent.stage, 0.0, LIKES_SHARE)
     if parent and of_second and (before := parent.of_likes):
-        second = of_second(before, silent.on_progress)
+        second = of_second(before, likes)
     elif spec := ranker.likes_spec(model):
-        second = fit(as_likes(model.observations), spec, silent.on_progress, threads)
-    with parallel.threads(threads):
-        model = ranker.with_ranker(model, second, parent, silent)
-    convergence = model.report.convergence.model_copy(update={"seconds": time.monotonic() - monitor.began})
-    return replace(model, report=model.report.model_copy(update={"convergence": convergence}))
+        second = _fit(as_likes(model.observations), spec, likes)
+    return ranker.with_ranker(model, second, parent, silent.part(silent.stage, LIKES_SHARE, 1.0))

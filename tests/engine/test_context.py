@@ -148,7 +148,7 @@ def test_a_pooled_fit_resumes_from_its_checkpoint(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fitting.fit(cells, spec, die_midway, checkpoint=Checkpoint(tmp_path / "c", seconds=0))
     model = fitting.fit(cells, spec, reports.append, checkpoint=Checkpoint(tmp_path / "c"))
-    assert reports[0].sweep == 20
+    assert next(report.sweep for report in reports if report.sweep) == 20
     query = {"given": {"a": 0}, "mode": "b"}
     assert ranked(model, **query) == pytest.approx(ranked(fitting.fit(cells, spec), **query), rel=0.05)
 

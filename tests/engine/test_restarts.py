@@ -18,6 +18,11 @@ SPECS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def no_report_is_made_again(monkeypatch):
+    monkeypatch.setattr("tuckerbox.inference.watch.SILENCE", np.inf)
+
+
 def sweeps(reports):
     return sum(progress.objective is not None for progress in reports)
 

@@ -165,9 +165,8 @@ def test_a_fit_resumes_from_its_checkpoint(spec, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fitting.fit(planted.observations, spec, die_midway, checkpoint=Checkpoint(tmp_path / "c", seconds=0))
     model = fitting.fit(planted.observations, spec, reports.append, checkpoint=Checkpoint(tmp_path / "c"))
-    assert [(report.stage, report.sweep) for report in reports] == [
-        ("fitting", sweep) for sweep in range(30, 61)
-    ]
+    swept = {(report.stage, report.sweep) for report in reports if report.objective is not None}
+    assert swept == {("fitting", sweep) for sweep in range(30, 61)}
     assert planted.error(model) < 1.2 * planted.error(fitting.fit(planted.observations, spec))
 
 

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
+from tuckerbox import supervision
+from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import Observations, fibres
 from tuckerbox.spec import LONGEST_SEASON
@@ -46,7 +49,7 @@ def _from_steps(changes: Floats, steps: Ints, expected: Sequence[int]) -> list[i
     longest = min(int(steps[-1] + 1) // CYCLES, len(steps), LONGEST_SEASON)
     periods = [period for period in sorted({*range(2, LONGEST + 1), *expected}) if 2 <= period <= longest]
     while len(found) < MOST and periods and changes.any():
-        gains = {period: _gain(changes, steps % period) for period in periods}
+        gains = _gains(changes, steps, periods)
         best = max(gains, key=gains.__getitem__)
         if gains[best] < 0.02 + 2 * math.sqrt(best) / len(steps):
             break
@@ -74,7 +77,8 @@ def _from_cycles(changes: Floats, steps: Ints, period: int) -> list[int]:
     """A multiple of the period, as a week is of a day. A weekend differs too smoothly to show in steps."""
     cycles = len(steps) / period
     multiples = range(2, min(int(cycles / CYCLES), MOST_CYCLES) + 1) if changes.any() else ()
-    margins = {k: _gain(changes, steps % (k * period)) - 0.1 - math.sqrt(k) / cycles for k in multiples}
+    gains = _gains(changes, steps, [k * period for k in multiples])
+    margins = {k: gains[k * period] - 0.1 - math.sqrt(k) / cycles for k in multiples}
     enough = max(0.75 * max(margins.values(), default=0.0), 1e-9)
     return [k * period for k, margin in margins.items() if margin >= enough][:1]
 
@@ -87,9 +91,10 @@ def _series(observations: Observations, mode: int, step_of_label: Ints) -> Float
     values = values / (np.abs(values).max(initial=0.0) or 1.0)
     values = values - (np.bincount(series, values) / counts)[series]
     values /= np.sqrt(np.bincount(series, values**2) / counts)[series] + 1e-12
-    places = step_of_label[index[mode]] * BUCKETS + series % BUCKETS
-    sums = np.bincount(places, values, size * BUCKETS).reshape(size, -1)
-    listed = np.bincount(places, minlength=size * BUCKETS).reshape(size, -1)
+    buckets = min(len(counts), BUCKETS) or 1
+    places = step_of_label[index[mode]] * buckets + series % buckets
+    sums = np.bincount(places, values, size * buckets).reshape(size, -1)
+    listed = np.bincount(places, minlength=size * buckets).reshape(size, -1)
     # Gaps are bridged, since a wandering series' jumps to its mean would drown its season.
     steps, filled = np.arange(size), np.zeros(sums.shape)
     for bucket in np.flatnonzero(listed.any(axis=0)):
@@ -104,11 +109,33 @@ def _phase_means(changes: Floats, phases: Ints) -> Floats:
     return np.stack([np.bincount(phases, column)[phases] for column in changes.T], axis=1) / counts
 
 
-def _gain(changes: Floats, phases: Ints) -> float:
+def _gains(changes: Floats, steps: Ints, periods: Sequence[int]) -> dict[int, float]:
     """The share of the squared changes that the other cycles' means predict, shrunk as a prior would."""
-    counts = np.maximum(np.bincount(phases), 1)
-    squares = np.bincount(phases, np.einsum("ts,ts->t", changes, changes))
-    squared_sums = sum(np.bincount(phases, column) ** 2 for column in changes.T)
-    # Each change c is predicted by (sum - c) / count. These are the squared errors, summed by phase.
-    errors = (squares * (counts + 1) ** 2 - squared_sums * (counts + 2)) / counts**2
-    return float(1 - errors.sum() / squares.sum())
+    table = np.ascontiguousarray(np.c_[np.ones(len(steps)), (changes**2).sum(axis=1), changes])
+
+    @cache
+    def by_phase(period: int) -> Floats:
+        supervision.check()
+        _add_by_phase(table, steps, sums := np.zeros((period, table.shape[1])))
+        return sums
+
+    def gain(period: int) -> float:
+        # The sums by a multiple's phases give the period's own, which halves the passes over the steps.
+        sums = by_phase(period * max(LONGEST // period, 1)).reshape(-1, period, table.shape[1]).sum(axis=0)
+        counts, squares, squared_sums = np.maximum(sums[:, 0], 1), sums[:, 1], (sums[:, 2:] ** 2).sum(axis=1)
+        # Each change c is predicted by (sum - c) / count. These are the squared errors, summed by phase.
+        errors = (squares * (counts + 1) ** 2 - squared_sums * (counts + 2)) / counts**2
+        return float(1 - errors.sum() / squares.sum())
+
+    return {period: gain(period) for period in periods}
+
+
+@kernel
+def _add_by_phase(table: Floats, steps: Ints, sums: Floats) -> None:
+    """The steps ascend, so only each new cycle takes a division."""
+    period, start = len(sums), steps[0] - steps[0] % len(sums)
+    for t in range(len(steps)):
+        if steps[t] - start >= period:
+            start = steps[t] - steps[t] % period
+        for column in range(table.shape[1]):
+            sums[steps[t] - start, column] += table[t, column]

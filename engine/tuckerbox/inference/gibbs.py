@@ -30,7 +30,7 @@ def sample(
     first = len(monitor.trace)  # above 0 after a checkpoint
     equations, plain = None, have_fixed_sites(state.cell_set.noise.slices)
     while due:
-        done, burning = len(monitor.trace), monitor.fraction(max_sweeps) < BURN_IN
+        done, burning = len(monitor.trace), not kept and monitor.fraction(max_sweeps) < BURN_IN
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
         stride = 1 if done < 2 * SETTLING else NOISE_STRIDE if plain else 1 if burning else 2
         renewing = done % stride == 0 or done == first

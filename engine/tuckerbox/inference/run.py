@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,10 +24,12 @@ from tuckerbox.inference.priors.trend import TrendPrior
 from tuckerbox.inference.regression import Regression
 from tuckerbox.inference.solve import Solver
 from tuckerbox.inference.sweep import State, Sweep
+from tuckerbox.inference.watch import optional
 from tuckerbox.model.kinds import Recipe
 from tuckerbox.report import StoppedBy
 
 SMALL_WORK = 500_000  # cells times rank below which float32 would save nothing
+FINISH_SWEEPS = 3.0  # that cost about as much as the covariances of point rows
 LEAST_RIDGE = 1e-9  # keeps a row without cells defined
 
 
@@ -46,6 +49,8 @@ class Runner:
     def run(self, monitor: Monitor, state: State | None = None, kept: Sequence[Member] = ()) -> Run:
         """From `state`, or else from the data's singular vectors. A chain adds its draws to those `kept`."""
         recipe, state = self.recipe, state or self.start()
+        plain_finish = recipe.drawn or recipe.rows == "moments" or self.implicit
+        monitor.start_sweeps(1.0 if plain_finish else 1 + FINISH_SWEEPS)
         if recipe.drawn:
             return gibbs.sample(state, self.sweep, self.dtype, recipe, monitor, [*kept])
         limits = (self.dtype, recipe.max_sweeps, recipe.tolerance, monitor)
@@ -89,7 +94,8 @@ class Runner:
             moments = Solver("moments", state.cell_set.gain, self.rng)
             if self.ridge and not self.cell_set.whole:
                 moving = self.recipe.rows == "point" and not self.recipe.ridge_given
-                state = with_empirical_priors(state, moments, moving, dtype, self.regressions)
+                learn = partial(with_empirical_priors, state, moments, moving, dtype, self.regressions)
+                state = optional(learn) or state
             state = with_covariances(state, moments, dtype)
         stopped_by: StoppedBy = "tolerance" if converged else "max_sweeps"
         return Run([Member.of(state)], trace, converged, np.dtype(dtype).name, core_variance, stopped_by)

@@ -12,6 +12,7 @@ from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Widening
 from tuckerbox.selection.driver import Choice
 from tuckerbox.selection.space import SearchSpace
+from tuckerbox.training.train import Training
 from tuckerbox.validation.figures import validation
 from tuckerbox.validation.held_out import HeldOut, cross_fit
 
@@ -25,8 +26,13 @@ def backtested(choice: Choice, space: SearchSpace, monitor: Monitor) -> Choice:
         return choice
     plan = space.plan.with_spec(space.budget.shortened(spec))
     folds = islice(rolling_origins(plan.observations, spec.time), None if space.budget.few_cells else 1)
-    silent = monitor.silent()
-    fitted = [(fold, trained.predictor) for fold, trained in cross_fit(plan, folds, silent, forecasts=True)]
+    if not Training(plan).has_time_for_series(monitor.seconds_left):
+        return choice
+    silent = monitor.part(monitor.stage, 1, 1, shares_time=False).silent()
+    fitted = [
+        (fold, trained.predictor)
+        for fold, trained in silent.paced(cross_fit(plan, folds, silent, forecasts=True))
+    ]
     held = HeldOut.of_folds(fitted, spec)
     if not (held and np.isfinite(held.expected).all() and (ahead := validation(held, fitted[0][1]))):
         return choice

@@ -52,7 +52,7 @@ class Chooser:
         on_outcome: Callable[[Candidate], None] = lambda _: None,
     ) -> Choice:
         tried = list(known)
-        while (waiting := self.pending(tried)) and not (tried and monitor.out_of_time):
+        for waiting in monitor.paced(iter(lambda: self.pending(tried), [])):
             done, further = searched(len(tried)), searched(len(tried) + 1)
             part = monitor.part("choosing", done, further, shares_time=False)
             tried.append(self._trials.run(waiting[0], part))

@@ -8,6 +8,7 @@ from tuckerbox.data.likes import as_likes, takings
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.watch import optional
 from tuckerbox.model import Model
 from tuckerbox.model.ranker import ItemTables
 from tuckerbox.planning.plan import generous_rank
@@ -66,7 +67,8 @@ def with_ranker(
     else:
         tables = item_tables(events, pair, cells.shape[pair[1]], span)
     if not known:
-        learned = signals.learn(Catalogue(cells, events, pair, likes.predictor, tables, span), spec, monitor)
+        whole = Catalogue(cells, events, pair, likes.predictor, tables, span)
+        learned = optional(lambda: signals.learn(whole, spec, monitor)) or signals.unlearned(whole)
         known = Signals(
             weights=learned.weights,
             with_repeats=learned.with_repeats,

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.attributes import no_cells
 from tuckerbox.data.duplicates import settled
@@ -34,6 +35,7 @@ RANK, SWEEPS = 64, 8  # of a fold's fit
 MOST_USERS, LEAST_USERS = 500, 150  # of a fold
 ALTERNATIVES = 200
 DEPTH = 10
+FOLDS_SHARE = 0.85  # of the time; the rest is for the weights
 
 
 class Learned(NamedTuple):
@@ -53,6 +55,7 @@ class _Case:
 
     def choices(self, guess: Weights, rng: np.random.Generator) -> tuple[Choice | None, Choice]:
         """Among new items, and among all. Those that the `guess` favours are sampled more."""
+        supervision.check()
         odds = np.exp((scores := self.profile.rough(guess)) - scores.max())
         chances = np.minimum(ALTERNATIVES / 2 * (odds / odds.sum() + 1 / len(odds)), 1) * self.offered
         taken = self.profile.taken
@@ -68,6 +71,7 @@ class _Case:
 
     def ndcg(self, scores: Floats) -> float:
         """Of the new items, among those that the fit had events of. NaN if there are none."""
+        supervision.check()
         barred = self.profile.catalogue.tables.new
         barred[self.profile.taken] = True
         hits = np.isin(best(np.where(barred, -np.inf, scores), DEPTH), self.wanted)
@@ -86,12 +90,12 @@ class _Split:
     """The items that could have been recommended: those with kept events, or else with attributes."""
 
     @classmethod
-    def of(cls, whole: Catalogue, kept: Mask, hidden: Mask, monitor: Monitor) -> Self | None:
+    def of(cls, whole: Catalogue, kept: Mask, hidden: Mask) -> Self | None:
         item, before = whole.pair[1], whole.events.only(kept)
         mode = whole.cells.modes[item]
         offered = (np.bincount(before.index[item], minlength=len(mode)) > 0) | (mode.attributes is not None)
         after = whole.events.only(hidden & offered[whole.events.index[item]])
-        if not (len(before.times) and len(after.times)) or monitor.out_of_time:
+        if not (len(before.times) and len(after.times)):
             return None
         tables = item_tables(before, whole.pair, len(mode), whole.span)
         return cls(replace(whole, events=before, tables=tables), after, offered)
@@ -107,7 +111,7 @@ class _Split:
         """Of users with kept events."""
         (user, item), kept = self.before.pair, self.before.events
         users = rng.permutation(np.intersect1d(self.after.index[user], kept.index[user]))[:most]
-        if not len(users) or monitor.out_of_time:
+        if not len(users):
             return []
         catalogue = replace(self.before, likes=self._fitted(plan, monitor))
         index = self.after.index[:, np.isin(self.after.index[user], users)]
@@ -136,11 +140,16 @@ def learn(whole: Catalogue, spec: CpSpec, monitor: Monitor) -> Learned:
     rng, names = np.random.default_rng([spec.seed, 2]), whole.names
     short = {"rank": min(spec.rank, RANK), "max_sweeps": min(spec.max_sweeps or SWEEPS, SWEEPS)}
     plan = Plan.checked(as_likes(whole.cells), spec.model_copy(update=short))
-    splits = [split for cut in _cuts(whole, rng) if (split := _Split.of(whole, *cut, monitor))]
-    cuts = [split.cases(plan, MOST_USERS, monitor, rng) for split in splits]
-    later, last = [case for cases in cuts for case in cases], list[_Case]()
-    if whole.span and (split := _Split.of(whole, *_last_items(whole), monitor)):
-        last = split.cases(plan, max(len(later) // CUTS, LEAST_USERS), monitor, rng)
+    splits, cuts, last, hidings = list[_Split](), list[list[_Case]](), list[_Case](), list(_cuts(whole, rng))
+    count, folds = len(hidings) + bool(whole.span), monitor.part(monitor.stage, 0, FOLDS_SHARE)
+    for number in folds.paced(range(count)):
+        part = folds.part(folds.stage, number / count, (number + 1) / count, shares_time=False)
+        if number < len(hidings) and (split := _Split.of(whole, *hidings[number])):
+            splits.append(split)
+            cuts.append(split.cases(plan, MOST_USERS, part, rng))
+        elif number == len(hidings) and (split := _Split.of(whole, *_last_items(whole))):
+            last = split.cases(plan, max(sum(map(len, cuts)) // CUTS, LEAST_USERS), part, rng)
+    later = [case for cases in cuts for case in cases]
     sampled, of_items = (
         [pair for cases in cuts for pair in _choices(cases, rng)],
         np.isin(names, ITEM_SIGNALS),
@@ -157,6 +166,12 @@ def learn(whole: Catalogue, spec: CpSpec, monitor: Monitor) -> Learned:
         _weights([split.everybody() for split in splits], item_names),
         _ranking(cuts, weights),
     )
+
+
+def unlearned(whole: Catalogue) -> Learned:
+    """The weights that no events would give."""
+    item_names = [name for name in whole.names if name in ITEM_SIGNALS]
+    return Learned(_weights([], whole.names), None, _weights([], item_names), None)
 
 
 def _weights(choices: list[Choice], names: list[str]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import parallel, supervision
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros, table_width
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
@@ -74,6 +75,7 @@ def _ensemble(members: Sequence[Member], informed: list[Mask], dtype: np.dtype, 
     table = aligned_zeros((len(covered), len(members), table_width(ranks)), dtype)
     covariances = np.zeros((covered.sum(), len(members), covariance_width(ranks)), dtype)
     for number, member in enumerate(members):
+        supervision.check()
         row = slot = 0
         for rows, prior, mask in zip(member.blocks.rows, member.priors, informed, strict=True):
             means, spreads = table[row:, number, : rows.mean.shape[1]], covariances[slot:, number]
@@ -124,8 +126,8 @@ def _fill(
 def _trend_rows(
     members: Sequence[Member], observations: Observations, time: TimeAxis, dtype: np.dtype
 ) -> TrendRows:
-    priors = (member.priors[time.mode] for member in members)
-    trends = [prior.sorted_out().centred() for prior in priors if isinstance(prior, TrendPrior)]
+    priors = [prior for member in members if isinstance(prior := member.priors[time.mode], TrendPrior)]
+    trends = parallel.each(lambda prior: prior.sorted_out().centred(), priors)
     rank = len(trends[0].rest.mean)
     seasons = [
         np.vstack([np.empty((0, rank)), *(season.rows.mean for season in trend.seasons)]) for trend in trends

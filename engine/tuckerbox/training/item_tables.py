@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import Floats, Ints, Mask
@@ -118,10 +119,12 @@ def _add_neighbours(
     users: Ints, items: Ints, fresh: Mask, neighbours: Ints, shares: Floats, totals: Floats
 ) -> None:
     """In place, count the pairs of events that have a `fresh` one."""
+    supervision.check()
     order = np.argsort(users, kind="stable")
     users, items, lags = users[order], items[order], np.arange(-WINDOW, WINDOW + 1)
     weights = WINDOW_DECAY ** np.abs(lags) * np.where(lags < 0, BACKWARDS, lags > 0)
     by_item = group(items.copy(), len(totals))
+    supervision.check()
     _count_neighbours(users, items, fresh[order], *by_item, weights, neighbours, shares, totals)
 
 

@@ -1,5 +1,6 @@
 """The fit of a plan that has nothing left to choose: its restarts, and the predictor made of them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -32,9 +33,12 @@ from tuckerbox.training.assemble import assemble
 from tuckerbox.training.checkpoint import Checkpoint, Work
 from tuckerbox.training.label_priors import with_label_priors
 from tuckerbox.training.nodes import Paths
-from tuckerbox.training.series import with_series_terms
+from tuckerbox.training.series import series_seconds, with_series_terms
 from tuckerbox.training.series.covariates import fit_covariates, without_effects
 from tuckerbox.training.warm_start import WarmStart, continued
+
+MOST_FOR_SERIES = 0.7  # of the time
+ASSEMBLY_SHARE = 0.05
 
 
 class TrainResult(NamedTuple):
@@ -63,6 +67,7 @@ class Training:
             run, spectra = spectral.decompose(self._runner(0), monitor)
             return self._result(run, spectra)
         finished, count = dict(self.done.finished), self._recipe.restarts
+        monitor = replace(monitor, deadline=monitor.deadline - self._after_sweeps(monitor.seconds_left))
         for number in range(count):
             if number not in finished and not (finished and monitor.out_of_time):
                 part = monitor.part(monitor.stage, number / count, (number + 1) / count)
@@ -90,6 +95,22 @@ class Training:
             listed = self.plan.observations.all_listed
             run = runner.run(monitor, init_overcomplete.start(runner, monitor) if listed else None)
         return replace(run, stopped_by="time_limit") if monitor.out_of_time and not run.converged else run
+
+    def has_time_for_series(self, seconds: float) -> bool:
+        return self._series_seconds[-1] <= MOST_FOR_SERIES * seconds
+
+    def _after_sweeps(self, seconds: float) -> float:
+        """How many of these to keep for the predictor, and for those of the series' terms that fit in."""
+        if math.isinf(seconds) or seconds <= 0:
+            return 0.0
+        series = max(cost for cost in self._series_seconds if cost <= MOST_FOR_SERIES * seconds)
+        return series + ASSEMBLY_SHARE * (seconds - series)
+
+    @cached_property
+    def _series_seconds(self) -> list[float]:
+        """Of no term, of the processes, and of all the terms."""
+        process, forecasts = series_seconds(self.plan, self._time.seasons if self._time else [])
+        return [0.0, process, process + forecasts * self.forecasts]
 
     def _keep(
         self, finished: dict[int, Run], number: int, trace: list[float], state: State, kept: list[Member]

@@ -4,17 +4,17 @@ Each step corrects the curves by as much as they fell short: first on cells left
 where that cannot be trusted, on the hidden cells of folds that are fitted anew.
 """
 
-import math
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from tuckerbox.arrays import Mask
+from tuckerbox.data import gaps
 from tuckerbox.data.folds import SHARE, SMALL, SMALL_SHARE, Fold, hold_out
 from tuckerbox.data.observations import Observations
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.watch import optional
 from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
 from tuckerbox.model.kinds import unknowns
 from tuckerbox.model.leave_one_out import mean_leverage
@@ -36,15 +36,15 @@ LEAST_DISTINCT = 0.8  # of a point estimate's cells: a repeat that is left out i
 ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error of 1.2%
 SETTLED_SWEEPS = 100
 CELLS_TO_FORGET = 1.5  # for each unknown
+LEAST_SWEEPS_SHARE = 0.125  # of the fit's: a fold that is cut shorter says nothing of it
 SHAKE = 0.7  # of a column's spread
-TIME_SHARE = 0.25  # of a time limit, on top of it
 
 
 def calibrate(
-    plan: Plan, trained: TrainResult, outages: bool, parent: WarmStart | None
+    plan: Plan, trained: TrainResult, outages: bool, parent: WarmStart | None, monitor: Monitor
 ) -> tuple[Predictor, HeldOut | None]:
     """Also gives the record that it rests on. With `outages`, some must be hidden."""
-    cells, predictor, start = plan.observations, trained.predictor, None
+    cells, predictor, start, left_out = plan.observations, trained.predictor, None, None
     if interpolates := _interpolates(plan):
         start = _shaken(plan, trained)
     else:
@@ -55,9 +55,11 @@ def calibrate(
             slices = {number: parent.slice_of(number) for number in range(len(predictor.slices))}
             curves = {n: parent.predictor.calibration.curve(at) for n, at in slices.items() if at is not None}
             return predictor.with_curves(curves), None
-    fitted = _fold_fits(plan, start)
-    passed = ((fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted)
-    if outages and predictor.further_terms:
+    fitted = optional(lambda: list(_fold_fits(plan, start, len(trained.run.trace), monitor)))
+    if not fitted and plan.spec.time_limit and not interpolates:
+        return predictor, left_out
+    passed = ((fold, fit if interpolates else _first_pass(fit, fold.kept)[0]) for fold, fit in fitted or ())
+    if outages and predictor.further_terms and fitted:
         power = depth.alone_power(folds := list(passed))
         predictor = predictor.calibrated(alone_power=power)
         passed = ((fold, fit.calibrated(alone_power=power)) for fold, fit in folds)
@@ -69,6 +71,13 @@ def calibrate(
         deepening = depth.deepening(held, order_of(predictor, cells, series_order(plan.spec)))
         predictor = predictor.calibrated(deepening=deepening)
     return predictor, held
+
+
+def needs_folds(plan: Plan) -> bool:
+    """Whether it may, as far as can be told before the fit."""
+    cells = plan.observations
+    may_follow = plan.recipe.learned_priors and cells.has_gaps
+    return may_follow or _interpolates(plan) or gaps.are_runs(cells, plan.spec.time)
 
 
 def corrected(
@@ -124,19 +133,24 @@ def _cells_an_unknown(plan: Plan) -> float:
     return plan.observations.distinct / max(count, 1)  # a Tucker rank may exceed the labels that have cells
 
 
-def _fold_fits(plan: Plan, start: Predictor | None) -> Iterator[tuple[Fold, Predictor]]:
+def _fold_fits(
+    plan: Plan, start: Predictor | None, sweeps: int, monitor: Monitor
+) -> Iterator[tuple[Fold, Predictor]]:
     """Until enough cells have been hidden or the time is up. Hiding more costs less than another fold."""
-    deadline, hidden = time.monotonic() + TIME_SHARE * (plan.spec.time_limit or math.inf), 0
+    if monitor.out_of_time:
+        return
+    hidden = 0
     share = SHARE if start or SHARE * plan.observations.distinct > 2 * ENOUGH_HIDDEN else SMALL_SHARE
     # Another seed, so that these are not the cells that the spec was chosen by.
     folds = hold_out(
         plan.observations, plan.spec.seed + 1, plan.spec.time, ahead=False, least=LEAST_SCORES, share=share
     )
-    for fold, trained in cross_fit(plan, folds, Monitor(None, deadline), start):
-        if trained.run.stopped_by != "time_limit" or not hidden:
+    for fold, trained in monitor.paced(cross_fit(plan, folds, monitor, start)):
+        alike = len(trained.run.trace) >= LEAST_SWEEPS_SHARE * sweeps
+        if trained.run.stopped_by != "time_limit" or (alike and not hidden):
             yield fold, trained.predictor
         hidden += fold.hidden.distinct
-        if hidden >= ENOUGH_HIDDEN or time.monotonic() >= deadline:
+        if hidden >= ENOUGH_HIDDEN:
             return
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.folds import AHEAD, LONE, Fold
 from tuckerbox.data.observations import Observations
@@ -131,6 +132,7 @@ def cross_fit(
     """The plan's spec fitted to each fold's kept cells, afresh or from `start`."""
     count = length_hint(folds, 1)
     for number, fold in enumerate(folds):
+        supervision.check()
         kept, fields = fold.kept, dict[str, Any](seed=plan.spec.seed + number)
         if kept.absence.ranks and isinstance(plan.spec, CpSpec) and plan.spec.ridge:
             # The ridge is relative to chance, above which the structure stands higher in all the cells.
@@ -140,7 +142,7 @@ def cross_fit(
         training = Training(
             Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start, forecasts=forecasts
         )
-        part = monitor.part(monitor.stage, number / count, (number + 1) / count, shares_time=False)
+        part = monitor.part(monitor.stage, number / count, (number + 1) / count)
         yield fold, training.whole(part)
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import SEVERAL
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.observations import Observations
@@ -44,6 +45,7 @@ def _by_slice(
     predictor: Predictor, sample: Observations, modes: list[int], described: bool = False
 ) -> dict[int, Curve]:
     """With `described`, a hidden label keeps its attributes, whose regression has not seen its cells."""
+    supervision.check()
     counts, rng = np.bincount(sample.index[modes[0]]), np.random.default_rng(0)
     if (labels := int(np.count_nonzero(counts))) < LEAST_LABELS:
         return {}

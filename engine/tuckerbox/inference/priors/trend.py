@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from tuckerbox import supervision
 from tuckerbox.algebra import kalman, packed
 from tuckerbox.algebra.random_walk import carried, spread
 from tuckerbox.arrays import Floats, Ints
@@ -164,6 +165,7 @@ class TrendPrior:
         return prior._with_level(grams, rights, rng)
 
     def _with_season(self, number: int, grams: Floats, rights: Floats, update: Solver) -> Self:
+        supervision.check()
         season = self.seasons[number]
         left = rights - np.einsum("trs,ts->tr", grams, self.pattern - season.values)
         by_phase = (season.phases.T @ grams.reshape(len(left), -1)).reshape(-1, *grams.shape[1:])
@@ -177,6 +179,7 @@ class TrendPrior:
         links, decays = 1 / spread(self.decay, self._gaps), carried(self.decay, self._gaps)
         grams[0] += links[0] * self.drift.precision
         first_link, links[0] = links[0], 0.0
+        supervision.check()
         level = kalman.smooth(
             grams, left, links, decays, np.linalg.inv(self.drift.precision), covariances=not rng, rng=rng
         )
@@ -197,6 +200,7 @@ class TrendPrior:
         """
         seasons, level = list(self.seasons), self.level.mean
         for number, season in enumerate(seasons):
+            supervision.check()
             if 2 * season.period <= self.times[-1] + 1:
                 part = _recurring(level, self.times, season.period)
                 seasons[number], level = season.at(season.rows.mean + part), level - season.phases @ part
@@ -223,9 +227,11 @@ class TrendPrior:
         level = self.level.mean
         weighted = level @ self.drift.precision
         lengths, lagged = (weighted * level).sum(axis=1), np.r_[0.0, (weighted[1:] * level[:-1]).sum(axis=1)]
-        kept, wide = carried(DECAYS[:, None], self._gaps), spread(DECAYS[:, None], self._gaps)
-        squared = (lengths - 2 * kept * lagged + kept**2 * np.r_[0.0, lengths[:-1]]) / wide
-        log_likelihood = -(squared + level.shape[1] * np.log(wide)).sum(axis=1) / 2
+        gaps, which, counts = np.unique(self._gaps, return_inverse=True, return_counts=True)
+        now, lagged, before = (np.bincount(which, t) for t in (lengths, lagged, np.r_[0.0, lengths[:-1]]))
+        kept, wide = carried(DECAYS[:, None], gaps), spread(DECAYS[:, None], gaps)
+        squared = (now - 2 * kept * lagged + kept**2 * before) / wide
+        log_likelihood = -(squared + counts * level.shape[1] * np.log(wide)).sum(axis=1) / 2
         return float(DECAYS[np.argmax(log_likelihood + (rng.gumbel(size=len(DECAYS)) if rng else 0))])
 
 

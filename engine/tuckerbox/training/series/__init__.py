@@ -7,15 +7,35 @@ from dataclasses import replace
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.timeline import Timeline
+from tuckerbox.inference.watch import optional
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
 from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import AnySpec, series_order
-from tuckerbox.training.series.forecast import with_forecasts
+from tuckerbox.training.series.forecast import LEAST_HORIZON, MOST_CELLS, with_forecasts
 from tuckerbox.training.series.process import Residuals, fit_process, spikes
+
+# Rough seconds on one core, by which a time limit is shared out.
+PROCESS_A_CELL = 1e-6
+FORECAST_A_CELL, FORECAST_A_STEP, FORECAST_A_SERIES_STEP = 4e-7, 2e-3, 7e-6
+FASTEST = 0.5  # of those
+
+
+def series_seconds(plan: Plan, seasons: Sequence[int]) -> tuple[float, float]:
+    """Those of the processes and of the forecasts."""
+    cells, time, count = plan.observations, plan.spec.time, len(plan.observations.values)
+    if not (cells.all_listed and series_order(plan.spec)):
+        return 0.0, 0.0
+    if not time:
+        return PROCESS_A_CELL * count, 0.0
+    length = cells.shape[mode_number(cells.modes, time.mode, "spec.time.mode")]
+    a_step = FORECAST_A_STEP + FORECAST_A_SERIES_STEP * count / length
+    steps = max(*seasons, min(LEAST_HORIZON, length // 3), 1)
+    return PROCESS_A_CELL * count, FORECAST_A_CELL * min(count, MOST_CELLS) + steps * a_step
 
 
 def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Predictor:
+    """Without those that a time limit has no room for."""
     cells, time = plan.observations, plan.spec.time
     if not (
         cells.all_listed
@@ -24,13 +44,18 @@ def with_series_terms(predictor: Predictor, plan: Plan, forecasts: bool) -> Pred
         and (order := order_of(predictor, cells, series_order(plan.spec)))
     ):
         return predictor
-    if process := fit_process(residuals := Residuals.of(predictor, cells), order):
+    periods = periods_of(predictor, cells, plan.spec)
+    of_process, of_forecasts = (FASTEST * seconds for seconds in series_seconds(plan, periods))
+    if not (residuals := optional(lambda: Residuals.of(predictor, cells), of_process)):
+        return predictor
+    if process := optional(lambda: fit_process(residuals, order)):
         predictor = replace(predictor, further_terms=(process,))
-    if forecasts and time and (order := order_of(predictor, cells, [time.mode])):
-        return with_forecasts(
-            predictor, cells, order, periods_of(predictor, cells, plan.spec), spikes(residuals, order)
-        )
-    return predictor
+    if not (forecasts and time and (in_time := order_of(predictor, cells, [time.mode]))):
+        return predictor
+    forecast = optional(
+        lambda: with_forecasts(predictor, cells, in_time, periods, spikes(residuals, in_time)), of_forecasts
+    )
+    return forecast or predictor
 
 
 def order_of(predictor: Predictor, cells: Observations, names: Sequence[str]) -> Order | None:

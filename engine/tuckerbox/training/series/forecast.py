@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import BACKTESTED
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.calendar import SLACK
@@ -64,6 +65,7 @@ class Window:
 
     def table(self, index: Ints, values: Floats) -> Floats:
         """(S, length): the mean of these values by series and step, or NaN."""
+        supervision.check()
         series = self.order.places(self.keys, index)
         places = self.order.steps(index) - self.end + (self.length - 1)
         steps = np.rint(places).astype(np.int64)

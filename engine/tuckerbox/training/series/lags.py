@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.training.series.past_errors import independent_series
 
@@ -42,6 +43,7 @@ def regress(series: Floats, seen: Mask, seasons: Sequence[int], steps: Iterable[
     means = np.cumsum(scaled, axis=1) / counts
     slopes = (np.cumsum(times * scaled, axis=1) / counts - times / 2 * means) * 12 / (counts**2 - 1 + 1e-9)
     for ahead in steps:
+        supervision.check()
         lags = _lags(seasons, ahead, length)
         origins = np.arange(lags.max(initial=0), length - ahead)[-max(MOST_ROWS // count, NEAR_LAGS) :]
         origins = np.append(origins, length - 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.observations import Observations, first_of_each_cell
 from tuckerbox.data.sorting import blocks
@@ -39,6 +40,7 @@ class Residuals(NamedTuple):
     def of(cls, predictor: Predictor, cells: Observations) -> Self:
         found, additive = np.empty((6, len(cells.values))), np.empty(len(cells.values), bool)
         for span in blocks(len(additive)):
+            supervision.check()
             for places, left in leave_one_out(predictor, cells.index[:, span], cells.values[span]):
                 y, family = left.slice.standard(cells.values[span][places]), left.slice.family
                 m, v, phi = left.m, left.v, left.phi
@@ -77,6 +79,7 @@ def fit_process(residuals: Residuals, order: Order) -> SeriesProcess | None:
         nodes := Nodes.of(order, residuals.cells, residuals.variances, residuals.sampling, residuals.additive)
     ):
         return None
+    supervision.check()
     values, m, v = (numbers[nodes.cells] for numbers in (residuals.values, residuals.m, residuals.v))
     residual, alone = Pooled.of(nodes, values, centred=False), Pooled.of(nodes, values + m, centred=True)
     if not (residual.persists or alone.persists):

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from tuckerbox import supervision
 from tuckerbox.algebra import autoregression
 from tuckerbox.arrays import Floats, Ints, Mask, Numbers
 from tuckerbox.model.series import Order
@@ -92,6 +93,7 @@ class Pooled:
 
     @classmethod
     def of(cls, nodes: Nodes, values: Floats, centred: bool) -> Self:
+        supervision.check()
         centres = nodes.means(values) * centred
         values = values - centres[nodes.series]
         expected = nodes.means(values**2) + 1e-6 * nodes.usual if centred else nodes.usual
@@ -149,6 +151,7 @@ class Pooled:
 
     def _on_grid(self, series: Ints) -> tuple[Floats, Floats, int]:
         """(S, G): the log likelihoods and the state's variances, from the latest nodes; and their number."""
+        supervision.check()
         starts, stops = self.nodes.starts[series], self.nodes.starts[series + 1]
         counts = np.minimum(stops - starts, POOLED_NODES // len(series))
         starts = np.r_[0, np.cumsum(counts)]
@@ -171,6 +174,7 @@ def without_spikes(scores: Floats, series: Ints) -> Floats:
 
 def doubting_spikes(smoother: Smoother, series: Ints) -> Smoother:
     """More noise for a value that is far from its neighbours, which it would otherwise drag along."""
+    supervision.check()
     left = smoother.at(series, smoother.steps, left_out=True)
     errors = smoother.values - (left.mean - smoother.centres[series]) / smoother.units[series]
     variances = left.share / smoother.shares[series] - smoother.usual_noise[series] + smoother.noise

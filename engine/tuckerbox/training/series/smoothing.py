@@ -6,6 +6,7 @@ level += damping slope + drift + alpha e_t,   slope = damping slope + alpha beta
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.training.series.pooling import pooled_weights
@@ -18,6 +19,7 @@ GAMMAS = (0.03, 0.12, 0.3, 0.6)
 
 def forecast(series: Floats, seen: Mask, period: int, steps: int) -> Floats:
     """(S, steps) from complete series (S, T). Only the errors where they were `seen` weigh the grid."""
+    supervision.check()
     gammas = GAMMAS if period > 1 else (0.0,)
     # The level and the season share one error, so together they may not take much more than all of it.
     grid = np.array(
