@@ -67,11 +67,13 @@ def worker(data_dir: DataDir = None, supervised: Supervised = False) -> None:
 def _configured(data_dir: Path | None, supervised: bool = False) -> Iterator["Settings"]:
     """Read the settings and set up the log. What stops a start becomes one line and an exit status."""
     from tuckerbox.errors import TuckerboxError
+    from tuckerbox.machine import spare_address_space
     from tuckerbox_client.supervisor import MISCONFIGURED, end_with_supervisor
     from tuckerbox_store.errors import Misconfigured
     from tuckerbox_store.logs import configure_logging
     from tuckerbox_store.settings import load_settings
 
+    spare_address_space()
     if supervised:
         end_with_supervisor()
     try:

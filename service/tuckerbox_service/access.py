@@ -23,7 +23,7 @@ from tuckerbox_store.settings import Settings
 _OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 _OPEN_FOLDER = "/static/"
 
-_FOR_THE_OPERATOR = re.compile(r"/metrics/?|/v1/keys(/.*)?").fullmatch
+_FOR_THE_OPERATOR = ("/metrics", "/v1/keys")
 # A route that is not named here is closed to the scope `query`.
 _PREDICTIONS = re.compile(
     r"/v1/(aliases/[^/]+|models/[^/]+(/(impute|score|recommend|similar|forecast))?)"
@@ -146,7 +146,7 @@ def admit(caller: Caller, path: str, use: Use) -> None:
         raise HTTPException(
             403, "this key is read-only; use one of TUCKERBOX_API_KEYS, or of the scope `write`"
         )
-    if not caller.is_operator and _FOR_THE_OPERATOR(path):
+    if not caller.is_operator and path.startswith(_FOR_THE_OPERATOR):
         raise HTTPException(403, "this is for the operator's keys, and not for a project's")
     if caller.scope == "query" and not _PREDICTIONS(path):
         require_stored_cells(path)

@@ -30,7 +30,8 @@ from tuckerbox_service.routes import (
 
 _DESCRIPTION = """Upload a table or a tensor, fit it, then ask for imputations, anomalies and rankings.
 
-The examples work as they stand on `tuckerbox serve --demo`."""
+The examples work as they stand on `tuckerbox serve --demo`, except those of `/v1/keys`, which need a key of
+`TUCKERBOX_API_KEYS`."""
 
 
 def create_app(context: Context) -> FastAPI:

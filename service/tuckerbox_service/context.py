@@ -30,6 +30,7 @@ class Context:
         # Each kind of work has threads of its own, so none can crowd out another, or the database calls.
         self._ingesting = anyio.CapacityLimiter(2)
         self._taking_in = anyio.CapacityLimiter(4)
+        self._studying = anyio.CapacityLimiter(1)
         self._computing = anyio.CapacityLimiter(max(4, CORES))
         self._computing_briefly = anyio.CapacityLimiter(max(4, CORES))
 
@@ -39,8 +40,12 @@ class Context:
         return await current_errand.get().run(work, self._ingesting if large else self._taking_in)
 
     async def take_in(self, work: Callable[[], Result]) -> Result:
-        """Run work that may have to wait for the database or the storage."""
-        return await anyio.to_thread.run_sync(work, limiter=self._taking_in)
+        """As `compute`, for work that may have to wait for the database or the storage."""
+        return await current_errand.get().run(work, self._taking_in)
+
+    async def study(self, work: Callable[[], Result]) -> Result:
+        """As `compute`, for work that goes through a dataset. It loops in Python, so it has one thread."""
+        return await current_errand.get().run(work, self._studying)
 
     async def compute(self, work: Callable[[], Result], brief: bool = False) -> Result:
         """Run a query of a loaded model within the memory budget, which may stop it and start it again."""

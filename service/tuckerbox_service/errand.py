@@ -16,7 +16,7 @@ from pydantic import ByteSize
 
 from tuckerbox.errors import TooLarge
 from tuckerbox.supervision import Interrupted, supervised
-from tuckerbox_service.budget import Budget
+from tuckerbox_service.budget import Budget, Owner
 from tuckerbox_service.protocol import Connection
 from tuckerbox_store.settings import MIB
 
@@ -35,6 +35,7 @@ class _MustWait(Interrupted):
 
 
 class Errand:
+    owner: Owner = None
     _body = _held = _guess = 0
     _deadline = math.inf
     _streaming = False
@@ -72,12 +73,12 @@ class Errand:
 
     async def hold_body(self, size: int) -> None:
         size = min(size, self._budget.bodies.largest)
-        await self._budget.bodies.wait_for(size, self.connection.gone)
+        await self._budget.bodies.wait_for(self.owner, size, self.connection.gone)
         self._body = size
 
     def shrink_body(self, size: int) -> None:
         if size < self._body:
-            self._budget.bodies.release(self._body - size)
+            self._budget.bodies.release(self.owner, self._body - size)
             self._body = size
 
     def run_here(self, work: Callable[[], Result], deadline: float) -> Result | None:
@@ -124,7 +125,7 @@ class Errand:
 
     def _grow(self) -> bool:
         if (wanted := self._wanted()) > max(self._held, FREE_BYTES):
-            if not self._budget.work.grow(self._held, wanted):
+            if not self._budget.work.grow(self.owner, self._held, wanted):
                 return False
             self._held = wanted
         return True
@@ -134,11 +135,11 @@ class Errand:
         pool = self._budget.work
         wanted = min(max(self._wanted(), 2 * self._held), pool.largest)
         self._hold(0)
-        await pool.wait_for(wanted, self.connection.gone)
+        await pool.wait_for(self.owner, wanted, self.connection.gone)
         self._held = wanted
 
     def _hold(self, less: int) -> None:
-        self._budget.work.release(self._held - less)
+        self._budget.work.release(self.owner, self._held - less)
         self._held = less
 
 

@@ -102,6 +102,7 @@ class Gate:
         shortcut = exchange.shortcut = self._shortcuts.get((match[1], match[3])) if match else None
         exchange.caller = await self._access.identify(path, headers)
         if exchange.caller:
+            current_errand.get().owner = exchange.caller.key_id
             admit(
                 exchange.caller,
                 path,

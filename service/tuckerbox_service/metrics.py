@@ -30,7 +30,7 @@ class Metrics:
         held = Gauge("tuckerbox_request_memory_bytes", "Of the budget, in use", registry=self._registry)
         held.set_function(lambda: budget.bodies.held + budget.work.held)
         waiting = Gauge("tuckerbox_requests_waiting", "For room in the budget", registry=self._registry)
-        waiting.set_function(lambda: len(budget.bodies.waiting) + len(budget.work.waiting))
+        waiting.set_function(lambda: budget.bodies.waiting + budget.work.waiting)
         self._series = cache(requests.labels)
 
     def observe(self, route: str, status: int, seconds: float) -> None:

@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from tuckerbox.model import Model
 from tuckerbox_service.names import Names
 from tuckerbox_store.errors import NotFound, Unavailable
+from tuckerbox_store.projects import stored_name
 from tuckerbox_store.records import ModelEntry
 from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
@@ -25,7 +26,7 @@ class Served:
     entry: ModelEntry
     model: Model
     name: str
-    """The alias or id for which it was loaded."""
+    """The alias or id for which it was loaded, as stored: another project may have an alias of that name."""
     quick: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By path and size, whether the last small request took too little time to be worth a thread."""
 
@@ -85,7 +86,7 @@ class ModelCache:
     def _read(self, model_id: str, name: str, held: dict[str, Model]) -> Served:
         models = self._store.models
         with self._store.scratch.downloads() as folder:
-            return Served(models.get(model_id), models.open(model_id, folder, held), name)
+            return Served(models.get(model_id), models.open(model_id, folder, held), stored_name(name))
 
     def _make_room(self) -> None:
         excess = sum(each.weight for each in self._loaded.values()) - self._store.settings.model_cache_bytes

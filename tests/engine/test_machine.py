@@ -1,6 +1,7 @@
 """A cgroup's limits, in the layouts of the kernel's two versions."""
 
 import os
+import resource
 
 import psutil
 import pytest
@@ -42,3 +43,10 @@ def test_the_tightest_limit_counts(tmp_path, monkeypatch, membership, files, exp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("kind", [resource.RLIMIT_DATA, resource.RLIMIT_AS])
+def test_an_rlimit_counts_less_what_is_only_mapped(tmp_path, monkeypatch, kind):
+    none = (resource.RLIM_INFINITY,) * 2
+    monkeypatch.setattr(resource, "getrlimit", lambda asked: (2 * GIB, 4 * GIB) if asked == kind else none)
+    assert GIB <= usable_memory(tmp_path) < 2 * GIB

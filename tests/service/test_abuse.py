@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import eventually, program
 from tests.support.raw import head_of, received, sent
 from tests.support.samples import CELL, QUICK, sparse_csv
-from tests.support.tuckerbox import api_alone
+from tests.support.tuckerbox import COMMAND, api_alone
 
 CAP = 2 * 2**30
 SECONDS = 30
@@ -54,12 +54,16 @@ def requests(wide, walking):
 
 
 @pytest.mark.slow
-def test_a_mixed_abusive_load_leaves_the_api_up_within_2_gib(tmp_path, server, api):
+@pytest.mark.parametrize("rlimit", [None, "data", "as"])
+def test_a_mixed_abusive_load_leaves_the_api_up_within_2_gib(tmp_path, server, api, rlimit):
     wide = api.fit(api.upload(sparse_csv()), QUICK | {"max_sweeps": 3})
     walking = api.fit(spec={"kind": "dynamic", "rank": 32, "max_sweeps": 3, "time": {"mode": "day"}})
     load, statuses = requests(wide, walking), []
-    # The budget is the default for that much memory.
-    limits = {"max_request_memory": CAP // 2, "stalled_body_seconds": 5, "max_wait_seconds": 15}
+    limits = {"stalled_body_seconds": 5, "max_wait_seconds": 15}
+    if rlimit:
+        limits["command"] = (program("prlimit"), f"--{rlimit}={CAP}", *COMMAND)
+    else:
+        limits["max_request_memory"] = CAP // 2  # the default in a container of that size
     with api_alone(tmp_path, data_dir=server.data_dir, **limits) as capped:
         deadline = time.monotonic() + SECONDS
 
@@ -97,12 +101,15 @@ def test_a_mixed_abusive_load_leaves_the_api_up_within_2_gib(tmp_path, server, a
         for name, (_, path, content) in load.items():
             with sent(capped.port, "POST" if content else "GET", path, content) as connection:
                 alone[name] = head_of(connection)[0]
-        assert alone == dict.fromkeys(load, 200) | {"keys": 422, "vast upload": 413}
+        too_large = {None: [], "data": ["history"], "as": ["history", "keys"]}[rlimit]  # for a smaller budget
+        expected = dict.fromkeys(load, 200) | {"keys": 422} | dict.fromkeys([*too_large, "vast upload"], 413)
+        assert alone == expected
 
-        # A container's cap is on resident memory. An rlimit would count what allocators merely reserve.
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{capped.popen.pid}/status").read_text())
-        print(f"peak {int(peak[1]) // 1024} MiB", sorted(Counter(statuses).items()))
+        peaks = dict(
+            re.findall(r"Vm(HWM|Peak):\s*(\d+) kB", Path(f"/proc/{capped.popen.pid}/status").read_text())
+        )
+        print(f"peaks in kB: {peaks}", sorted(Counter(statuses).items()))
         assert {status for _, status in statuses} <= {200, 413, 422, 429}
-        assert int(peak[1]) * 1024 < CAP
+        assert int(peaks["HWM"]) * 1024 < CAP
         assert "Traceback" not in capped.output()
         eventually(lambda: capped.client.metric("tuckerbox_request_memory_bytes") == 0)

@@ -7,8 +7,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.support.client import body
+from tests.support.client import body, problem
 from tests.support.processes import unavailable
+
+
+def test_a_zone_that_the_machine_lacks_is_named_with_the_remedy(api):
+    when = pa.array([0, 1], pa.timestamp("us", "US/Atlantis"))
+    pq.write_table(pa.table({"when": when, "shop": list("ab"), "value": [1.5, 2.5]}), file := io.BytesIO())
+    detail = problem(api.post("/v1/datasets", content=file.getvalue()), 422)
+    assert all(word in detail for word in ("'when'", "US/Atlantis", "tzdata-legacy"))
+    assert "damaged" not in detail
 
 
 def test_days_follow_the_clock_of_a_zone_with_a_legacy_name(api):

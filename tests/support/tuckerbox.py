@@ -62,8 +62,8 @@ def serve(folder, *arguments, command=COMMAND, **settings):
     return Server(folder, ["serve", "--port", "0", *arguments], settings, command)
 
 
-def api_alone(folder, **settings):
-    return Server(folder, ["api", "--port", "0"], settings)
+def api_alone(folder, command=COMMAND, **settings):
+    return Server(folder, ["api", "--port", "0"], settings, command)
 
 
 def worker_alone(folder, **settings):

@@ -99,7 +99,7 @@ async def evaluate_model(model: ModelName, request: Request) -> Response:
             found["against"] = {"model": other.entry.id} | found["against"]
         return json_reply(served.entry.id, {"dataset": query.dataset} | found)
 
-    return await shared.compute(answer)
+    return await shared.study(answer)
 
 
 def _cells(store: Store, dataset: str) -> Observations:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import structlog
 from fastapi import APIRouter, Depends, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from tuckerbox.spec import Strict
@@ -46,7 +47,7 @@ class KeyFilter(Paging):
 async def create_key(shared: Shared, request: Request, response: Response) -> NewKey:
     """The answer is the only place where the key is ever shown."""
     asked = await read_json(request, KeyRequest)
-    key = await shared.take_in(lambda: shared.store.keys.create(asked.project, asked.scope))
+    key = await run_in_threadpool(shared.store.keys.create, asked.project, asked.scope)
     log.info("key made", made=key.id, project=key.project, scope=key.scope)
     response.headers["cache-control"] = "no-store"
     return key
@@ -60,5 +61,5 @@ def list_keys(shared: Shared, which: Annotated[KeyFilter, Query()]) -> Page[Key]
 @router.delete("/{key}", status_code=204)
 async def revoke_key(shared: Shared, key: str) -> None:
     """Takes its id. Once this has answered, no API process takes the key. The project's data stay."""
-    await shared.take_in(lambda: shared.store.keys.revoke(key))
+    await run_in_threadpool(shared.store.keys.revoke, key)
     await asyncio.sleep(TRUSTED_SECONDS)

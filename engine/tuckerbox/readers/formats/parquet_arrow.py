@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.library_errors import parsing
 from tuckerbox.readers.upload import NeedsSubprocess, Rows, Upload
 
@@ -91,9 +92,16 @@ def _promised_bytes(stream: pa.Buffer) -> int:
 
 def _validate(batch: pa.RecordBatch) -> None:
     batch.validate(full=True)  # Arrow's kernels trust offsets, and would read past a damaged buffer
-    for kind in batch.schema.types:
-        if getattr(kind := getattr(kind, "value_type", kind), "tz", None):
-            pa.array([0], kind).cast(pa.string())  # an unknown zone fails here, and not in a later step
+    for field in batch.schema:
+        if zone := getattr(kind := getattr(field.type, "value_type", field.type), "tz", None):
+            try:
+                pa.array([0], kind).cast(pa.string())
+            except pa.ArrowInvalid as error:
+                raise InvalidInput(
+                    f"the column {field.name!r} is in the time zone {zone[:100]!r}, which this machine "
+                    "does not know; save it in a zone such as America/New_York or UTC, or install the "
+                    "system's tzdata, and for older names such as US/Eastern tzdata-legacy"
+                ) from error
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], upload: Upload) -> Iterator[pa.Table]:
