@@ -228,3 +228,18 @@ def test_under_absent_zero_a_new_label_has_zeros_too():
     child = fitting.update(parent, rows([[59] * 15, range(15, 30)], [1] * 15, "zero"))
     assert child.report.unswept == 30
     np.testing.assert_allclose(imputed(child, [[59] * 30, range(30)])["mean"], blocks[59], atol=0.02)
+
+
+def test_a_late_value_is_left_out_of_the_forecasts_only_if_its_season_does_not_explain_it():
+    rng, times = np.random.default_rng(0), np.arange(240)
+    peaks = np.outer(rng.uniform(1, 2, 20), times % 12 == 11)
+    peaks[-1] += (times % 12 == 11) * np.maximum(times - 150, 0) / 200  # they outgrow the row of their series
+    values = (peaks + rng.normal(0, 0.05, peaks.shape).cumsum(axis=1) / 5).reshape(5, 4, -1)
+    values += rng.normal(0, 0.05, values.shape)
+    values[3, 0, -1] += 0.6
+    every, spec = np.ones(values.shape, bool), DRAWS | {"rank": 2, "time": {"mode": "c", "seasons": [12]}}
+    model, first = fit(part(values, steps(every, 0, 239)), **spec), (np.arange(5) < 2)[:, None, None]
+    for series in first, ~first:
+        model = fitting.update(model, part(values, steps(every & series, 239, 240)))
+    spikes = model.predictor.further_terms[-1].spikes
+    assert spikes[:, spikes[2] == 239].T.tolist() == [[3, 0, 239]]

@@ -29,7 +29,7 @@ from tuckerbox.model.kinds import Recipe
 from tuckerbox.report import StoppedBy
 
 SMALL_WORK = 500_000  # cells times rank below which float32 would save nothing
-FINISH_SWEEPS = 3.0  # that cost about as much as the covariances of point rows
+FINISH_SWEEPS = 2.0  # that cost about as much as the covariances of point rows
 LEAST_RIDGE = 1e-9  # keeps a row without cells defined
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.observations import Observations
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.series import Order
@@ -39,7 +39,8 @@ def with_new_nodes(
         elif isinstance(term, SeriesForecast):
             old, found = new[:, :0] if term.spikes is None else term.spikes, spikes(residuals, in_time)
             # Rows that lag behind make spikes of their own, but those the parent's forecast has expected.
-            suspects = np.c_[old, new[:, squares > FAR_OUT**2]]
+            far = near.only(_distances(in_time, near.index, new[:, squares > FAR_OUT**2]) == 0)
+            suspects = np.c_[old, far.index[:, ~_in_season(predictor, term, far)]]
             found = found[:, _distances(in_time, found, suspects) == 0]
             left_out = np.c_[
                 old[:, _distances(in_time, old, new) > 1], found[:, _distances(in_time, found, new) <= 1]
@@ -51,6 +52,22 @@ def with_new_nodes(
             bare = with_forecasts(bare, lately, in_time, periods, left_out)
             bare = _with_others(bare, replace(term, order=in_time), ~np.isin(term.keys, keys))
     return replace(bare, covariates=predictor.covariates)
+
+
+def _in_season(predictor: Predictor, forecast: SeriesForecast, cells: Observations) -> Mask:
+    """Whether each is a late value that the forecast expects at the same point of its next season.
+
+    Once a time has its first cells, the forecast starts after it, and the rest are met without one.
+    """
+    assert predictor.time_rows
+    mode, times = predictor.time_rows.mode, predictor.time_rows.times
+    index, steps = cells.index.copy(), times[cells.index[mode]]
+    index[mode], expected = UNKNOWN, steps <= forecast.end
+    if expected.any():
+        later = steps + forecast.period * ((times[-1] - steps) // forecast.period + 1)
+        for places, predictive in replace(predictor, covariates=None).predict(index, None, later):
+            expected[places] &= np.abs(predictive.residual(cells.values[places])) <= FAR_OUT
+    return np.asarray(expected)
 
 
 def _to_forecast(order: Order, index: Ints, new: Ints, old: Ints) -> Ints:

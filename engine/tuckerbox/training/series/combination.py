@@ -67,11 +67,10 @@ def combine(series: Floats, values: Floats, factorized: Factorized, seasons: Seq
     variance *= np.maximum(np.take_along_axis(measured, np.minimum(ahead, steps - 1), 1) / measured, 1)
     squared = moments_of_square(mean, sd := np.sqrt(variance))
     # A root's variance adds to the mean. That of a past collapse must not revive a series that has stopped.
-    level = np.maximum(
-        smoothing.forecast(series**2, seen, period, steps),
-        (series[:, -period:] ** 2).mean(axis=1, keepdims=True),
-    )
-    squared = np.minimum(squared[0], np.maximum(mean, 0) ** 2 + level), squared[1]
+    least, level = np.maximum(mean, 0) ** 2, (series[:, -period:] ** 2).mean(axis=1, keepdims=True)
+    if np.any(rooted & (squared[0] > least + level)):
+        level = np.maximum(smoothing.forecast(series**2, seen, period, steps), level)
+    squared = np.minimum(squared[0], least + level), squared[1]
     mean, sd = size * np.where(rooted, squared, (mean, sd))
     return Combined(mean, sd, past.curve, past.growth)
 

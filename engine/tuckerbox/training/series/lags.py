@@ -83,11 +83,8 @@ def _lags(seasons: Sequence[int], ahead: int, length: int) -> Ints:
 
 def _robust_ridge(design: Floats, targets: Floats, ridge: Floats) -> tuple[Floats, Floats]:
     """Coefficients and their precision; design (F, n). A second pass weighs far residuals less (Huber)."""
-    weighted = design
-    for _ in range(2):
-        solved = np.linalg.solve(precision := weighted @ design.T + np.diag(ridge), weighted @ targets)
-        sizes = np.abs(targets - solved @ design)
-        weighted = design / np.maximum(
-            sizes / (FAR_OUT * np.sqrt(sizes @ sizes / max(len(sizes), 1)) + 1e-12), 1
-        )
-    return np.asarray(solved), precision
+    first = np.linalg.solve(design @ design.T + np.diag(ridge), design @ targets)
+    sizes = np.abs(targets - first @ design)
+    weighted = design / np.maximum(sizes / (FAR_OUT * np.sqrt(sizes @ sizes / max(len(sizes), 1)) + 1e-12), 1)
+    precision = weighted @ design.T + np.diag(ridge)
+    return np.asarray(np.linalg.solve(precision, weighted @ targets)), precision

@@ -15,6 +15,7 @@ ALPHAS = (0.02, 0.08, 0.2, 0.4, 0.7, 1.0)
 TRENDS = ((0, 0, 0), (0, 0, 0.5), (0, 0, 1), (0.05, 0.95, 0), (0.25, 0.9, 0), (0.9, 0.95, 0))
 """beta, the damping, and the share of the whole series' slope that is its drift."""
 GAMMAS = (0.03, 0.12, 0.3, 0.6)
+LEAST_WEIGHT = 1e-16  # a long series leaves few of the grid above it
 
 
 def forecast(series: Floats, seen: Mask, period: int, steps: int) -> Floats:
@@ -62,10 +63,17 @@ def _smooth(
     forecasts: Floats,
 ) -> None:
     """Sums the absolute errors into `by_grid` (S, G) or, given room for forecasts, weighs those by it."""
-    alpha, beta, damping, share, gamma = grid[0], grid[1], grid[2], grid[3], grid[4]
-    length, period, count = series.shape[1], first_season.shape[1], len(alpha)
-    season = np.empty((period, count))
+    length, period = series.shape[1], first_season.shape[1]
     for s in range(len(series)):
+        used = np.flatnonzero((by_grid[s] > LEAST_WEIGHT) | (forecasts.shape[1] == 0))
+        alpha, beta, damping, share, gamma = (
+            grid[0][used],
+            grid[1][used],
+            grid[2][used],
+            grid[3][used],
+            grid[4][used],
+        )
+        count, weights, season = len(used), by_grid[s][used], np.empty((period, len(used)))
         level, drift = start[s, 0] - share * start[s, 2], share * start[s, 1]
         slope, errors = np.zeros(count), np.zeros(count)
         for phase in range(period):
@@ -76,7 +84,7 @@ def _smooth(
                 slope[g] *= damping[g]
                 level[g] += slope[g] + drift[g]
             if t >= length:
-                forecasts[s, t - length] = np.sum(by_grid[s] * (level + now))
+                forecasts[s, t - length] = np.sum(weights * (level + now))
                 continue
             for g in range(count):
                 error = series[s, t] - level[g] - now[g]
