@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 
 from tuckerbox_service.listening import is_loopback
-from tuckerbox_service.names import PATIENCE_SECONDS
+from tuckerbox_service.names import PATIENCE_SECONDS, shared_task
 from tuckerbox_store import projects
 from tuckerbox_store.errors import Overloaded, Unavailable
 from tuckerbox_store.keys import PREFIX, Keys, digest_of
@@ -87,6 +87,7 @@ class Access:
         }
         self._of_projects: dict[bytes, Caller] = {}
         self._checking: dict[bytes, asyncio.Task[None]] = {}
+        self._outage_until = 0.0
 
     async def identify(self, path: str, headers: dict[bytes, bytes]) -> Caller | None:
         """None for a path that is open to all. From here on the request sees the caller's project alone."""
@@ -113,14 +114,17 @@ class Access:
         if known and time.monotonic() < known.checked_at + TRUSTED_SECONDS:
             return known
         if digest not in self._checking:
-            self._checking[digest] = asyncio.create_task(self._check(digest))
+            self._checking[digest] = shared_task(self._check(digest))
+        patience = 0 if time.monotonic() < self._outage_until else PATIENCE_SECONDS
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS if known else None):
+            async with asyncio.timeout(patience if known else None):
                 await asyncio.shield(self._checking[digest])
         except (Unavailable, TimeoutError):
             if not known:
                 raise
-            known.checked_at = time.monotonic()  # queries go on through a database outage
+            # Queries go on through a database outage, and only the first waits.
+            known.checked_at = time.monotonic()
+            self._outage_until = known.checked_at + TRUSTED_SECONDS + PATIENCE_SECONDS
         return self._of_projects.get(digest)
 
     async def _check(self, digest: bytes) -> None:
@@ -128,6 +132,7 @@ class Access:
             began, key = time.monotonic(), await asyncio.to_thread(self._keys.by_digest, digest)
         finally:
             del self._checking[digest]
+        self._outage_until = 0.0
         if key is None:
             self._of_projects.pop(digest, None)
         else:

@@ -80,7 +80,7 @@ class Pool:
                 turn.set_result(None)
 
     def _next_served(self) -> tuple[Owner, asyncio.Future[None]] | None:
-        """A large claim that lacks room holds up all after it, and one past its key's share just that key's."""
+        """A large claim that lacks room holds up all after it; one past its key's share, only its key's."""
         all_held_up = False
         for owner, queue in self._queues.items():
             held_up = all_held_up

@@ -5,7 +5,8 @@ No answer is reused for a later request, so a move made by any process holds at 
 
 import asyncio
 import time
-from typing import TypeAlias
+from collections.abc import Coroutine
+from typing import Any, TypeAlias, TypeVar
 
 from tuckerbox_store import projects
 from tuckerbox_store.aliases import Aliases
@@ -13,8 +14,16 @@ from tuckerbox_store.errors import NotFound, Unavailable
 
 PATIENCE_SECONDS = 2
 
+Result = TypeVar("Result")
 Asked: TypeAlias = tuple[str | None, str]
 """A project, and a name."""
+
+
+def shared_task(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+    """One that may fail after all who waited for it have given up, which asyncio would log as an error."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    return task
 
 
 class Names:
@@ -32,7 +41,7 @@ class Names:
 
     async def _ask_the_server(self, asked: Asked) -> str:
         if asked not in self._next_lookup:
-            self._next_lookup[asked] = asyncio.create_task(self._look_up(asked))
+            self._next_lookup[asked] = shared_task(self._look_up(asked))
         waited = time.monotonic() - self._running_since if self._running_since else 0
         try:
             async with asyncio.timeout(PATIENCE_SECONDS - waited if asked in self._last_known else None):

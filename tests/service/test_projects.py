@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,17 @@ def test_alias_names_and_idempotency_keys_are_each_projects_own(server, owned):
     )
     assert d.delete("/v1/aliases/live").status_code == 204
     body(e.get("/v1/aliases/live"))
+
+
+def test_a_model_is_not_unloaded_for_another_projects_alias_of_that_name(server):
+    h, i = client_for(server, "h"), client_for(server, "i")
+    models = []
+    for client in h, i, i:
+        models.append(client.fit(alias="live"))
+        client.ask("live", "impute", cells=[CELL])
+    maps = Path(f"/proc/{server.descendants(' api ')[0].pid}/maps")
+    eventually(lambda: models[1] not in maps.read_text(), 20)
+    assert models[0] in maps.read_text()
 
 
 def test_forgetting_in_an_imported_copy_leaves_the_first_projects_datasets_alone(server, owned):
