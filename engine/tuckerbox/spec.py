@@ -300,7 +300,7 @@ def series_order(spec: AnySpec) -> list[str]:
 
 
 def second_spec(spec: AnySpec) -> AnySpec | None:
-    """That of the fit `without_context`. Like other further fits, it may add a quarter to a time limit."""
+    """That of the fit `without_context`. It plans for a quarter of a time limit."""
     if not (isinstance(spec, CpSpec) and spec.without_context):
         return None
     rest = {"without_context": None, "time_limit": spec.time_limit and spec.time_limit / 4}

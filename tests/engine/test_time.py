@@ -307,6 +307,7 @@ def test_a_file_whose_forecast_arrays_do_not_fit_is_refused(tmp_path):
     parts = [predictor["low_rank"]["time_rows"]["forecast"], *predictor["further_terms"]]
     parts += [parts[1]["residual"], parts[1]["alone"]]
     arrays = [(part, name) for part in parts for name in part if isinstance(part[name], np.ndarray)]
+    arrays = [(part, name) for part, name in arrays if name != "spikes"]  # of which there may be any number
     assert len(arrays) == 33
     for part, name in arrays:
         intact, part[name] = part[name], part[name][..., 1:].copy()
