@@ -38,7 +38,7 @@ from tuckerbox.queries.similar import SimilarQuery
 from tuckerbox.readers import AttributeReading, Reading
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.query_filters import typed_filters
-from tuckerbox.refitting import cells_to_refit, spec_to_refit
+from tuckerbox.refitting import refit_of
 from tuckerbox.spec import parse_spec
 
 Fields = TypeVar("Fields", bound=BaseModel)
@@ -69,8 +69,9 @@ def update(model: Model, data: Any, *, features: Mapping[str, Any] | None = None
 
 def refit(model: Model, spec: Mapping[str, Any] | None = None, *, since: Any = None) -> Model:
     """A fresh fit of all that it holds, or of the rows from a time on."""
-    parsed = spec_to_refit(model) if spec is None else parse_spec(dict(spec))
-    return fitting.fit(cells_to_refit(model, None, _plain(since), {}, parsed), parsed)
+    return fitting.fit(
+        *refit_of(model, None, _plain(since), {}, None if spec is None else parse_spec(dict(spec)))
+    )
 
 
 def forget(model: Model, labels: Mapping[str, Any]) -> Model:

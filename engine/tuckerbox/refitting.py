@@ -4,21 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox.appending.labels import Labeller
 from tuckerbox.arrays import UNKNOWN, Mask
 from tuckerbox.data.attributes import rows_of_labels
 from tuckerbox.data.labels import label_values, meaning
 from tuckerbox.data.merge import merge
 from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import Observations
-from tuckerbox.data.stamps import DateLabels, Stamps, seconds_of
+from tuckerbox.data.stamps import DateLabels, seconds_of
 from tuckerbox.data.subsets import Labels, events_since, only_labels, what_is_left
 from tuckerbox.data.timeline import Timeline, is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
+from tuckerbox.planning.update import within
 from tuckerbox.spec import AnySpec, AutoSpec, Time
 
 
-def spec_to_refit(model: Model) -> AnySpec:
+def refit_of(
+    model: Model,
+    more: Observations | None,
+    since: str | float | None,
+    forgotten: Labels,
+    spec: AnySpec | None,
+) -> tuple[Observations, AnySpec]:
+    """The spec loses what it says of labels that are gone."""
+    spec = spec or _spec_of(model)
+    cells = _cells_of(model, more, since, forgotten, spec)
+    return cells, within(spec, cells, model.predictor.by)
+
+
+def _spec_of(model: Model) -> AnySpec:
     """For a model whose request is not known: a new search if it came from one, or else its own spec."""
     spec = model.report.spec
     if not model.report.selection:
@@ -27,7 +42,7 @@ def spec_to_refit(model: Model) -> AnySpec:
     return AutoSpec(time=time, roles=spec.roles, seed=spec.seed, wild_values=spec.wild_values)
 
 
-def cells_to_refit(
+def _cells_of(
     model: Model, more: Observations | None, since: str | float | None, forgotten: Labels, spec: AnySpec
 ) -> Observations:
     cells = (
@@ -64,7 +79,7 @@ def _time_mode(cells: Observations, time: Time | None) -> int:
 def _not_before(mode: Mode, since: str | float) -> Mask:
     if (calendar := Timeline.of(mode).calendar).dated:
         labels = DateLabels(mode.labels, mode.timezone, calendar.spelling)
-        if (start := Stamps.of([mode.with_date_read(since)], calendar.spelling)).valid[0]:
+        if (start := Labeller(mode, calendar, zeros=False).stamps([since])).valid[0]:
             clock = labels.clock(np.r_[start.moments, labels.stamps.moments])
             return np.asarray(labels.stamps.instants(clock) >= start.instants(clock))
     elif isinstance(number := meaning(since), int | float):

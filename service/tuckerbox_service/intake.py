@@ -20,11 +20,10 @@ from tuckerbox.planning.update import plan_update
 from tuckerbox.readers import read
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.summary import AttributeReading, Reading
-from tuckerbox.refitting import cells_to_refit, spec_to_refit
+from tuckerbox.refitting import refit_of
 from tuckerbox.soundness import check_model
 from tuckerbox.spec import AnySpec, AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
-from tuckerbox_store.erasure import without_slices
 from tuckerbox_store.outline import outline_of
 from tuckerbox_store.records import (
     DatasetEntry,
@@ -175,10 +174,10 @@ def _plan(store: Store, order: JobOrder, spec: AnySpec | None, parent: Model | N
     for name in forget:
         mode_number(parent.modes, name, "forget")
     if order.refit:
-        asked = order.spec if spec else store.aliases.entry(order.refit).asked
-        spec = spec_to_refit(parent) if asked is None else parse_spec(without_slices(asked, forget))
-        return plan_fit(
-            cells_to_refit(parent, cells if order.datasets() else None, order.since, forget, spec), spec
-        )
+        if spec is None and (asked := store.aliases.entry(order.refit).asked) is not None:
+            spec = parse_spec(asked)
+        cells, narrowed = refit_of(parent, cells if order.datasets() else None, order.since, forget, spec)
+        as_sent = order.spec is not None and order.since is None and not forget  # so that its faults show
+        return plan_fit(cells, spec if spec and as_sent else narrowed)
     what_is_left(parent.observations, forget)
     return plan_update(parent, cells).plan

@@ -14,8 +14,9 @@ from tuckerbox_store.listing import Listing, is_name, is_stored_name
 from tuckerbox_store.models import Models
 from tuckerbox_store.projects import is_model_id, shown_name, stored_name
 from tuckerbox_store.records import UNFINISHED, Alias, ModelEntry
-from tuckerbox_store.schema import aliases, appends, jobs, rejections
+from tuckerbox_store.schema import aliases, appends, jobs, models, rejections
 
+_KEPT: dict[str, object] = {"interim": False, "superseded_at": None}
 _OWN = "project = COALESCE(:project, project)"
 _MODEL_ID = (
     f"SELECT model FROM aliases WHERE name = :name AND {_OWN} "
@@ -63,20 +64,38 @@ class Aliases(Listing[Alias]):
             self.move(connection, name, target)
             return self.require(connection, name)
 
-    def move(self, connection: sa.Connection, name: str, model: str) -> None:
+    def move(
+        self,
+        connection: sa.Connection,
+        name: str,
+        model: str,
+        *,
+        keeps_rows: bool = False,
+        batch: bool = False,
+    ) -> None:
+        """Unless the new model `keeps_rows`, the one that is left may hold the only copy of appended rows."""
         current = self.find(connection, name)
         if current is None:
             self.insert(connection, name=name, model=model, updated_at=NOW)
         elif current.model != model:
-            moved = {"model": model, "previous": current.model, "updated_at": NOW}
+            target = self._models.require(connection, model)
+            moved: dict[str, object] = {
+                "model": model,
+                "previous": (batch and current.previous) or current.model,
+                "updated_at": NOW,
+            }
+            if target.log == current.seq:  # after a rewind it may be ahead, and must not get those rows twice
+                moved["absorbed"] = max(current.absorbed, target.upto or 0)
             connection.execute(aliases.update().filter_by(name=name).values(moved))
+            left = {"superseded_at": NOW} if keeps_rows else _KEPT
+            connection.execute(models.update().filter_by(id=current.model, interim=True).values(left))
 
     def delete(self, name: str) -> None:
         name = stored_name(name)
         reading = (jobs.c["update"] == name) | (jobs.c.refit == name)
         waiting = sa.select(jobs.c.id).where(reading, jobs.c.state.in_(UNFINISHED))
         with self.database.freeing() as connection:
-            if pending := self.require(connection, name).pending:
+            if pending := (alias := self.require(connection, name)).pending:
                 raise Conflict(
                     f"the alias {shown_name(name)!r} has {pending:,} pending rows; "
                     "wait until they are absorbed"
@@ -88,6 +107,7 @@ class Aliases(Listing[Alias]):
             _overrule_jobs(connection, name, "deleted")
             for table in appends, rejections:
                 connection.execute(table.delete().filter_by(alias=name))
+            connection.execute(models.update().filter_by(id=alias.model, interim=True).values(_KEPT))
             self.remove(connection, name)
 
     def of_models(self, models: Collection[str]) -> dict[str, list[str]]:

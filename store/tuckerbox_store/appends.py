@@ -17,7 +17,7 @@ from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases, will_move
 from tuckerbox_store.database import NOW
 from tuckerbox_store.errors import NotFound, Overloaded
-from tuckerbox_store.jobs import next_turn
+from tuckerbox_store.jobs import held, next_turn
 from tuckerbox_store.listing import Listing
 from tuckerbox_store.projects import shown_name
 from tuckerbox_store.records import UNFINISHED, Idempotency, Job, Record, Rejection, StoredName, new_id
@@ -80,13 +80,25 @@ class Appends:
                 queued |= self._queue_batch(connection, name)
         return [outcomes[place] for place in range(len(requests))], queued
 
-    def end_of_batch(self, connection: sa.Connection, name: str) -> int:
+    def end_of_batch(self, connection: sa.Connection, name: str, most: int | None) -> int:
+        """The place in the log up to which a batch goes. `most` is where an earlier try has set it."""
         alias = self._aliases.require(connection, name)
-        enough = appends.c.upto >= alias.absorbed + BATCH_ROWS
-        return (
-            connection.scalar(sa.select(sa.func.min(appends.c.upto)).filter_by(alias=name).where(enough))
-            or alias.appended
+        ends = sa.select(sa.func.min(appends.c.upto)).filter_by(alias=name)
+        end: int = (
+            connection.scalar(ends.where(appends.c.upto >= alias.absorbed + BATCH_ROWS)) or alias.appended
         )
+        return min(end, most) if most and most > alias.absorbed else end
+
+    def halve(self, job: Job, places: list[int], cause: str) -> None:
+        """For a batch that was too large, of the requests at these places. A lone one is rejected."""
+        with self._database.write() as connection:
+            if connection.scalar(sa.select(jobs.c.id).where(held(job))) is None:
+                return
+            if len(places) == 1:
+                self.end_batch(connection, job, {places[0]: cause})
+            else:
+                half = {"state": "queued", "due_at": NOW, "upto": places[len(places) // 2 - 1]}
+                connection.execute(jobs.update().filter_by(id=job.id).values(half))
 
     def of_batch(self, job: Job) -> Iterator[tuple[int, bytes]]:
         """Its requests in order, each with its place in the log."""

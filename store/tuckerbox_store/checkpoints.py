@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tuckerbox_store.database import Database
 from tuckerbox_store.files import Files
-from tuckerbox_store.leases import held
+from tuckerbox_store.jobs import held
 from tuckerbox_store.records import UNFINISHED, Job, new_id
 from tuckerbox_store.schema import checkpoints, jobs
 

@@ -28,6 +28,12 @@ def ending(state: State) -> dict[str, Any]:
     return ended | {"webhook_state": sending, "webhook_due_at": NOW}
 
 
+def held(job: Job) -> sa.ColumnElement[bool]:
+    """The fence: true only while this claim is still the one that may write."""
+    leased = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_not(None))
+    return sa.and_(jobs.c.id == job.id, jobs.c.claims == job.claims, leased)
+
+
 def refuse_absorbed(parent: ModelEntry, dataset: str | None) -> None:
     """For cells alone. Attributes replace those before them, so they may come again."""
     if dataset in parent.datasets:

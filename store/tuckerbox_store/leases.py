@@ -9,7 +9,7 @@ from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.appends import Appends
 from tuckerbox_store.database import NOW
-from tuckerbox_store.jobs import Jobs, ending
+from tuckerbox_store.jobs import Jobs, ending, held
 from tuckerbox_store.records import UNFINISHED, Job, Lane
 from tuckerbox_store.schema import jobs, trials
 from tuckerbox_store.settings import Settings
@@ -37,23 +37,25 @@ def _is_blocked() -> sa.ColumnElement[bool]:
     """By an earlier job for an alias that it uses, or by a `forget` of its lineage, which runs alone.
 
     A batch passes the jobs that will see to its rows: a fit rewinds the log, and a `forget` filters it.
+    It also passes the updates that wait for such a fit.
     """
     other = jobs.alias("other")
     earlier = sa.and_(other.c.state.in_(UNFINISHED), other.c.seq < jobs.c.seq)
     uses = other.c.alias.in_([jobs.c.alias, jobs.c["update"], jobs.c.refit])
-    passes = jobs.c.batch & (other.c.rewind.is_not(None) | other.c.forget.is_not(None))
+    fit = jobs.alias("fit")
+    behind_a_fit = sa.exists().where(
+        fit.c.alias == other.c.alias,
+        fit.c.state.in_(UNFINISHED),
+        fit.c.seq <= other.c.seq,
+        fit.c.rewind.is_not(None),
+    )
+    passes = jobs.c.batch & (behind_a_fit | other.c.forget.is_not(None))
     related = other.c.lineage == jobs.c.lineage
     return sa.or_(
         sa.exists().where(earlier, uses, ~passes),
         jobs.c.forget.is_not(None) & sa.exists().where(earlier, related),
         sa.exists().where(other.c.state == "running", other.c.forget.is_not(None), related),
     )
-
-
-def held(job: Job) -> sa.ColumnElement[bool]:
-    """The fence: true only while this claim is still the one that may write."""
-    leased = sa.and_(jobs.c.state == "running", jobs.c.due_at.is_not(None))
-    return sa.and_(jobs.c.id == job.id, jobs.c.claims == job.claims, leased)
 
 
 def requeue(connection: sa.Connection, which: sa.ColumnElement[bool], delay: float = 0) -> None:
@@ -144,7 +146,7 @@ class Leases:
         parent = self._aliases.resolve(connection, source)
         started |= {"parent": parent.id, "lineage": parent.lineage}
         if row.batch:
-            started["upto"] = self._appends.end_of_batch(connection, source)
+            started["upto"] = self._appends.end_of_batch(connection, source, row.upto)
         if row.refit and row.refit == row.alias:
             started["rewind"] = self._aliases.require(connection, source).absorbed
         if row.forget:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from tuckerbox_store.catalog import Catalog, unfinished_jobs
+from tuckerbox_store.database import NOW
 from tuckerbox_store.records import Idempotency, ModelEntry
 from tuckerbox_store.schema import aliases, jobs, models, patches
 from tuckerbox_store.settings import MIB
@@ -69,7 +70,7 @@ class Models(Catalog[ModelEntry]):
         super().expire(seconds, ~sa.exists().where(aliases.c.previous == models.c.id), *which)
 
     def prune(self, seconds: float) -> None:
-        self.expire(seconds, models.c.interim)
+        self.expire(0, models.c.interim, models.c.superseded_at < NOW - seconds)
 
     def discard(self, connection: sa.Connection, key: str) -> None:
         self.remove(connection, key)

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.appends import Appends
-from tuckerbox_store.jobs import ending
-from tuckerbox_store.leases import held, requeue
+from tuckerbox_store.database import NOW
+from tuckerbox_store.jobs import ending, held
+from tuckerbox_store.leases import requeue
 from tuckerbox_store.models import Models
 from tuckerbox_store.records import Job, JobOrder
 from tuckerbox_store.schema import jobs, models, patches
@@ -63,9 +64,13 @@ class Publisher:
         noted = jobs.update().filter_by(id=job.id).values(model=model.id)
         row = connection.execute(noted.returning(jobs.c.alias_conflict, jobs.c.rewind)).one()
         if job.alias and not row.alias_conflict:
-            self._aliases.move(connection, job.alias, model.id)
+            keeps_rows = job.source == job.alias and job.since is None
             if row.rewind is not None:
                 self._appends.rewind(connection, job.alias, row.rewind)
+            self._aliases.move(connection, job.alias, model.id, keeps_rows=keeps_rows, batch=job.batch)
+            alias = self._aliases.require(connection, job.alias)
+            read = {"log": alias.seq, "upto": job.upto if job.batch else alias.absorbed}
+            connection.execute(models.update().filter_by(id=model.id).values(read))
 
     def add_model(
         self,
@@ -80,8 +85,9 @@ class Publisher:
         if parent_id:
             parent = self._models.require(connection, parent_id)
             row = {"datasets": order.datasets(parent.datasets), "lineage": parent.lineage}
+            row |= {"log": parent.log, "upto": parent.upto}
             row["asked"] = parent.asked if order.spec is None else order.spec
-            connection.execute(models.update().filter_by(id=parent_id).values(superseded=True))
+            connection.execute(models.update().filter_by(id=parent_id).values(superseded_at=NOW))
         if model.patch_bytes is not None:
             connection.execute(patches.insert().values(key=model.id, base=parent_id, bytes=model.patch_bytes))
         self._models.files.adopt(connection, model.id)

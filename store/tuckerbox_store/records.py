@@ -91,14 +91,17 @@ class ModelEntry(Record):
     lineage: str
     asked: dict[str, Any] | None
     interim: bool
-    superseded: bool
+    superseded_at: float | None
+    log: int | None
+    upto: int | None
 
 
 class Alias(Record):
+    seq: int = Field(exclude=True)
     name: StoredName
     model: str
     previous: str | None
-    """Where it pointed before: the model to roll back to."""
+    """Where it pointed before the last job or switch: the model to roll back to."""
     updated_at: datetime
     appended: int
     """How many rows have ever been appended to it."""

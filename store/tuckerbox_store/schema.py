@@ -68,7 +68,9 @@ models = _resource(
     Column("lineage", Text, index=True),  # the id of the first model that it goes back to
     Column("asked", JSON),  # the spec of its last fresh fit, as submitted
     Column("interim", Boolean, nullable=False, server_default=false()),
-    Column("superseded", Boolean, nullable=False, server_default=false()),  # it has had a child
+    Column("superseded_at", Double),  # when it last had a child
+    Column("log", BigInteger),  # the `seq` of the alias whose appended rows it holds,
+    Column("upto", BigInteger),  # and how many of them
     Index("ix_models_interim", "interim"),
 )
 

@@ -169,7 +169,7 @@ def test_five_thousand_appends_leave_disk_mappings_and_memory_flat(tmp_path):
                 eventually(lambda: not body(api.get("/v1/aliases/live"))["pending"])
                 models.add(api.ask("live", "impute", cells=[{"user": "u1", "item": 1}])["model"])
             if number % 1000 == 0:
-                eventually(lambda: len(api.everything("models")) == 3)
+                eventually(lambda: len(api.everything("models")) == 2)
                 time.sleep(2)  # for the API's sweep
                 found.append(footprint(server))
         described = body(api.get("/v1/models/live"))

@@ -5,12 +5,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from tuckerbox import local
+from tuckerbox import fitting, local
 from tuckerbox.appending import check_rows, completed_rows, observations_of, rows_of_table
+from tuckerbox.archive import load_model, save_model
 from tuckerbox.data.merge import merge
 from tuckerbox.errors import InvalidInput
-from tuckerbox.refitting import cells_to_refit
-from tuckerbox.spec import AutoSpec
+from tuckerbox.refitting import refit_of
+from tuckerbox.soundness import check_model
 
 SPEC = {"kind": "cp", "rank": 1, "max_sweeps": 2}
 HOURS = pd.date_range("2024-03-30", periods=60, freq="h")
@@ -52,7 +53,7 @@ def test_new_times_keep_their_modes_type(spelling):
 def test_times_are_gathered_into_the_uploads_buckets(spelling, unit):
     log = panel(SPELLINGS[spelling]).drop(columns="value")
     assert_as_uploaded(
-        log.drop(index=range(50, 100)), 41, bucket=f"at:{unit}", count=True, timezone="Asia/Tokyo"
+        log.drop(index=range(50, 62)), 49, bucket=f"at:{unit}", count=True, timezone="Asia/Tokyo"
     )
 
 
@@ -68,7 +69,7 @@ def test_spellings_of_one_label_are_one_label():
 @pytest.mark.parametrize("spelling", ["naive", "zoned", "text", "day first"])
 def test_a_window_starts_on_the_labels_own_clock(spelling):
     model = local.fit(table := panel(SPELLINGS[spelling]), SPEC)
-    cells = cells_to_refit(model, None, "2024-04-01", {}, AutoSpec())
+    cells, _ = refit_of(model, None, "2024-04-01", {}, None)
     assert sorted(cells.values) == sorted(table.value[-28 if spelling == "zoned" else -24 :])
 
 
@@ -79,3 +80,61 @@ def test_update_refit_and_forget_in_process():
     assert local.refit(model, since=SPELLINGS["days"][50]).report.observed == 20
     left = local.forget(model, {"site": 7}).observations
     assert left.values.tolist() == table.value[table.site == 8].tolist()
+
+
+def appended(model, rows, now=0):
+    check_rows(model, rows := completed_rows(model, rows, now), 100, now)
+    return fitting.update(model, observations_of(model, rows))
+
+
+def test_a_mean_is_of_all_its_values_however_they_were_batched(tmp_path):
+    table = panel(SPELLINGS["naive"])
+    model = local.fit(table[:60], SPEC, bucket="at:day", duplicates="mean")
+    for start in range(60, 120, 7):
+        save_model(model, path := tmp_path / str(start))
+        model = appended(load_model(path), rows_of_table(pa.Table.from_pandas(table[start : start + 7])), 2e9)
+    model = appended(
+        local.forget(model, {"site": 7}),
+        [{"site": site, "at": "2024-03-30", "value": 50} for site in (1, 8)],
+        2e9,
+    )
+    table.loc[120] = 8, HOURS[0], 50
+    means = table[table.site == 8].groupby(table["at"].dt.date).value.mean()
+    assert model.observations.values == pytest.approx([50, *means])
+    check_model(model)
+
+
+@pytest.mark.parametrize(
+    ("times", "sent", "held"),
+    [
+        ([f"{2010 + n // 4}Q{n % 4 + 1}" for n in range(12)], "2013-01-01", "2013Q1"),
+        ([20240101 + n for n in range(12)], "2024-01-13", 20240113),
+        ([f"2023-{n + 1:02}" for n in range(12)], "2024-01-01", "2024-01"),
+        (HOURS[:12].tz_localize("UTC"), 1711800000, pd.Timestamp("2024-03-30 12:00Z")),
+    ],
+)
+def test_a_time_in_another_spelling_takes_the_modes_own(times, sent, held):
+    model = local.fit(panel(times), SPEC | {"time": {"mode": "at"}}, modes="site,at")
+    child = appended(model, [{"site": 7, "at": sent, "value": 2}], 2e9)
+    assert child.modes[1].labels.to_pylist() == [*model.modes[1].labels.to_pylist(), held]
+
+
+def test_a_wrong_clock_is_refused_and_a_long_pause_is_no_run_of_zeros():
+    model = local.fit(panel(HOURS).drop(columns="value"), SPEC, bucket="at:hour", count=True)
+    late = [{"site": 7, "at": "2025-04-01T10:30"}]
+    with pytest.raises(InvalidInput, match="in the future"):
+        appended(model, late, HOURS[-1].timestamp())
+    assert len(appended(model, late, 2e9).modes[1]) == 61
+    stray = appended(model, [{"site": 7, "at": "2024-04-02T11:30"}], 2e9)
+    assert len(stray.modes[1]) == 84
+    assert len(local.forget(stray, {"at": "2024-04-02T11:00"}).modes[1]) == 60
+
+
+def test_a_logs_times_are_read_as_an_uploads_are():
+    model = local.fit(
+        panel(HOURS).assign(value=1, item=np.arange(120) % 5), SPEC, timestamp="at", modes="site,item"
+    )
+    row = {"site": 7, "item": 1, "value": 1}
+    assert appended(model, [row | {"timestamp": 20240402}], 2e9).observations.events.times[-1] == 1712016000
+    with pytest.raises(InvalidInput, match="no Unix time"):
+        appended(model, [row | {"timestamp": 12}], 2e9)

@@ -75,7 +75,8 @@ def test_appended_rows_count_once_and_interim_models_go(api):
     assert latest["validation"]
     alias = body(api.get("/v1/aliases/once"))
     assert (alias["appended"], alias["absorbed"], alias["rejected"], alias["error"]) == (123, 123, 0, None)
-    wanted = {first, alias["model"], alias["previous"]}
+    assert alias["previous"] == first
+    wanted = {first, alias["model"]}
     eventually(lambda: {model["id"] for model in api.everything("models")} == wanted)
     assert len(api.everything("jobs", alias="once")) == 1
 
@@ -85,9 +86,7 @@ def test_the_last_value_wins_in_the_order_of_arrival(api):
     for value in 3.0, 1.0, 2.5, 2.0:
         body(append(api, "ordered", [CELL | {"value": 0.5}, CELL | {"value": value}]), 202)
     table = "user,item,day,stars\nu01,i00,1,2.25\n"
-    sent = api.post(
-        "/v1/aliases/ordered/observations?value=stars", content=table, headers={"content-type": "text/csv"}
-    )
+    sent = api.post("/v1/aliases/ordered/observations", content=table, headers={"content-type": "text/csv"})
     assert body(sent, 202)["accepted"] == 1
     settled(api, "ordered")
     assert held(api, "ordered", user=["u00", "u01"], item="i00", day=1).value.tolist() == [2.0, 2.25]

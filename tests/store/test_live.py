@@ -51,11 +51,11 @@ def test_a_batch_that_lost_its_lease_absorbs_nothing(store):
     append(store, "c")
     store.leases.release(frozen)
     batch = claim(store)
-    assert users_of(store, batch) == ["a", "b", "c"]
+    assert users_of(store, batch) == ["a", "b"]
     append(store, "d")
     assert absorb(store, frozen) is None
     assert absorb(store, batch) == store.aliases.get("live").model
-    assert users_of(store, claim(store)) == ["d"]
+    assert users_of(store, claim(store)) == ["c", "d"]
     assert store.jobs.page(10).items == []
 
 
@@ -104,14 +104,15 @@ def test_pruning_and_retention_spare_a_rollback_and_the_files_under_a_patch(stor
         models.append(absorb(store, claim(store)))
     time.sleep(0.003)
     store.models.prune(0)
-    assert store.models.existing(models) == {models[0], *models[-2:]}
+    assert store.models.existing(models) == {models[0], models[-1]}
     store.models.expire(0)
     store.files.remove_overdue()
-    assert store.models.existing(models) == {*models[-2:]}
+    assert store.aliases.get("live").previous == models[0]
+    assert store.models.existing(models) == {models[0], models[-1]}
     assert store.models.chain(models[-1]) == models
     assert store.stored() == {*models}
     store.aliases.delete("live")
-    for model in models[-2:]:
+    for model in models[0], models[-1]:
         store.models.delete(model)
     assert store.stored() == set()
 
@@ -176,8 +177,63 @@ def test_earlier_models_get_their_lineage_across_deleted_ones(open_store):
     old.put_row("jobs", id="job_b", model="model_deleted", parent=root, **ended)
     last = old.an_old_model(parent="model_deleted")
     entries = map(open_store().models.get, (root, last, apart))
-    assert [(entry.lineage, entry.asked, entry.superseded) for entry in entries] == [
+    assert [(entry.lineage, entry.asked, entry.superseded_at is not None) for entry in entries] == [
         (root, {"rank": 3}, True),
         (root, {"rank": 3}, False),
         (apart, None, False),
     ]
+
+
+def test_a_forget_that_was_overruled_still_moves_the_alias_off_the_labels(store):
+    oldest = store.aliases.get("live").model
+    append(store, "ann")
+    absorb(store, claim(store))
+    submit(store, refit="live", forget={"user": ["ann"]})
+    erasure = Erasure(store, claim(store))
+    assert erasure.survey().wanted == set()
+    store.aliases.put("live", oldest)
+    assert erasure.survey().wanted == {oldest}
+
+
+def test_a_rollback_after_a_refit_neither_loses_rows_nor_doubles_them(store):
+    submit(store, refit="live", alias="live", since=3)
+    refit = claim(store)
+    store.a_job(update="live", alias="live")
+    append(store, "during")
+    streamed = absorb(store, claim(store, "update"))
+    store.finish(refit)
+    assert (store.aliases.get("live").previous, store.aliases.get("live").pending) == (streamed, 1)
+    assert store.aliases.put("live", streamed).pending == 0
+    store.aliases.put("live", store.a_model())
+    store.aliases.put("live", store.a_model())
+    time.sleep(0.003)
+    store.models.prune(0)
+    assert not store.models.get(streamed).interim
+
+
+def test_a_forget_reaches_failed_updates_and_names_earlier_fits_of_its_alias(store):
+    store.a_job(alias="live")
+    earlier = store.finish(claim(store))
+    for _ in range(2):
+        store.a_job(alias="live")
+        store.finish(claim(store))
+    store.jobs.cancel(store.a_job(dataset := store.a_dataset(), update="live"))
+    submit(store, update="live", forget={"user": ["ann"]})
+    job = claim(store)
+    assert erase(store, job, Erasure(store, job).survey(), dataset)
+    erased = store.jobs.get(job.id).erased
+    assert erased.datasets_rewritten == [dataset]
+    assert earlier in erased.other_models
+
+
+def test_a_batch_that_is_too_large_is_halved_until_one_request_is_rejected(store):
+    for user in "a", "huge", "b", "c":
+        append(store, user)
+    absorbed = []
+    for batch in iter(lambda: claim(store), None):
+        if "huge" in (users := users_of(store, batch)):
+            store.appends.halve(batch, [place for place, _ in store.appends.of_batch(batch)], "too large")
+        else:
+            absorbed += users if absorb(store, batch) else []
+    alias = store.aliases.get("live")
+    assert (absorbed, alias.pending, alias.rejected) == (["a", "b", "c"], 0, 1)

@@ -71,7 +71,7 @@ class Attempt(ABC):
                 self.insist(lambda: self.release(self.store.settings.retry_seconds))
             except Exception as error:
                 fault = fault_of(error)
-                log.warning("attempt failed", **fault.model_dump(exclude_none=True))
+                log.warning("attempt failed", **fault.model_dump(exclude_defaults=True))
                 self.insist(lambda: self.record(fault))
 
     def insist(self, write: Callable[[], Written]) -> Written:
@@ -85,6 +85,8 @@ class Attempt(ABC):
     def carry_out(self, process: FitProcess) -> None:
         with self.store.scratch.folder() as folder:
             order = self.order(folder, process.held)
+            if order.refit or not order.parent:  # a fit needs the memory, and may last for hours
+                process.keep([order.parent.held] if order.parent and order.parent.held else [])
             process.start(order)
             try:
                 result = self._watch(process, order)

@@ -8,6 +8,7 @@ from tuckerbox import forgetting
 from tuckerbox.archive import load_model
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.subsets import without_labels
+from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress
 from tuckerbox_worker.messages import Erasures, Order, ToErase
@@ -22,7 +23,12 @@ def erase(order: Order, rest: ToErase, parent: Model, given: list[Mode], on_prog
         if not set(files).isdisjoint(chain):
             model = load_model(*(rest.files[link] for link in chain))
             modes += model.modes
-            copy = forgetting.forget(model, labels, on_progress, order.threads)
+            try:
+                copy = forgetting.forget(model, labels, on_progress, order.threads)
+            except InvalidInput as error:
+                raise InvalidInput(
+                    f"nothing was erased, since {key}, of the same lineage, cannot be rid of them ({error})"
+                ) from error
             report = copy.report.model_copy(update={"datasets": model.report.datasets})
             copies[key] = save_whole(replace(copy, report=report), order.rewritten(key))
     summaries = {

@@ -17,7 +17,7 @@ from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress, Progress
-from tuckerbox.refitting import cells_to_refit, spec_to_refit
+from tuckerbox.refitting import refit_of
 from tuckerbox.report import Candidate
 from tuckerbox.selection.driver import SEARCH_SHARE, searched
 from tuckerbox.spec import AnySpec, parse_spec
@@ -49,8 +49,8 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
         return _fit(order, given, parse_spec(order.spec or {}), on_progress)
     brings = bool(order.dataset or order.features)
     if order.refit:
-        spec = spec_to_refit(parent) if order.spec is None else parse_spec(order.spec)
-        cells = cells_to_refit(parent, given if brings else None, order.since, order.forget, spec)
+        asked = None if order.spec is None else parse_spec(order.spec)
+        cells, spec = refit_of(parent, given if brings else None, order.since, order.forget, asked)
         result = _fit(order, cells, spec, on_progress)
     else:
         model = forget(parent, order.forget, on_progress, order.threads)

@@ -7,8 +7,10 @@ from typing import Any, cast
 
 import structlog
 
-from tuckerbox_store.erasure import Erasure, Findings, HasLabel, Lineage, Rewritten, without_slices
+from tuckerbox_store.erasure import Erasure, Findings, Rewritten
+from tuckerbox_store.lineage import Lineage
 from tuckerbox_store.records import new_id
+from tuckerbox_store.redaction import HasLabel
 from tuckerbox_worker.fit_process import FitProcess
 from tuckerbox_worker.job_attempts import JobAttempt
 from tuckerbox_worker.messages import Erasures, Order, Result, ToErase, Written
@@ -33,7 +35,6 @@ class ForgetAttempt(JobAttempt):
         store, job, order = self.store, self.job, super().order(folder, held)
         lineage = self._lineage = Erasure(store, job).survey()
         order.forget, order.patch_bytes, order.share_from_cells = job.forget or {}, 0, None
-        order.spec = order.spec and without_slices(order.spec, order.forget)
         only_forgets = not (job.refit or job.datasets())  # then its own model is its parent's copy
         files = {key: store.files.fetch(entry.key, folder) for key, entry in lineage.datasets.items()}
         tables = {key for key, entry in lineage.datasets.items() if entry.holds_attributes}

@@ -129,6 +129,12 @@ class BatchAttempt(JobAttempt):
         with self.storing(order.model, order.output, result.written) as model:
             self.insist(lambda: publisher.end_batch(self.job, model, result.rejected))
 
+    def record(self, fault: Fault) -> None:
+        if fault.too_large and (places := [place for place, _ in self.store.appends.of_batch(self.job)]):
+            self.store.appends.halve(self.job, places, fault.cause)
+        else:
+            super().record(fault)
+
 
 class TrialAttempt(Attempt):
     def __init__(self, store: Store, stopping: threading.Event, trial: Trial) -> None:

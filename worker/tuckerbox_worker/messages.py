@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tuckerbox.errors import TuckerboxError
+from tuckerbox.errors import TooLarge, TuckerboxError
 from tuckerbox.progress import Progress
 
 STOP = b"stop\n"
@@ -121,6 +121,8 @@ class Fault(BaseModel):
     cause: str
     """Safe to show to a caller."""
     retry: bool
+    too_large: bool = False
+    """For the memory or the time that a job may take."""
     trace: str | None = None
     """For the log only."""
 
@@ -143,9 +145,10 @@ def fault_of(error: Exception, *, in_the_fit: bool = False) -> Fault:
     if isinstance(error, Faulted):
         return error.fault
     if isinstance(error, TuckerboxError):
-        return Fault(cause=str(error), retry=False)
+        return Fault(cause=str(error), retry=False, too_large=isinstance(error, TooLarge))
     if isinstance(error, MemoryError):
-        return Fault(cause="the fit ran out of memory; lower the rank or use a larger worker", retry=False)
+        cause = "the fit ran out of memory; lower the rank or use a larger worker"
+        return Fault(cause=cause, retry=False, too_large=True)
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, OSError) and error.errno:
         return Fault(cause=f"the worker's disk failed: {os.strerror(error.errno)}", retry=True, trace=trace)

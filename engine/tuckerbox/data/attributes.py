@@ -8,7 +8,7 @@ import numpy as np
 from tuckerbox.arrays import UNKNOWN, Ints
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.joining import joined
-from tuckerbox.data.merge import moved
+from tuckerbox.data.merge import moved, moved_tally
 from tuckerbox.data.modes import Mode, mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.stamps import DateLabels, Stamps
@@ -36,7 +36,13 @@ def with_attributes(observations: Observations, features: Mapping[str, Attribute
     if observations.shape == tuple(map(len, modes)):
         return replace(observations, modes=tuple(modes))
     index, gaps, events = moved(observations.index, places), observations.gaps, observations.events
-    relabelled = replace(observations, modes=tuple(modes), index=index, gaps=moved(gaps, places))
+    relabelled = replace(
+        observations,
+        modes=tuple(modes),
+        index=index,
+        gaps=moved(gaps, places),
+        averaged=moved_tally(observations.averaged, places),
+    )
     if not all((np.diff(place) > 0).all() for place in places):  # numbers that became text sort otherwise
         in_order = Observations.from_cells(relabelled.modes, index, observations.values)
         relabelled = replace(relabelled, index=in_order.index, values=in_order.values)
@@ -46,7 +52,7 @@ def with_attributes(observations: Observations, features: Mapping[str, Attribute
 def no_cells(observations: Observations) -> Observations:
     """What an update of attributes alone adds to these observations."""
     events, none = observations.events, observations.index[:, :0]
-    cells = replace(observations, index=none, values=observations.values[:0], gaps=none)
+    cells = replace(observations, index=none, values=observations.values[:0], gaps=none, averaged=None)
     return replace(cells, events=events and events.only(slice(0)))
 
 

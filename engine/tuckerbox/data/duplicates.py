@@ -7,7 +7,7 @@ import numpy as np
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations, first_of_each_cell
+from tuckerbox.data.observations import Observations, Tally, first_of_each_cell
 from tuckerbox.data.sorting import sort_cells
 
 
@@ -41,6 +41,8 @@ def _added(observations: Observations) -> Observations:
         return observations
     with np.errstate(over="ignore"):
         values = np.add.reduceat(observations.values, starts)
+    index, averaged = observations.index.take(starts, axis=1), None
     if observations.duplicates == "mean":
-        values /= np.diff(starts, append=len(observations.values))
-    return replace(observations, index=observations.index.take(starts, axis=1), values=values)
+        values /= (counts := np.diff(starts, append=len(observations.values)).astype(float))
+        averaged = Tally(index.compress(counts > 1, axis=1), counts[counts > 1])
+    return replace(observations, index=index, values=values, averaged=averaged)

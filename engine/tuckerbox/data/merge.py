@@ -12,8 +12,8 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.joining import joined
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations
-from tuckerbox.data.sorting import matches, searched
+from tuckerbox.data.observations import Observations, Tally
+from tuckerbox.data.sorting import matches, searched, sort_cells
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
 
@@ -100,6 +100,8 @@ def merge(old: Observations, new: Observations) -> Merged:
     same = tuple(np.arange(len(mode), dtype=np.int32) for mode in modes)
     cells, inserted = _with_inserted(old if stays.all() else old.only(stays), part)
     inserted[np.flatnonzero(inserted)] = novel(part, same, before)
+    if old.averaged and rule == "mean":
+        cells = replace(cells, averaged=_retallied(old.averaged, part))
     if old.events and new.events:
         cells = replace(cells, events=old.events.joined(new.events, in_order))
     added = new.events or Events(new.index, new.values, np.zeros(len(new.values)))
@@ -117,7 +119,14 @@ def _in_modes(
         return replace(cells, modes=modes)
     events = cells.events and replace(cells.events, index=moved(cells.events.index[order], places))
     index, gaps = moved(cells.index[order], places), moved(cells.gaps[order], places)
-    return replace(cells, modes=modes, index=index, gaps=gaps, events=events)
+    return replace(
+        cells,
+        modes=modes,
+        index=index,
+        gaps=gaps,
+        events=events,
+        averaged=moved_tally(cells.averaged, places, order),
+    )
 
 
 def _settled(old: Observations, new: Observations, rule: Duplicates) -> Observations:
@@ -125,7 +134,54 @@ def _settled(old: Observations, new: Observations, rule: Duplicates) -> Observat
     values = np.r_[
         old.values, np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
     ]
-    return settled(old.modes, index, values, old.absent, rule)
+    if rule != "mean" or not (old.averaged or new.averaged):
+        return settled(old.modes, index, values, old.absent, rule)
+    weights = np.r_[
+        _counts(old), np.full(old.gaps.shape[1], np.nan), _counts(new), np.full(new.gaps.shape[1], np.nan)
+    ]
+    sums, counts = (
+        settled(old.modes, index.copy(), terms, old.absent, "sum") for terms in (values * weights, weights)
+    )
+    several = counts.only(counts.values > 1)
+    return replace(
+        sums,
+        values=sums.values / counts.values,
+        duplicates=rule,
+        averaged=Tally(several.index, several.values),
+    )
+
+
+def _counts(cells: Observations) -> Floats:
+    """How many values each one is the mean of."""
+    counts = np.ones(len(cells.values))
+    if cells.averaged:
+        places, which = matches(cells.averaged.index, cells.index)
+        counts[which] = cells.averaged.counts[places]
+    return counts
+
+
+def _retallied(old: Tally, part: Observations) -> Tally:
+    """With the counts of the cells that have been settled again."""
+    kept = np.ones(len(old.counts), bool)
+    kept[matches(old.index, part.index)[0]] = False
+    index, counts = old.index.compress(kept, axis=1), old.counts[kept]
+    if not part.averaged:
+        return Tally(index, counts)
+    places = searched(index, part.averaged.index, "left")
+    return Tally(
+        np.insert(index, places, part.averaged.index, axis=1), np.insert(counts, places, part.averaged.counts)
+    )
+
+
+def moved_tally(
+    tally: Tally | None, places: Sequence[Ints], order: list[int] | slice = slice(None)
+) -> Tally | None:
+    if tally is None:
+        return None
+    index = moved(tally.index[order], places)
+    return Tally(
+        *sort_cells(index, tally.counts, (index.max(axis=1, initial=0) + 1).tolist(), by_value=False)
+    )
 
 
 def _with_inserted(old: Observations, new: Observations) -> tuple[Observations, Mask]:

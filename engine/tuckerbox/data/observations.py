@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from tuckerbox.cell_rules import ABSENCES, Absence, Absent, Duplicates
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Label, Mode
 from tuckerbox.data.sorting import sort_cells
+
+
+class Tally(NamedTuple):
+    """The cells, in order, whose value is the mean of several."""
+
+    index: Ints  # type: ignore[assignment]
+    counts: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,8 @@ class Observations:
     """The rule that repeats were settled by, which updates go on following."""
     events: Events | None = None
     """The rows that the cells came from, if they had a `timestamp`."""
+    averaged: Tally | None = None
+    """Under the rule `mean`, so that a later value weighs no more than each earlier one."""
 
     @classmethod
     def from_cells(
@@ -133,7 +142,7 @@ class Observations:
         zeros = zeros.compress(self.seen(zeros), axis=1)
         values = np.r_[self.values, np.zeros(zeros.shape[1]), np.full(self.gaps.shape[1], np.nan)]
         listed = self.from_cells(self.modes, np.hstack([self.index, zeros, self.gaps]), values, self.absent)
-        return replace(listed, duplicates=self.duplicates, events=self.events)
+        return replace(listed, duplicates=self.duplicates, events=self.events, averaged=self.averaged)
 
     def only(self, chosen: Mask) -> Self:
         """With these listed cells alone."""

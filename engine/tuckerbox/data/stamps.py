@@ -111,12 +111,24 @@ class DateLabels:
 
 def seconds_of(time: object, field: str) -> float:
     """Since 1970, of a caller's ISO 8601 time or Unix time. One without a zone counts as UTC."""
-    moment = _datetime(time, None) or meaning(time)
+    moment = _datetime(time, None) or _in_digits(meaning(time)) or meaning(time)
     if isinstance(moment, datetime):
         return (moment.replace(tzinfo=None) - EPOCH).total_seconds()
     if isinstance(moment, int | float) and abs(moment) < 1e19:
         return in_seconds(moment)
     raise InvalidInput(f"{field}: {time!r:.60} is no ISO 8601 time and no Unix time")
+
+
+def _in_digits(number: object) -> datetime | None:
+    """Such as 20240331, which an upload takes for a date too."""
+    pattern = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}.get(len(digits := str(number)))
+    with suppress(ValueError):
+        return (
+            datetime.strptime(digits, pattern)
+            if pattern and isinstance(number, int) and "19" <= digits < "21"
+            else None
+        )
+    return None
 
 
 def _datetime(label: object, spelling: str | None) -> datetime | None:

@@ -12,7 +12,7 @@ from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.merge import moved
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import Observations, Tally
 from tuckerbox.errors import InvalidInput
 
 Labels: TypeAlias = Mapping[str, Sequence[Any]]
@@ -58,9 +58,20 @@ def only_labels(cells: Observations, kept: Sequence[Mask]) -> Observations:
     if events:
         where, happened = inside(events.index)
         events = replace(events.only(happened), index=where)
+    if averaged := cells.averaged:
+        where, stay = inside(averaged.index)
+        averaged = Tally(where, averaged.counts[stay])
     modes = tuple(_narrowed(mode, mask) for mode, mask in zip(cells.modes, kept, strict=True))
     gaps = inside(cells.gaps)[0]
-    return replace(cells, modes=modes, index=index, values=cells.values[chosen], gaps=gaps, events=events)
+    return replace(
+        cells,
+        modes=modes,
+        index=index,
+        values=cells.values[chosen],
+        gaps=gaps,
+        events=events,
+        averaged=averaged,
+    )
 
 
 def events_since(cells: Observations, seconds: float) -> Observations:
@@ -85,4 +96,13 @@ def _narrowed(mode: Mode, kept: Mask) -> Mode:
 def what_is_left(cells: Observations, forgotten: Labels) -> Observations:
     if forgotten and not len((cells := without_labels(cells, forgotten)).values):
         raise InvalidInput("forget: no cell would be left; delete the model instead")
-    return cells
+    return _without_last_zeros(cells, forgotten)
+
+
+def _without_last_zeros(cells: Observations, forgotten: Labels) -> Observations:
+    """The empty periods that led up to a forgotten time go with it."""
+    kept, listed = [np.ones(size, bool) for size in cells.shape], cells.values != 0
+    for mode, mask, positions in zip(cells.modes, kept, cells.index, strict=True):
+        if mode.bucket and mode.name in forgotten and cells.absence.measured and listed.any():
+            mask[positions[listed].max() + 1 :] = False
+    return cells if all(map(np.all, kept)) else only_labels(cells, kept)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Bucket, Mode
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import Observations, Tally
 from tuckerbox.formats import container
 from tuckerbox.formats.attribute_file import attribute_table_from, attribute_tree
 
@@ -34,6 +34,7 @@ def dataset_tree(observations: Observations) -> dict[str, Any]:
         "absent": observations.absent,
         "duplicates": observations.duplicates,
         "events": events and {"index": events.index, "values": events.values, "times": events.times},
+        "averaged": observations.averaged and observations.averaged._asdict(),
         "attributes": [m.attributes and attribute_tree(m.attributes) | {"unseen": m.unseen} for m in modes],
     }
 
@@ -49,7 +50,9 @@ def observations_from(tree: dict[str, Any]) -> Observations:
         modes = tuple(_described(m, table) if table else m for m, table in zip(modes, tables, strict=True))
     events = tree.get("events") and Events(*(tree["events"][name] for name in ("index", "values", "times")))
     cells = {name: tree[name] for name in ("index", "values", "absent", "gaps", "duplicates")}
-    return Observations(modes, **cells, events=events)
+    return Observations(
+        modes, **cells, events=events, averaged=tree.get("averaged") and Tally(**tree["averaged"])
+    )
 
 
 def _described(mode: Mode, tree: dict[str, Any]) -> Mode:

@@ -18,7 +18,7 @@ from tuckerbox.formats.container import flattened, unflattened
 from tuckerbox.formats.edits import NO_EDIT, Edit
 from tuckerbox.formats.upgrades import Tree
 
-_POSITIONS = ("index", "gaps", "events/index")
+_POSITIONS = ("index", "gaps", "events/index", "averaged/index")
 
 
 def patch_between(old: Tree, new: Tree) -> Tree | None:

@@ -87,8 +87,8 @@ def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     merged = Merged(cells, positions, np.zeros(len(cells.values), bool), nothing, added)
     selection, predictor = parent.report.selection, parent.predictor
     if selection and selection.asked:
-        return UpdatePlan(plan_fit(cells, _within(selection.asked, cells, predictor.by)), merged, None)
-    spec = _within(_with_same_seasons(parent, cells), cells, predictor.by)
+        return UpdatePlan(plan_fit(cells, within(selection.asked, cells, predictor.by)), merged, None)
+    spec = within(_with_same_seasons(parent, cells), cells, predictor.by)
     # A time or a slice has parameters beside its row, and a walk cannot be told which cells are gone.
     lost = {mode for mode, size in enumerate(cells.shape) if size < parent.observations.shape[mode]}
     reshaped = lost - set(predictor.free_modes) or _attributes(cells) != _attributes(parent.observations)
@@ -99,7 +99,7 @@ def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     return UpdatePlan(Plan.checked(kept, spec), merged, unfitted, relearns=True)
 
 
-def _within(spec: AnySpec, cells: Observations, by: int | None) -> AnySpec:
+def within(spec: AnySpec, cells: Observations, by: int | None) -> AnySpec:
     """Naming no label that the cells lack, and with no rank that their modes are too small for."""
 
     def known(by_label: dict[str, Any], mode: int) -> dict[str, Any]:

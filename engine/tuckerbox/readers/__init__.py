@@ -5,7 +5,7 @@ The readers load at the first file, since the settings of every process import `
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tuckerbox.arguments import quoted
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
@@ -47,16 +47,17 @@ def read_cells(
     *,
     format: Format | None,
     value: str | None = None,
-    value_needed: bool = True,
+    if_no_value: Literal["refuse", "infer", "go on"] = "refuse",
     limits: ReadLimits = _DEFAULT_LIMITS,
 ) -> "pa.Table":
     """The body of a bulk query: a column for each mode.
 
     The column that `value` names, if any, follows as "value": float64, with NaN for missing.
+    If there is none, "infer" takes the only column that is no mode.
     """
     from tuckerbox.readers.detection import opened
     from tuckerbox.readers.query_cells import query_table
 
     options = ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)
     with opened(path, format, options, limits) as upload:
-        return query_table(upload, modes, value, value_needed)
+        return query_table(upload, modes, value, if_no_value)

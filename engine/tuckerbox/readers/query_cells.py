@@ -16,14 +16,16 @@ from tuckerbox.readers.table.numbers import NumberReader
 from tuckerbox.readers.upload import Rows, Upload
 
 
-def query_table(upload: Upload, modes: Sequence[Mode], value: str | None, value_needed: bool) -> pa.Table:
+def query_table(upload: Upload, modes: Sequence[Mode], value: str | None, if_no_value: str) -> pa.Table:
     rows = contents(upload) if upload.provenance.format in ("csv", "parquet", "arrow") else None
     if not isinstance(rows, Rows):
         raise InvalidInput(f"cells come as JSON, CSV, Parquet or Arrow, not as {upload.provenance.format}")
     header = Header(rows.names)
     modes = [mode for mode in modes if mode.name in header or len(mode) > 1] or modes
-    value = value if value_needed or (value and value in header) else None
     places = {mode.name: header.find(mode.name, "cells") for mode in modes}
+    if value and value not in header and if_no_value != "refuse":
+        others = [name for place, name in enumerate(rows.names) if place not in places.values()]
+        value = None if if_no_value == "go on" else others[0] if len(others) == 1 else value
     places |= {"value": _value_place(header, value, places)} if value else {}
     table = _gather(rows, places, upload)
     columns = {mode.name: table[mode.name] if rows.typed else _tidied(table[mode.name]) for mode in modes}

@@ -31,6 +31,20 @@ def check_cells(cells: Observations) -> None:
     require(_in_order(cells.index), "the cells must be in order")
     require(cells.seen(cells.index), "a label with cells is marked as having none")
     _check_gaps(cells)
+    if tally := cells.averaged:
+        laid_out = tally.index.dtype == np.int32 and tally.index.shape == (
+            len(cells.modes),
+            *tally.counts.shape,
+        )
+        require(
+            laid_out and tally.counts.dtype == np.float64 and _in_order(tally.index),
+            "averaged must be a list of cells",
+        )
+        require(
+            (tally.index >= 0) & (np.array(cells.shape) > tally.index.T).T,
+            "averaged must be cells of the tensor",
+        )
+        require((tally.counts > 1) & (tally.counts < 2**53), "averaged must count more than one value")
     if events := cells.events:
         for name, numbers in ("values", events.values), ("times", events.times):
             finite = numbers.dtype == np.float64 and np.all(FINITE.holds(numbers))

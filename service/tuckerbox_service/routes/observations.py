@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from tuckerbox import supervision
 from tuckerbox.appending import Row, check_rows, completed_rows, counts_rows, rows_of_table
+from tuckerbox.data.labels import meaning
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
@@ -58,7 +59,7 @@ class Rows(Strict):
 
 class TableOptions(Strict):
     value: str | None = Field(None, min_length=1)
-    """For a table body: the column that holds the values. By default `value`."""
+    """For a table body: the column that holds the values. By default `value`, or the only other one."""
     timestamp: str = Field(TIMESTAMP, min_length=1)
     """For a table body and a log: the column that says when each row happened."""
 
@@ -129,7 +130,7 @@ def _of_table(
         columns,
         format=format_of(upload.content_type, upload.filename),
         value=options.value or "value",
-        value_needed=bool(options.value) or not counts_rows(model),
+        if_no_value="refuse" if options.value else "go on" if counts_rows(model) else "infer",
         limits=settings.max_upload,
     )
     check_limit("cells", len(table), settings, "max_query_cells")
@@ -140,6 +141,16 @@ def _of_table(
 
 def _checked(name: str, key: str | None, model: Model, cells: list[Row], settings: Settings) -> Append:
     check_limit("cells", len(cells), settings, "max_query_cells")
-    check_rows(model, rows := completed_rows(model, cells, time.time()), settings.max_upload.label_bytes)
-    request = Idempotency(key, hashlib.sha256(to_json(cells)).hexdigest()) if key else None
+    rows = completed_rows(model, cells, now := time.time())
+    check_rows(model, rows, settings.max_upload.label_bytes, now)
+    request = Idempotency(key, _digest(cells)) if key else None
     return Append(stored_name(name), len(rows), to_json(rows), request)
+
+
+def _digest(cells: list[Row]) -> str:
+    """The same whatever the order of a cell's fields, and for 2 as for 2.0."""
+    fields = [
+        [(name, field if isinstance(field, str) else meaning(field)) for name, field in sorted(cell.items())]
+        for cell in cells
+    ]
+    return hashlib.sha256(to_json(fields)).hexdigest()

@@ -13,7 +13,14 @@ down_revision = "0004"
 def upgrade() -> None:
     added: dict[str, list[Column[Any]]] = {
         "datasets": [Column("file", Text)],
-        "models": [Column("lineage", Text), Column("asked", JSON), _flag("interim"), _flag("superseded")],
+        "models": [
+            Column("lineage", Text),
+            Column("asked", JSON),
+            _flag("interim"),
+            Column("superseded_at", Double),
+            Column("log", BigInteger),
+            Column("upto", BigInteger),
+        ],
         "aliases": [*map(_count, ("appended", "absorbed", "rejected")), Column("error", JSON)],
         "jobs": [
             *(Column(name, Text) for name in ("refit", "lineage")),
@@ -78,10 +85,12 @@ def _trace_lineages(connection: sa.Connection) -> None:
     models = sa.table(
         "models",
         *map(sa.column, ("id", "parent", "lineage")),
-        Column("superseded", Boolean),
+        Column("superseded_at", Double),
         Column("asked", JSON),
     )
-    jobs = sa.table("jobs", sa.column("model"), sa.column("parent"), Column("spec", JSON))
+    jobs = sa.table(
+        "jobs", sa.column("model"), sa.column("parent"), sa.column("lineage"), Column("spec", JSON)
+    )
     made = connection.execute(jobs.select().where(jobs.c.model.is_not(None))).all()
     kept = connection.execute(sa.select(models.c.id, models.c.parent)).all()
     parents = {row.model: row.parent for row in made} | {row.id: row.parent for row in kept}
@@ -91,9 +100,20 @@ def _trace_lineages(connection: sa.Connection) -> None:
         found = {
             "lineage": roots[model],
             "asked": specs.get(roots[model]),
-            "superseded": model in had_children,
+            "superseded_at": 0 if model in had_children else None,
         }
         connection.execute(models.update().where(models.c.id == model).values(found))
+    if updated := [
+        {"old": parent, "root": roots.get(parent, parent)}
+        for parent in set(connection.scalars(sa.select(jobs.c.parent)))
+        if parent
+    ]:
+        traced = (
+            jobs.update().where(jobs.c.parent == sa.bindparam("old")).values(lineage=sa.bindparam("root"))
+        )
+        op.create_index("ix_jobs_parent", "jobs", ["parent"])
+        connection.execute(traced, updated)
+        op.drop_index("ix_jobs_parent", "jobs")
 
 
 def _roots(parents: dict[str, str | None]) -> dict[str, str]:
