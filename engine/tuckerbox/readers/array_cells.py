@@ -25,9 +25,13 @@ def read_npy(upload: Upload) -> Rows | Entries:
 def from_array(array: NDArray[Any], upload: Upload) -> Rows | Entries:
     if array.dtype.names and array.ndim == 1:
         with parsing(upload):
-            table = pa.table({name: array[name] for name in array.dtype.names})
+            table = pa.table({name: _native(array[name]) for name in array.dtype.names})
         return Rows(table.column_names, iter([table]))
     return array_entries(array, upload)
+
+
+def _native(column: NDArray[Any]) -> NDArray[Any]:
+    return column.astype(column.dtype.newbyteorder("="), copy=False)
 
 
 def array_entries(array: NDArray[Any], upload: Upload) -> Entries:
@@ -45,7 +49,7 @@ def real_values(array: NDArray[Any], upload: Upload) -> NDArray[np.float64]:
     upload.provenance.rows_read = array.size
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.array(array, np.float64, order="C").ravel()
-    return mark_missing(values, upload.options, single=array.dtype == np.float32)
+    return mark_missing(values, upload.options, array.dtype)
 
 
 def check_shape(shape: Sequence[int], upload: Upload, cells: int | None = None) -> None:

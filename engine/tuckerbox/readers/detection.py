@@ -9,6 +9,7 @@ from typing import get_args
 import pyarrow as pa
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers import zipped
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
 from tuckerbox.readers.text import open_text
@@ -38,6 +39,7 @@ _SUBTYPES: dict[str, Format] = _EXTENSIONS | {
     "vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
 }
 
+_ZIP = b"PK\x03\x04"
 _SIGNATURES: dict[bytes, tuple[Format, ...]] = {
     b"PAR1\x15": ("parquet",),
     b"ARROW1\0\0": ("arrow",),
@@ -46,7 +48,7 @@ _SIGNATURES: dict[bytes, tuple[Format, ...]] = {
     b"MATLAB 5.0 MAT": ("mat",),
     b"MATLAB 7.3 MAT": ("mat",),
     b"%%MatrixMarket": ("mtx",),
-    b"PK\x03\x04": ("xlsx", "npz"),
+    _ZIP: ("xlsx", "npz"),
     b"\xd0\xcf\x11\xe0": ("xlsx",),  # the older Excel format, which the same library reads
 }
 
@@ -64,9 +66,13 @@ def format_of(content_type: str | None, filename: str | None = None) -> Format |
 @contextmanager
 def opened(path: Path, named: Format | None, options: ReadOptions, limits: ReadLimits) -> Iterator[Upload]:
     """The upload, unpacked, with its format checked against its first bytes."""
-    with _unpacked(path, limits) as content:
-        stated = _stated_format(named, _head(content))
-        upload = Upload(content, path.stat().st_size, options, limits, Provenance(format=stated or "csv"))
+    member = zipped.member_of(path, options.member) if _head(path).startswith(_ZIP) else None
+    if options.member and not member:
+        raise InvalidInput("member: it is for zip archives of files, and this is none")
+    with _unpacked(path, member, limits) as content:
+        stated = _stated_format(named or format_of(None, member), _head(content))
+        provenance = Provenance(format=stated or "csv", read_as={"member": member} if member else {})
+        upload = Upload(content, path.stat().st_size, options, limits, provenance)
         if not stated and _begins_like_json(upload):
             upload.provenance.format = "json"
         yield upload
@@ -95,20 +101,27 @@ def _begins_like_json(upload: Upload) -> bool:
 
 
 @contextmanager
-def _unpacked(path: Path, limits: ReadLimits) -> Iterator[Path]:
+def _unpacked(path: Path, member: str | None, limits: ReadLimits) -> Iterator[Path]:
     head = _head(path)
     compression = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
-    if compression is None:
+    if compression is None and member is None:
         yield path
         return
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         content = Path(folder, "content")
-        with pa.OSFile(str(path)) as packed, content.open("wb") as file:
-            for block in _blocks(packed, compression):
-                # Against what has been read so far, so that a larger bomb takes no longer to refuse.
-                limits.check_unpacked(file.tell() + len(block), packed.tell())
-                file.write(block)
+        if member is not None:
+            zipped.extract(path, member, content, limits)
+        elif compression:
+            _decompress(path, compression, content, limits)
         yield content
+
+
+def _decompress(path: Path, compression: str, target: Path, limits: ReadLimits) -> None:
+    with pa.OSFile(str(path)) as packed, target.open("wb") as file:
+        for block in _blocks(packed, compression):
+            # Against what has been read so far, so that a larger bomb takes no longer to refuse.
+            limits.check_unpacked(file.tell() + len(block), packed.tell())
+            file.write(block)
 
 
 def _blocks(packed: pa.NativeFile, compression: str) -> Iterator[bytes]:

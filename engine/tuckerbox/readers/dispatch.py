@@ -17,8 +17,8 @@ _READERS: dict[Format, str] = {
     "jsonl": "formats.jsonl:read_jsonl",
     "xlsx": "formats.xlsx:read_xlsx",
     "npy": "array_cells:read_npy",
-    "npz": "formats.npz_mat:read_npz",
-    "mat": "formats.npz_mat:read_mat",
+    "npz": "formats.npz:read_npz",
+    "mat": "formats.mat:read_mat",
     "tns": "formats.tns_mtx:read_tns",
     "mtx": "formats.tns_mtx:read_mtx",
 }

@@ -1,7 +1,7 @@
 """What the readers pass around: the upload, a table on its way in, and the cells that come of it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,7 +24,7 @@ class NeedsSubprocess(Exception):
 @dataclass(frozen=True)
 class Upload:
     path: Path
-    """The file, without gzip or zstd around it."""
+    """The file, without gzip, zstd or zip around it."""
     sent_bytes: int
     options: ReadOptions
     limits: ReadLimits
@@ -35,9 +35,14 @@ class Upload:
         if self.shares_process and total_bytes > MAX_SLOW_BYTES:
             raise NeedsSubprocess
 
-    def counting(self) -> "Upload":
-        """As if `count` had been set."""
-        return replace(self, options=self.options.model_copy(update={"count": True}))
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with a column, which matters only if it is used."""
+
+    column: int
+    message: str
+    in_labels_too: bool
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Rows:
     """False where "7" and 7 are one thing and stray spaces mean nothing, as in CSV."""
     row_number: Callable[[int], int] = lambda place: place + 1
     """The number by which a person would find the row at this place."""
+    faults: Sequence[Fault] = ()
+
+    def check_columns(self, used: Collection[int | None], values: Collection[int] = ()) -> None:
+        for fault in self.faults:
+            if fault.column in (used if fault.in_labels_too else values):
+                raise InvalidInput(fault.message)
 
     def where(self, place: int, column: str) -> str:
         return f"row {self.row_number(place)}, column {shown(column)}"

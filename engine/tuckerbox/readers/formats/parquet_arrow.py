@@ -1,5 +1,6 @@
 """Parquet, and Arrow files and streams."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.formats.frame_metadata import Frame, is_interval
 from tuckerbox.readers.library_errors import parsing
 from tuckerbox.readers.upload import NeedsSubprocess, Rows, Upload
 
@@ -29,7 +31,11 @@ def read_parquet(upload: Upload) -> Rows:
         open_file = partial(pq.ParquetFile, upload.path, metadata=metadata, page_checksum_verification=True)
         schema = open_file().schema_arrow
         tags = [field.name for field in schema if upload.options.features_of and _is_tags(field.type)]
-        names = [field.name for field in schema if _is_flat(field.type) or field.name in tags]
+        fields = [
+            field for field in schema if _is_flat(field.type) or is_interval(field) or field.name in tags
+        ]
+        names = [field.name for field in fields]
+        frame = Frame(pa.schema(fields, schema.metadata), lambda: metadata.num_rows, upload.options)
         upload.provenance.ignored_columns = others = [name for name in schema.names if name not in names]
         texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
         probe = open_file(read_dictionary=texts, pre_buffer=False)
@@ -39,7 +45,9 @@ def read_parquet(upload: Upload) -> Rows:
         )
     if tags and upload.shares_process:  # only a bound on memory makes lists safe to decode
         raise NeedsSubprocess
-    return Rows(names, _pieces((batch.select(names) if others else batch for batch in batches), upload))
+    return Rows(
+        frame.names, _pieces((batch.select(names) if others else batch for batch in batches), frame, upload)
+    )
 
 
 def _is_flat(kind: pa.DataType) -> bool:
@@ -74,16 +82,42 @@ def read_arrow(upload: Upload) -> Rows:
     with parsing(upload):
         content = pa.memory_map(str(upload.path)).read_buffer()
         is_file = content[:6].to_pybytes() == b"ARROW1"
-        upload.limits.check_unpacked(_promised_bytes(content[8:] if is_file else content), upload.sent_bytes)
-        reader = pa.ipc.open_file(content) if is_file else pa.ipc.open_stream(content)
-        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-        return Rows(reader.schema.names, _pieces(batches, upload))
+        messages = _messages_of_file(content) if is_file else pa.ipc.MessageReader.open_stream(content)
+        upload.limits.check_unpacked(_promised_bytes(messages), upload.sent_bytes)
+        open_reader = partial(pa.ipc.open_file if is_file else pa.ipc.open_stream, content)
+
+        def batches() -> Iterable[pa.RecordBatch]:
+            reader = open_reader()
+            return map(reader.get_batch, range(reader.num_record_batches)) if is_file else iter(reader)
+
+        frame = Frame(open_reader().schema, lambda: sum(map(len, batches())), upload.options)
+        return Rows(frame.names, _pieces(batches(), frame, upload))
 
 
-def _promised_bytes(stream: pa.Buffer) -> int:
-    """What a stream's compressed buffers unpack to. Each begins with its length, or -1 if stored as it is."""
+def _messages_of_file(content: pa.Buffer) -> Iterator[pa.ipc.Message]:
+    """Those that the footer, a FlatBuffers table, points to. Polars writes no valid stream before it."""
+
+    def number(code: str, at: int) -> int:
+        return int(struct.unpack_from(f"<{code}", content, at)[0])
+
+    footer = len(content) - 10 - number("i", len(content) - 10)
+    table = footer + number("I", footer)
+    slots, room = table - number("i", table), len(content)
+    for slot in (8, 10):  # the blocks of dictionaries, and of batches
+        if slot < number("H", slots) and (field := number("H", slots + slot)):
+            blocks = table + field + number("I", table + field)
+            for block in range(number("I", blocks)):
+                source = pa.BufferReader(content[number("q", blocks + 4 + 24 * block) :])
+                message = pa.ipc.read_message(source)
+                if (room := room - source.tell()) < 0:
+                    raise ValueError("its batches overlap")
+                yield message
+
+
+def _promised_bytes(messages: Iterable[pa.ipc.Message]) -> int:
+    """What their compressed buffers unpack to. Each begins with its length, or -1 if stored as it is."""
     promised = 0
-    for message in pa.ipc.MessageReader.open_stream(stream):
+    for message in messages:
         words = np.frombuffer(message.body or b"", np.int64)
         if len(words) > 1 and (words[0] == -1 or words[1] & 0xFFFFFFFF in _FRAME_STARTS):
             promised += sum(words[:-1][np.isin(words[1:] & 0xFFFFFFFF, _FRAME_STARTS)].clip(0).tolist())
@@ -104,13 +138,18 @@ def _validate(batch: pa.RecordBatch) -> None:
                 ) from error
 
 
-def _pieces(batches: Iterable[pa.RecordBatch], upload: Upload) -> Iterator[pa.Table]:
+def _validated(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        _validate(batch)
+        yield batch
+
+
+def _pieces(batches: Iterable[pa.RecordBatch], frame: Frame, upload: Upload) -> Iterator[pa.Table]:
     """Batches joined or cut to pieces of about the same size."""
     held: list[pa.RecordBatch] = []
     cells = 0
     with parsing(upload):
-        for batch in batches:
-            _validate(batch)
+        for batch in frame.restored(_validated(batches)):
             step = _PIECE_CELLS // max(batch.num_columns, 1)
             for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
                 held.append(part)

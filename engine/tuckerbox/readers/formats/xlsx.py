@@ -1,17 +1,20 @@
 """Excel workbooks."""
 
 import zipfile
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
+from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.formats.python_values import column_of
+from tuckerbox.readers.formats.sheet_formulas import cell_name, uncalculated
 from tuckerbox.readers.library_errors import check_zip, parsing
 from tuckerbox.readers.messages import choose
 from tuckerbox.readers.table import header_footer
 from tuckerbox.readers.table.column_roles import folded
-from tuckerbox.readers.upload import Rows, Upload
+from tuckerbox.readers.upload import Fault, Rows, Upload
 
 _Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first cell and the last
 
@@ -27,7 +30,34 @@ def read_xlsx(upload: Upload) -> Rows:
     def row_number(place: int) -> int:
         return above + place + 1
 
-    return Rows(names, header_footer.without_footer(pieces, upload, row_number), False, row_number)
+    kept = list(header_footer.without_footer(pieces, upload, row_number))
+    data = range(above, above + sum(map(len, kept)))
+    formulas = list(_formula_faults(upload, above - upload.options.header, range(data.stop, len(cells))))
+    if formulas and not (upload.options.modes or upload.options.attributes):  # any column may be wanted
+        raise InvalidInput(formulas[0].message)
+    return Rows(names, iter(kept), False, row_number, [*formulas, *_merge_faults(cells, merges, data)])
+
+
+def _formula_faults(upload: Upload, first_row: int, footer: range) -> Iterator[Fault]:
+    with parsing(upload):
+        found = uncalculated(upload.path, upload.provenance.read_as["sheet"])
+    tops = {column: row for row, column in reversed(found) if row >= first_row and row not in footer}
+    for column, row in sorted(tops.items()):
+        message = (
+            f"cell {cell_name(row, column)} holds a formula with no stored value; open the workbook in a "
+            "spreadsheet, let it calculate and save it, or write values instead of formulas"
+        )
+        yield Fault(column, message, in_labels_too=True)
+
+
+def _merge_faults(cells: list[list[Any]], merges: list[_Merge], data: range) -> Iterator[Fault]:
+    for (top, column), last in merges:
+        if top in data and column < len(cells[top]) and any(map(str.isdigit, str(cells[top][column]))):
+            message = (
+                f"the value in cell {cell_name(top, column)} is merged up to {cell_name(*last)}, so it may "
+                "belong to each cell or be their sum; unmerge them, and give each its value"
+            )
+            yield Fault(column, message, in_labels_too=False)
 
 
 def _sheet(upload: Upload) -> tuple[list[list[Any]], list[_Merge]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.arrays import Floats
-from tuckerbox.data.labels import is_text, label_values, matches
+from tuckerbox.data.labels import all_match, is_text, label_values, matches
 from tuckerbox.data.unix_times import PER_SECOND
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
@@ -24,6 +24,17 @@ _FORMATS = [
 ]
 _FORMATS += ["%b %Y", "%B %Y"]
 _DATE_LIKE = re.compile(r"(\w{1,9}[-/. ])?\w{1,9},?[-/. ]\d{1,4}( .{4,11})?")  # spares other text the trials
+_NAME_OF_DATES = re.compile(
+    r"(?i:(.*[ _.])?(date|datum|fecha)|date.?time|day|week|month|period|ds)|.*[a-z]Date"
+)
+_SERIALS = (30_000, 60_000)  # 1982 to 2064, and clear of the day counts of R, SAS and Stata
+_STATED_SERIALS = (10_000, 80_000)  # `date_format` holds for all columns, and small numbers are ids
+_SERIAL_OF_1970 = 25_569
+
+
+def serial_seconds(days: Floats) -> Floats:
+    """Since 1970, from a spreadsheet's count of days."""
+    return np.asarray(np.round((days - _SERIAL_OF_1970) * 86_400))
 
 
 class DateReader:
@@ -36,7 +47,10 @@ class DateReader:
 
     def as_labels(self, texts: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """Dates or timestamps if all the texts are such, written other than as ISO 8601. Else the texts."""
-        if self.given == "text" or self.given in PER_SECOND or not is_text(texts):
+        if (serials := self._from_serials(texts)) is not None:
+            whole_days = not (serials.cast(pa.int64()).to_numpy() % 86_400_000_000).any()
+            return serials.cast(pa.date32()) if whole_days else serials
+        if self.given in ("text", "excel") or self.given in PER_SECOND or not is_text(texts):
             return texts
         times = self._parse(texts)
         if times is None and self.given and self._candidates(texts) and not texts[0].as_py().isdigit():
@@ -47,6 +61,8 @@ class DateReader:
 
     def as_times(self, labels: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """Timestamps, for labels that must be times. `where` names the row of a label."""
+        if (serials := self._from_serials(labels)) is not None:
+            return serials
         times = labels if self.given and "%" in self.given else label_values(_plain_iso(labels))
         if self.given in PER_SECOND and (pa.types.is_integer(times.type) or pa.types.is_floating(times.type)):
             micros = pc.floor(pc.multiply(times.cast(pa.float64(), safe=False), 1e6 / PER_SECOND[self.given]))
@@ -68,11 +84,31 @@ class DateReader:
             raise InvalidInput(f"column {shown(self.column)} does not hold times: {error}") from error
         return np.asarray(times.cast(pa.int64()).to_numpy() / PER_SECOND.get(f"unix_{times.type.unit}", 1))
 
+    def are_serials(self, numbers: Floats) -> bool:
+        """Whether these count a spreadsheet's days, as dates do that have lost their format."""
+        low, high = _STATED_SERIALS if self.given else _SERIALS
+        return self._may_be_serials() and bool(low <= np.nanmin(numbers) and np.nanmax(numbers) <= high)
+
+    def _may_be_serials(self) -> bool:
+        return self.given == "excel" or (not self.given and bool(_NAME_OF_DATES.fullmatch(self.column)))
+
+    def _from_serials(self, labels: pa.Array) -> pa.Array | None:
+        if not self._may_be_serials() or not len(labels):
+            return None
+        if is_text(labels) and all_match(labels, r"\d{5}([.,]\d+)?"):
+            labels = pc.replace_substring(labels, ",", ".").cast(pa.float64())
+        if not (pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type)):
+            return None
+        if not self.are_serials(days := labels.cast(pa.float64(), safe=False).to_numpy()):
+            return None
+        self.format = "excel"
+        return pa.array(serial_seconds(days).astype("datetime64[s]")).cast(pa.timestamp("us"))
+
     def _unread(self, texts: pa.Array, where: Callable[[int], str]) -> InvalidInput:
         place = self._first_unread(texts)
         return InvalidInput(
             f"{where(place)}: {shown(texts[place].as_py())} cannot be read as a time like the others; "
-            "set `date_format` to a pattern such as %d/%m/%Y %H:%M, or to unix or unix_ms"
+            "set `date_format` to a pattern such as %d/%m/%Y %H:%M, or to unix, unix_ms or excel"
         )
 
     def _candidates(self, texts: pa.Array) -> list[str]:

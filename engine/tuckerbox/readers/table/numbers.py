@@ -1,11 +1,13 @@
 """Value columns as float64, however their numbers are written."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats, Mask
 from tuckerbox.data.labels import is_text, matches
@@ -16,9 +18,12 @@ from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.upload import Upload
 
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "\\n"]
-_MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?"]
+_MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ":"]
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
+_FLAGGED = r"^(?:[-+]?\d[\d.,]*|:)(?P<flag> +[a-z]{1,3}| *[*†‡]+| *[(\[][a-z]{1,3}[)\]])$"
+_MULTIPLES = {"k", "m", "mn", "mio", "bn", "mil", "mln", "tn"}  # to drop one would change the number
+_NARROW_FLOATS = {pa.float16(): np.float16, pa.float32(): np.float32}
 _LONGEST_NUMBER = 100
 _SAMPLE_ROWS = 2000  # the texts that may settle the decimal mark before all are looked at
 
@@ -56,12 +61,16 @@ def has_numbers(column: pa.ChunkedArray) -> bool:
     return is_numeric(column.type)
 
 
-def mark_missing(values: Floats, options: ReadOptions, *, single: bool = False) -> Floats:
-    """NaN for the numbers that `missing` lists. `single` says that the file rounded them to float32."""
+def mark_missing(values: Floats, options: ReadOptions, stored: DTypeLike) -> Floats:
+    """NaN for the numbers that `missing` lists, as the type in which the file `stored` them rounds them."""
+    kind = np.dtype(stored)
     for text in split(options.missing):
         with suppress(ValueError), np.errstate(over="ignore"):
             number = float(text.replace(",", "."))
-            values = np.where(values == (np.float32(number) if single else number), np.nan, values)
+            marks = [float(kind.type(number)) if kind.kind == "f" else number]
+            if kind.itemsize > 4 and float(str(np.float32(number))) == number:  # widened from float32
+                marks.append(float(np.float32(number)))
+            values = np.where(np.isin(values, marks), np.nan, values)
     return values
 
 
@@ -85,7 +94,7 @@ class NumberReader:
         else:
             place = max(pc.index(column.is_valid(), True).as_py(), 0)
             raise InvalidInput(f"{where(place)} holds a {column.type}, not a number")
-        values = mark_missing(values, self.upload.options, single=column.type == pa.float32())
+        values = mark_missing(values, self.upload.options, _NARROW_FLOATS.get(column.type, np.float64))
         if (infinite := np.isinf(values)).any():
             raise InvalidInput(
                 f"{where(int(infinite.argmax()))} is infinite; correct it, or set `missing=inf,-inf`"
@@ -121,15 +130,27 @@ class NumberReader:
             place = int(unfit[codes].argmax())
             raise InvalidInput(
                 f"{where(place)}: {shown(texts[place].as_py())} is not a number with the decimal mark "
-                f"{mark!r}; correct it, list it in `missing`, or set `decimal`"
+                f"{mark!r}; {self._remedy(distinct.filter(unfit), distinct[codes[place]].as_py())}"
             )
         bare = pc.replace_substring_regex(distinct, f"[+{_OTHER_MARK[mark]}{_SPACERS}]", "")
         return np.asarray(_floats(pc.replace_substring(bare, ",", "."))[codes])
 
+    def _remedy(self, unfit: pa.Array, first: str) -> str:
+        found = pc.extract_regex(unfit, _FLAGGED).drop_null().field("flag").unique()
+        flags = sorted({flag.strip() for flag in found.to_pylist()} | set(split(self.upload.options.flags)))
+        if re.match(_FLAGGED, first) and not _MULTIPLES & set(flags):
+            listed = ",".join(flags[:50])
+            return (
+                f"if the marks after the numbers are flags and not units, set `flags={listed}` to drop them"
+            )
+        return "correct it, set `decimal`, or list it in `missing` if it marks a gap"
+
     def _tidy(self, texts: pa.Array) -> pa.Array:
-        """Trimmed, in lower case, and null where missing."""
+        """Trimmed, in lower case, without flags, and null where missing."""
         texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts.cast(pa.string())))
         texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
+        if flags := "|".join(re.escape(flag.lower()) for flag in split(self.upload.options.flags) if flag):
+            texts = pc.replace_substring_regex(texts, rf"^(.*?[\d:.])(?: *(?:{flags}))+$", r"\1")
         absent = pa.array(_MISSING + [text.lower() for text in split(self.upload.options.missing)])
         texts = pc.if_else(pc.is_in(texts, absent), None, texts)
         return pc.coalesce(pa.array(["0", "1"]).take(pc.index_in(texts, pa.array(["false", "true"]))), texts)

@@ -46,6 +46,7 @@ def table_attributes(rows: Rows, key_name: str, upload: Upload) -> AttributeRead
             f"the columns are {listing(header.names)}"
         )
     used = {place, *(reader.place for reader in readers)}
+    rows.check_columns(used)
     upload.provenance.ignored_columns += [name for p, name in enumerate(header.names) if p not in used]
     keys, key_of_row = _keys(key, readers, count, numbers.mark)
     columns = pa.table({reader.name: reader.finish(keys, key_of_row, numbers) for reader in readers})
@@ -89,7 +90,7 @@ def _account_for(lacking: Mask, key: ModeReader, readers: list[AttributeReader])
     filled = np.zeros(len(lacking), bool)
     for reader in readers:
         filled[reader.row_of] = True
-    if (lost := lacking & filled).any() and key.upload.options.unlabelled == "error":
+    if (lost := lacking & filled).any() and key.upload.options.unlabelled != "skip":
         raise InvalidInput(
             f"{key.where(int(lost.argmax()))} has no key; fill it in, or set `unlabelled=skip` to leave "
             f"out the {lost.sum():,} such rows"

@@ -1,11 +1,10 @@
-"""Files of named arrays: NumPy's .npz, SciPy's sparse .npz, and MATLAB's .mat."""
+"""NumPy's .npz files of named arrays, and SciPy's of a sparse one."""
 
 import math
 import zipfile
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
 from tuckerbox.errors import InvalidInput
@@ -14,8 +13,6 @@ from tuckerbox.readers.library_errors import check_zip, parsing
 from tuckerbox.readers.messages import choose
 from tuckerbox.readers.upload import Entries, Rows, Upload
 
-_NOT_NUMBERS = {"char", "cell", "struct", "object", "function", "opaque", "unknown"}
-
 
 def read_npz(upload: Upload) -> Rows | Entries:
     check_zip(upload)
@@ -23,8 +20,8 @@ def read_npz(upload: Upload) -> Rows | Entries:
         shapes = {name: _checked_shape(bundle.zip, f"{name}.npy") for name in bundle.files}
         if {"format", "shape", "data"} <= shapes.keys():
             check_shape(bundle["shape"].tolist(), upload, math.prod(shapes["data"]))
-            return _from_sparse(scipy.sparse.load_npz(upload.path), upload)
-        return from_array(bundle[_variable(shapes, upload)], upload)
+            return from_sparse(scipy.sparse.load_npz(upload.path), upload)
+        return from_array(bundle[chosen_variable(shapes, upload)], upload)
 
 
 def _checked_shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
@@ -40,21 +37,7 @@ def _checked_shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
     return shape
 
 
-def read_mat(upload: Upload) -> Rows | Entries:
-    with parsing(upload), upload.path.open("rb") as file:
-        if scipy.io.matlab.matfile_version(file)[0] == 2:
-            raise InvalidInput("MATLAB 7.3 files are not read; save it again with save(file, '-v7')")
-        found = [entry for entry in scipy.io.whosmat(file) if entry[2] not in _NOT_NUMBERS]
-        name = _variable({name: shape for name, shape, _ in found}, upload)
-        _, shape, kind = next(entry for entry in found if entry[0] == name)
-        check_shape(shape, upload, 0 if kind == "sparse" else None)
-        if kind != "sparse":
-            upload.limits.check_unpacked(math.prod(shape), upload.sent_bytes)
-        array = scipy.io.loadmat(file, variable_names=[name], spmatrix=False)[name]
-    return _from_sparse(array, upload) if scipy.sparse.issparse(array) else from_array(array, upload)
-
-
-def _from_sparse(array: Any, upload: Upload) -> Entries:
+def from_sparse(array: Any, upload: Upload) -> Entries:
     check_shape(array.shape, upload, array.nnz)
     with parsing(upload):
         if hasattr(array, "check_format"):
@@ -66,7 +49,7 @@ def _from_sparse(array: Any, upload: Upload) -> Entries:
     )
 
 
-def _variable(shapes: dict[str, tuple[int, ...]], upload: Upload) -> str:
+def chosen_variable(shapes: dict[str, tuple[int, ...]], upload: Upload) -> str:
     name = choose(list(shapes), upload.options.variable, "variable", list(shapes.values()))
     upload.provenance.read_as["variable"] = name
     return name
