@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox import absorbing, parallel
+from tuckerbox.data.conforming import conformed
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged
 from tuckerbox.data.modes import Mode
@@ -122,7 +123,7 @@ def update(
 
     A few cells change only a few rows, unless `sweep` asks for all to be fitted again.
     """
-    work = partial(_update, parent, observations, sweep)
+    work = partial(_update, parent, conformed(observations, parent.observations), sweep)
     return _model_in_time(work, parent.report.spec, on_progress, threads)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tuckerbox import fitting
 from tuckerbox.arrays import UNKNOWN
 from tuckerbox.data.attribute_table import AttributeTable
+from tuckerbox.data.conforming import restored
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.subsets import Labels, among, what_is_left, without_keys, without_labels
 from tuckerbox.formats import container
@@ -53,7 +54,7 @@ def file_holds(path: Path, labels: Labels) -> bool:
 
 def erase_from_dataset(source: Path, target: Path, labels: Labels) -> dict[str, Any] | None:
     """The fields of its summary that change. None if it holds none of them, and empty if nothing is left."""
-    cells = load_observations(source)
+    cells = restored(load_observations(source), labels)
     if not holds(cells.modes, labels):
         return None
     if not len((left := without_labels(cells, labels)).values):

@@ -19,7 +19,7 @@ def names(reading):
 
 def test_the_value_is_the_only_column_with_fractions():
     assert cells(load("user,item,rating\n1,2,3.5\n")) == [(1, 2, 3.5)]
-    assert "'user', 'item', 'rating'" in refusal("user,item,rating\n1,2,3.0\n")
+    assert "'a', 'b', 'c'" in refusal("a,b,c\n1,2,3\n")
     assert "set `value`" in refusal("user,dose,rating\n1,2.5,3.5\n")
     assert "set `value`" in refusal("user,dose,rating\n" + "1,2,3.5\n" * 20_000 + "1,2.5,3.5\n")
     assert cells(load("rating,user,item\n3,1,2\n", value="Rating")) == [(1, 2, 3)]
@@ -41,9 +41,9 @@ def test_doubtful_modes_are_asked_about(content, cause):
 @pytest.mark.parametrize(
     ("name", "label", "rows"),
     [
-        ("when", lambda n: f"2024-01-01 10:{n:02}:07", 20),
-        ("when", lambda n: 1_700_000_000 + 37 * n, 20),
-        ("when", lambda n: 1_700_000_000_000 + 37 * n, 20),
+        ("when", lambda n: f"2024-01-01 10:{n:02}:{n * n % 60:02}", 20),
+        ("when", lambda n: 1_700_000_000 + n**3, 20),
+        ("when", lambda n: 1_700_000_000_000 + n**3, 20),
         ("Row ID", lambda n: f"r{n}", 20),
         ("line", lambda n: n + 1, 20),
         ("receipt", lambda n: f"r{n}", 100),
@@ -51,7 +51,7 @@ def test_doubtful_modes_are_asked_about(content, cause):
     ],
 )
 def test_timestamps_and_row_ids_are_asked_about(name, label, rows):
-    content = f"{name},user,item,value\n" + "".join(f"{label(n)},u{n % 3},i{n % 4},1\n" for n in range(rows))
+    content = f"{name},a,b,value\n" + "".join(f"{label(n)},u{n % 3},i{n % 4},1\n" for n in range(rows))
     assert f"'{name}' differs in most rows" in refusal(content)
 
 
@@ -323,6 +323,7 @@ def test_the_summary_tells_how_the_file_was_read():
             "encoding": "utf-8",
             "delimiter": ";",
             "skip_rows": "2",
+            "value": "value",
             "decimal": ",",
             "date_format": "%d.%m.%Y",
         },
@@ -338,6 +339,10 @@ def test_the_summary_tells_how_the_file_was_read():
         "absent": "missing",
         "duplicates": "keep",
         "values": {"type": "real", "min": -3, "max": 1.5, "mean": -0.75},
+        "cells": [
+            {"day": "2024-01-31", "shop": 7, "value": 1.5},
+            {"day": "2024-02-01", "shop": 7, "value": -3},
+        ],
     }
 
 

@@ -132,7 +132,7 @@ def test_visitors_who_come_once_are_no_row_ids():
         ("user,item,grade,t", "{u},{i},{stars}.5,{unix}000", "user item", True),
     ],
 )
-def test_a_refusal_leads_to_the_query_that_reads_the_log(header, row, modes, rated, options):
+def test_a_log_is_read_at_once_or_by_the_query_that_its_refusal_offers(header, row, modes, rated, options):
     rows = (
         row.format(
             n=n, u=n % 7, i=n % 5, stars=n % 3 + 1, unix=int(NOON) + n, day=date(2024, 1, 1) + timedelta(n)
@@ -140,10 +140,11 @@ def test_a_refusal_leads_to_the_query_that_reads_the_log(header, row, modes, rat
         for n in range(40)
     )
     table = "\n".join([header, *rows])
-    [query] = re.findall(r"`\?(.*)`", refusal(table, **options))
-    summary = load(table, **dict(parse_qsl(query))).summary
+    if options or header.startswith("id"):
+        options = options | dict(parse_qsl(re.findall(r"`\?(.*?)`", refusal(table, **options))[0]))
+    summary = load(table, **options).summary
     assert [mode.name for mode in summary.modes] == modes.split()
-    assert summary.absent == ("missing" if rated and not options else "implicit")
+    assert summary.absent == ("missing" if rated and "count" not in options else "implicit")
     assert summary.timestamp.first.startswith("2024")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tuckerbox.arrays import UNKNOWN, Ints
 from tuckerbox.data.attribute_table import AttributeTable
+from tuckerbox.data.conforming import restored
 from tuckerbox.data.joining import joined
 from tuckerbox.data.merge import moved, moved_tally
 from tuckerbox.data.modes import Mode, mode_number
@@ -22,6 +23,7 @@ def with_attributes(observations: Observations, features: Mapping[str, Attribute
 
     In an update all the keys may be new, so it is the plan that refuses keys which match nothing.
     """
+    observations = restored(observations, features)
     modes = list(observations.modes)
     places = [np.arange(len(mode), dtype=np.int32) for mode in modes]
     for name, table in features.items():
@@ -52,7 +54,9 @@ def with_attributes(observations: Observations, features: Mapping[str, Attribute
 def no_cells(observations: Observations) -> Observations:
     """What an update of attributes alone adds to these observations."""
     events, none = observations.events, observations.index[:, :0]
-    cells = replace(observations, index=none, values=observations.values[:0], gaps=none, averaged=None)
+    cells = replace(
+        observations, index=none, values=observations.values[:0], gaps=none, averaged=None, left_out=()
+    )
     return replace(cells, events=events and events.only(slice(0)))
 
 

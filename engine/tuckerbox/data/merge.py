@@ -8,6 +8,7 @@ import numpy as np
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.cell_rules import Duplicates
 from tuckerbox.data.calendar import Calendar
+from tuckerbox.data.conforming import conformed
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.joining import joined
@@ -65,6 +66,7 @@ def merge(old: Observations, new: Observations) -> Merged:
 
     Only the old cells that the new ones meet are settled and sorted again.
     """
+    new = conformed(new, old)
     names, given = [mode.name for mode in old.modes], [mode.name for mode in new.modes]
     if sorted(names) != sorted(given):
         raise InvalidInput(
@@ -104,6 +106,7 @@ def merge(old: Observations, new: Observations) -> Merged:
         cells = replace(cells, averaged=_retallied(old.averaged, part))
     if old.events and new.events:
         cells = replace(cells, events=old.events.joined(new.events, in_order))
+    cells = replace(cells, left_out=old.left_out)
     added = new.events or Events(new.index, new.values, np.zeros(len(new.values)))
     return Merged(cells, positions, inserted, before.only(novel(before, same, part)), added)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.cell_rules import ABSENCES, Absence, Absent, Duplicates
@@ -20,6 +21,17 @@ class Tally(NamedTuple):
 
     index: Ints  # type: ignore[assignment]
     counts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    """A column that is no mode, since it held one `label`, or repeated the mode `twin`."""
+
+    name: str
+    label: Label | None = None
+    twin: str | None = None
+    pairs: tuple[pa.Array, pa.Array] | None = None
+    """The twin's labels, and its own beside them. A dataset's file keeps them, and a model's does not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +55,8 @@ class Observations:
     """The rows that the cells came from, if they had a `timestamp`."""
     averaged: Tally | None = None
     """Under the rule `mean`, so that a later value weighs no more than each earlier one."""
+    left_out: tuple[LeftOut, ...] = ()
+    """So that two files of one table can be joined, whichever of its columns each did without."""
 
     @classmethod
     def from_cells(
@@ -142,7 +156,13 @@ class Observations:
         zeros = zeros.compress(self.seen(zeros), axis=1)
         values = np.r_[self.values, np.zeros(zeros.shape[1]), np.full(self.gaps.shape[1], np.nan)]
         listed = self.from_cells(self.modes, np.hstack([self.index, zeros, self.gaps]), values, self.absent)
-        return replace(listed, duplicates=self.duplicates, events=self.events, averaged=self.averaged)
+        return replace(
+            listed,
+            duplicates=self.duplicates,
+            events=self.events,
+            averaged=self.averaged,
+            left_out=self.left_out,
+        )
 
     def only(self, chosen: Mask) -> Self:
         """With these listed cells alone."""

@@ -12,7 +12,7 @@ from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.merge import moved
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations, Tally
+from tuckerbox.data.observations import LeftOut, Observations, Tally
 from tuckerbox.errors import InvalidInput
 
 Labels: TypeAlias = Mapping[str, Sequence[Any]]
@@ -71,6 +71,7 @@ def only_labels(cells: Observations, kept: Sequence[Mask]) -> Observations:
         gaps=gaps,
         events=events,
         averaged=averaged,
+        left_out=tuple(_with_twins_in(modes, column) for column in cells.left_out),
     )
 
 
@@ -85,7 +86,16 @@ def events_since(cells: Observations, seconds: float) -> Observations:
     return replace(
         settled(cells.modes, index, values, cells.absent, cells.duplicates),
         events=replace(events, index=np.ascontiguousarray(events.index)),
+        left_out=cells.left_out,
     )
+
+
+def _with_twins_in(modes: Sequence[Mode], column: LeftOut) -> LeftOut:
+    if not column.pairs:
+        return column
+    keys, labels = column.pairs
+    kept = pa.array(next(mode for mode in modes if mode.name == column.twin).positions(keys) != UNKNOWN)
+    return replace(column, pairs=(keys.filter(kept), labels.filter(kept)))
 
 
 def _narrowed(mode: Mode, kept: Mask) -> Mode:

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from tuckerbox import supervision
+from tuckerbox.data.conforming import conformed
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.errors import InvalidInput
@@ -31,6 +32,7 @@ def evaluation(
     model: Model, cells: Observations, options: EvaluateOptions, against: Model | None = None
 ) -> dict[str, Any]:
     """docs/evaluation.md describes the answer."""
+    cells = conformed(cells, model.observations)
     models = {MODEL: Matched.of(model, cells, "the model")}
     if against:
         models[AGAINST] = Matched.of(against, cells, "`against`")

@@ -1,18 +1,20 @@
 """Observations as a file."""
 
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Bucket, Mode
-from tuckerbox.data.observations import Observations, Tally
+from tuckerbox.data.observations import LeftOut, Observations, Tally
 from tuckerbox.formats import container
 from tuckerbox.formats.attribute_file import attribute_table_from, attribute_tree
 
 
 def save_observations(observations: Observations, path: Path) -> None:
-    container.write(path, "dataset", dataset_tree(observations))
+    pairs = {"pairs": [column.pairs for column in observations.left_out]}
+    container.write(path, "dataset", dataset_tree(observations) | pairs)
 
 
 def load_observations(path: Path) -> Observations:
@@ -35,6 +37,7 @@ def dataset_tree(observations: Observations) -> dict[str, Any]:
         "duplicates": observations.duplicates,
         "events": events and {"index": events.index, "values": events.values, "times": events.times},
         "averaged": observations.averaged and observations.averaged._asdict(),
+        "left_out": [[column.name, column.label, column.twin] for column in observations.left_out],
         "attributes": [m.attributes and attribute_tree(m.attributes) | {"unseen": m.unseen} for m in modes],
     }
 
@@ -50,9 +53,12 @@ def observations_from(tree: dict[str, Any]) -> Observations:
         modes = tuple(_described(m, table) if table else m for m, table in zip(modes, tables, strict=True))
     events = tree.get("events") and Events(*(tree["events"][name] for name in ("index", "values", "times")))
     cells = {name: tree[name] for name in ("index", "values", "absent", "gaps", "duplicates")}
-    return Observations(
-        modes, **cells, events=events, averaged=tree.get("averaged") and Tally(**tree["averaged"])
+    left_out = tuple(
+        LeftOut(name, label, twin, pairs and (pairs[0], pairs[1]))
+        for (name, label, twin), pairs in zip_longest(tree.get("left_out", ()), tree.get("pairs", ()))
     )
+    averaged = tree.get("averaged") and Tally(**tree["averaged"])
+    return Observations(modes, **cells, events=events, averaged=averaged, left_out=left_out)
 
 
 def _described(mode: Mode, tree: dict[str, Any]) -> Mode:

@@ -13,7 +13,7 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import label_values
 from tuckerbox.data.modes import RESERVED_NAMES, Mode
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import LeftOut, Observations
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
@@ -21,15 +21,17 @@ from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import DatasetSummary, ModeSummary, Reading, ValueSummary
 from tuckerbox.readers.table import sanity_checks
 from tuckerbox.readers.table.column_roles import UnclearColumns
+from tuckerbox.readers.table.totals import without_totals
 from tuckerbox.readers.upload import Entries, Upload
 
 _LABEL_TYPES: dict[str, Any] = {"int": "integer", "uint": "integer", "double": "number", "bool": "boolean"}
 _LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
+_CELLS_SHOWN = 5
 _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 
 
-def assemble(entries: Entries, upload: Upload) -> Reading:
-    options = upload.options
+def assemble(entries: Entries, upload: Upload, left_out: tuple[LeftOut, ...] = ()) -> Reading:
+    options, entries = upload.options, without_totals(entries, upload)
     modes = _named(entries.modes, options)
     absent = options.absent_or_default(entries.sparse_matrix)
     duplicates = _duplicates(options, entries)
@@ -38,7 +40,11 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     _refuse_huge(modes, index, values, "is infinite or beyond 1e300; correct it, or name it in `missing`")
     times = entries.times
     events = Events.in_order(index, values, times.seconds) if times else None  # before `index` is used up
-    observations = replace(settled(modes, index, values, absent, duplicates), events=events)
+    renamed = {old.name: new.name for old, new in zip(entries.modes, modes, strict=True)}
+    left_out = tuple(replace(column, twin=renamed.get(column.twin or "")) for column in left_out)
+    observations = replace(
+        settled(modes, index, values, absent, duplicates), events=events, left_out=left_out
+    )
     if times and times.date_format:
         upload.provenance.read_as["date_format"] = times.date_format
     if not len(observations.values):
@@ -57,7 +63,8 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         timestamp=times.summary if times else None,
     )
     summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
-    summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, options))
+    value = summary.read_as.get("value", "")
+    summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, value, options))
     return Reading(observations, summary)
 
 
@@ -102,12 +109,26 @@ def describe_cells(observations: Observations) -> dict[str, Any]:
         "observed": len(observations.values),
         "density": observations.distinct / observations.size,
         "values": _describe_values(observations.values),
+        "cells": _some_cells(observations),
     }
+
+
+def _some_cells(observations: Observations) -> list[dict[str, Any]]:
+    count = len(observations.values)
+    return [
+        {name: _as_json(label) for name, label in observations.cell(place).items()}
+        | {"value": float(observations.values[place])}
+        for place in np.linspace(0, count - 1, min(count, _CELLS_SHOWN)).astype(int)
+    ]
+
+
+def _as_json(label: Any) -> Any:
+    return label.isoformat() if isinstance(label, date | time) else label
 
 
 def describe_mode(mode: Mode) -> ModeSummary:
     labels = mode.labels_at(np.unique(np.array([0, 1, 2, 3, len(mode) - 1]).clip(0, len(mode) - 1)))
-    sample = [label.isoformat() if isinstance(label, date | time) else label for label in labels]
+    sample = [*map(_as_json, labels)]
     return ModeSummary(name=mode.name, size=len(mode), type=_label_type(mode.labels), sample=sample)
 
 

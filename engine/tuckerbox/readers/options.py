@@ -16,7 +16,7 @@ Format: TypeAlias = Literal[
 
 
 _FORMATS_OF_OPTION = {
-    **dict.fromkeys(("delimiter", "quote"), ("csv",)),
+    **dict.fromkeys(("delimiter", "quote", "comments"), ("csv",)),
     **dict.fromkeys(("header", "skip_rows", "skip_footer"), ("csv", "xlsx")),
     "sheet": ("xlsx",),
     "variable": ("mat", "npz", "json"),
@@ -44,9 +44,9 @@ class ReadOptions(Strict):
     """How to read an upload."""
 
     format: Format | None = None
-    """By default from the file name, the content type or the first bytes. gzip and zstd are unpacked."""
+    """By default from the file name, the content type or the first bytes. gzip, zstd and zip are unpacked."""
     value: str | None = None
-    """The value column. By default the one called `value`, else the only one with fractional numbers."""
+    """The value column. By default the one called `value`, else it is told by the names and the numbers."""
     count: bool = False
     """For event logs: a cell's value is its number of rows. To recommend, also set `absent=implicit`."""
     timestamp: str | None = None
@@ -59,7 +59,8 @@ class ReadOptions(Strict):
     categories: Listed = Field([])
     """With `features_of`: columns that hold categories or tags, though they may look like numbers."""
     modes: Listed = Field([])
-    """The mode columns, comma-separated, or names for an array's axes. By default all other columns."""
+    """The mode columns, comma-separated, or names for an array's axes. By default all other columns,
+    less those that repeat another or hold one label."""
     values: Listed = Field([])
     """For wide tables: columns that become the labels of one more mode. `1960..2015` is a run of columns,
     and `*` is every column that is not in `modes`."""
@@ -72,19 +73,28 @@ class ReadOptions(Strict):
     """What to do with a cell that has several rows. By default `keep`, but `sum` for sparse matrices."""
     missing: Listed = Field([])
     """Further values that mean missing, such as `-200`."""
-    unlabelled: Literal["error", "skip"] = "error"
-    """What to do with a row that has a value but lacks a label, its time or its key."""
+    unlabelled: Literal["error", "skip", "keep"] = "error"
+    """What to do with a row that has a value but lacks a label, its time or its key. `keep` is for labels,
+    and calls the blank one `(blank)`."""
     bucket: Listed = Field([])
     """`column:unit` makes a mode of times by `second`, `minute`, `hour`, `day`, `week`, `month`, `quarter`,
     `year`, a multiple such as `15min`, `hour_of_day`, `day_of_week` or `month_of_year`."""
     date_format: str | None = Field(None, max_length=100)
-    """How dates are written: a pattern such as `%d/%m/%Y`, `unix`, `unix_ms`, or `text` to leave them be."""
+    """How dates are written: a pattern such as `%d/%m/%Y`, `unix`, `unix_ms`, `excel`, or `text` to leave
+    them be."""
     timezone: str | None = Field(None, max_length=100)
     """The zone whose clock `bucket` follows, such as `Europe/Oslo`. By default the column's own, or UTC."""
     decimal: Literal[".", ",", "point", "comma"] | None = None
     """The decimal mark, where the numbers leave it open."""
-    delimiter: str | None = Field(None, pattern=r"^([\t -!#-~]|tab|space|comma|semicolon)$")
-    """CSV: one character, or `tab`, `space`, `comma` or `semicolon`. By default it is detected."""
+    flags: Listed = Field([])
+    """Marks after a number that say something about it, such as `p` in `125 p`. They are left out."""
+    totals: Literal["error", "skip", "keep"] = "error"
+    """What to do with rows and columns of totals."""
+    delimiter: str | None = Field(None, min_length=1, max_length=10)
+    """CSV: up to ten characters, or `tab`, `space`, `comma`, `semicolon`, or `whitespace` for any run of
+    spaces and tabs. By default it is detected."""
+    comments: Literal["skip", "keep"] | None = None
+    """CSV: whether rows below the header that begin with `#` are comments, where that is in doubt."""
     quote: Literal['"', "'", "none"] = '"'
     """CSV: the character around fields that hold a delimiter."""
     encoding: str | None = Field(None, max_length=40)
@@ -97,6 +107,8 @@ class ReadOptions(Strict):
     """CSV and xlsx: the number of rows to leave out at the end, such as totals. Blank ones do not count."""
     sheet: str | None = None
     """xlsx: the sheet, if several hold data."""
+    member: str | None = None
+    """zip: the file to read, if the archive holds several."""
     variable: str | None = None
     """mat, npz and JSON: the variable, if the file holds several."""
 
@@ -119,6 +131,10 @@ class ReadOptions(Strict):
         if self.count and self.timestamp:
             return self.absent or "implicit"
         return self.absent or ("zero" if self.count or sparse_matrix else "missing")
+
+    @property
+    def keeps_totals(self) -> bool:
+        return self.totals == "keep" or (self.totals == "error" and self.skip_footer == 0)
 
     @property
     def named_columns(self) -> list[str]:

@@ -87,6 +87,8 @@ class DatasetSummary(Provenance):
     absent: Absent
     duplicates: Duplicates
     values: ValueSummary
+    cells: list[dict[str, Any]] = []
+    """A few of the stored cells, from the first to the last: a label for each mode, and the `value`."""
     timestamp: TimeSummary | None = None
 
 

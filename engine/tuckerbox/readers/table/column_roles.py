@@ -14,12 +14,11 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.table.buckets import CYCLES
-from tuckerbox.readers.table.numbers import has_fractions, has_numbers
+from tuckerbox.readers.table.column_kinds import Column
+from tuckerbox.readers.table.shapes import Shape, long_shape, shape_of
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
-_RATING = re.compile(r"(.*[ _-])?(ratings?|stars?)|score")
-_SAMPLE_ROWS = 1 << 14
 
 
 class UnclearColumns(InvalidInput):
@@ -72,6 +71,7 @@ class Roles:
     modes: list[ModeColumn]
     values: list[int]
     """None for an event log, one for a long table, any number for a wide one."""
+    wide: bool
     value_guessed: bool
     time: int | None
 
@@ -84,16 +84,19 @@ def assign_roles(header: Header, first: pa.Table, options: ReadOptions) -> Roles
     taken = {mode.place for mode in named}
     time = header.find(options.timestamp, "timestamp") if options.timestamp else None
     free = [place for place in free_columns(header, first, options) if place not in taken and place != time]
-    values = _value_columns(header, first, free, options)
+    columns = [Column(place, name, first, options) for place, name in enumerate(header.names)]
+    shape = _shape(header, columns, free, sorted(taken), options)
+    values, time = [c.place for c in shape.values], shape.timestamp.place if shape.timestamp else time
     if both := sorted(taken & set(values)):
         raise InvalidInput(f"column {header.listing(both)} cannot be both a mode and the value")
-    modes = named or _default_modes(header, sorted(set(free) - set(values)), values, options)
+    others = sorted(set(free) - {time, *values, *(column.place for column in shape.unused)})
+    modes = named or _default_modes(header, [columns[place] for place in others], shape, options)
     modes = _with_buckets(modes, header, options)
     if time is not None and time in (*values, *(mode.place for mode in modes if not mode.bucket)):
         raise InvalidInput(
             f"timestamp: column {header.listing([time])} cannot also be the value, or a mode without `bucket`"
         )
-    return Roles(modes, values, bool(values) and not given and "value" not in header, time)
+    return Roles(modes, values, shape.wide, bool(values) and not given and "value" not in header, time)
 
 
 def free_columns(header: Header, first: pa.Table, options: ReadOptions) -> list[int]:
@@ -106,18 +109,6 @@ def listed_columns(listed: list[str], option: str, header: Header, free: list[in
     return list(dict.fromkeys(place for run in runs for place in run))
 
 
-def values_of_a_log(header: Header, first: pa.Table, free: list[int]) -> list[int]:
-    """The columns that may be its value. Whole stars would pass for a mode, were it not for their name."""
-    names = {place: folded(header.names[place]) for place in free}
-    rated = (p for p in free if _RATING.fullmatch(names[p]) and has_numbers(first.column(p)[:_SAMPLE_ROWS]))
-    return [p for p in free if names[p] == "value"] or list(rated) or _fractional(first, free)
-
-
-def _fractional(first: pa.Table, free: list[int]) -> list[int]:
-    early = [place for place in free if has_fractions(first.column(place)[:_SAMPLE_ROWS])]
-    return early or [place for place in free if has_fractions(first.column(place))]
-
-
 def _is_filler(header: Header, first: pa.Table, place: int, options: ReadOptions) -> bool:
     """What a trailing separator leaves, or the row numbers that pandas adds."""
     column = first.column(place)
@@ -128,28 +119,28 @@ def _is_filler(header: Header, first: pa.Table, place: int, options: ReadOptions
     return place in header.unnamed and column.null_count == len(column)
 
 
-def _value_columns(header: Header, first: pa.Table, free: list[int], options: ReadOptions) -> list[int]:
+def _shape(
+    header: Header, columns: list[Column], free: list[int], taken: list[int], options: ReadOptions
+) -> Shape:
     if options.count:
-        return []
+        return Shape([])
     if options.values:
         if "*" in split(options.values) and "*" not in header and not options.modes:
             raise InvalidInput("values=* means every column that is not in `modes`, so set `modes` too")
         if places := listed_columns(options.values, "values", header, free):
-            return places
+            return Shape([columns[place] for place in places], wide=True)
         raise InvalidInput(f"values: no column is left for it; the columns are {listing(header.names)}")
+    others, modes = ([columns[place] for place in places] for places in (free, taken))
     if options.value or "value" in header:
-        return [header.find(options.value or "value", "value")]
-    found = values_of_a_log(header, first, free) if options.timestamp else _fractional(first, free)
-    if options.timestamp and not found:
-        return []
-    if len(found) != 1:
+        return long_shape(columns[header.find(options.value or "value", "value")], others, modes, options, [])
+    if not (shape := shape_of(others, modes, options)):
         raise no_value_column(header)
-    if options.header and _NUMBER.fullmatch(header.names[found[0]]):
+    if options.header and not shape.wide and any(_NUMBER.fullmatch(value.name) for value in shape.values):
         raise InvalidInput(
             f"the first row ({listing(header.names)}) looks like data, not column names; "
             "set `header=false`, or name the column in `value`"
         )
-    return found
+    return shape
 
 
 def no_value_column(header: Header) -> InvalidInput:
@@ -171,16 +162,23 @@ def _run(item: str, option: str, header: Header, free: list[int]) -> list[int]:
 
 
 def _default_modes(
-    header: Header, others: list[int], values: list[int], options: ReadOptions
+    header: Header, others: list[Column], shape: Shape, options: ReadOptions
 ) -> list[ModeColumn]:
-    ask = f"set `modes` to those of {header.listing(others)} that are modes"
-    if values and others and others[0] < max(values) and min(values) < others[-1]:
+    """What follows the value is often a remark on it, unless its name or its dates say otherwise."""
+    places, values = [column.place for column in others], [column.place for column in shape.values]
+    ask = f"set `modes` to those of {header.listing(places)} that are modes"
+    after = [column for column in others if column.place > min(values)] if values else []
+    lone_time = [column for column in others if column.dated] if after else []
+    keys = all([c] == lone_time or c.word in ("user", "item", "event", "key", "id") for c in after)
+    if after and places[0] < max(values) and (options.values or not keys):
         raise UnclearColumns(
             f"modes: columns stand on both sides of the value column {header.listing(values)}; {ask}"
         )
-    if options.header and not options.values and (unnamed := sorted(header.unnamed & set(others))):
+    unnamed = [column.place for column in others if column.place in header.unnamed and not column.dated]
+    unnamed += [c.place for c in shape.values if c.place == 0 and 0 in header.unnamed and not c.fractional]
+    if options.header and not options.values and unnamed:
         raise UnclearColumns(f"modes: {header.listing(unnamed)} has no name and may be a row number; {ask}")
-    return [ModeColumn(header.names[place], place) for place in others]
+    return [ModeColumn(column.name, column.place) for column in others]
 
 
 def _with_buckets(modes: list[ModeColumn], header: Header, options: ReadOptions) -> list[ModeColumn]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.modes import Bucket, Mode
@@ -12,10 +13,13 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.table import label_types
 from tuckerbox.readers.table.buckets import CYCLES, bucketed, every_period
+from tuckerbox.readers.table.column_kinds import Column
 from tuckerbox.readers.table.column_roles import ModeColumn
 from tuckerbox.readers.table.dates import DateReader
 from tuckerbox.readers.table.label_codes import LabelCoder, coded
 from tuckerbox.readers.upload import Rows, Upload
+
+NO_LABEL = "(blank)"
 
 
 class ModeReader:
@@ -39,6 +43,17 @@ class ModeReader:
         self._entries = self._tidy(self._coder.distinct)
         blank = label_types.blank(self._entries)
         return blank[codes] if blank.any() else None
+
+    @property
+    def may_name_blanks(self) -> bool:
+        """Dates would turn into text."""
+        entries = Column(0, self.heading, pa.table([self._entries], ["entries"]), self.upload.options)
+        return not (self.column.bucket or entries.dated)
+
+    def name_blanks(self) -> None:
+        """The column then holds text."""
+        blank = label_types.blank(self._entries)
+        self._entries = pc.if_else(blank, NO_LABEL, self._entries.cast(pa.string()))
 
     def finish(self, codes: Ints, kept: Mask | None, decimal: str | None) -> Mode:
         """Turn `codes` into positions in the mode. `kept` says which of the file's rows they are."""

@@ -9,19 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.conforming import label_seconds
 from tuckerbox.data.labels import is_text, label_values, matches, meaning
 from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import fibres
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.data.unix_times import EPOCH_SECONDS, PER_SECOND
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.table.column_kinds import ENOUGH_ROWS, word_of
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, folded, no_value_column
 from tuckerbox.readers.table.numbers import has_fractions
 
-_ENOUGH_ROWS = 20  # in fewer, any column may differ in most rows
-_BATCH_ROWS = 5_000  # in fewer, as in an update, so may the items
+_BATCH_ROWS = 5_000  # in fewer, as in an update, the items may differ in most rows
 _NEVER_REPEATED = 100
 _ID_OR_TIME = re.compile(
     r"(row|record|event|order|transaction)?[ _]?(id|uuid|no|number)?|index|unnamed: 0|ts|.*timestamp.*"
@@ -30,21 +32,45 @@ _ROUNDED_ID = r"\d[.,]\d+E\+\d\d"
 _FEW_LABELS = 20_000  # more are ids, which nobody types
 
 
-def check_default_modes(modes: Sequence[Mode], roles: Roles, header: Header, rows: int) -> None:
+def check_default_modes(modes: Sequence[Mode], index: Ints, roles: Roles, header: Header) -> None:
     """For columns that became modes by default alone, now that all their rows are known."""
-    for mode, column in zip(modes, roles.modes, strict=True):
-        if roles.value_guessed and has_fractions(mode.labels):
+    rows = index.shape[1]
+    for number, mode in enumerate(modes):
+        word, others = word_of(mode.name), [other for other in modes if other is not mode]
+        if roles.value_guessed and word != "time" and has_fractions(mode.labels):
             raise no_value_column(header)
-        differs = rows >= _ENOUGH_ROWS and len(mode) > rows / 2 and not column.bucket
-        # Most of a shop's visitors come once, and a log cannot do without them.
-        needed = roles.time is not None and sum(len(other) > _ENOUGH_ROWS for other in modes) <= 2
-        many = rows >= _BATCH_ROWS and not needed
-        if differs and (many or _is_timestamp(mode) or _is_row_id(mode, modes, rows)):
+        if rows < ENOUGH_ROWS or len(mode) <= rows / 2 or mode.bucket or word in ("user", "item"):
+            continue
+        if is_dated(mode) or word == "time" or _is_timestamp(mode):
+            series = roles.values and (_on_a_grid(mode) or not _many_series(index, modes, number))
+            doubtful = _is_timestamp(mode) and not series
+        elif len(others) == 1 and is_dated(others[0]):
+            # An id beside a time names the series, unless it counts the rows of a single one.
+            counts = is_text(mode.labels) or (np.diff(index[number]) > 0).all()
+            doubtful = (
+                len(others[0]) > rows / 2 and len(mode) == rows and counts and _is_row_id(mode, modes, rows)
+            )
+        else:
+            # Most of a shop's visitors come once, and a log cannot do without them.
+            needed = roles.time is not None and sum(len(other) > ENOUGH_ROWS for other in modes) <= 2
+            doubtful = (rows >= _BATCH_ROWS and not needed) or _is_row_id(mode, modes, rows)
+        if doubtful:
             raise UnclearColumns(
                 f"modes: column {shown(mode.name)} differs in most rows, like a row id or a timestamp; set "
                 f"`modes` to those of {listing([m.name for m in modes])} that are modes, "
                 "or `bucket` to gather times"
             )
+
+
+def _on_a_grid(mode: Mode) -> bool:
+    """Whether these are the steps of a series, and not the moments at which things happened."""
+    steps = np.diff(np.unique(np.rint(label_seconds(mode) * 1000).astype(np.int64)))
+    return not len(steps) or bool(np.gcd.reduce(steps) >= min(np.median(steps), 2000))
+
+
+def _many_series(index: Ints, modes: Sequence[Mode], time: int) -> bool:
+    """One or two series cannot but differ in most of their times."""
+    return len(np.unique(fibres(index, [len(mode) for mode in modes], time))) > 2
 
 
 def _is_timestamp(mode: Mode) -> bool:
@@ -105,7 +131,7 @@ def notes(modes: Sequence[Mode], values: Floats, lowest: float) -> Iterator[str]
             )
 
 
-def notes_on_events(modes: Sequence[Mode], values: Floats, options: ReadOptions) -> Iterator[str]:
+def notes_on_events(modes: Sequence[Mode], values: Floats, value: str, options: ReadOptions) -> Iterator[str]:
     """Who met what is seldom meant as a measurement, which is how it is read unless `absent` is given."""
     if options.count and options.timestamp:
         yield from () if options.modes else _notes_on_amounts(modes)
@@ -114,11 +140,14 @@ def notes_on_events(modes: Sequence[Mode], values: Floats, options: ReadOptions)
         yield from _notes_on_times(modes)
     if options.absent or sum(not is_dated(mode) for mode in modes) < 2:
         return
+    names = [mode.name for mode in modes]
     remedy = "to recommend from clicks, plays or purchases, upload again with `absent=implicit`"
     if options.count:
         yield f"a cell without a row counts as 0; {remedy}"
-    elif len(values) >= _ENOUGH_ROWS and values.min() == values.max() == 1:
+    elif len(values) >= ENOUGH_ROWS and values.min() == values.max() == 1:
         yield f"every value is 1; {remedy}"
+    elif word_of(value) == "amount" and not value.startswith("val") and "user" in map(word_of, names):
+        yield f"{shown(value)} is read as a measurement; {remedy}"
 
 
 def _notes_on_times(modes: Sequence[Mode]) -> Iterator[str]:

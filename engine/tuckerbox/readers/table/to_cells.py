@@ -10,51 +10,68 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.conforming import WIDE_MODE
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import LeftOut
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.finish import assemble
 from tuckerbox.readers.messages import listing, shown
+from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import Reading
-from tuckerbox.readers.table import label_types, sanity_checks
+from tuckerbox.readers.table import label_types, offers, sanity_checks
+from tuckerbox.readers.table.column_kinds import word_of
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, assign_roles
 from tuckerbox.readers.table.dates import DateReader
-from tuckerbox.readers.table.log_advice import log_query
-from tuckerbox.readers.table.mode_column import ModeReader
+from tuckerbox.readers.table.mode_column import NO_LABEL, ModeReader
 from tuckerbox.readers.table.numbers import NumberReader
+from tuckerbox.readers.table.repeats import note_on, repeats
 from tuckerbox.readers.table.time_column import TimeReader
 from tuckerbox.readers.upload import Entries, Rows, Times, Upload
 
-WIDE_MODE = "variable"
+_KEEP = f"set `unlabelled=keep` to call it {NO_LABEL!r}, "
 
 
 def table_cells(rows: Rows, upload: Upload) -> Reading:
     header, (first, pieces) = Header(rows.names), rows.opened(upload.limits)
+    untouched = upload.provenance.model_copy(deep=True)
+
+    def trial(options: ReadOptions) -> Reading:
+        tried = replace(upload, options=options, provenance=untouched.model_copy(deep=True))
+        return _read(rows, header, first[: offers.trial_rows(first)], iter(()), tried)
+
     try:
-        roles = assign_roles(header, first, upload.options)
-        counted = upload if roles.values else upload.counting()
-        return assemble(_entries(rows, header, roles, chain([first], pieces), counted), counted)
+        return _read(rows, header, first, pieces, upload)
     except UnclearColumns as error:
-        query = log_query(header, first, rows, upload)
-        advice = f". If these are events or ratings to recommend from, upload them with `?{query}`"
-        raise InvalidInput(f"{error}{advice if query else ''}") from None
+        raise InvalidInput(f"{error}{offers.advice(header, first, upload.options, trial)}") from None
 
 
-def _entries(rows: Rows, header: Header, roles: Roles, pieces: Iterator[pa.Table], upload: Upload) -> Entries:
-    order = len(roles.modes) + bool(upload.options.values)
+def _read(rows: Rows, header: Header, first: pa.Table, pieces: Iterator[pa.Table], upload: Upload) -> Reading:
+    roles = assign_roles(header, first, upload.options)
+    order = len(roles.modes) + roles.wide
     if not order == len(roles.modes) == len(roles.values) == 1:  # which may be a single series
         _check_order(order, header, upload)
     used = {roles.time, *roles.values, *(mode.place for mode in roles.modes)}
+    rows.check_columns(used, roles.values)
     upload.provenance.ignored_columns += [
         name for place, name in enumerate(header.names) if place not in used
     ]
-    if roles.time is not None and not upload.options.values:
-        upload.provenance.read_as |= (
-            {"value": header.names[roles.values[0]]} if roles.values else {"count": "true"}
-        )
+    upload = _with_roles(upload, roles, header)
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
-        return _Table(rows, header, roles, upload, pool).entries(pieces)
+        table = _Table(rows, header, roles, upload, pool)
+        entries = table.entries(chain([first], pieces))
+    return assemble(entries, upload, table.left_out)
+
+
+def _with_roles(upload: Upload, roles: Roles, header: Header) -> Upload:
+    """As if the options had said what was found, which the reply then tells."""
+    told = {"value": header.names[roles.values[0]]} if roles.values else {"count": "true"}
+    told = {"values": offers.listed(header, roles.values, runs=True)} if roles.wide else told
+    time = None if roles.time is None else header.names[roles.time]
+    upload.provenance.read_as |= told | ({"timestamp": time} if time else {})
+    options = upload.options.model_copy(update={"count": not roles.values, "timestamp": time})
+    return replace(upload, options=options)
 
 
 def _check_order(order: int, header: Header, upload: Upload) -> None:
@@ -75,6 +92,7 @@ class _Table:
         self.columns: list[ModeReader | TimeReader] = [*self.readers, *filter(None, [self.clock])]
         self.numbers = NumberReader(upload)
         self.value_pieces: list[Floats] = []
+        self.left_out: tuple[LeftOut, ...] = ()
 
     def entries(self, pieces: Iterator[pa.Table]) -> Entries:
         count = self._scan(pieces)
@@ -82,7 +100,10 @@ class _Table:
         index = np.empty((len(self.readers), count), np.int32)
         lacking = list(self.pool.map(ModeReader.write_codes, self.readers, index))
         lacking += [self.clock.lacking()] if self.clock else []
-        kept = self._labelled(lacking, values := joining.result())
+        values = joining.result()
+        if self.upload.options.unlabelled == "keep":
+            self._name_blanks(lacking, values)
+        kept = self._labelled(lacking, values)
         pa.default_memory_pool().release_unused()
         if kept is not None:
             index, values = index.compress(kept, axis=1), values[kept]
@@ -92,12 +113,25 @@ class _Table:
         times = self.clock.finish(kept) if self.clock else None
         if not self.rows.typed:
             sanity_checks.check_header(modes, self.upload.options)
-        if self.upload.options.values or (len(modes) == 1 and self._is_time(modes[0])):
+        if not self.upload.options.modes:
+            modes, index = self._without_repeats(modes, index, values.size)
+        if self.roles.wide or (len(modes) == 1 and self._is_time(modes[0])):
             return self._melted(modes, index, values, times)
         _check_order(len(modes), self.header, self.upload)
         if not self.upload.options.modes:
-            sanity_checks.check_default_modes(modes, self.roles, self.header, len(values))
+            sanity_checks.check_default_modes(modes, index, self.roles, self.header)
         return Entries(tuple(modes), index, values.ravel(), times=times)
+
+    def _without_repeats(self, modes: list[Mode], index: Ints, cells: int) -> tuple[list[Mode], Ints]:
+        """`names` for all the columns asks for them all."""
+        if len(split(self.upload.options.names)) < len(modes) + self.roles.wide:
+            self.left_out = repeats(modes, index, cells, 2 - self.roles.wide)
+        if not self.left_out:
+            return modes, index
+        self.upload.provenance.ignored_columns += (gone := [column.name for column in self.left_out])
+        self.upload.provenance.notes += map(note_on, self.left_out)
+        kept = [number for number, mode in enumerate(modes) if mode.name not in gone]
+        return [modes[number] for number in kept], index[kept]
 
     def _scan(self, pieces: Iterator[pa.Table]) -> int:
         """Convert each piece's columns side by side, while the next piece is parsed."""
@@ -140,6 +174,16 @@ class _Table:
         pieces, self.value_pieces = self.value_pieces, []
         return np.concatenate(pieces) if self.roles.values else np.ones((count, 1))
 
+    def _name_blanks(self, lacking: list[Mask | None], values: Floats) -> None:
+        """Rows that hold nothing else are still blank."""
+        empty = np.isnan(values).all(axis=1)
+        if not self.roles.values:
+            empty = np.logical_and.reduce([empty if mask is None else mask for mask in lacking])
+        for number, (reader, mask) in enumerate(zip(self.readers, lacking, strict=False)):
+            if mask is not None and (mask & ~empty).any() and reader.may_name_blanks:
+                reader.name_blanks()
+                lacking[number] = mask & empty
+
     def _labelled(self, lacking: list[Mask | None], values: Floats) -> Mask | None:
         """Which rows have all their labels, or None if every row has."""
         masks = [mask for mask in lacking if mask is not None and mask.any()]
@@ -148,13 +192,14 @@ class _Table:
         unlabelled = np.logical_or.reduce(masks)
         nameless = np.logical_and.reduce(masks) & (len(masks) == len(lacking))
         empty = unlabelled & (np.isnan(values).all(axis=1) if self.roles.values else nameless)
-        if (lost := unlabelled & ~empty).any() and self.upload.options.unlabelled == "error":
+        if (lost := unlabelled & ~empty).any() and self.upload.options.unlabelled != "skip":
             place = int(lost.argmax())
             reader = next(r for r, m in zip(self.columns, lacking, strict=True) if m is not None and m[place])
-            # In a log, the column may be one that only some kinds of event have.
-            raise (InvalidInput if self.roles.values else UnclearColumns)(
-                f"{reader.where(place)} has no {'time' if reader is self.clock else 'label'}; fill it in, or "
-                f"set `unlabelled=skip` to leave out the {lost.sum():,} such rows"
+            lacks = "time" if reader is self.clock else "label"
+            keep = _KEEP if isinstance(reader, ModeReader) and reader.may_name_blanks else ""
+            raise UnclearColumns(
+                f"{reader.where(place)} has no {lacks}; fill it in, {keep}or set `unlabelled=skip` to leave "
+                f"out the {lost.sum():,} such rows, and lose their values"
             )
         reasons = {"blank": empty & nameless, "no label and no value": empty & ~nameless, "no label": lost}
         if self.clock:
@@ -166,10 +211,10 @@ class _Table:
         return np.asarray(~unlabelled)
 
     def _is_time(self, mode: Mode) -> bool:
-        """Plain numbers may as well be ids, unless the caller has named their column."""
+        """Plain numbers may as well be ids, unless the caller has named their column, or its name tells."""
         kind = mode.labels.type
         numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        return is_dated(mode) or (numbers and bool(self.upload.options.modes))
+        return is_dated(mode) or (numbers and bool(self.upload.options.modes or word_of(mode.name) == "time"))
 
     def _melted(self, modes: list[Mode], index: Ints, values: Floats, times: Times | None) -> Entries:
         """A wide table's cells, with its value columns as the last mode."""

@@ -26,11 +26,23 @@ export function uploadPage(signal) {
       return summary(dataset);
     } catch (error) {
       if (!own.aborted) fitting.offer(null);
-      return [errorNote(error), error.status === 422 && h("p.quiet", ELSEWHERE)];
+      return [errorNote(error), offers(error), error.status === 422 && h("p.quiet", ELSEWHERE)];
     }
   });
   const controls = form(read, options.fields, h("button", "Read again"));
   const reading = h("section.card", { hidden: true, onchange: read }, h("h2", "How to read it"), controls);
+
+  /** A refusal lists the likely readings, each as `?query` (what it gives). */
+  function offers(error) {
+    const found = [...error.message.matchAll(/`\?([^`]+)` \((.+?)\)(?=; or `|$)/g)];
+    return found.map(([, query, told]) => {
+      const onclick = () => {
+        options.set(new URLSearchParams(query));
+        read();
+      };
+      return h("p", h("button", { type: "button", onclick }, `Read as: ${told}`));
+    });
+  }
 
   function forget(error) {
     stored = null;
@@ -106,7 +118,13 @@ function readingOptions() {
       ...further.filter(([name]) => name),
     ];
   };
-  return { fields, query };
+  const set = (offered) => {
+    for (const [name, control] of Object.entries(named)) control.value = offered.getAll(name).join(",");
+    count.checked = offered.get("count")?.toLowerCase() === "true";
+    const further = [...offered].filter(([name]) => !(name in named) && name !== "count");
+    more.value = further.map((pair) => pair.join("=")).join("&");
+  };
+  return { fields, query, set };
 }
 
 function summary(dataset) {
@@ -124,6 +142,10 @@ function summary(dataset) {
     ["Labels", (mode) => mode.size, whole],
     ["Type", (mode) => mode.type],
     ["Such as", (mode) => mode.sample.join(", ")],
+  ];
+  const cellColumns = [
+    ...modes.map(({ name }) => [name, (cell) => String(cell[name])]),
+    [dataset.read_as.value ?? "value", (cell) => cell.value, number],
   ];
   return [
     h(
@@ -146,5 +168,6 @@ function summary(dataset) {
       notes.map((note) => h("p.note", note)),
       h("p.quiet", detected.join(" · ")),
     ),
+    h("section.card", h("h2", "Some cells, as read"), table(cellColumns, dataset.cells)),
   ];
 }

@@ -1,0 +1,205 @@
+"""For a table whose columns are in doubt: its likely readings, as queries tried on its first rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from urllib.parse import urlencode
+
+import pyarrow as pa
+
+from tuckerbox.arguments import quoted
+from tuckerbox.data.conforming import WIDE_MODE
+from tuckerbox.data.modes import RESERVED_NAMES
+from tuckerbox.errors import InvalidInput, TuckerboxError
+from tuckerbox.readers.messages import shown
+from tuckerbox.readers.options import ReadOptions, split
+from tuckerbox.readers.summary import Reading
+from tuckerbox.readers.table.column_kinds import SAMPLE_ROWS, Column
+from tuckerbox.readers.table.column_roles import Header, free_columns, listed_columns
+
+Query = dict[str, str]
+
+_MOST_OFFERS, _MOST_TRIALS, _MOST_MODES = 4, 8, 6
+_TRIAL_CELLS = 1 << 19
+
+
+def trial_rows(first: pa.Table) -> int:
+    return min(SAMPLE_ROWS, _TRIAL_CELLS // first.num_columns + 1)
+
+
+def advice(
+    header: Header, first: pa.Table, given: ReadOptions, trial: Callable[[ReadOptions], Reading]
+) -> str:
+    """The end of a refusal. The caller's own options stay in each query."""
+    kept = given.model_dump(exclude_defaults=True, include=set(ReadOptions.model_fields))
+    offers, obstacle = dict[str, str](), ""
+    with suppress(TuckerboxError, pa.ArrowException):
+        for query in islice(_Readings(header, first[: trial_rows(first)], given).all(), _MOST_TRIALS):
+            if not query["modes"]:
+                continue
+            options = query | kept | {name: query[name] for name in ("unlabelled", "names") if name in query}
+            try:
+                told = _described(trial(ReadOptions.model_validate(options)))
+            except InvalidInput as error:
+                obstacle = obstacle or str(error)
+                if "ambiguous" not in str(error) or len(first) <= trial_rows(first):
+                    continue
+                told = "if later rows settle the dates and the decimal mark"
+            offers.setdefault(told, urlencode(options, True, safe=",:*"))
+    listed = [f"`?{query}` ({told})" for told, query in offers.items()][:_MOST_OFFERS]
+    if listed:
+        return f". Likely readings: {'; or '.join(listed)}"
+    return f". Besides, {obstacle}" if obstacle and not obstacle.startswith(("modes", "value")) else ""
+
+
+def listed(header: Header, places: list[int], runs: bool = False) -> str:
+    """These columns as an option lists them."""
+    names = [header.names[place] for place in places]
+    if runs and len(places) > 3 and places == [*range(places[0], places[-1] + 1)] and ".." not in names[0]:
+        names = [f"{names[0]}..{names[-1]}"]
+    return _joined(names)
+
+
+def _joined(names: list[str]) -> str:
+    return ",".join(quoted(name) if set(name) & set(',"') else name for name in names)
+
+
+def _described(reading: Reading) -> str:
+    summary = reading.summary
+    what = "the rows counted" if "count" in summary.read_as else "several columns of values"
+    what = shown(summary.read_as["value"]) if "value" in summary.read_as else what
+    parts = [f"{what} by {' x '.join(mode.name for mode in summary.modes)}"]
+    parts += ["to recommend from"] if summary.absent == "implicit" else []
+    if summary.repeated and "count" not in summary.read_as:
+        fate = {"keep": "are all kept", "sum": "are added up", "mean": "are averaged"}
+        parts.append(f"rows of the same cell {fate.get(summary.duplicates, 'give way to the last')}")
+    if any(skipped.reason in ("no label", "no time") for skipped in summary.skipped):
+        parts.append("losing the rows that lack a label or a time")
+    if unused := summary.ignored_columns:
+        parts.append(f"without {', '.join(unused[:4])}{' and more' if len(unused) > 4 else ''}")
+    return ", ".join(parts)
+
+
+class _Readings:
+    """The likeliest first."""
+
+    def __init__(self, header: Header, sample: pa.Table, given: ReadOptions) -> None:
+        self.header, self.given = header, given
+        self.columns = [Column(place, name, sample, given) for place, name in enumerate(header.names)]
+        places = free_columns(header, sample, given)
+        self.named = [self.columns[header.find(name, "modes")] for name in split(given.modes)]
+        value = given.value or ("value" if "value" in header and not (given.count or given.values) else None)
+        fixed = [header.find(value, "value")] if value else []
+        rest = [place for place in places if self.columns[place] not in self.named]
+        self.fixed = [self.columns[p] for p in fixed or listed_columns(given.values, "values", header, rest)]
+        self.clock = self.columns[header.find(given.timestamp, "timestamp")] if given.timestamp else None
+        taken = {self.clock, *self.fixed}
+        free = [c for c in map(self.columns.__getitem__, rest) if c not in taken and len(c.distinct)]
+        free = [column for column in free if not self._numbers_rows(column, free)]
+        self.numbers = [column for column in free if column.may_be_value]
+        self.keys = [c for c in free if not c.may_be_value and c.name.casefold() != "value"]
+        self.headings = [self.columns[place] for place in rest if self.columns[place].named_as_period]
+
+    def all(self) -> Iterator[Query]:
+        if self.given.values:
+            yield from self._wide(self.fixed)
+            return
+        if not (self.fixed or self.given.count) and len(self.headings) > 1:
+            yield from self._wide(self.headings)
+            return
+        rank = {"rating": 0, "amount": 1, "price": 3}
+        values = sorted(self.numbers, key=lambda c: (rank.get(c.word or "", 2), not c.fractional, -c.place))
+        values = [] if self.given.count else self.fixed or values
+        logged = bool(self.clock) or any(column.word == "user" for column in self.keys + self.named)
+        wide = self._wide([c for c in self.numbers if c not in self._modes(self.numbers[-1:])])
+        if len(values) > 1 and not logged and sum(column.fractional for column in values) > 1:
+            yield from wide
+        for value in values[:1]:
+            yield from self._long(value, logged)
+        if not self.fixed and (logged or not values):
+            yield from self._counted(logged)
+        if len(values) > 1 and not logged:
+            yield from wide
+        for value in values[1:]:
+            yield from islice(self._long(value, logged), 1)
+        if not self.fixed and values and not logged:
+            yield from self._counted(logged)
+
+    def _numbers_rows(self, column: Column, free: list[Column]) -> bool:
+        """Unless no other column tells one row from another, as in a matrix with its rows' names."""
+        unnamed = self.given.header and column.place in self.header.unnamed
+        differs = (column.never_repeats and column.rows > 1) or column.mostly_differs
+        if column.is_time or not ((unnamed or column.named_as_row_id) and differs):
+            return False
+        return any(not other.may_be_value for other in free if other is not column)
+
+    def _modes(self, values: list[Column], fewest: int = 1) -> list[Column]:
+        """The keys that repeat and are filled in. Whole numbers make up for those that are lacking."""
+        if self.named:
+            return self.named
+        keys = [column for column in self.keys if column not in values]
+        good = [c for c in keys if c.is_time or c.word in ("user", "item") or not c.mostly_differs]
+        good = [c for c in good if 2 * c.blanks < c.rows or (values and not self.clock)]
+        before = [c for c in good if not values or c.place < values[0].place or c.word not in (None, "time")]
+        before += [] if any(c.is_time for c in before) else [c for c in good if c.is_time and c not in before]
+        good = before if len(before) >= fewest else good
+        whole = [c for c in self.numbers if c not in values and not c.fractional and not c.word]
+        if len(values) == 1:
+            good += [c for c in whole if c.place < values[0].place and 8 * len(c.distinct) <= c.rows]
+        spare = [column for column in keys + whole if column not in good]
+        spare += [
+            c for c in self.columns[:1] if c not in (*spare, *good, *values, self.clock) and not c.fractional
+        ]
+        series = bool(values) and len(good) == 1 and good[0].is_time and good[0].never_repeats
+        good += [] if series else spare[: max(fewest - len(good), 0)]
+        return sorted(good[:_MOST_MODES], key=lambda column: column.place)
+
+    def _query(self, modes: list[Column], **options: str) -> Query:
+        query = options | {"modes": listed(self.header, [column.place for column in modes])}
+        lacking = [column for column in modes if column.blanks > min(c.blanks for c in self.columns)]
+        if lacking and self.given.unlabelled == "error":
+            query["unlabelled"] = "skip" if any(column.dated for column in lacking) else "keep"
+        if not self.given.names and any(column.name in RESERVED_NAMES for column in modes):
+            names = [f"{c.name}_label" if c.name in RESERVED_NAMES else c.name for c in modes]
+            query["names"] = _joined(names + [WIDE_MODE] * ("values" in options))
+        return query
+
+    def _as_log(self, modes: list[Column], **options: str) -> Iterator[Query]:
+        times = [column for column in self.keys if column.dated and not column.blanks]
+        time = self.clock or max(times, key=lambda column: len(column.distinct), default=None)
+        rest = self.named or [
+            column for column in modes if not column.is_time and 2 * column.blanks < column.rows
+        ]
+        if time and len(rest) >= 2 and not self.given.bucket:
+            yield self._query(rest, timestamp=time.name, **options)
+
+    def _by_time(self, modes: list[Column], **options: str) -> Iterator[Query]:
+        for time in [c for c in modes if c.dated and c.has_clock and not self.given.bucket][:1]:
+            unix = {"date_format": time.unix_unit} if time.unix_unit else {}
+            yield self._query(modes, bucket=f"{time.name}:hour", **unix, **options)
+
+    def _long(self, value: Column, logged: bool) -> Iterator[Query]:
+        modes = self._modes([value], 2)
+        amounts = (
+            {"absent": "implicit", "duplicates": "sum"} if value.word == "amount" and not self.fixed else {}
+        )
+        if logged:
+            yield from self._as_log(modes, value=value.name, **amounts)
+        if not self.clock:
+            yield self._query(modes, value=value.name)
+        if not logged and len(modes) > 1 and any(c.dated and c.mostly_differs for c in modes) and self.fixed:
+            yield from self._by_time(modes, value=value.name)
+
+    def _counted(self, logged: bool) -> Iterator[Query]:
+        modes = self._modes([], 2)
+        logs = list(self._as_log(modes, count="true"))
+        yield from logs
+        if not (logs and logged):
+            timed = list(self._by_time(modes, count="true"))
+            implicit = {"absent": "implicit"} if logged else {}
+            yield from timed or [self._query(modes, count="true", **implicit)]
+
+    def _wide(self, values: list[Column]) -> Iterator[Query]:
+        if len(values) > 1 or self.given.values:
+            names = listed(self.header, [column.place for column in values], runs=True)
+            yield self._query(self._modes(values), values=names)

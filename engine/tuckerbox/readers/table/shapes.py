@@ -1,0 +1,139 @@
+"""Which shape a table has, where the options do not say: long, wide, or a log of events.
+
+Names and types come first, since they are the same in a model's later files, and repetition is not.
+"""
+
+from dataclasses import dataclass, field
+
+from tuckerbox.readers.options import ReadOptions
+from tuckerbox.readers.table.column_kinds import Column, words_of
+
+_SETTINGS = {
+    "y",
+    "n",
+    "stars",
+    "temp",
+    "temperature",
+    "humidity",
+    "pressure",
+    "load",
+    "frequency",
+    "duration",
+}
+"""As whole numbers in front of a measurement, these say where or how it was made."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    values: list[Column]
+    """None for an event log."""
+    wide: bool = False
+    timestamp: Column | None = None
+    unused: list[Column] = field(default_factory=list)
+    """Neither values nor modes."""
+
+
+def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> Shape | None:
+    """For a table whose values no option names. None where a careful person would ask.
+
+    `free` are the columns that the options leave open, and `modes` those that they name as modes.
+    """
+    columns = sorted(free + modes, key=lambda column: column.place)
+    time = time_of_log(free, columns, options)
+    numbers = [column for column in free if column.may_be_value and column is not time]
+    timed = bool(time or options.timestamp)
+    rated = [column for column in numbers if column.word == "rating"]
+    if len(rated) == 1 and (options.timestamp or _has(columns, "user")):
+        others = [c for c in numbers if c not in rated and (c.word or c.place > rated[0].place)]
+        return long_shape(rated[0], free, modes, options, others)
+    prices = [column for column in numbers if column.word == "price"]
+    if timed and _has(columns, "user"):
+        numbers = [column for column in numbers if column not in prices]  # they describe the item
+    if options.timestamp:
+        numbers = _measured(numbers)
+    if not numbers and (options.timestamp or (time and _has(columns, "user"))):
+        coarser = [column for column in free if time and column.is_time and column is not time]
+        return Shape([], timestamp=time, unused=prices + coarser)
+    if not (options.timestamp or modes) and _is_wide(numbers, columns):
+        return Shape(numbers, wide=True)
+    if not (value := _value_among(numbers, columns)):
+        return None
+    shape = long_shape(value, free, modes, options, [price for price in prices if price not in numbers])
+    # A quantity in a log may be something to predict, or the weight of a purchase.
+    return None if shape.timestamp and value.word == "amount" else shape
+
+
+def long_shape(
+    value: Column, free: list[Column], modes: list[Column], options: ReadOptions, unused: list[Column]
+) -> Shape:
+    """A time that repeats and stands among the modes is one of them. Else it says when a user acted."""
+    rest = [column for column in free if column is not value and column not in unused]
+    time = None if modes else time_of_log(rest, rest, options)
+    if time and (_has(rest, "user") or value.word == "rating"):
+        moments = time.has_clock and (time.mostly_differs or value.word == "rating")
+        if moments or time.place > value.place:
+            return Shape([value], timestamp=time, unused=unused)
+    return Shape([value], unused=unused)
+
+
+def time_of_log(free: list[Column], columns: list[Column], options: ReadOptions) -> Column | None:
+    """The finest time, if the table also says who or what, and has two modes without it."""
+    if options.timestamp or options.bucket or not _has(columns, "user", "item"):
+        return None
+    times = [column for column in free if column.dated]
+    if not times and _has(columns, "user") and _has(columns, "item"):
+        times = [column for column in free if not column.word and column.unix_unit]
+        times = times or [column for column in free if column.name.casefold() in ("ts", "timestamp")]
+    time = max(times, key=lambda column: (column.has_clock, len(column.distinct)), default=None)
+    keys = [c for c in columns if c is not time and not c.is_time and not (c in free and _measures(c))]
+    return time if len(keys) >= 2 else None
+
+
+def _has(columns: list[Column], *words: str) -> bool:
+    return any(column.word in words for column in columns)
+
+
+def _measures(column: Column) -> bool:
+    return column.may_be_value and (column.fractional or column.word in ("amount", "price", "rating"))
+
+
+def _measured(numbers: list[Column]) -> list[Column]:
+    """Less the whole numbers that may be codes."""
+    return [c for c in numbers if _measures(c)] or [c for c in numbers if c.fractional_later]
+
+
+def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
+    """A column for each period, or a row for each time and a column for each series."""
+    rest = [column for column in columns if column not in numbers]
+    if len(numbers) < 2 or not rest or any(column.name == "y" for column in numbers[:1]):
+        return False
+    if all(column.named_as_period for column in numbers):
+        return True
+    times = [column for column in rest if column.is_time]
+    if len(times) != 1 or any(len(column.distinct) > 1 for column in rest if column not in times):
+        return False
+    if _has(rest, "user", "item"):
+        return False
+    if 10 * len(times[0].distinct) <= 9 * (times[0].rows - times[0].blanks):  # an hour repeats in autumn
+        return False
+    stems = {tuple(words_of(column.name)[:-1]) for column in numbers}
+    if len(stems) == 1 and stems != {()}:  # as in sensor_1, sensor_2
+        return True
+    # Whole numbers that repeat in front of the one measurement are the ids of its series.
+    *front, last = numbers
+    ids = all(not _measures(c) and 0 < 2 * len(c.distinct) <= max(c.rows, 2) for c in front)
+    return not (ids and _measures(last))
+
+
+def _value_among(numbers: list[Column], columns: list[Column]) -> Column | None:
+    """The one measurement. Failing that, the one column of numbers, if it stands where a value would."""
+    measured = _measured(numbers)
+    settings = _SETTINGS if not any(column.dated for column in columns) else {"y"}
+    measured = [c for c in measured[:-1] if c.fractional or settings.isdisjoint(words_of(c.name))] + measured[
+        -1:
+    ]
+    if found := measured or [column for column in numbers if column.has_points]:
+        whole = [column for column in numbers if column.place > found[0].place]
+        return found[0] if len(found) == 1 and (found[0].fractional or not whole) else None
+    last = len(numbers) == 1 and numbers[0] is columns[-1]
+    return numbers[0] if last and not _has(columns, "user") else None
