@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 import pytest
 
-from tests.readers.files import cells, labels, load, refusal, table_file
+from tests.readers.files import cells, labels, load, refusal, table_file, workbook
 
 LONG = "shop,item,value\nnorth,tea,1.5\nnorth,rye,2\nsouth,tea,4\n"
 CELLS = [("north", "rye", 2), ("north", "tea", 1.5), ("south", "tea", 4)]
@@ -64,6 +64,18 @@ def test_comments_are_no_rows(above, options):
     assert ("comment", 2, above.count("\n") + 4) in skipped(reading)
 
 
+@pytest.mark.parametrize(
+    ("above", "line"), [("", "#north,oat,9"), ("", "# south,oat,9"), ("# sales\n", "# one, two, three")]
+)
+def test_a_comment_as_wide_as_the_table_is_asked_about(above, line):
+    content = above + LONG.replace("south", f" \n{line}\nsouth")
+    row = 5 + bool(above)
+    assert f"row {row} begins with #" in refusal(content)
+    reading = advised(content, "comments")
+    assert (cells(reading), ("comment", 1, row) in skipped(reading)) == (CELLS, True)
+    assert f"row {row + 2}, column 'value'" in refusal(content + "west,tea,few\n", comments="skip")
+
+
 def test_a_hash_may_begin_a_header_or_a_label():
     assert cells(load("# made today\n# " + LONG)) == CELLS
     tags = "#tea,x,1\n#rye,y,2\noat,y,3\n"
@@ -78,6 +90,17 @@ def test_notes_below_a_blank_row_are_no_labels(padding):
     reading = load(f"shop,2023,2024\nnorth,1,2\nsouth,3,5\n{padding}\n{notes}", **WIDE)
     assert (cells(reading), labels(reading)) == (WIDE_CELLS, ["north", "south"])
     assert ("footer", 40, 5) in skipped(reading)
+
+
+def test_a_footer_longer_than_the_table_hides_neither_header_nor_delimiter():
+    sheet = [["Sales"], ["shop", "item", "qty"], *CELLS, [], *[["A note"]] * 60]
+    assert cells(load(workbook({"s": sheet}))) == CELLS
+    assert cells(load(LONG.replace(",", ";") + "A note, and more\n" * 60, skip_footer=60)) == CELLS
+
+
+def test_a_date_that_lost_its_format_among_others():
+    sheet = [["when", "shop", "value"], [date(2024, 1, 1), "x", 2], [45293, "y", 4]]
+    assert labels(load(workbook({"s": sheet}))) == [date(2024, 1, 1), date(2024, 1, 2)]
 
 
 def test_a_footer_may_have_rows_of_any_width():

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from tuckerbox.data.labels import all_match
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.formats.delimiters import Delimiter, find_delimiter
 from tuckerbox.readers.library_errors import parsing
@@ -36,7 +37,9 @@ def read_csv(upload: Upload) -> Rows:
     if len(head) <= above:
         return Rows(names, iter([]), typed=False)
     body = _Body(upload, delimiter, above, len(names), _usual_width(head[above:], names))
-    body.has_comments = not any(len(row) == body.width and _is_hashtag(row[0]) for row in head[above:])
+    hashtags = any(len(row) == body.width and _is_hashtag(row[0]) for row in head[above:])
+    body.has_comments = upload.options.comments == "skip" if upload.options.comments else not hashtags
+    body.has_remarks = any(row[0].startswith("# ") for row in head[: max(above - 1, 0)] if row)
     names = (names + [""] * body.width)[: body.width]
     pieces = body.pieces()
     if upload.options.quote == '"' and f'{delimiter.text} "' in sample:
@@ -81,7 +84,8 @@ class _Body:
         upload.limits.check("columns", width, "columns")
         self.upload, self.delimiter, self.above = upload, delimiter, above
         self.named, self.width = named, width  # the fields of the header, and of a row
-        self.has_comments = True
+        self.has_comments = True  # rows of another width that begin with # are no broken data
+        self.has_remarks = False  # above the header
         self.dropped: list[int] = []  # the numbers of the blank rows and comments that have another width
         self.comments: list[int] = []
         self.misfits: list[tuple[int, InvalidInput]] = []  # other such rows, which may be a footer
@@ -92,7 +96,8 @@ class _Body:
 
     def pieces(self) -> Iterator[pa.Table]:
         start, last, held = 0, None, []
-        for batch in self._batches():
+        for parsed in self._batches():
+            batch = self._without_comments(parsed, start)
             self._check_surplus(batch, start)
             start, last = start + len(batch), batch[-1][-1].as_py() if len(batch) else last
             if not self.misfits or start <= self._place(self.misfits[0][0]):
@@ -111,6 +116,38 @@ class _Body:
         blank = sorted(set(self.dropped) - set(self.comments))
         for reason, rows in (("blank", blank), ("comment", self.comments)):
             self.upload.provenance.skip(reason, len(rows), min(rows, default=None))
+
+    def _without_comments(self, batch: pa.RecordBatch, start: int) -> pa.RecordBatch:
+        """One as wide as the table may also be a row whose label begins with #."""
+        choice, firsts = self.upload.options.comments, batch.column(0)
+        if choice == "keep" or not pc.any(pc.starts_with(firsts, "#")).as_py():
+            return batch
+        marked = pc.and_not(pc.starts_with(firsts, "#"), pc.starts_with(firsts, "#N/A", ignore_case=True))
+        gaps = np.sort([*self.dropped, *(row for row, _ in self.misfits)])
+        counts = self.above + start + 1 + np.flatnonzero(marked)
+        rows = (counts + np.searchsorted(gaps - np.arange(len(gaps)), counts, "right")).tolist()
+        others = batch.filter(pc.invert(marked))
+        if choice == "skip":
+            self.comments += rows
+            self.dropped += rows
+            self.dropped.sort()
+            return others
+        filled = pc.not_equal(pc.binary_join_element_wise("", *batch.filter(marked).columns[1:], ""), "")
+        doubtful = pc.and_(filled, self._like_comments(firsts.filter(marked), others.column(0)))
+        if (place := pc.index(doubtful, True).as_py()) >= 0:
+            raise InvalidInput(
+                f"row {rows[place]} begins with # and may be a comment; set `comments=skip` to leave out all "
+                "rows that do, or `comments=keep` if they are data"
+            )
+        return batch
+
+    def _like_comments(self, marked: pa.Array, labels: pa.Array) -> pa.Array:
+        """A remark, or a row of data that was struck out."""
+        like = pc.is_in(pc.utf8_ltrim(marked, "# "), labels.filter(pc.not_equal(labels, "")))
+        if self.has_remarks or self.comments:
+            like = pc.or_(like, pc.starts_with(marked, "# "))
+        among_numbers = len(labels) > len(marked) and all_match(labels, r"(\d[-\d/.: T]*)?")
+        return pc.or_(like, among_numbers)
 
     def _place(self, row: int) -> int:
         return row - self.above - 1 - bisect(self.dropped, row)

@@ -12,12 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.column_roles import folded
 from tuckerbox.readers.table.header_footer import is_comment
 from tuckerbox.readers.text import HEAD_SIZE, encoding_of, open_text
 from tuckerbox.readers.upload import Upload
 
 _NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
+_SNIFFED = 200_000  # characters
 _STAND_IN = "\x1f"
 _OUTER_SPACES = re.compile(r"^[ \t]+|(?<![ \t])[ \t]+(?=[\r\n]|\Z)", re.MULTILINE)
 
@@ -64,7 +66,7 @@ class Delimiter:
 
 
 def find_delimiter(sample: str, upload: Upload) -> Delimiter:
-    name = upload.options.delimiter or _sniff(sample, upload.options.features_of)
+    name = upload.options.delimiter or _sniff(sample, upload.options)
     if set(name) & set('"\r\n\0'):
         raise InvalidInput("delimiter: it cannot hold a double quote or a line end")
     delimiter = Delimiter(_NAMES.get(name, name), repeats=name == "whitespace")
@@ -72,8 +74,10 @@ def find_delimiter(sample: str, upload: Upload) -> Delimiter:
     return delimiter
 
 
-def _sniff(sample: str, key: str | None) -> str:
-    rows = sample[:200_000].replace("\0", "").splitlines()
+def _sniff(sample: str, options: ReadOptions) -> str:
+    rows, key = sample[:_SNIFFED].replace("\0", "").splitlines(), options.features_of
+    if options.skip_footer and len(sample) < _SNIFFED:
+        rows = [row for row in rows if row.strip()][: -options.skip_footer] or rows
     rows = ([row for row in rows if not is_comment(row)] or rows)[:50]
     lines = "\n".join(rows)[:16_000]
     filled = [row for row in rows if row.strip()]

@@ -44,6 +44,7 @@ class Frame:
 
 def is_interval(field: pa.Field) -> bool:
     kind = getattr(field.type, "storage_type", field.type)
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return (
         _extension(field)[0] == "pandas.interval"
         and pa.types.is_struct(kind)
@@ -77,8 +78,9 @@ def _index_first(schema: pa.Schema, indexes: list[Any], options: ReadOptions) ->
     index = [place for place, name in enumerate(schema.names) if name in indexes]
     others = [place for place, name in enumerate(schema.names) if name not in indexes]
     if len(others) > 1 and not options.count:
-        last = schema.field(others[-1])
-        if folded(last.name) == folded(options.value or "value") or pa.types.is_floating(last.type):
+        last, value = schema.field(others[-1]), folded(options.value or "value")
+        is_named = value in map(folded, schema.names)
+        if folded(last.name) == value if is_named else pa.types.is_floating(last.type):
             return index + others
     return list(range(len(schema)))
 
@@ -95,15 +97,20 @@ def _extension(field: pa.Field) -> tuple[str, bytes]:
 def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
     name, parameters = _extension(field)
     if name == "pandas.period":
-        return _period_starts(getattr(column, "storage", column), json.loads(parameters)["freq"], field.name)
+        return _period_starts(_stored(column), json.loads(parameters)["freq"], field.name)
     if is_interval(field):
-        return _interval_texts(getattr(column, "storage", column), json.loads(parameters)["closed"])
+        return _interval_texts(_stored(column), json.loads(parameters)["closed"])
     kind = column.type
     if pa.types.is_decimal(kind) and kind.bit_width < 128:  # few of Arrow's kernels take these
         return column.cast(pa.decimal128(kind.precision, kind.scale))
     if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():  # as Polars writes categories
         return pa.DictionaryArray.from_arrays(column.indices, column.dictionary.cast(pa.large_string()))
     return column
+
+
+def _stored(column: pa.Array) -> pa.Array:
+    column = getattr(column, "storage", column)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _period_starts(ordinals: pa.Array, frequency: str, name: str) -> pa.Array:
@@ -118,7 +125,7 @@ def _period_starts(ordinals: pa.Array, frequency: str, name: str) -> pa.Array:
     elif unit == "W":
         days = counts * 7 - 10 + _WEEKDAYS.index(anchor or "SUN")
     elif unit == "B":
-        days = np.busday_offset("1970-01-01", counts)
+        days = np.busday_offset(np.datetime64("1970-01-01"), counts)
     elif unit == "D":
         days = counts
     else:

@@ -2,8 +2,10 @@
 
 import zipfile
 from collections.abc import Iterator
+from datetime import date, datetime, timedelta
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
@@ -14,6 +16,7 @@ from tuckerbox.readers.library_errors import check_zip, parsing
 from tuckerbox.readers.messages import choose
 from tuckerbox.readers.table import header_footer
 from tuckerbox.readers.table.column_roles import folded
+from tuckerbox.readers.table.dates import STATED_SERIALS, serial_seconds
 from tuckerbox.readers.upload import Fault, Rows, Upload
 
 _Merge: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first cell and the last
@@ -24,7 +27,9 @@ def read_xlsx(upload: Upload) -> Rows:
     head = [[_heading(cell) for cell in row] for row in cells[: header_footer.HEAD_ROWS]]
     names, above = header_footer.find_header(head, upload)
     _fill_merged(cells, merges, above)
-    columns = [column_of([_tidy(cell) for cell in column]) for column in zip(*cells[above:], strict=True)]
+    columns = [
+        column_of(_dated([_tidy(cell) for cell in column])) for column in zip(*cells[above:], strict=True)
+    ]
     pieces = iter([pa.table(columns, names)] if columns else [])
 
     def row_number(place: int) -> int:
@@ -104,6 +109,23 @@ def _tidy(cell: Any) -> Any:
     if isinstance(cell, CellError):
         return cell.value
     return None if cell == "" else cell
+
+
+def _dated(column: list[Any]) -> list[Any]:
+    """Among dates, a number is a date whose cell has lost its format."""
+    kinds = set(map(type, column)) - {type(None)}
+    if not (kinds & {date, datetime} and kinds & {int, float} and kinds <= {date, datetime, int, float}):
+        return column
+    low, high = STATED_SERIALS
+    return [
+        _from_serial(cell) if isinstance(cell, int | float) and low <= cell <= high else cell
+        for cell in column
+    ]
+
+
+def _from_serial(days: float) -> date:
+    time = datetime(1970, 1, 1) + timedelta(seconds=float(serial_seconds(np.array(days))))
+    return time if days % 1 else time.date()
 
 
 def _heading(cell: Any) -> str:

@@ -28,7 +28,7 @@ _NAME_OF_DATES = re.compile(
     r"(?i:(.*[ _.])?(date|datum|fecha)|date.?time|day|week|month|period|ds)|.*[a-z]Date"
 )
 _SERIALS = (30_000, 60_000)  # 1982 to 2064, and clear of the day counts of R, SAS and Stata
-_STATED_SERIALS = (10_000, 80_000)  # `date_format` holds for all columns, and small numbers are ids
+STATED_SERIALS = (10_000, 80_000)  # `date_format` holds for all columns, and small numbers are ids
 _SERIAL_OF_1970 = 25_569
 
 
@@ -86,7 +86,7 @@ class DateReader:
 
     def are_serials(self, numbers: Floats) -> bool:
         """Whether these count a spreadsheet's days, as dates do that have lost their format."""
-        low, high = _STATED_SERIALS if self.given else _SERIALS
+        low, high = STATED_SERIALS if self.given else _SERIALS
         return self._may_be_serials() and bool(low <= np.nanmin(numbers) and np.nanmax(numbers) <= high)
 
     def _may_be_serials(self) -> bool:

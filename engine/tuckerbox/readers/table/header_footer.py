@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, dropwhile, islice, pairwise, takewhile
 
 import pyarrow as pa
 
@@ -30,8 +30,8 @@ def find_header(head: Sequence[Sequence[str]], upload: Upload) -> tuple[list[str
     if options.header and options.skip_rows is None and _is_data(head, start, upload):
         raise InvalidInput(
             f"row {start + 1} ({listing(head[start])}) looks like data, not column names; set "
-            "`header=false`, which calls the columns column1, column2 and so on, or set `skip_rows` "
-            "to the number of rows above the header"
+            "`header=false`, which calls the columns column1, column2 and so on. If the file has a "
+            "header, set `skip_rows` to the number of rows above it"
         )
     upload.provenance.skip("above the header", start, 1)
     upload.provenance.read_as["skip_rows"] = str(start)
@@ -55,22 +55,28 @@ def _header_row(head: Sequence[Sequence[str]], upload: Upload) -> int:
     filled = {p: count for p, row in rows if (count := sum(bool(cell.strip()) for cell in row))}
     if not filled:
         raise InvalidInput("the file has no rows")
-    below = sorted(count for p, count in filled.items() if p >= body) or [1]
-    usual = below[len(below) * 3 // 4]
+    counts = [count for p, count in filled.items() if p >= body] or [1]
+    without_notes = list(dropwhile(lambda count: count == 1, reversed(counts)))
+    usual = _usual(without_notes if len(without_notes) > 1 else counts)
     if not options.header:  # a label may begin with # too
         return next(p for p in filled if p >= body or not _is_remark(head[p], len(head[body])))
     wanted = set(map(folded, options.named_columns or ([] if options.count else ["value"])))
-    naming = (p for p in filled if wanted and 2 * filled[p] > usual and wanted <= set(map(folded, head[p])))
+    half = _usual(counts) / 2
+    naming = (p for p in filled if wanted and filled[p] > half and wanted <= set(map(folded, head[p])))
     # pandas and R leave the first column without a name.
     spanning = [p for p in filled if filled[p] + (not head[p][0].strip()) >= usual]
     # The header itself may be written as a comment, as NumPy does.
     commented = [p for p in spanning if p < body and len(head[p]) == len(head[body])][-1:]
     plain = [p for p in spanning if p >= body]
-    if commented and plain and kind_of_row(head, plain[0]) == "names":
-        commented = []
     if commented and not _is_remark(head[commented[0]], len(head[body])):
         commented = [p for p in spanning if not _is_remark(head[p], len(head[body]))][:1]
+    elif commented and plain and kind_of_row(head, plain[0]) == "names":
+        commented = []
     return next(chain(naming, commented, plain, filled))
+
+
+def _usual(counts: list[int]) -> int:
+    return sorted(counts)[len(counts) * 3 // 4]
 
 
 def _is_remark(row: Sequence[str], width: int) -> bool:
@@ -119,7 +125,7 @@ class _Tail:
         bare = [place for place in lone[-1:] if self._is_total(place)]  # as formulas without values leave it
         for place in [] if options.keeps_totals else bare or ([] if above is None else [above]):
             if self._is_total(place):
-                return self._end_before_total(place, len(lone) + (not bare), options.totals)
+                return self._end_before_total(place, options.totals)
         # Notes are rows of one cell, set off by a blank row.
         for before, place in pairwise([] if above is None else [above, *reversed(lone)]):
             if self.row_number(place) > self.row_number(before) + 1:
@@ -139,12 +145,12 @@ class _Tail:
             "to leave out all of that"
         )
 
-    def _end_before_total(self, place: int, footer: int, totals: str) -> int:
+    def _end_before_total(self, place: int, totals: str) -> int:
         if totals == "skip":
             return place
         raise InvalidInput(
             f"row {self.row_number(place)} begins with {shown(self._texts(place)[0])} and looks like a row "
-            f"of totals; set `totals=skip` to leave out the last {footer:,} row(s) and any other totals, "
+            f"of totals; set `totals=skip` to leave out the rows from there on, and other totals, "
             "or `totals=keep`"
         )
 

@@ -53,21 +53,13 @@ def has_fractions(column: pa.ChunkedArray | pa.Array) -> bool:
     return False
 
 
-def has_numbers(column: pa.ChunkedArray) -> bool:
-    if pa.types.is_dictionary(column.type):
-        return any(has_numbers(pa.chunked_array([chunk.dictionary])) for chunk in column.chunks)
-    if is_text(column):
-        return bool(pc.any(matches(column.cast(pa.string()), r"\s*-?\d+([.,]\d+)?\s*")).as_py())
-    return is_numeric(column.type)
-
-
 def mark_missing(values: Floats, options: ReadOptions, stored: DTypeLike) -> Floats:
     """NaN for the numbers that `missing` lists, as the type in which the file `stored` them rounds them."""
     kind = np.dtype(stored)
     for text in split(options.missing):
         with suppress(ValueError), np.errstate(over="ignore"):
             number = float(text.replace(",", "."))
-            marks = [float(kind.type(number)) if kind.kind == "f" else number]
+            marks = [float(np.array(number, kind)) if kind.kind == "f" else number]
             if kind.itemsize > 4 and float(str(np.float32(number))) == number:  # widened from float32
                 marks.append(float(np.float32(number)))
             values = np.where(np.isin(values, marks), np.nan, values)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.conforming import WIDE_MODE
 from tuckerbox.data.labels import is_text, matches
 from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
@@ -34,13 +35,12 @@ def without_totals(entries: Entries, upload: Upload) -> Entries:
         if (totals := _totals(mode, positions, entries.values)) is None:
             continue
         labels = mode.labels.filter(totals).to_pylist()
-        if set(labels) <= set(split(options.values)):
+        finding = f"the values of {listing(labels)} in {shown(mode.name)} add up the others"
+        if options.totals == "error" and set(labels) <= set(split(options.values)):
+            upload.provenance.notes.append(f"{finding}; `totals=skip` leaves them out")
             continue
         if options.totals != "skip":
-            raise InvalidInput(
-                f"totals: the values of {listing(labels)} in {shown(mode.name)} add up the others; "
-                "set `totals=skip` to leave them out, or `totals=keep`"
-            )
+            raise InvalidInput(f"totals: {finding}; set `totals=skip` to leave them out, or `totals=keep`")
         dropped = totals[positions]
         kept &= ~dropped
         upload.provenance.notes.append(
@@ -80,7 +80,7 @@ def _rebuilt(mode: Mode, positions: Ints, kept: Mask, upload: Upload) -> tuple[M
         return mode, positions[kept]
     dates = DateReader(upload.options, mode.name)
     labels: pa.Array = dates.as_labels(mode.labels.filter(stays), lambda _: f"mode {shown(mode.name)}")
-    if upload.provenance.format in ("csv", "xlsx") or upload.options.values:
+    if upload.provenance.format in ("csv", "xlsx") or mode.name == WIDE_MODE:
         labels = label_types.inferred(labels, upload.provenance.read_as.get("decimal"))
     smaller, places = label_types.sorted_mode(mode.name, labels, dates.format or mode.date_format)
     return replace(smaller, bucket=mode.bucket), places[(np.cumsum(stays) - 1)[positions[kept]]]
