@@ -189,6 +189,13 @@ def test_refusals_are_shown_and_store_nothing_twice(page, server, api):
     expect(page.get_by_role("alert")).to_contain_text("nothing")
 
 
+def test_a_likely_reading_is_taken_with_a_click(page, server):
+    drop(page, server.url, "doubtful.csv", "a,b,c\n1,1,4\n1,2,5\n2,1,6\n2,2,8\n")
+    press(page, "Read as: 'c' by a x b")
+    expect(page.get_by_label("Value column")).to_have_value("c")
+    assert page.locator("main table").last.locator("td:nth-child(3)").all_text_contents() == list("4568")
+
+
 def test_labels_stay_text_in_every_view(page, server, api):
     mode, ids = "<u>a/b</u>", [2**63 - n for n in (3, 2, 1)]
     labels = ["$(echo it's) <b>", "007", "<img src=x onerror=alert(1)>", "__proto__", "日本語"]

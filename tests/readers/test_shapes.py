@@ -185,8 +185,13 @@ def test_the_reply_names_the_value_and_shows_cells():
         ("sensor,ts,temp,rain", lambda n: (n % 3, hour(n // 3), n / 2, n % 4), {"values": "temp,rain"}),
         ("shop,date,units,price", lambda n: (n % 3, day(n // 3), n % 8, n / 2), {"value": "units"}),
         ("page,ts", lambda n: (f"p{n % 3}", START + n**3), {"bucket": "ts:hour", "date_format": "unix"}),
-        ("host,ts,load", lambda n: (n % 5, START + n**3, n / 2), {"bucket": "ts:hour"}),
+        ("host,ts,load", lambda n: (n % 5, START + n**3, n / 2), {"bucket": "ts:hour", "value": "load"}),
         (",a,b,value", lambda n: (n, f"a{n % 7}", f"b{n % 11}", n), {"modes": "a,b"}),
+        ("ts,src,dst", lambda n: (START + n**3, n % 7, n % 11), {"timestamp": "ts"}),
+        ("a,b,c", lambda n: (n % 7, n % 11, START + n / 4), {"timestamp": "c"}),
+        ("date,North Store,South", lambda n: (day(n), n % 7, n), {"values": "North Store,South"}),
+        ("a,b,c,d", lambda n: (n % 7, n % 11, n % 5, START + n**3), {"value": "c", "timestamp": "d"}),
+        ("shop,tea,jam,Total", lambda n: (f"s{n}", n, n % 3, 2 * n), {"value": "Total"}),
         ("a,b,c", lambda n: (n % 7, n % 11, n), {"modes": "a,b", "value": "c"}),
         (
             "user;isbn;rating",
@@ -213,6 +218,10 @@ def test_the_advice_for_blank_labels_keeps_every_value(options):
     assert [(province, value) for province, _, _, value in cells(load(content, **query))] == [
         *(("(blank)", 0), ("(blank)", 2), ("Ontario", 4), ("Ontario", 5), ("Quebec", 6), ("Quebec", 7))
     ]
+
+
+def test_years_beside_their_total_are_no_modes():
+    assert "totals=skip" in refusal("shop,2023,2024,Total\nn,1,2,3\ns,3,5,8\n")
 
 
 def test_a_reading_that_loses_rows_says_so():

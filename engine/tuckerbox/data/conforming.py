@@ -110,6 +110,7 @@ def _without(cells: Observations, column: LeftOut, names: list[str]) -> Observat
     else:
         alike, was = len(mode) == 1 and mode.position(column.label) != UNKNOWN, f"held only {column.label!r}"
     if not alike:
+        names = [name for name in names if name != WIDE_MODE]
         raise InvalidInput(
             f"dataset: column {column.name!r} {was} in the model's data, so it is no mode, and here it does "
             f"not; fit a new model on data uploaded with `modes={','.join([*names, column.name])}`, or "

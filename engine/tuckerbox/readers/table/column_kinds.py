@@ -48,8 +48,8 @@ _WORD_OF = {word: kind for kind, words in _WORDS.items() for word in words.split
 _ROW_ID = re.compile(
     r"(row|record|event|order|transaction)?[ _]?(id|uuid|no|number)|index|row ?names|unnamed: 0"
 )
-_NUMBER = r"[-+\x{2212}(]?[$€£]?\s?(\d[\d.,' \x{a0}\x{202f}]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?|(?i:-?inf)"
-_GAP = r"(?i:|na|n/a|#n/a|nan|null|none|\\n|[-.:?]+)"
+_NUMBER = re.compile(r"[-+\u2212(]?[$€£]?\s?(\d[\d.,'\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?|(?i:-?inf)")
+_GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "--", ".", "..", ":", "?"])
 _PERIOD = re.compile(r"[xy]?(1[6-9]|2[01])\d\d(\D.*)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\w{2,9}[-/ ](19|20)\d\d")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = {name[:length] for name in _MONTHS.split() for length in (3, 9)}
@@ -93,7 +93,7 @@ class Column:
             found = found.filter(pc.invert(found.is_null(nan_is_null=True)))
             if is_text(found):
                 found = pc.utf8_trim_whitespace(found)
-                return found.filter(pc.invert(matches(found, _GAP)))
+                return found.filter(pc.invert(pc.is_in(pc.utf8_lower(found), _GAPS)))
             return found
         return pa.nulls(0)  # lists and objects
 
@@ -105,16 +105,19 @@ class Column:
             return not pa.types.is_nested(self._entries.type)
         if not is_text(some):
             return is_numeric(some.type) and not pa.types.is_boolean(some.type)
-        coded = pc.any(matches(some, r"0\d+")).as_py()
-        return bool(2 * pc.sum(matches(some, _NUMBER)).as_py() >= len(some) and not coded)
+        texts = some.to_pylist()
+        coded = any(text[0] == "0" and text[1:].isdigit() for text in texts)
+        return not coded and 2 * sum(bool(_NUMBER.fullmatch(text)) for text in texts) >= len(texts)
 
     @cached_property
     def fractional(self) -> bool:
-        return self.numeric and (has_fractions(self.distinct[:200]) or has_fractions(self.distinct))
+        if len(self.numbers):
+            return bool((self.numbers > np.floor(self.numbers)).any())
+        return self.numeric and has_fractions(self.distinct)
 
     @cached_property
     def fractional_later(self) -> bool:
-        return self.numeric and has_fractions(self._entries)
+        return self.numeric and len(self._entries) > self.rows and has_fractions(self._entries)
 
     @property
     def has_points(self) -> bool:
@@ -146,7 +149,7 @@ class Column:
         if self.word == "time" and len(self.numbers):
             days = (self.numbers > 1900e4) & (self.numbers < 2100e4)
             return bool(self.unix_unit or days.all()) or "unix" in (self._options.date_format or "")
-        if not len(some) or not is_text(some):
+        if not len(some) or not is_text(some) or len(self.numbers):
             return False
         if pa.types.is_temporal(label_values(some[:1]).type) or re.match(r"\d{4}-\d\d-\d\d", str(some[0])):
             return True
@@ -167,7 +170,7 @@ class Column:
             return self.dated
         if not self.fractional:
             return not (self.numeric and words_of(self.name)[1:][-1:] == ["time"])
-        return self.place == 0 and len(self.numbers) > 2 and bool((np.diff(self.numbers) > 0).all())
+        return self.place == 0 and bool((np.diff(self.numbers) > 0).all())
 
     @property
     def may_be_value(self) -> bool:

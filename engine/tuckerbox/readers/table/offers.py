@@ -32,6 +32,7 @@ def advice(
 ) -> str:
     """The end of a refusal. The caller's own options stay in each query."""
     kept = given.model_dump(exclude_defaults=True, include=set(ReadOptions.model_fields))
+    kept |= {name: str(flag).lower() for name, flag in kept.items() if isinstance(flag, bool)}
     offers, obstacle = dict[str, str](), ""
     with suppress(TuckerboxError, pa.ArrowException):
         for query in islice(_Readings(header, first[: trial_rows(first)], given).all(), _MOST_TRIALS):
@@ -69,6 +70,7 @@ def _described(reading: Reading) -> str:
     what = "the rows counted" if "count" in summary.read_as else "several columns of values"
     what = shown(summary.read_as["value"]) if "value" in summary.read_as else what
     parts = [f"{what} by {' x '.join(mode.name for mode in summary.modes)}"]
+    parts += [f"{m.name} by the {m.bucket.unit}" for m in reading.observations.modes if m.bucket]
     parts += ["to recommend from"] if summary.absent == "implicit" else []
     if summary.repeated and "count" not in summary.read_as:
         fate = {"keep": "are all kept", "sum": "are added up", "mean": "are averaged"}
@@ -78,6 +80,12 @@ def _described(reading: Reading) -> str:
     if unused := summary.ignored_columns:
         parts.append(f"without {', '.join(unused[:4])}{' and more' if len(unused) > 4 else ''}")
     return ", ".join(parts)
+
+
+def _as_a_value(column: Column) -> tuple[bool, int, bool, int]:
+    """The likeliest sorts first."""
+    rank = {"rating": 0, "amount": 1, "price": 3}.get(column.word or "", 2)
+    return bool(column.unix_unit and not column.word), rank, not column.fractional, -column.place
 
 
 class _Readings:
@@ -98,7 +106,7 @@ class _Readings:
         free = [column for column in free if not self._numbers_rows(column, free)]
         self.numbers = [column for column in free if column.may_be_value]
         self.keys = [c for c in free if not c.may_be_value and c.name.casefold() != "value"]
-        self.headings = [self.columns[place] for place in rest if self.columns[place].named_as_period]
+        self.headings = [c for c in map(self.columns.__getitem__, rest) if c.named_as_period and c.numeric]
 
     def all(self) -> Iterator[Query]:
         if self.given.values:
@@ -107,23 +115,22 @@ class _Readings:
         if not (self.fixed or self.given.count) and len(self.headings) > 1:
             yield from self._wide(self.headings)
             return
-        rank = {"rating": 0, "amount": 1, "price": 3}
-        values = sorted(self.numbers, key=lambda c: (rank.get(c.word or "", 2), not c.fractional, -c.place))
-        values = [] if self.given.count else self.fixed or values
+        values = [] if self.given.count else self.fixed or sorted(self.numbers, key=_as_a_value)
         logged = bool(self.clock) or any(column.word == "user" for column in self.keys + self.named)
-        wide = self._wide([c for c in self.numbers if c not in self._modes(self.numbers[-1:])])
-        if len(values) > 1 and not logged and sum(column.fractional for column in values) > 1:
+        ids = self._modes(self.numbers[-1:])
+        wide = [*self._wide([c for c in self.numbers if c not in ids])] if values[1:] and not logged else []
+        counted = [] if self.fixed else [*self._counted(logged)]
+        if sum(c.fractional for c in values) > 1 or (values[2:] and any(c.is_time for c in self.keys)):
             yield from wide
+        if any(c.unix_unit and c.mostly_differs for c in self.columns) and not logged and len(values) < 4:
+            yield from counted[: not any(column.word == "amount" for column in values)]
         for value in values[:1]:
             yield from self._long(value, logged)
-        if not self.fixed and (logged or not values):
-            yield from self._counted(logged)
-        if len(values) > 1 and not logged:
-            yield from wide
+        yield from () if logged or self.fixed or self.given.count else self._by_series()
+        yield from counted if logged else wide
         for value in values[1:]:
             yield from islice(self._long(value, logged), 1)
-        if not self.fixed and values and not logged:
-            yield from self._counted(logged)
+        yield from counted
 
     def _numbers_rows(self, column: Column, free: list[Column]) -> bool:
         """Unless no other column tells one row from another, as in a matrix with its rows' names."""
@@ -137,15 +144,17 @@ class _Readings:
         """The keys that repeat and are filled in. Whole numbers make up for those that are lacking."""
         if self.named:
             return self.named
-        keys = [column for column in self.keys if column not in values]
+        taken = set(values)
+        keys = [column for column in self.keys if column not in taken]
         good = [c for c in keys if c.is_time or c.word in ("user", "item") or not c.mostly_differs]
         good = [c for c in good if 2 * c.blanks < c.rows or (values and not self.clock)]
         before = [c for c in good if not values or c.place < values[0].place or c.word not in (None, "time")]
         before += [] if any(c.is_time for c in before) else [c for c in good if c.is_time and c not in before]
         good = before if len(before) >= fewest else good
-        whole = [c for c in self.numbers if c not in values and not c.fractional and not c.word]
+        whole = [c for c in self.numbers if c not in taken and not (c.fractional or c.word or c.unix_unit)]
         if len(values) == 1:
-            good += [c for c in whole if c.place < values[0].place and 8 * len(c.distinct) <= c.rows]
+            front = min(c.place for c in self.numbers + values if c.fractional or c in values)
+            good += [c for c in whole if c.place < front and 8 * len(c.distinct) <= c.rows]
         spare = [column for column in keys + whole if column not in good]
         spare += [
             c for c in self.columns[:1] if c not in (*spare, *good, *values, self.clock) and not c.fractional
@@ -156,7 +165,8 @@ class _Readings:
 
     def _query(self, modes: list[Column], **options: str) -> Query:
         query = options | {"modes": listed(self.header, [column.place for column in modes])}
-        lacking = [column for column in modes if column.blanks > min(c.blanks for c in self.columns)]
+        blank_rows = min(column.blanks for column in self.columns)
+        lacking = [column for column in modes if column.blanks > blank_rows]
         if lacking and self.given.unlabelled == "error":
             query["unlabelled"] = "skip" if any(column.dated for column in lacking) else "keep"
         if not self.given.names and any(column.name in RESERVED_NAMES for column in modes):
@@ -166,9 +176,13 @@ class _Readings:
 
     def _as_log(self, modes: list[Column], **options: str) -> Iterator[Query]:
         times = [column for column in self.keys if column.dated and not column.blanks]
+        times = times or [c for c in self.keys if c.is_time and c.numeric and c.mostly_differs]
+        times = times or [c for c in self.numbers if c.unix_unit and c.name != options.get("value")]
         time = self.clock or max(times, key=lambda column: len(column.distinct), default=None)
         rest = self.named or [
-            column for column in modes if not column.is_time and 2 * column.blanks < column.rows
+            column
+            for column in modes
+            if column is not time and not column.is_time and 2 * column.blanks < column.rows
         ]
         if time and len(rest) >= 2 and not self.given.bucket:
             yield self._query(rest, timestamp=time.name, **options)
@@ -183,21 +197,31 @@ class _Readings:
         amounts = (
             {"absent": "implicit", "duplicates": "sum"} if value.word == "amount" and not self.fixed else {}
         )
-        if logged:
+        if logged or any(c.unix_unit and c is not value for c in self.numbers):
             yield from self._as_log(modes, value=value.name, **amounts)
         if not self.clock:
             yield self._query(modes, value=value.name)
-        if not logged and len(modes) > 1 and any(c.dated and c.mostly_differs for c in modes) and self.fixed:
+        unshared = len(modes) > 1 and any(c.dated and c.mostly_differs for c in modes)
+        if unshared and not logged and len(self.numbers) < 2:
             yield from self._by_time(modes, value=value.name)
 
     def _counted(self, logged: bool) -> Iterator[Query]:
         modes = self._modes([], 2)
-        logs = list(self._as_log(modes, count="true"))
+        timed = any(column.is_time for column in modes)
+        logs = list(self._as_log(self._modes([], 2 + timed), count="true"))
         yield from logs
         if not (logs and logged):
-            timed = list(self._by_time(modes, count="true"))
+            gathered = list(self._by_time(modes, count="true"))
             implicit = {"absent": "implicit"} if logged else {}
-            yield from timed or [self._query(modes, count="true", **implicit)]
+            yield from gathered or [self._query(modes, count="true", **implicit)]
+
+    def _by_series(self) -> Iterator[Query]:
+        """Beside times that never repeat, any column of numbers may be a series, whatever its name."""
+        for time in [column for column in self.keys if column.is_time and column.never_repeats][:1]:
+            series = [column for column in self.keys + self.numbers if column is not time]
+            if len(series) > 1 and all(column.numeric and not column.is_time for column in series):
+                places = sorted(column.place for column in series)
+                yield self._query([time], values=listed(self.header, places, runs=True))
 
     def _wide(self, values: list[Column]) -> Iterator[Query]:
         if len(values) > 1 or self.given.values:

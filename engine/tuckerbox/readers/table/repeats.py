@@ -30,7 +30,12 @@ def repeats(modes: Sequence[Mode], index: Ints, cells: int, fewest: int) -> tupl
             staying.remove(number)
         for other in staying[: staying.index(number)] if len(mode) > 1 else ():
             twin = modes[other]
-            sure = cells >= ENOUGH_ROWS or _describes(mode) or _describes(twin)
+            # Any two columns that never repeat go together one for one.
+            sure = (
+                (cells >= ENOUGH_ROWS and 3 * len(mode) <= 2 * index.shape[1])
+                or _describes(mode)
+                or _describes(twin)
+            )
             apart = _grows(mode) and word_of(mode.name) != word_of(twin.name)
             if not sure or apart or len(twin) != len(mode) or _has_twin(found, mode):
                 continue

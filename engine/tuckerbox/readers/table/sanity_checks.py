@@ -62,6 +62,13 @@ def check_default_modes(modes: Sequence[Mode], index: Ints, roles: Roles, header
             )
 
 
+def check_found_wide(modes: Sequence[Mode], values: Floats, header: Header) -> None:
+    """Whole numbers at odd moments are more often the ids in a log than the readings of sensors."""
+    odd = any(len(mode) >= ENOUGH_ROWS and _is_timestamp(mode) and not _on_a_grid(mode) for mode in modes)
+    if odd and not (values > np.floor(values)).any():
+        raise no_value_column(header)
+
+
 def _on_a_grid(mode: Mode) -> bool:
     """Whether these are the steps of a series, and not the moments at which things happened."""
     steps = np.diff(np.unique(np.rint(label_seconds(mode) * 1000).astype(np.int64)))

@@ -5,21 +5,12 @@ Names and types come first, since they are the same in a model's later files, an
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.column_kinds import Column, words_of
 
-_SETTINGS = {
-    "y",
-    "n",
-    "stars",
-    "temp",
-    "temperature",
-    "humidity",
-    "pressure",
-    "load",
-    "frequency",
-    "duration",
-}
+_SETTINGS = {"y", "n", "stars", "temp", "temperature", "humidity", "pressure", "load", "frequency"}
 """As whole numbers in front of a measurement, these say where or how it was made."""
 
 
@@ -41,6 +32,8 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
     columns = sorted(free + modes, key=lambda column: column.place)
     time = time_of_log(free, columns, options)
     numbers = [column for column in free if column.may_be_value and column is not time]
+    if not any(map(_measures, numbers)):  # a race's time, with nothing else that was measured
+        numbers += [c for c in free if c.is_time and not c.dated and c.fractional and c is not time]
     timed = bool(time or options.timestamp)
     rated = [column for column in numbers if column.word == "rating"]
     if len(rated) == 1 and (options.timestamp or _has(columns, "user")):
@@ -51,12 +44,12 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
         numbers = [column for column in numbers if column not in prices]  # they describe the item
     if options.timestamp:
         numbers = _measured(numbers)
-    if not numbers and (options.timestamp or (time and _has(columns, "user"))):
+    if not numbers and (options.timestamp or (time and _has(columns, "user") and not _has(free, "rating"))):
         coarser = [column for column in free if time and column.is_time and column is not time]
         return Shape([], timestamp=time, unused=prices + coarser)
     if not (options.timestamp or modes) and _is_wide(numbers, columns):
         return Shape(numbers, wide=True)
-    if not (value := _value_among(numbers, columns)):
+    if not (value := _value_among(numbers, columns)) or _may_be_a_clock(value, columns):
         return None
     shape = long_shape(value, free, modes, options, [price for price in prices if price not in numbers])
     # A quantity in a log may be something to predict, or the weight of a purchase.
@@ -89,8 +82,18 @@ def time_of_log(free: list[Column], columns: list[Column], options: ReadOptions)
     return time if len(keys) >= 2 else None
 
 
+def _may_be_a_clock(value: Column, columns: list[Column]) -> bool:
+    """Unix times under a name that says nothing. Those of one log differ by a few years at most."""
+    alone = not value.word and not any(column.is_time for column in columns)
+    return bool(alone and value.unix_unit and 0 < np.ptp(value.numbers) < value.numbers.min() / 10)
+
+
 def _has(columns: list[Column], *words: str) -> bool:
     return any(column.word in words for column in columns)
+
+
+def _is_total(column: Column) -> bool:
+    return words_of(column.name)[-1:] in (["total"], ["sum"])
 
 
 def _measures(column: Column) -> bool:
@@ -104,17 +107,19 @@ def _measured(numbers: list[Column]) -> list[Column]:
 
 def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
     """A column for each period, or a row for each time and a column for each series."""
-    rest = [column for column in columns if column not in numbers]
+    rest = sorted({*columns} - {*numbers}, key=lambda column: column.place)
     if len(numbers) < 2 or not rest or any(column.name == "y" for column in numbers[:1]):
         return False
-    if all(column.named_as_period for column in numbers):
+    if numbers[0].named_as_period and all(c.named_as_period or _is_total(c) for c in numbers):
         return True
     times = [column for column in rest if column.is_time]
     if len(times) != 1 or any(len(column.distinct) > 1 for column in rest if column not in times):
         return False
-    if _has(rest, "user", "item"):
+    if _has(rest, "user", "item") or (len(rest) > 1 and not all(map(_measures, numbers))):
         return False
     if 10 * len(times[0].distinct) <= 9 * (times[0].rows - times[0].blanks):  # an hour repeats in autumn
+        return False
+    if times[0].place > numbers[0].place and not any(map(_measures, numbers)):  # as in a log
         return False
     stems = {tuple(words_of(column.name)[:-1]) for column in numbers}
     if len(stems) == 1 and stems != {()}:  # as in sensor_1, sensor_2
@@ -127,13 +132,18 @@ def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
 
 def _value_among(numbers: list[Column], columns: list[Column]) -> Column | None:
     """The one measurement. Failing that, the one column of numbers, if it stands where a value would."""
+    if numbers[1:] and any(c.named_as_period and not c.fractional for c in numbers):
+        return None
+    if numbers[2:] and _is_total(numbers[-1]) and not numbers[-1].fractional:
+        return None
     measured = _measured(numbers)
     settings = _SETTINGS if not any(column.dated for column in columns) else {"y"}
-    measured = [c for c in measured[:-1] if c.fractional or settings.isdisjoint(words_of(c.name))] + measured[
-        -1:
-    ]
+    measured[:-1] = [c for c in measured[:-1] if c.fractional or settings.isdisjoint(words_of(c.name))]
     if found := measured or [column for column in numbers if column.has_points]:
         whole = [column for column in numbers if column.place > found[0].place]
         return found[0] if len(found) == 1 and (found[0].fractional or not whole) else None
     last = len(numbers) == 1 and numbers[0] is columns[-1]
-    return numbers[0] if last and not _has(columns, "user") else None
+    # Beside times that never repeat, `North Store` is a series like the last column.
+    series = any(c.word == "key" and c.numeric and len(words_of(c.name)) > 1 for c in columns)
+    wide = series and any(c.is_time and c.mostly_differs and c.never_repeats for c in columns)
+    return numbers[0] if last and not wide and not _has(columns, "user") else None

@@ -14,7 +14,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.summary import TimeSummary
 from tuckerbox.readers.table import label_types
-from tuckerbox.readers.table.dates import DateReader
+from tuckerbox.readers.table.dates import DateReader, serial_seconds
 from tuckerbox.readers.table.label_codes import coded
 from tuckerbox.readers.table.numbers import NumberReader, is_numeric
 from tuckerbox.readers.upload import Rows, Times, Upload
@@ -87,6 +87,8 @@ class TimeReader:
         """With the `date_format` that they have. Without one they only order the rows, as weeks would."""
         if (given := self.upload.options.date_format) in PER_SECOND:
             return numbers / PER_SECOND[given], given
+        if self._dates.are_serials(numbers):
+            return serial_seconds(numbers), "excel"
         fits = units_that_fit(numbers)
         unit, other, *_ = sorted(fits, key=lambda name: -np.count_nonzero(fits[name]))
         if 2 * np.count_nonzero(fits[unit] | fits[other]) <= np.count_nonzero(~np.isnan(numbers)):

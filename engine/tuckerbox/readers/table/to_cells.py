@@ -115,6 +115,8 @@ class _Table:
             sanity_checks.check_header(modes, self.upload.options)
         if not self.upload.options.modes:
             modes, index = self._without_repeats(modes, index, values.size)
+        if self.roles.wide and self.roles.value_guessed:
+            sanity_checks.check_found_wide(modes, values, self.header)
         if self.roles.wide or (len(modes) == 1 and self._is_time(modes[0])):
             return self._melted(modes, index, values, times)
         _check_order(len(modes), self.header, self.upload)
