@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeAlias, TypeVar
 
-import anyio
 from fastapi import Depends, Request
 
 from tuckerbox.parallel import CORES
@@ -13,6 +12,7 @@ from tuckerbox_service.errand import current_errand
 from tuckerbox_service.job_watcher import JobWatcher
 from tuckerbox_service.metrics import Metrics
 from tuckerbox_service.model_cache import ModelCache
+from tuckerbox_service.threads import Threads
 from tuckerbox_store.settings import MIB
 from tuckerbox_store.store import Store
 
@@ -28,11 +28,11 @@ class Context:
         self.budget = Budget(store.settings)
         self.metrics = Metrics(store, self.budget)
         # Each kind of work has threads of its own, so none can crowd out another, or the database calls.
-        self._ingesting = anyio.CapacityLimiter(2)
-        self._taking_in = anyio.CapacityLimiter(4)
-        self._studying = anyio.CapacityLimiter(1)
-        self._computing = anyio.CapacityLimiter(max(4, CORES))
-        self._computing_briefly = anyio.CapacityLimiter(max(4, CORES))
+        self._ingesting = Threads(2)
+        self._taking_in = Threads(4)
+        self._studying = Threads(1)
+        self._computing = Threads(max(4, CORES))
+        self._computing_briefly = Threads(max(4, CORES))
 
     async def ingest(self, file: Path, work: Callable[[], Result]) -> Result:
         """As `compute`, for the reading of a file. Small ones do not queue behind large ones."""

@@ -9,15 +9,16 @@ import time
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import TypeVar
 
-import anyio
 from pydantic import ByteSize
 
 from tuckerbox.errors import TooLarge
 from tuckerbox.supervision import Interrupted, supervised
 from tuckerbox_service.budget import Budget, Owner
 from tuckerbox_service.protocol import Connection
+from tuckerbox_service.threads import Threads
 from tuckerbox_store.settings import MIB
 
 Result = TypeVar("Result")
@@ -91,19 +92,19 @@ class Errand:
         finally:
             self._deadline = math.inf
 
-    async def run(self, work: Callable[[], Result], threads: anyio.CapacityLimiter) -> Result:
+    async def run(self, work: Callable[[], Result], threads: Threads) -> Result:
         while True:
             if not self._grow():
                 await self._wait_for_room()
             try:
-                return await anyio.to_thread.run_sync(self._do, work, limiter=threads)
+                return await threads.run(self.owner, partial(self._do, work))
             except _MustWait as interruption:
                 traceback.clear_frames(interruption.__traceback__)
 
-    async def step(self, work: Callable[[], Result], threads: anyio.CapacityLimiter) -> Result:
+    async def step(self, work: Callable[[], Result], threads: Threads) -> Result:
         """Make the next piece of an answer. That cannot start again, so it lives on what was reserved."""
         self._streaming = True
-        return await anyio.to_thread.run_sync(self._do, work, limiter=threads)
+        return await threads.run(self.owner, partial(self._do, work))
 
     @property
     def holds_memory(self) -> bool:

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import anyio
 import orjson
 import pyarrow as pa
 from starlette.requests import Request
@@ -19,15 +18,17 @@ from tuckerbox.parallel import CORES
 from tuckerbox.queries.sizes import AS_TEXT
 from tuckerbox_service.context import header
 from tuckerbox_service.errand import current_errand
+from tuckerbox_service.threads import Threads
 
 MODEL_HEADER = "tuckerbox-model"
 _MODEL_HEADER = MODEL_HEADER.encode()
 _BATCH_ROWS = 131_072
 _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYPES.items()}
-# Streams do their work as they go. On the common threads, many of them would crowd out the database calls.
-_STREAMING = anyio.CapacityLimiter(max(4, CORES))
+# Streams do their work as they go. On the common threads, many of them would crowd out the database calls,
+# and on every core, small queries.
+_STREAMING = Threads(max(2, CORES - 1))
 # Loops in Python share the GIL, so a second thread would finish none sooner, and would delay small queries.
-_LOOPING = anyio.CapacityLimiter(1)
+_LOOPING = Threads(1)
 _TURN_SECONDS = 0.002  # the longest that a small query has to share the GIL with them
 
 

@@ -1,10 +1,12 @@
-"""How keys share the memory budget."""
+"""How keys share the memory budget and the threads."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from tuckerbox_service.budget import MOST_WAITING, Pool
+from tuckerbox_service.threads import Threads
 from tuckerbox_store.errors import Overloaded
 
 SIZE = 6400
@@ -47,3 +49,12 @@ def test_keys_take_turns_and_each_has_its_own_limit_of_waiting_requests():
         await asyncio.wait_for(greedy[2], 30)
 
     asyncio.run(crowd())
+
+
+def test_a_keys_backlog_does_not_keep_another_from_the_threads():
+    async def crowd():
+        threads, order = Threads(1), []
+        await asyncio.gather(*(threads.run(key, partial(order.append, key)) for key in "aaaab"))
+        return "".join(order)
+
+    assert asyncio.run(crowd()) == "abaaa"
