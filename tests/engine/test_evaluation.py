@@ -151,6 +151,7 @@ def test_unlisted_zeros_are_judged_too(panel, listed, monkeypatch):
     monkeypatch.setattr("tuckerbox.planning.plan.Plan._lists_zeros", listed)
     model = local.fit(past[past.value > 0], TIMED, value="value", absent="zero")
     assert model.observations.all_listed == listed
+    future = future.assign(value=future.value.mask(future.shop == "c", 0))  # a shop without a single row
     found = local.evaluate(model, future[future.value > 0], value="value", absent="zero")
     check_forecasts(found, model, past, future)
 

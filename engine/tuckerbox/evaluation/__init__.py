@@ -11,7 +11,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.evaluation.comparison import AGAINST, MODEL, Scores, compared
 from tuckerbox.evaluation.matching import Matched
 from tuckerbox.evaluation.rankings import Lists
-from tuckerbox.evaluation.values import MOST_CELLS, Predictions
+from tuckerbox.evaluation.values import MOST_CELLS, Predictions, with_every_series
 from tuckerbox.model import Model
 from tuckerbox.spec import Strict
 
@@ -31,6 +31,7 @@ def evaluation(
     model: Model, cells: Observations, options: EvaluateOptions, against: Model | None = None
 ) -> dict[str, Any]:
     """docs/evaluation.md describes the answer."""
+    cells = with_every_series(model, cells)
     models = {MODEL: Matched.of(model, cells, "the model")}
     if against:
         models[AGAINST] = Matched.of(against, cells, "`against`")

@@ -7,12 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask, Places
-from tuckerbox.data.observations import fibres
+from tuckerbox.data.joining import joined
+from tuckerbox.data.observations import Observations, fibres
 from tuckerbox.evaluation.baselines import Slices, baselines, series_of
 from tuckerbox.evaluation.comparison import LEAST_CLUSTERS, MODEL, Figure, Scores
 from tuckerbox.evaluation.matching import CellFinder, Matched
+from tuckerbox.model import Model
 from tuckerbox.queries.impute import impute
 from tuckerbox.validation.figures import log_losses
 
@@ -81,6 +84,22 @@ class Predictions:
                 found["coverage"] = Figure.mean(self.covered[who][places] * 1.0, shares)
             figures[who] = found
         return Scores(figures, _clusterings(self.own, self.index[:, places]))
+
+
+def with_every_series(model: Model, cells: Observations) -> Observations:
+    """Under absent=zero, a series without a row was 0. Leaving it out would favour high forecasts."""
+    if not (cells.absence.measured and model.observations.absence.measured and (order := series_of(model))):
+        return cells
+    supervision.reserve("series", 16 * cells.index.size + 24 * len(cells.values))
+    known = {mode.name: mode for number, mode in enumerate(model.modes) if number != order.modes[0]}
+    modes, index = list(cells.modes), np.hstack([cells.index, cells.gaps])
+    for number, mode in enumerate(cells.modes):
+        if old := known.get(mode.name):
+            old = replace(old, labels=old.labels.filter(old.seen), attributes=None, unseen=None)
+            modes[number], _, places = joined(old, mode)
+            index[number] = places[index[number]]
+    values = np.r_[cells.values, np.full(cells.gaps.shape[1], np.nan)]
+    return Observations.from_cells(tuple(modes), index, values, cells.absent)
 
 
 def _clusterings(own: Matched, index: Ints) -> list[Ints]:
