@@ -1,5 +1,7 @@
 """Incidents and joint scores, on planted faults."""
 
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -200,6 +202,47 @@ def test_unlisted_zeros_count():
     counts = np.random.default_rng(0).poisson([[20], [30], [0.1]], (3, 300)) * 1.0
     counts[0, 250:270], counts[2, 100] = 0, 15
     assert found(fit(counts, absent="zero")) == [(0, "stuck", 250, 269), (2, "spike", 100, 100)]
+
+
+def test_a_series_that_starts_late_is_not_stuck_before():
+    counts = np.random.default_rng(0).poisson(30, (5, 400)) * 1.0
+    counts[1, :40] = counts[2, :250] = counts[3, :380] = counts[4, :200] = counts[4, 230:] = 0
+    counts[2, 350] = 90
+    model = fit(counts, absent="zero")
+    assert found(model) == [(2, "spike", 350, 350), (3, "shift", 380, 399), (4, "shift", 200, 229)]
+    assert joint(model, np.array([[30.0], [30], [30]]), 400).min() > 0.05
+
+
+def test_a_few_events_do_not_make_the_quiet_after_them_stuck():
+    counts = np.zeros((1, 400))
+    counts[0, [0, 20, 45, 60, 90]] = 1
+    model = fit(counts, TIME | {"likelihood": "gaussian"})
+    assert found(model) == []
+    assert joint(model, np.zeros((1, 5)), 400).min() > 1e-4
+
+
+def test_a_return_from_the_new_normal_is_a_new_incident():
+    values = np.random.default_rng(0).standard_normal((1, 500))
+    values[0, 380:490] += 10
+    assert found(fit(values)) == [(0, "shift", 380, 479), (0, "shift", 490, 499)]
+
+
+def test_the_warm_up_leaves_no_kernel_to_compile():
+    script = """if True:
+        import numpy as np
+        from numba.core import event
+        from tuckerbox.queries.monitor.panel import Panel
+        from tuckerbox.queries.monitor.watch import Watch
+        from tuckerbox.queries.warm_up import warm_up
+
+        warm_up()
+        values = np.random.default_rng(0).random(120)
+        panel = Panel(*np.indices((3, 40)).reshape(2, -1), np.arange(40.0), values, values, (7,))
+        with event.install_recorder("numba:compiler_lock") as recorder:
+            Watch(panel).together
+        assert not recorder.buffer
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_nightly_job_is_no_incident_in_a_single_series():

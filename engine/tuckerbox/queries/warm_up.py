@@ -11,6 +11,8 @@ from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
 from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.queries.fold_in import solve_members
+from tuckerbox.queries.monitor.course import WINDOWS, fit_courses, follow
+from tuckerbox.queries.monitor.panel import Panel
 from tuckerbox.queries.next_item import summed_by_item
 from tuckerbox.queries.shortlist import scan
 
@@ -36,3 +38,11 @@ def warm_up() -> None:
     summed_by_item(np.zeros(0, np.int64), np.zeros((1, 1), np.float32), np.zeros((1, 1)))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)
+    _follow_a_series()  # last, since it takes the longest to compile
+
+
+def _follow_a_series() -> None:
+    steps, every, one = np.arange(4.0), np.ones(4, bool), np.ones(1)
+    panel = Panel(np.zeros(4, np.intp), np.arange(4), steps, steps, steps)
+    courses = fit_courses(panel, steps, every, one, one)
+    follow(panel, courses, steps, steps, ~every, np.full((1, len(WINDOWS)), np.inf), patience=1)

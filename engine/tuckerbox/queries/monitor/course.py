@@ -93,6 +93,7 @@ def follow(
     early = np.where(panel.places < FIRST_CELLS, errors, np.nan)
     levels = panel.quantiles(early, 0.5)[0]
     cells = np.array([panel.steps, errors, extra, skipped]).T.copy()
+    limits = np.ascontiguousarray(limits)  # another layout would compile the kernel again
     _follow(panel.starts, cells, levels, *courses, limits, patience, *found)
     return found
 

@@ -35,21 +35,24 @@ def incidents_of(watch: Watch) -> list[Incident]:
     by_source = watch.stuck, *(_unusual(watch, view.faults, view.followed.excess) for view in views)
     faults = Faults(*map(np.concatenate, zip(*by_source, strict=True)))
     sources = np.repeat([STUCK, TOGETHER, ALONE], [len(each.firsts) for each in by_source])
-    found = [_incident(watch, faults.only(group), sources[group]) for group in _stretches(faults, series)]
+    settled = np.array([np.zeros(len(series)), *(view.followed.jumps for view in views)]) != 0
+    groups = _stretches(faults, series, settled[sources, faults.firsts + faults.lengths - 1])
+    found = [_incident(watch, faults.only(group), sources[group]) for group in groups]
     by_series = groupby(found, lambda incident: series[incident.first])
     return [each for number, own in by_series for each in _rare(own, int(watch.panel.lengths[number]))]
 
 
-def _stretches(faults: Faults, series: Ints) -> list[Ints]:
-    """The faults that overlap, or nearly, in the order of their cells."""
-    groups, start, stop = list[list[int]](), 0, 0
+def _stretches(faults: Faults, series: Ints, settled: Mask) -> list[Ints]:
+    """The faults that overlap, or nearly, in the order of their cells. One that has `settled` is over."""
+    groups, start, stop, gap = list[list[int]](), 0, 0, 0
     for number in np.argsort(faults.firsts, kind="stable").tolist():
         first = faults.firsts[number]
-        if not groups or series[first] != series[start] or first - stop > max(GAP, (stop - start) // 4):
+        if not groups or series[first] != series[start] or first - stop > gap:
             groups.append([])
             start = stop = first
         groups[-1].append(number)
-        stop = max(stop, first + faults.lengths[number])
+        if (end := first + faults.lengths[number]) >= stop:
+            stop, gap = end, -1 if settled[number] else max(GAP, (end - start) // 4)
     return [np.array(group) for group in groups]
 
 

@@ -12,7 +12,8 @@ from tuckerbox.data.calendar import SLACK
 from tuckerbox.data.observations import fibres
 from tuckerbox.model import Model
 from tuckerbox.queries.monitor.panel import LEAST_CELLS, Panel
-from tuckerbox.queries.monitor.watch import View, Watch
+from tuckerbox.queries.monitor.stuck import before_start
+from tuckerbox.queries.monitor.watch import PATIENCE, View, Watch
 from tuckerbox.queries.times import any_timeline
 
 MOST_CELLS = 2_000_000
@@ -73,7 +74,7 @@ class Watched:
         series, columns = np.divmod(cells, len(steps) or 1)
         if not (long := np.bincount(series) >= LEAST_CELLS).any():
             return None
-        kept, index = long[series], index[:, examples[long]]
+        kept, index = long[series] & ~before_start(series, means, PATIENCE), index[:, examples[long]]
         series, columns = (np.cumsum(long) - 1)[series[kept]], columns[kept]
         labels, means = labels[kept], means[kept]
         index[mode] = UNKNOWN

@@ -71,9 +71,7 @@ class Watch:
     @cached_property
     def stuck_p_values(self) -> Floats:
         """By cell: of its value having stayed the same for so long, if that is suspect. Else 1."""
-        firsts, lengths, rates = self._runs
-        repeats = np.arange(len(self.numbers)) - np.repeat(firsts, lengths)
-        p_values = np.maximum(np.exp(np.repeat(rates, lengths) * repeats), SMALLEST_P)
+        p_values = np.maximum(np.exp(self._runs[2]), SMALLEST_P)
         return np.where(p_values < SUSPECT, p_values, 1.0)
 
     @cached_property
