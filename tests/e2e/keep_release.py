@@ -1,6 +1,7 @@
 """Keeps a data folder as this release writes it: `python -m tests.e2e.keep_release`, once per release.
 
-It is taken as docs/operations.md takes a backup: from a running service, here in the middle of a job.
+It is taken as docs/operations.md takes a backup: from a running service, here in the middle of a job, and
+with appended rows pending.
 """
 
 import json
@@ -11,6 +12,7 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
+from tests.support.client import body
 from tests.support.samples import CELL, OBSERVED, lasting, ratings_csv
 from tests.support.tuckerbox import serve
 
@@ -21,6 +23,15 @@ SPECS = {
     "draws": {"kind": "bayesian_cp", "rank": 2, "members": 2},
     "chains": {"kind": "bayesian_cp", "rank": 2, "members": 2, "chains": 2, "likelihood": "student_t"},
 }
+LARGE = ratings_csv(
+    {
+        (f"u{u:02}", f"i{i:02}", day): (1 + u % 3) * (1 + i % 2)
+        for u in range(150)
+        for i in range(100)
+        for day in range(1, 5)
+    }
+)
+"""Enough for its updates to be stored as patches."""
 
 
 def write_backup(server, backup):
@@ -28,7 +39,20 @@ def write_backup(server, backup):
     dataset = api.upload(ratings_csv({cell: value for cell, value in OBSERVED.items() if cell[0] < "u06"}))
     for alias, spec in SPECS.items():
         api.fit(dataset, spec, alias=alias)
-    answers = {alias: api.ask(alias, "impute", cells=[CELL]) for alias in SPECS}
+    api.fit(api.upload(LARGE, modes="user,item,day"), alias="patched")
+    for user in "u00", "u00b":  # the second is a new label among the old
+        api.fit(
+            api.upload(ratings_csv({(user, "i00", 1): 2.0}), modes="user,item,day"),
+            None,
+            update="patched",
+            alias="patched",
+        )
+    api.fit(dataset, alias="streaming")
+    body(
+        api.post("/v1/aliases/streaming/observations", json={"cells": [CELL | {"user": "new", "value": 2}]}),
+        202,
+    )
+    answers = {alias: api.ask(alias, "impute", cells=[CELL]) for alias in [*SPECS, "patched"]}
     api.submit(dataset, lasting(1))
     api.sweeping(api.everything("jobs")[0]["id"])
     with closing(sqlite3.connect(server.data_dir / "catalog.sqlite")) as database:
@@ -39,6 +63,6 @@ def write_backup(server, backup):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as backup:
-        with serve(Path(work), lease_seconds=3) as server:
+        with serve(Path(work), lease_seconds=3, batch_seconds=5) as server:
             write_backup(server, Path(backup))
         shutil.make_archive(str(RELEASES / version("tuckerbox")), "zip", backup)

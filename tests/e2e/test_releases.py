@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from tests.e2e.keep_release import RELEASES
+from tests.support.client import body
+from tests.support.processes import eventually
 from tests.support.samples import CELL
 from tests.support.stack import assert_consistent
 from tests.support.tuckerbox import serve
@@ -22,4 +24,8 @@ def test_a_restored_data_folder_answers_as_before_and_finishes_its_job(tmp_path,
             for field in ("mean", "lower", "upper"):
                 assert now["results"][0][field] == pytest.approx(before["results"][0][field], rel=1e-5)
         assert api.ended(api.everything("jobs")[0]["id"])["attempt"] == 2
+        for alias in api.everything("aliases"):
+            if alias["appended"]:
+                path = f"/v1/models/{alias['name']}"
+                eventually(lambda path=path: body(api.get(path))["modes"][0]["size"] == 7)
         assert_consistent(api, server.files)

@@ -17,6 +17,7 @@ from tests.engine.planted import dense, fit, imputed, plant, scored
 from tuckerbox import archive
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.attributes import with_attributes
+from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Mode
 from tuckerbox.queries.recommend import RecommendQuery, recommend
@@ -43,12 +44,18 @@ def fits():
         "events": fit(logged(counts, "implicit", rng), kind="cp", rank=2),
         "ratings": fit(logged(plant("ordinal", SHAPE), "missing", rng), **DRAWS),
         "attributes": fit(described(walks), **DRAWS, time=TIME),
+        "averaged": fit(averaged(planted.observations), kind="cp", rank=2),
     }
 
 
 def logged(planted, absent, rng):
     cells = dense(planted.values, rng.random(SHAPE) < 0.2, absent)
     return replace(cells, events=Events.in_order(cells.index, cells.values, rng.random(len(cells.values))))
+
+
+def averaged(cells):
+    twice = np.hstack([cells.index, cells.index[:, ::5]]), np.r_[cells.values, cells.values[::5] + 0.1]
+    return settled(cells.modes, *twice, "missing", "mean")
 
 
 def described(cells):
