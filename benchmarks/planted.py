@@ -13,6 +13,7 @@ from tuckerbox.data.observations import Observations
 
 NAMES = ("user", "item", "context")
 CHUNK = 200_000
+PLANTED_SEED = 1_000_003  # no fit has it: with a shared seed, its random start would be the true factors
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Planted:
         return Observations.from_cells(modes, index, values)
 
     def truth(self, index: Ints) -> Floats:
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(PLANTED_SEED)
         factors = [rng.standard_normal((size, self.rank)) for size in self.shape]
         if self.cells is None:
             whole = np.einsum("ir,jr,kr->ijk", *factors, optimize=True)
