@@ -13,10 +13,10 @@ from tuckerbox_client.terminal import (
     ModelName,
     Url,
     connected,
-    one_by_name,
     print_json,
     print_rows,
     tell,
+    upload_options,
 )
 
 commands = typer.Typer()
@@ -35,7 +35,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on a dataset, beside plain baselines."""
-    options: Document = one_by_name(read)
+    options = upload_options(read)
     with connected(url) as client:
         found = client.model(model).evaluate(
             dataset, k, against=against, level=level, exclude_seen=not include_seen, **options

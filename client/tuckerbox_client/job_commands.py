@@ -9,13 +9,23 @@ import typer
 from typer import Option
 
 from tuckerbox_client.documents import Document, without_none
-from tuckerbox_client.terminal import AsJson, Url, connected, one_by_name, print_json, print_rows, tell
+from tuckerbox_client.terminal import (
+    AsJson,
+    Url,
+    connected,
+    one_by_name,
+    print_json,
+    print_rows,
+    tell,
+    upload_options,
+)
 
 commands = typer.Typer()
 
 Limit = Annotated[int, Option(min=1, help="The most to list, newest first.")]
 Read = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="Any upload option, such as absent=implicit.")
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="Any upload option, such as absent=implicit, or a ?QUERY of them."),
 ]
 
 
@@ -49,7 +59,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Upload a file and fit a model to it. Ctrl-C cancels the fit."""
-    options: Document = one_by_name(read)
+    options = upload_options(read)
     options |= without_none({"value": value, "modes": modes, "timestamp": timestamp})
     fields, tables = _spec(spec, kind, rank, time), one_by_name(features)
     if file is None and (options or not (refit or (update and tables))):
@@ -58,8 +68,7 @@ def fit(
         if dataset := client.upload(file, **options) if file else None:
             if options.get("dry_run") and dataset["id"] is None:
                 return print_json(dataset)
-            for line in [f"Read {dataset['observed']:,} values: {_shape(dataset)}", *dataset["notes"]]:
-                tell(line)
+            _tell_reading(dataset)
         with client.discarded_if_refused(dataset, options), client.uploaded_features(tables) as ids:
             job = client.submit(
                 dataset, fields or None, alias=alias, update=update, refit=refit, since=since, features=ids
@@ -78,10 +87,13 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Store a file and print its id, as for attributes that need options of their own."""
-    options: Document = one_by_name(read)
+    options = upload_options(read)
     with connected(url) as client:
         dataset = client.upload(file, **options)
-    return print_json(dataset) if as_json or not dataset["id"] else typer.echo(dataset["id"])
+    if as_json or not dataset["id"]:
+        return print_json(dataset)
+    _tell_reading(dataset)
+    return typer.echo(dataset["id"])
 
 
 @commands.command()
@@ -132,6 +144,22 @@ def _spec(text: str, kind: str | None, rank: str | None, time: str | None) -> Do
     return fields | without_none(
         {"kind": kind, "rank": ranks[0] if ranks and len(ranks) == 1 else ranks, "time": timing}
     )
+
+
+def _tell_reading(dataset: Document) -> None:
+    read_as, unused = dataset["read_as"], dataset["ignored_columns"]
+    roles = [
+        f"{name}={read_as[name]}" for name in ("value", "values", "count", "timestamp") if name in read_as
+    ]
+    roles += [f"without {', '.join(unused)}"] if unused else []
+    tell(
+        f"Read {dataset['observed']:,} values: {_shape(dataset)}"
+        + (f" ({'; '.join(roles)})" if roles else "")
+    )
+    for cell in dataset.get("cells", [])[:3]:
+        tell("  " + " ".join(f"{name}={label}" for name, label in cell.items()))
+    for note in dataset["notes"]:
+        tell(note)
 
 
 def _shape(described: Document) -> str:

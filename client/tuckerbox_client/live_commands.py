@@ -14,7 +14,7 @@ commands = typer.Typer()
 @commands.command()
 def observe(
     alias: Annotated[str, Argument(help="The alias whose model takes the rows.")],
-    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, Parquet or Arrow.")],
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, JSON Lines, Parquet or Arrow.")],
     value: Annotated[str | None, Option(help="The value column.")] = None,
     timestamp: Annotated[str | None, Option(help="The column that says when each event happened.")] = None,
     wait: Annotated[bool, Option(help="With --no-wait, return once the rows are stored.")] = True,

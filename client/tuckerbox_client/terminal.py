@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 import typer
 
@@ -59,6 +60,15 @@ def one_by_name(pairs: Sequence[str] | None) -> dict[str, str]:
     if repeated := [name for name, values in found.items() if len(values) > 1]:
         raise typer.BadParameter(f"{repeated[0]!r} is given twice")
     return {name: values[0] for name, values in found.items()}
+
+
+def upload_options(given: Sequence[str] | None) -> Document:
+    """Each is NAME=VALUE, or a whole query as a refusal offers it."""
+    queries = [item for item in given or () if item.startswith("?")]
+    options: Document = {}
+    for name, value in parse_qsl("&".join(query[1:] for query in queries)):
+        options[name] = f"{options[name]},{value}" if name in options else value
+    return options | one_by_name([item for item in given or () if item not in queries])
 
 
 def print_json(value: Any) -> None:

@@ -13,7 +13,7 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import meaning
 from tuckerbox.data.modes import plain
-from tuckerbox.data.observations import Observations
+from tuckerbox.data.observations import LeftOut, Observations
 from tuckerbox.data.stamps import seconds_of
 from tuckerbox.data.unix_times import EPOCH_SECONDS
 from tuckerbox.errors import InvalidInput
@@ -29,17 +29,28 @@ Row: TypeAlias = dict[str, Any]
 _DAY = 86_400
 
 
-def counts_rows(model: Model) -> bool:
-    """Whether a row without a value counts as 1."""
-    return model.observations.duplicates == "sum" and not model.observations.absence.unknown
-
-
 def completed_rows(model: Model, cells: Sequence[Mapping[str, Any]], now: float) -> list[Row]:
     """With what may be left out filled in. An event without a time happens `now`."""
     implied, events = _implied(model), model.observations.events
     if events and _is_date(events.times[-1]):
         implied = implied | {TIMESTAMP: now}
-    return [{**implied, **cell} for cell in cells]
+    rows = [{**implied, **cell} for cell in cells]
+    for column in model.observations.left_out:
+        _drop(column, rows)
+    return rows
+
+
+def _drop(column: LeftOut, rows: list[Row]) -> None:
+    """Refused if the column now tells cells apart, which the model would then mix up."""
+    usual: dict[object, object] = {} if column.twin else {None: meaning(column.label)}
+    for number, row in enumerate(rows):
+        if column.name in row:
+            key, label = column.twin and meaning(row.get(column.twin)), meaning(row.pop(column.name))
+            if usual.setdefault(key, label) != label:
+                raise InvalidInput(
+                    f"cells[{number}]: {column.name!r} {column.finding} in the model's data, and here it "
+                    "does not; it is no mode, so leave it out, or fit a new model with it in `modes`"
+                )
 
 
 def check_rows(model: Model, rows: Sequence[Row], label_bytes: int, now: float = math.inf) -> None:
@@ -83,7 +94,7 @@ def _fields(model: Model) -> dict[str, None]:
 def _implied(model: Model) -> Row:
     """A mode with one label, as a single series has, may be left out."""
     lone = {mode.name: _as_json(mode.labels)[0] for mode in model.modes if len(mode) == 1 and not mode.bucket}
-    return lone | ({"value": 1} if counts_rows(model) else {})
+    return lone | ({"value": 1} if model.observations.counts_rows else {})
 
 
 @derived

@@ -26,7 +26,12 @@ WIDE_MODE = "variable"
 
 def conformed(cells: Observations, own: Observations) -> Observations:
     """With the modes of `own`, in any order, as far as that can be done. Else as they are."""
-    names = [mode.name for mode in own.modes]
+    if cells.headings.value_guessed and (value := own.headings.value) in cells.headings.unused:
+        raise InvalidInput(
+            f"dataset: its values are those of {cells.headings.value!r}, and the model's those of {value!r}; "
+            "upload it with `value` and `modes`"
+        )
+    names = _names(own)
     for column in own.left_out:
         cells = _without(cells, column, names)
     cells = restored(cells, names)
@@ -106,14 +111,15 @@ def _without(cells: Observations, column: LeftOut, names: list[str]) -> Observat
     if column.twin:
         keys, places = cells.index[_names(cells).index(column.twin)], np.zeros(max(cells.shape), np.int32)
         places[keys] = cells.index[number]
-        alike, was = (places[keys] == cells.index[number]).all(), f"repeated {column.twin!r}"
+        alike = (places[keys] == cells.index[number]).all()
     else:
-        alike, was = len(mode) == 1 and mode.position(column.label) != UNKNOWN, f"held only {column.label!r}"
+        alike = len(mode) == 1 and mode.position(column.label) != UNKNOWN
     if not alike:
         names = [name for name in names if name != WIDE_MODE]
         raise InvalidInput(
-            f"dataset: column {column.name!r} {was} in the model's data, so it is no mode, and here it does "
-            f"not; fit a new model on data uploaded with `modes={','.join([*names, column.name])}`, or "
+            f"dataset: column {column.name!r} {column.finding} in the model's data, so it is no mode, and "
+            "here it does not; fit a new model on data uploaded with "
+            f"`modes={','.join([*names, column.name])}`, or "
             f"upload this with `modes={','.join(names)}` to disregard the column"
         )
     kept = [other for other in range(len(cells.modes)) if other != number]

@@ -106,7 +106,7 @@ def merge(old: Observations, new: Observations) -> Merged:
         cells = replace(cells, averaged=_retallied(old.averaged, part))
     if old.events and new.events:
         cells = replace(cells, events=old.events.joined(new.events, in_order))
-    cells = replace(cells, left_out=old.left_out)
+    cells = replace(cells, left_out=old.left_out, headings=old.headings)
     added = new.events or Events(new.index, new.values, np.zeros(len(new.values)))
     return Merged(cells, positions, inserted, before.only(novel(before, same, part)), added)
 

@@ -33,6 +33,19 @@ class LeftOut:
     pairs: tuple[pa.Array, pa.Array] | None = None
     """The twin's labels, and its own beside them. A dataset's file keeps them, and a model's does not."""
 
+    @property
+    def finding(self) -> str:
+        return f"repeated {self.twin!r}" if self.twin else f"held only {self.label!r}"
+
+
+class Headings(NamedTuple):
+    """Of the table's columns that are no modes, by which its later rows are understood."""
+
+    value: str | None = None
+    timestamp: str | None = None
+    unused: tuple[str, ...] = ()
+    value_guessed: bool = False
+
 
 @dataclass(frozen=True, eq=False)
 class Observations:
@@ -57,6 +70,7 @@ class Observations:
     """Under the rule `mean`, so that a later value weighs no more than each earlier one."""
     left_out: tuple[LeftOut, ...] = ()
     """So that two files of one table can be joined, whichever of its columns each did without."""
+    headings: Headings = Headings()  # noqa: RUF009
 
     @classmethod
     def from_cells(
@@ -100,6 +114,11 @@ class Observations:
     @property
     def absence(self) -> Absence:
         return ABSENCES[self.absent]
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a later row without a value counts as 1."""
+        return self.duplicates == "sum" and not self.absence.unknown
 
     @property
     def targets(self) -> Floats:
@@ -162,6 +181,7 @@ class Observations:
             events=self.events,
             averaged=self.averaged,
             left_out=self.left_out,
+            headings=self.headings,
         )
 
     def only(self, chosen: Mask) -> Self:

@@ -87,6 +87,7 @@ def events_since(cells: Observations, seconds: float) -> Observations:
         settled(cells.modes, index, values, cells.absent, cells.duplicates),
         events=replace(events, index=np.ascontiguousarray(events.index)),
         left_out=cells.left_out,
+        headings=cells.headings,
     )
 
 

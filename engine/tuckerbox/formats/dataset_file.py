@@ -7,7 +7,7 @@ from typing import Any
 
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Bucket, Mode
-from tuckerbox.data.observations import LeftOut, Observations, Tally
+from tuckerbox.data.observations import Headings, LeftOut, Observations, Tally
 from tuckerbox.formats import container
 from tuckerbox.formats.attribute_file import attribute_table_from, attribute_tree
 
@@ -38,6 +38,7 @@ def dataset_tree(observations: Observations) -> dict[str, Any]:
         "events": events and {"index": events.index, "values": events.values, "times": events.times},
         "averaged": observations.averaged and observations.averaged._asdict(),
         "left_out": [[column.name, column.label, column.twin] for column in observations.left_out],
+        "headings": observations.headings._asdict(),
         "attributes": [m.attributes and attribute_tree(m.attributes) | {"unseen": m.unseen} for m in modes],
     }
 
@@ -58,7 +59,9 @@ def observations_from(tree: dict[str, Any]) -> Observations:
         for (name, label, twin), pairs in zip_longest(tree.get("left_out", ()), tree.get("pairs", ()))
     )
     averaged = tree.get("averaged") and Tally(**tree["averaged"])
-    return Observations(modes, **cells, events=events, averaged=averaged, left_out=left_out)
+    told = Headings(**tree.get("headings", {}))
+    cells |= {"left_out": left_out, "headings": told._replace(unused=tuple(told.unused))}
+    return Observations(modes, **cells, events=events, averaged=averaged)
 
 
 def _described(mode: Mode, tree: dict[str, Any]) -> Mode:

@@ -5,7 +5,7 @@ The readers load at the first file, since the settings of every process import `
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from tuckerbox.arguments import quoted
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tuckerbox.data.modes import Mode
+    from tuckerbox.data.observations import Observations
 
-__all__ = ["AttributeReading", "Reading", "read", "read_cells"]
+__all__ = ["AttributeReading", "Reading", "read", "read_appended", "read_cells"]
 
 _DEFAULT_LIMITS = ReadLimits()
 
@@ -47,17 +48,35 @@ def read_cells(
     *,
     format: Format | None,
     value: str | None = None,
-    if_no_value: Literal["refuse", "infer", "go on"] = "refuse",
     limits: ReadLimits = _DEFAULT_LIMITS,
 ) -> "pa.Table":
     """The body of a bulk query: a column for each mode.
 
     The column that `value` names, if any, follows as "value": float64, with NaN for missing.
-    If there is none, "infer" takes the only column that is no mode.
     """
     from tuckerbox.readers.detection import opened
     from tuckerbox.readers.query_cells import query_table
 
-    options = ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)
-    with opened(path, format, options, limits) as upload:
-        return query_table(upload, modes, value, if_no_value)
+    with opened(path, format, _for_cells(modes), limits) as upload:
+        return query_table(upload, modes, value)
+
+
+def read_appended(
+    path: Path,
+    own: "Observations",
+    *,
+    format: Format | None,
+    value: str | None = None,
+    timestamp: str | None = None,
+    limits: ReadLimits = _DEFAULT_LIMITS,
+) -> "pa.Table":
+    """Later rows of a model's table, as `read_cells` gives them, and in a log with their "timestamp"."""
+    from tuckerbox.readers.detection import opened
+    from tuckerbox.readers.query_cells import appended_table
+
+    with opened(path, format, _for_cells(own.modes), limits) as upload:
+        return appended_table(upload, own, value, timestamp)
+
+
+def _for_cells(modes: Sequence["Mode"]) -> ReadOptions:
+    return ReadOptions(modes=[quoted(mode.name) for mode in modes], skip_footer=0)

@@ -13,7 +13,7 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import label_values
 from tuckerbox.data.modes import RESERVED_NAMES, Mode
-from tuckerbox.data.observations import LeftOut, Observations
+from tuckerbox.data.observations import Observations
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
@@ -30,7 +30,7 @@ _CELLS_SHOWN = 5
 _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 
 
-def assemble(entries: Entries, upload: Upload, left_out: tuple[LeftOut, ...] = ()) -> Reading:
+def assemble(entries: Entries, upload: Upload) -> Reading:
     options, entries = upload.options, without_totals(entries, upload)
     modes = _named(entries.modes, options)
     absent = options.absent_or_default(entries.sparse_matrix)
@@ -41,10 +41,9 @@ def assemble(entries: Entries, upload: Upload, left_out: tuple[LeftOut, ...] = (
     times = entries.times
     events = Events.in_order(index, values, times.seconds) if times else None  # before `index` is used up
     renamed = {old.name: new.name for old, new in zip(entries.modes, modes, strict=True)}
-    left_out = tuple(replace(column, twin=renamed.get(column.twin or "")) for column in left_out)
-    observations = replace(
-        settled(modes, index, values, absent, duplicates), events=events, left_out=left_out
-    )
+    left_out = tuple(replace(column, twin=renamed.get(column.twin or "")) for column in entries.left_out)
+    observations = settled(modes, index, values, absent, duplicates)
+    observations = replace(observations, events=events, left_out=left_out, headings=entries.headings)
     if times and times.date_format:
         upload.provenance.read_as["date_format"] = times.date_format
     if not len(observations.values):
@@ -63,7 +62,7 @@ def assemble(entries: Entries, upload: Upload, left_out: tuple[LeftOut, ...] = (
         timestamp=times.summary if times else None,
     )
     summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
-    value = summary.read_as.get("value", "")
+    value = entries.headings.value or ""
     summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, value, options))
     return Reading(observations, summary)
 

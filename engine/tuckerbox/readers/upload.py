@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.modes import Mode
+from tuckerbox.data.observations import Headings, LeftOut
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadLimits, ReadOptions
@@ -94,6 +95,8 @@ class Entries:
     sparse_matrix: bool = False
     """From a format in which unlisted cells are zero and repeats add up."""
     times: Times | None = None
+    left_out: tuple[LeftOut, ...] = ()
+    headings: Headings = Headings()  # noqa: RUF009
 
 
 def line_after_gaps(count: int, gaps: Sequence[int]) -> int:

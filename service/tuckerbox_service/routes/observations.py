@@ -6,19 +6,16 @@ import time
 from functools import cache
 from typing import Annotated, Any
 
-import pyarrow as pa
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
 from tuckerbox import supervision
-from tuckerbox.appending import Row, check_rows, completed_rows, counts_rows, rows_of_table
+from tuckerbox.appending import Row, check_rows, completed_rows, rows_of_table
 from tuckerbox.data.labels import meaning
-from tuckerbox.data.modes import Mode
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
-from tuckerbox.queries.contexts import TIMESTAMP
-from tuckerbox.readers import read_cells
+from tuckerbox.readers import read_appended
 from tuckerbox.readers.detection import format_of
 from tuckerbox.spec import Strict
 from tuckerbox_service import openapi
@@ -59,9 +56,9 @@ class Rows(Strict):
 
 class TableOptions(Strict):
     value: str | None = Field(None, min_length=1)
-    """For a table body: the column that holds the values. By default `value`, or the only other one."""
-    timestamp: str = Field(TIMESTAMP, min_length=1)
-    """For a table body and a log: the column that says when each row happened."""
+    """For a table body: the column that holds the values. By default as in the model's first dataset."""
+    timestamp: str | None = Field(None, min_length=1)
+    """For a table body and a log: the column that says when each row happened. By default likewise."""
 
 
 @router.post(
@@ -91,7 +88,7 @@ async def append(name: AliasName, request: Request) -> Response:
             )
     else:
         if options:
-            raise InvalidInput("value, timestamp: these options are for a body of CSV, Parquet or Arrow")
+            raise InvalidInput("value, timestamp: these options are for a body that is a table")
         body, model = await read_small_body(request), (await shared.models.get(name)).model
 
         def of_json() -> Append:
@@ -122,20 +119,16 @@ def delete_rejected(shared: Shared, name: AliasName) -> None:
 def _of_table(
     name: str, key: str | None, model: Model, upload: Upload, options: TableOptions, settings: Settings
 ) -> Append:
-    columns = [*model.modes]
-    if model.observations.events:
-        columns.append(Mode(options.timestamp, pa.array([0, 1])))  # two labels, so that it must be there
-    table = read_cells(
+    table = read_appended(
         upload.path,
-        columns,
+        model.observations,
         format=format_of(upload.content_type, upload.filename),
-        value=options.value or "value",
-        if_no_value="refuse" if options.value else "go on" if counts_rows(model) else "infer",
+        value=options.value,
+        timestamp=options.timestamp,
         limits=settings.max_upload,
     )
     check_limit("cells", len(table), settings, "max_query_cells")
     supervision.reserve("cells", _BYTES_A_ROW * len(table))
-    table = table.rename_columns({options.timestamp: TIMESTAMP}) if model.observations.events else table
     return _checked(name, key, model, rows_of_table(table), settings)
 
 

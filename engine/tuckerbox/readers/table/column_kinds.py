@@ -16,7 +16,7 @@ from tuckerbox.data.unix_times import units_that_fit
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.dates import DateReader
-from tuckerbox.readers.table.numbers import has_fractions, is_numeric
+from tuckerbox.readers.table.numbers import MISSING, has_fractions, is_numeric
 
 SAMPLE_ROWS = 1 << 14
 ENOUGH_ROWS = 20
@@ -49,7 +49,6 @@ _ROW_ID = re.compile(
     r"(row|record|event|order|transaction)?[ _]?(id|uuid|no|number)|index|row ?names|unnamed: 0"
 )
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£]?\s?(\d[\d.,'\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?|(?i:-?inf)")
-_GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "--", ".", "..", ":", "?"])
 _PERIOD = re.compile(r"[xy]?(1[6-9]|2[01])\d\d(\D.*)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\w{2,9}[-/ ](19|20)\d\d")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = {name[:length] for name in _MONTHS.split() for length in (3, 9)}
@@ -93,7 +92,7 @@ class Column:
             found = found.filter(pc.invert(found.is_null(nan_is_null=True)))
             if is_text(found):
                 found = pc.utf8_trim_whitespace(found)
-                return found.filter(pc.invert(pc.is_in(pc.utf8_lower(found), _GAPS)))
+                return found.filter(pc.invert(pc.is_in(pc.utf8_lower(found), pa.array(MISSING))))
             return found
         return pa.nulls(0)  # lists and objects
 

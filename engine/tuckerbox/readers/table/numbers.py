@@ -17,8 +17,8 @@ from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.upload import Upload
 
-_MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "\\n"]
-_MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ":"]
+MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "\\n"]
+MISSING += [".", "..", "...", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ":"]
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
 _FLAGGED = r"^(?:[-+]?\d[\d.,]*|:)(?P<flag> +[a-z]{1,3}| *[*†‡]+| *[(\[][a-z]{1,3}[)\]])$"
@@ -143,7 +143,7 @@ class NumberReader:
         texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
         if flags := "|".join(re.escape(flag.lower()) for flag in split(self.upload.options.flags) if flag):
             texts = pc.replace_substring_regex(texts, rf"^(.*?[\d:.])(?: *(?:{flags}))+$", r"\1")
-        absent = pa.array(_MISSING + [text.lower() for text in split(self.upload.options.missing)])
+        absent = pa.array(MISSING + [text.lower() for text in split(self.upload.options.missing)])
         texts = pc.if_else(pc.is_in(texts, absent), None, texts)
         return pc.coalesce(pa.array(["0", "1"]).take(pc.index_in(texts, pa.array(["false", "true"]))), texts)
 

@@ -13,7 +13,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.conforming import WIDE_MODE
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import LeftOut
+from tuckerbox.data.observations import Headings, LeftOut
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.finish import assemble
@@ -54,14 +54,15 @@ def _read(rows: Rows, header: Header, first: pa.Table, pieces: Iterator[pa.Table
         _check_order(order, header, upload)
     used = {roles.time, *roles.values, *(mode.place for mode in roles.modes)}
     rows.check_columns(used, roles.values)
-    upload.provenance.ignored_columns += [
-        name for place, name in enumerate(header.names) if place not in used
-    ]
+    unused = tuple(name for place, name in enumerate(header.names) if place not in used)
+    upload.provenance.ignored_columns += unused
     upload = _with_roles(upload, roles, header)
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
         table = _Table(rows, header, roles, upload, pool)
         entries = table.entries(chain([first], pieces))
-    return assemble(entries, upload, table.left_out)
+    told = upload.provenance.read_as
+    headings = Headings(told.get("value"), told.get("timestamp"), unused, roles.value_guessed)
+    return assemble(replace(entries, left_out=table.left_out, headings=headings), upload)
 
 
 def _with_roles(upload: Upload, roles: Roles, header: Header) -> Upload:
