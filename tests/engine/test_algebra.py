@@ -153,37 +153,48 @@ def test_nonnegative_descent_reaches_scipys_answer():
 
 
 def joint_precision(grams, links, decays, drift):
-    count, rank = grams.shape[:2]
+    count, rank = len(grams), len(drift)
     steps = np.kron(np.eye(count) - np.diag(decays[1:], -1), np.eye(rank))
-    return linalg.block_diag(*grams) + steps.T @ np.kron(np.diag(links), np.linalg.inv(drift)) @ steps, steps
+    sites = linalg.block_diag(*packed.unpack(grams))
+    return sites + steps.T @ np.diag(np.outer(links, 1 / drift).ravel()) @ steps, steps
 
 
-@pytest.fixture
-def two_chains():
+def two_chains(rank):
     rng = np.random.default_rng(0)
-    grams, links = covariances(rng, 9, 3), np.array([0, 1, 0.5, 2, 1, 0, 1, 0.1, 1])
+    grams, links = packed.pack(covariances(rng, 9, rank)), np.array([0, 1, 0.5, 2, 1, 0, 1, 0.1, 1])
     grams[3] = 0  # a step with no data
-    return grams, rng.standard_normal((9, 3)), links, rng.uniform(0.5, 1, 9), covariances(rng, 1, 3)[0]
+    return grams, rng.standard_normal((9, rank)), links, rng.uniform(0.5, 1, 9), rng.uniform(0.1, 2, rank)
 
 
-def test_smoother_equals_the_joint_gaussian(two_chains):
-    grams, rights, links, decays, drift = two_chains
+@pytest.mark.parametrize("rank", [1, 3, 16, 35])
+def test_smoother_equals_the_joint_gaussian(rank):
+    grams, rights, links, decays, drift = chains = two_chains(rank)
     precision, steps = joint_precision(grams, links, decays, drift)
-    joint, smoothed = np.linalg.inv(precision), kalman.smooth(*two_chains, covariances=True)
+    joint, smoothed = np.linalg.inv(precision), kalman.smooth(*chains, covariances=True)
     np.testing.assert_allclose(smoothed.mean.ravel(), joint @ rights.ravel(), atol=1e-9)
-    np.testing.assert_allclose(
-        smoothed.covariance, np.einsum("nrns->nrs", joint.reshape(9, 3, 9, 3)), atol=1e-9
-    )
-    innovations = np.einsum("n,nrns->rs", links, (steps @ joint @ steps.T).reshape(9, 3, 9, 3))
+    blocks = np.einsum("nrns->nrs", joint.reshape(9, rank, 9, rank))
+    np.testing.assert_allclose(packed.unpack(smoothed.covariance), blocks, atol=1e-9)
+    innovations = np.einsum("n,nrns->rs", links, (steps @ joint @ steps.T).reshape(9, rank, 9, rank))
     np.testing.assert_allclose(smoothed.innovations, innovations, atol=1e-9)
     assert smoothed.log_determinant == pytest.approx(np.linalg.slogdet(joint)[1])
 
 
-def test_chain_draws_have_the_joint_covariance(two_chains):
-    grams, _, links, decays, drift = two_chains
+@pytest.mark.parametrize("rank", [3, 18])
+def test_chain_draws_have_the_joint_covariance(rank):
+    grams, _, links, decays, drift = chains = two_chains(rank)
     rng, joint = np.random.default_rng(1), np.linalg.inv(joint_precision(grams, links, decays, drift)[0])
-    draws = [kalman.smooth(*two_chains, rng=rng).mean.ravel() for _ in range(4000)]
+    draws = [kalman.smooth(*chains, rng=rng).mean.ravel() for _ in range(4000)]
     np.testing.assert_allclose(np.cov(draws, rowvar=False), joint, atol=0.08 * joint.max())
+
+
+@pytest.mark.parametrize("rank", [1, 6, 35])
+def test_products_of_packed_matrices_equal_those_of_full_ones(rank):
+    rng = np.random.default_rng(0)
+    full, left, vectors = covariances(rng, 5, rank), rng.normal(size=(rank, rank)), rng.normal(size=(5, rank))
+    found = packed.unpack(kalman.congruent(left, packed.pack(full)))
+    np.testing.assert_allclose(found, left @ full @ left.T, atol=1e-12)
+    found = kalman.applied(packed.pack(full), vectors)
+    np.testing.assert_allclose(found, np.einsum("nrs,ns->nr", full, vectors), atol=1e-12)
 
 
 @pytest.mark.parametrize("drift", [1e-10, 1e-2, 1e4])
@@ -192,6 +203,8 @@ def test_smoother_stays_positive_definite_over_ten_thousand_steps(drift):
     designs = rng.standard_normal((10_000, 4)) * [1e3, 1, 1, 1e-3] * (rng.random((10_000, 1)) < 0.3)
     grams, links = np.einsum("nr,ns->nrs", designs, designs), np.r_[0.0, np.ones(9999)]
     grams[0] += np.eye(4)
-    smoothed = kalman.smooth(grams, designs, links, np.ones(10_000), drift * np.eye(4), covariances=True)
+    smoothed = kalman.smooth(
+        packed.pack(grams), designs, links, np.ones(10_000), np.full(4, drift), covariances=True
+    )
     assert np.isfinite(smoothed.mean).all()
-    assert np.linalg.eigvalsh(smoothed.covariance).min() > 0
+    assert np.linalg.eigvalsh(packed.unpack(smoothed.covariance)).min() > 0

@@ -1,27 +1,28 @@
 """Gaussian chains: filter forward, then smooth (Rauch et al. 1965) or sample back (Carter and Kohn 1994).
 
 Node n has the site exp(b_n' x - x' G_n x / 2). If links[n] > 0 it follows the node before it, as
-x_n ~ N(decays[n] x_(n-1), drift / links[n]); if links[n] is 0 it starts a chain, with its prior in its site.
-The joint precision is block tridiagonal, and the forward pass is its block Cholesky factorization.
+x_n ~ N(decays[n] x_(n-1), diag(drift) / links[n]); if links[n] is 0 it starts a chain, with its prior in its
+site. The joint precision is block tridiagonal, and the forward pass is its block Cholesky factorization.
+
+The kernels work in units of the drift, where a link is a multiple of the identity. Their rows are padded with
+zeros to a whole number of vectors.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from tuckerbox import parallel
-from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store
-from tuckerbox.algebra.sparse import stack, table_width
+from tuckerbox.algebra.simd import LANES, inlined, kernel, load, padded, splat, store
 from tuckerbox.arrays import Floats
 
 
-@dataclass(frozen=True, eq=False)
-class Smoothed:
+class Smoothed(NamedTuple):
     mean: Floats
     """(n, R): the posterior mean, or a draw."""
     covariance: Floats
-    """(n, R, R), if asked for."""
+    """(n, P), if asked for."""
     innovations: Floats
     """(R, R): the sum of links[n] Cov(x_n - decays[n] x_(n-1)), if covariances were asked for."""
     log_determinant: float
@@ -38,20 +39,9 @@ def smooth(
     covariances: bool = False,
     rng: np.random.Generator | None = None,
 ) -> Smoothed:
-    """grams (n, R, R), rights (n, R), drift (R, R). With `rng`, the mean is replaced by a joint draw."""
-    count, rank = rights.shape
-    root = np.linalg.cholesky(drift)  # in units of the drift, a link is a multiple of the identity
-    matrices = np.zeros((count, rank, table_width([rank])))
-    matrices[..., :rank], vectors = congruent(root.T, grams), stack([rights @ root], np.float64)
-    noise = stack([rng.standard_normal((count, rank)) if rng else np.zeros((count, rank))], np.float64)
-    log_determinant = _filter(matrices, vectors, links, decays, noise)
-    innovations = _backward(matrices, vectors, links, decays, noise, covariances)
-    return Smoothed(
-        vectors[:, :rank] @ root.T,
-        congruent(root, matrices[: count if covariances else 0, :, :rank]),
-        root @ innovations @ root.T,
-        log_determinant + 2 * count * float(np.log(root.diagonal()).sum()),
-    )
+    """grams (n, P) packed, rights (n, R), drift (R,). With `rng`, the mean is replaced by a joint draw."""
+    noise = rng.standard_normal(rights.shape) if rng else rights[:0]
+    return Smoothed(*_smooth(grams, rights, links, decays, np.sqrt(drift), noise, covariances))
 
 
 def whole_chains(links: Floats, rank: int) -> list[slice]:
@@ -63,121 +53,227 @@ def whole_chains(links: Floats, rank: int) -> list[slice]:
 
 
 def congruent(left: Floats, matrices: Floats) -> Floats:
-    """left M left' for each symmetric M."""
-    if not np.tril(left, -1).any() and not np.triu(left, 1).any():
-        return np.asarray(matrices * np.outer(left.diagonal(), left.diagonal()))
-    half = parallel.matmul(matrices.reshape(-1, len(left)), left.T).reshape(matrices.shape)
-    return parallel.matmul(half.transpose(0, 2, 1).reshape(-1, len(left)), left.T).reshape(matrices.shape)
+    """left M left' for each packed M (n, P), in float64."""
+    left, out = np.ascontiguousarray(left), np.empty(matrices.shape)
+    spans = parallel.spans(len(out), len(left) ** 3)
+    parallel.each(lambda span: _congruent(left, matrices[span], out[span]), spans)
+    return out
 
 
 @kernel
-def _filter(matrices: Floats, vectors: Floats, links: Floats, decays: Floats, noise: Floats) -> float:
-    """In place: the covariance S_n and mean of x_n given x_(n+1) = 0, and `noise` shaped to N(0, S_n).
+def applied(matrices: Floats, vectors: Floats) -> Floats:
+    """M v for each packed M (n, P) and its v (n, R)."""
+    out = np.zeros(vectors.shape)
+    for n in range(len(out)):
+        at = np.uint64(0)
+        for r in range(np.uint64(out.shape[1])):
+            total, weight = matrices[n, at + r] * vectors[n, r], vectors[n, r]
+            for s in range(r):
+                total += matrices[n, at + s] * vectors[n, s]
+                out[n, s] += matrices[n, at + s] * weight
+            out[n, r], at = total, at + r + np.uint64(1)
+    return out
 
-    Here and below, rows are padded with zeros to a whole number of vectors.
-    """
-    count, rank, width = matrices.shape
-    inverse_root, spare, log_determinant = np.empty((rank, width)), np.empty(width), 0.0
+
+@kernel
+def _congruent(left: Floats, matrices: Floats, out: Floats) -> None:
+    rank, ones = len(left), np.ones(len(left))
+    work = _aligned_zeros(4, rank)
+    for r in range(rank):
+        for s in range(rank):
+            work[0, r, s] = left[s, r]
+    for n in range(len(matrices)):
+        _unpack(matrices, n, ones, work, 1)
+        _product(work, 1, work, 0, work, 2)
+        _product(work, 0, work, 2, work, 3)
+        _pack(work, 3, ones, out, n)
+
+
+@kernel
+def _smooth(
+    grams: Floats, rights: Floats, links: Floats, decays: Floats, units: Floats, noise: Floats, moments: bool
+) -> tuple[Floats, Floats, Floats, float]:
+    count, rank = rights.shape
+    matrices, vectors = _aligned_zeros(count, rank), np.zeros((count, padded(rank)))
     for n in range(count):
-        first, pull = n * rank, links[n] * decays[n]
-        ahead = links[n + 1] * decays[n + 1] ** 2 if n + 1 < count else 0.0
-        if pull:
-            _add(vectors, n, pull, vectors, n - 1, 0, rank)
-            for row in range(first, first + rank):
-                _add(matrices, row, -pull * pull, matrices, row - rank, 0, rank)
+        _unpack(grams, n, units, matrices, n)
         for r in range(rank):
-            matrices[n, r, r] += links[n] + ahead
-        log_determinant += _invert(matrices, n, inverse_root)
-        _combine(vectors, n, matrices, first, rank, spare)
-        _set(vectors, n, spare)
-        _combine(noise, n, inverse_root, 0, rank, spare)
-        _set(noise, n, spare)
+            vectors[n, r] = rights[n, r] * units[r]
+    shaped = np.zeros((len(noise), padded(rank)))
+    log_determinant = _filter(matrices, vectors, links, decays, noise, shaped)
+    innovations = _backward(matrices, vectors, links, decays, shaped, moments)
+    mean, covariance = np.empty((count, rank)), np.empty((count * moments, grams.shape[1]))
+    for n in range(count):
+        for r in range(rank):
+            mean[n, r] = vectors[n, r] * units[r]
+        if moments:
+            _pack(matrices, n, units, covariance, n)
+    for r in range(rank):
+        log_determinant += 2 * count * np.log(units[r])
+        for s in range(rank):
+            innovations[r, s] *= units[r] * units[s]
+    return mean, covariance, innovations, log_determinant
+
+
+@inlined
+def _filter(
+    matrices: Floats, vectors: Floats, links: Floats, decays: Floats, noise: Floats, shaped: Floats
+) -> float:
+    """In place: the covariance S_n and mean of x_n given x_(n+1) = 0; `shaped` is `noise` as N(0, S_n)."""
+    count, rank, width = matrices.shape
+    size, spare, log_determinant = rank * width, np.empty(width), 0.0
+    identity, root = _aligned_zeros(1, rank), _aligned_zeros(1, rank)
+    for r in range(rank):
+        identity[0, r, r] = 1.0
+    for n in range(count):
+        pull = links[n] * decays[n]
+        ahead = links[n + 1] * decays[n + 1] ** 2 if n + 1 < count else 0.0
+        _add(matrices, n * size, links[n] + ahead, identity, 0, size)
+        if pull:
+            _add(vectors, n * width, pull, vectors, (n - 1) * width, width)
+            _add(matrices, n * size, -pull * pull, matrices, (n - 1) * size, size)
+        log_determinant += _invert(matrices, n, identity, root)
+        _combine(vectors, n, matrices, n, spare)
+        for s in range(0, width, LANES):
+            store(vectors, n * width + s, load(spare, s))
+        if len(noise):
+            for r in range(rank):
+                for s in range(r + 1):
+                    shaped[n, s] -= noise[n, r] * root[0, r, s]
     return log_determinant
 
 
-@kernel
+@inlined
 def _backward(
-    matrices: Floats, vectors: Floats, links: Floats, decays: Floats, noise: Floats, covariances: bool
+    matrices: Floats, vectors: Floats, links: Floats, decays: Floats, shaped: Floats, moments: bool
 ) -> Floats:
     count, rank, width = matrices.shape
-    innovations, spare = np.zeros((rank, rank)), np.empty(width)
-    cross, spread = np.empty((rank, width)), np.empty((rank, width))
-    rows = matrices.reshape(count * rank, width)
+    size, spare, work = rank * width, np.empty(width), _aligned_zeros(3, rank)
     for n in range(count - 1, -1, -1):
-        _add(vectors, n, 1.0, noise, n, 0, rank)
+        if len(shaped):
+            _add(vectors, n * width, 1.0, shaped, n * width, width)
         if n + 1 == count or links[n + 1] == 0:
             continue
-        first, decay = n * rank, decays[n + 1]
-        pull = links[n + 1] * decay
-        _combine(vectors, n + 1, matrices, first, rank, spare)
-        _add(vectors, n, pull, spare, 0, 0, rank)
-        if not covariances:
-            continue
-        for r in range(rank):
-            _combine(rows, first + r, matrices, first + rank, rank, spare)
-            _set(cross, r, spare)  # Cov(x_n, x_(n+1)) / pull
-        for r in range(rank):
-            _combine(cross, r, matrices, first, rank, spare)
-            _set(spread, r, spare)
-        for r in range(rank):
-            for s in range(rank):
-                matrices[n, r, s] += pull * pull * (spread[r, s] + spread[s, r]) / 2
-                both = matrices[n + 1, r, s] + decay * decay * matrices[n, r, s]
-                innovations[r, s] += links[n + 1] * (both - decay * pull * (cross[r, s] + cross[s, r]))
+        link, decay = links[n + 1], decays[n + 1]
+        pull = link * decay
+        _combine(vectors, n + 1, matrices, n, spare)
+        _add(vectors, n * width, pull, spare, 0, width)
+        if moments:
+            _product(matrices, n + 1, matrices, n, work, 0)  # Cov(x_(n+1), x_n) / pull
+            _product(matrices, n, work, 0, work, 1)
+            _add(matrices, n * size, pull * pull, work, size, size)
+            _add(work, 2 * size, -2 * pull * pull, work, 0, size)
+            _add(work, 2 * size, link, matrices, (n + 1) * size, size)
+            _add(work, 2 * size, pull * decay, matrices, n * size, size)
+    innovations = np.empty((rank, rank))
+    for r in range(rank):
+        for s in range(rank):
+            innovations[r, s] = (work[2, r, s] + work[2, s, r]) / 2
     return innovations
 
 
 @inlined
-def _invert(matrices: Floats, n: int, inverse_root: Floats) -> float:
-    """With matrices[n] = L L': inverse_root = L^-1 and matrices[n] = L'^-1 L^-1, made exactly symmetric."""
+def _invert(matrices: Floats, n: int, identity: Floats, root: Floats) -> float:
+    """Inverts matrices[n] = L L' by the sweep operator, and gives the inverse's log determinant.
+
+    Each pivot takes off one outer product, so the result is exactly symmetric and positive definite. Vectors
+    wholly above the diagonal are left out until the end. The lower triangle of `root` gets -L^-1.
+    """
     _, rank, width = matrices.shape
-    first, log_determinant = n * rank, 0.0
-    inverse_root.fill(0.0)
-    for j in range(rank):
-        inverse_root[j, j] = 1.0
+    first, zero, one = n * rank * width, splat(root, 0.0), splat(root, 1.0)
+    log_determinant, product = 0.0, 1.0
     for j in range(rank):
         reciprocal = 1 / np.sqrt(abs(matrices[n, j, j]) + 1e-14)
-        log_determinant += 2 * np.log(reciprocal)
         for s in range(0, j + 1, LANES):
-            store(
-                inverse_root, j * width + s, load(inverse_root, j * width + s) * splat(matrices, reciprocal)
-            )
-        for i in range(j + 1, rank):
-            entry = matrices[n, j, i] * reciprocal
-            _add(matrices, first + i, -entry * reciprocal, matrices, first + j, i, rank)
-            _add(inverse_root, i, -entry, inverse_root, j, 0, j + 1)
-    for r in range(rank):
-        for s in range(0, r + 1, LANES):
-            sums = splat(matrices, 0.0)
-            for k in range(r, rank):
-                sums = sums + splat(matrices, inverse_root[k, r]) * load(inverse_root, k * width + s)
-            store(matrices, (first + r) * width + s, sums)
-    for r in range(rank):
-        for s in range(r):
-            matrices[n, s, r] = matrices[n, r, s]
+            unit, row = load(identity, j * width + s), load(matrices, first + j * width + s)
+            store(root, j * width + s, (row * (one - unit) - unit) * splat(root, reciprocal))
+            store(matrices, first + j * width + s, zero)
+        for i in range(padded(j + 1), rank):
+            root[0, j, i] = matrices[n, i, j] * reciprocal
+        for s in range(0, width, LANES):
+            kept, column = one - load(identity, j * width + s), load(root, j * width + s)
+            for i in range(s, rank):
+                at = first + i * width + s
+                store(
+                    matrices,
+                    at,
+                    load(matrices, at) * kept - splat(root, _entry(root, j * width + i)) * column,
+                )
+        product *= reciprocal
+        if j % 8 == 7 or j + 1 == rank:  # a logarithm costs as much as a pivot
+            log_determinant, product = log_determinant + 2 * np.log(product), 1.0
+    for s in range(0, width, LANES):
+        for i in range(s, rank):
+            store(matrices, first + i * width + s, zero - load(matrices, first + i * width + s))
+    for i in range(LANES, rank):
+        for s in range(i - i % LANES):
+            matrices[n, s, i] = matrices[n, i, s]
     return log_determinant
 
 
 @inlined
-def _add(target: Floats, row: int, factor: float, source: Floats, other: int, start: int, stop: int) -> None:
-    """target[row] += factor * source[other], over the vectors that hold the columns start:stop."""
-    width = target.shape[-1]
-    for s in range(start - start % LANES, stop, LANES):
-        change = splat(target, factor) * load(source, other * width + s)
-        store(target, row * width + s, load(target, row * width + s) + change)
+def _entry(array: Floats, position: int) -> float:
+    return array.flat[np.uint64(position)]
 
 
 @inlined
-def _combine(weights: Floats, row: int, source: Floats, first: int, count: int, out: Floats) -> None:
-    """out = sum_k weights[row, k] source[first + k]."""
-    for s in range(0, len(out), LANES):
+def _aligned_zeros(count: int, rank: int) -> Floats:
+    """(count, R, padded R), starting on a cache line."""
+    size = count * rank * padded(rank)
+    spare = np.zeros(size + 8)
+    skip = -np.int64(spare.ctypes.data) % 64 // 8
+    return spare[skip : skip + size].reshape(count, rank, padded(rank))
+
+
+@inlined
+def _unpack(source: Floats, row: int, units: Floats, matrices: Floats, n: int) -> None:
+    at = np.uint64(0)
+    for r in range(np.uint64(len(units))):
+        for s in range(r + np.uint64(1)):
+            matrices[n, r, s] = matrices[n, s, r] = source[row, at] * (units[r] * units[s])
+            at += np.uint64(1)
+
+
+@inlined
+def _pack(matrices: Floats, n: int, units: Floats, target: Floats, row: int) -> None:
+    at = np.uint64(0)
+    for r in range(np.uint64(len(units))):
+        for s in range(r + np.uint64(1)):
+            target[row, at] = matrices[n, r, s] * (units[r] * units[s])
+            at += np.uint64(1)
+
+
+@inlined
+def _add(target: Floats, start: int, factor: float, source: Floats, other: int, count: int) -> None:
+    """target += factor * source, for `count` numbers from these flat positions."""
+    for s in range(0, count, LANES):
+        store(target, start + s, load(target, start + s) + splat(target, factor) * load(source, other + s))
+
+
+@inlined
+def _combine(weights: Floats, row: int, matrices: Floats, n: int, out: Floats) -> None:
+    """out = weights[row] matrices[n]."""
+    _, rank, width = matrices.shape
+    for s in range(0, width, LANES):
         sums = splat(out, 0.0)
-        for k in range(count):
-            sums = sums + splat(out, weights[row, k]) * load(source, (first + k) * len(out) + s)
+        for k in range(rank):
+            sums = sums + splat(out, weights[row, k]) * load(matrices, (n * rank + k) * width + s)
         store(out, s, sums)
 
 
 @inlined
-def _set(target: Floats, row: int, values: Floats) -> None:
-    for s in range(0, len(values), LANES):
-        store(target, row * len(values) + s, load(values, s))
+def _product(lefts: Floats, i: int, rights: Floats, j: int, outs: Floats, n: int) -> None:
+    """outs[n] = lefts[i]' rights[j], four rows at a time so that they share the loads."""
+    _, rank, width = outs.shape
+    for s in range(0, width, LANES):
+        for r in range(0, rank, 4):
+            a = b = c = d = splat(outs, 0.0)
+            for k in range(rank):
+                row, at = load(rights, (j * rank + k) * width + s), (i * rank + k) * width + r
+                a = a + splat(outs, _entry(lefts, at)) * row
+                b = b + splat(outs, _entry(lefts, at + 1)) * row
+                c = c + splat(outs, _entry(lefts, at + 2)) * row
+                d = d + splat(outs, _entry(lefts, at + 3)) * row
+            for k, sums in enumerate((a, b, c, d)):
+                if r + k < rank:
+                    store(outs, (n * rank + r + k) * width + s, sums)

@@ -23,9 +23,9 @@ class Walk:
     def __init__(self, time_rows: WalkRows, mode: int, times: Floats, asked: Floats) -> None:
         distinct, nodes = np.unique(np.r_[times, asked], return_inverse=True)
         self.of_cells, self.asked = nodes[: len(times)], nodes[len(times) :]
-        self.links, self.drift = np.r_[0.0, 1 / np.diff(distinct)], np.diag(time_rows.drifts[mode])
+        self.links, self.drift = np.r_[0.0, 1 / np.diff(distinct)], time_rows.drifts[mode].astype(np.float64)
         self._dtype = time_rows.covariances.dtype
-        self._stretches = batches.cut(np.full(len(distinct), 6 * self.drift.nbytes))  # as `smooth` copies
+        self._stretches = batches.cut(np.full(len(distinct), 48 * len(self.drift) ** 2))  # as `smooth` copies
 
     def solve(
         self,
@@ -50,7 +50,8 @@ class Walk:
                 grams[node] += message[0]
                 rights[node] += message[1]
             links = np.r_[0.0, self.links[first + 1 : stretch.stop]]
-            return kalman.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=True)
+            sites, decays = packed.pack(grams), np.ones(len(links))
+            return kalman.smooth(sites, rights, links, decays, self.drift, covariances=True)
 
         befores, after = [(packed.unpack(precision[0]), pull[0])], (np.zeros((rank, rank)), np.zeros(rank))
         for stretch in self._stretches[:-1]:
@@ -61,7 +62,7 @@ class Walk:
             path = smooth(stretch, before, after)  # its nodes are found from its end
             asked = slice(*self.asked.searchsorted([stretch.start, stretch.stop]))
             means[stretch] = path.mean[stretch.start - stretch.stop :]
-            covariances[asked] = packed.pack(path.covariance[self.asked[asked] - stretch.stop])
+            covariances[asked] = path.covariance[self.asked[asked] - stretch.stop]
             if stretch.start:
                 whole = _message(path, 0)
                 after = whole[0] - before[0], whole[1] - before[1]
@@ -82,5 +83,5 @@ class Walk:
 
 
 def _message(path: kalman.Smoothed, node: int) -> Message:
-    precision = np.linalg.inv(path.covariance[node])
+    precision = np.linalg.inv(packed.unpack(path.covariance[node]))
     return precision, precision @ path.mean[node]

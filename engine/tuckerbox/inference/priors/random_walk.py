@@ -50,18 +50,17 @@ class WalkPrior:
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
         sites, right = systems.whole()
         moments, mean = update.treatment == "moments", np.empty(old.shape)
+        first_gram, first_right = packed.pack(self.first.precision), self.first.precision @ self.first.mean
 
         def smooth(span: slice) -> tuple[float, Floats]:
-            grams = packed.unpack(np.multiply(sites[span], update.gain, dtype=float))
-            rights, links = np.multiply(right[span], update.gain, dtype=float), self.nodes.links[span]
-            grams[links == 0] += self.first.precision
-            rights[links == 0] += self.first.precision @ self.first.mean
-            path = kalman.smooth(
-                grams, rights, links, np.ones(len(links)), np.diag(self.drift), covariances=moments
-            )
+            grams, rights = (np.multiply(part[span], update.gain, dtype=float) for part in (sites, right))
+            firsts = np.flatnonzero((links := self.nodes.links[span]) == 0)
+            grams[firsts] += first_gram
+            rights[firsts] += first_right
+            path = kalman.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=moments)
             mean[span] = path.mean
             if moments:
-                sites[span] = packed.pack(path.covariance)  # in place of the site, to save a copy
+                sites[span] = path.covariance  # in place of the site, to save a copy
             return path.log_determinant, path.innovations.diagonal()
 
         spans = kalman.whole_chains(self.nodes.links, len(self.drift))
