@@ -4,12 +4,13 @@ The readers load at the first file, since the settings of every process import `
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tuckerbox.arguments import quoted
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
-from tuckerbox.readers.summary import AttributeReading, Reading
+from tuckerbox.readers.summary import AttributeReading, Preview, Reading
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from tuckerbox.data.modes import Mode
     from tuckerbox.data.observations import Observations
 
-__all__ = ["AttributeReading", "Reading", "read", "read_appended", "read_cells"]
+__all__ = ["AttributeReading", "Preview", "Reading", "preview", "read", "read_appended", "read_cells"]
 
 _DEFAULT_LIMITS = ReadLimits()
 
@@ -39,7 +40,23 @@ def read(
 
     with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
         options.check_fit(upload.provenance.format)
-        return read_safely(upload)
+        return cast(Reading | AttributeReading, read_safely(upload))
+
+
+def preview(
+    path: Path,
+    options: ReadOptions,
+    *,
+    content_type: str | None = None,
+    filename: str | None = None,
+    limits: ReadLimits = _DEFAULT_LIMITS,
+) -> Preview:
+    """A table's first rows, which `read` may yet refuse."""
+    from tuckerbox.readers.detection import format_of, opened
+    from tuckerbox.readers.isolation import read_safely
+
+    with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
+        return cast(Preview, read_safely(replace(upload, preview=True)))
 
 
 def read_cells(

@@ -4,7 +4,8 @@ from pkgutil import resolve_name
 
 from tuckerbox.readers.finish import assemble
 from tuckerbox.readers.options import Format
-from tuckerbox.readers.summary import AttributeReading, Reading
+from tuckerbox.readers.preview import preview_of
+from tuckerbox.readers.summary import AttributeReading, Preview, Reading
 from tuckerbox.readers.table.to_attributes import table_attributes
 from tuckerbox.readers.table.to_cells import table_cells
 from tuckerbox.readers.upload import Entries, Rows, Upload
@@ -30,8 +31,10 @@ def contents(upload: Upload) -> Rows | Entries:
     return found
 
 
-def read_in_process(upload: Upload) -> Reading | AttributeReading:
+def read_in_process(upload: Upload) -> Reading | AttributeReading | Preview:
     found, key = contents(upload), upload.options.features_of
+    if upload.preview:
+        return preview_of(found, upload)
     if not isinstance(found, Rows):
         return assemble(found, upload)
     return table_attributes(found, key, upload) if key else table_cells(found, upload)

@@ -15,22 +15,31 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib.abc import MetaPathFinder
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
+import psutil
 from pydantic import TypeAdapter
 
+from tuckerbox import supervision
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.readers.dispatch import read_in_process
 from tuckerbox.readers.library_errors import out_of_memory
-from tuckerbox.readers.summary import AttributeReading, AttributeTableSummary, DatasetSummary, Reading
+from tuckerbox.readers.summary import (
+    AttributeReading,
+    AttributeTableSummary,
+    DatasetSummary,
+    Preview,
+    Reading,
+)
 from tuckerbox.readers.upload import MAX_SLOW_BYTES, NeedsSubprocess, Upload
 
 _GROWTH = 32  # allowed for memory over a text's size, where Arrow parses it
+_LOOK_SECONDS, _AHEAD_BYTES = 0.02, 32 << 20  # between two looks at its memory, and what it may add meanwhile
 
 
-def read_safely(upload: Upload) -> Reading | AttributeReading:
+def read_safely(upload: Upload) -> Reading | AttributeReading | Preview:
     """In this process as long as that can neither stall nor end it."""
     format = upload.provenance.format
     is_long = upload.path.stat().st_size > max(MAX_SLOW_BYTES, upload.limits.memory_bytes // _GROWTH)
@@ -41,13 +50,13 @@ def read_safely(upload: Upload) -> Reading | AttributeReading:
     return _read_in_subprocess(upload)
 
 
-def _read_in_subprocess(upload: Upload) -> Reading | AttributeReading:
+def _read_in_subprocess(upload: Upload) -> Reading | AttributeReading | Preview:
     with TemporaryDirectory(prefix="tuckerbox-") as folder:
         result = Path(folder, "dataset")
         command = [sys.executable, "-P", "-m", __name__, str(result)]
         request = TypeAdapter(Upload).dump_json(upload)
         environment = os.environ | {"RUST_BACKTRACE": "0"}  # writing one without memory deadlocks
-        child = subprocess.run(command, input=request, env=environment, capture_output=True)
+        child = _run_supervised(command, request, environment)
         if child.returncode == -signal.SIGABRT:  # how Rust and C++ meet a failed allocation
             raise out_of_memory(upload)
         if -child.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE):
@@ -58,9 +67,35 @@ def _read_in_subprocess(upload: Upload) -> Reading | AttributeReading:
         reply = json.loads(child.stdout)
         if "error" in reply:
             raise (TooLarge if reply["too_large"] else InvalidInput)(reply["error"])
+        if upload.preview:
+            return Preview(**reply)
         if upload.options.features_of:
             return AttributeReading(load_attribute_table(result), AttributeTableSummary(**reply))
         return Reading(load_observations(result), DatasetSummary(**reply))
+
+
+def _run_supervised(
+    command: list[str], request: bytes, environment: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
+    """Its memory is reserved as it grows, and it ends if the reading is interrupted."""
+    with TemporaryFile() as stdin:
+        stdin.write(request)
+        stdin.seek(0)
+        child = subprocess.Popen(
+            command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
+        )
+    with child:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    output = child.communicate(timeout=_LOOK_SECONDS)
+                    return subprocess.CompletedProcess(command, child.returncode, *output)
+                supervision.check()
+                resident = psutil.Process(child.pid).memory_info().rss
+                supervision.reserve("reading process", resident + _AHEAD_BYTES)
+        except BaseException:
+            child.kill()
+            raise
 
 
 class _WithoutPandas(MetaPathFinder):
@@ -80,13 +115,14 @@ def _serve_one(result: Path) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (upload.limits.memory_bytes,) * 2)
     try:
         reading = read_in_process(upload)
-        reading.save(result)
+        if not isinstance(reading, Preview):
+            reading.save(result)
     except MemoryError:
         os.abort()  # there may be no room left to write a reply
     except (InvalidInput, TooLarge) as error:
         json.dump({"too_large": isinstance(error, TooLarge), "error": str(error)}, sys.stdout)
     else:
-        json.dump(reading.summary.model_dump(), sys.stdout)
+        json.dump((reading if isinstance(reading, Preview) else reading.summary).model_dump(), sys.stdout)
 
 
 if __name__ == "__main__":

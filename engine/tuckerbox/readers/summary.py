@@ -103,6 +103,12 @@ class AttributeTableSummary(Provenance):
     missing: int
 
 
+class Preview(_Record):
+    columns: list[str]
+    """By the names that options take. An array has none."""
+    rows: list[list[str]]
+
+
 @dataclass(frozen=True)
 class Reading:
     observations: "Observations"

@@ -31,6 +31,8 @@ class Upload:
     limits: ReadLimits
     provenance: Provenance
     shares_process: bool = False
+    preview: bool = False
+    """Whether only its first rows are wanted."""
 
     def before_slow_parsing(self, total_bytes: int) -> None:
         if self.shares_process and total_bytes > MAX_SLOW_BYTES:

@@ -50,8 +50,11 @@ _ROW_ID = re.compile(
 )
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£]?\s?(\d[\d.,'\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?|(?i:-?inf)")
 _PERIOD = re.compile(r"[xy]?(1[6-9]|2[01])\d\d(\D.*)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\w{2,9}[-/ ](19|20)\d\d")
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NAMES = {name[:length] for name in _MONTHS.split() for length in (3, 9)}
+_PERIODS = (
+    "january february march april may june july august september october november december "
+    "monday tuesday wednesday thursday friday saturday sunday q1 q2 q3 q4"
+)
+_PERIOD_NAMES = {name[:length] for name in _PERIODS.split() for length in (3, 9)}
 
 
 def words_of(name: str) -> list[str]:
@@ -199,5 +202,9 @@ class Column:
         return bool(_ROW_ID.fullmatch(self.name.casefold()))
 
     @property
+    def named_as_total(self) -> bool:
+        return words_of(self.name)[-1:] in (["total"], ["sum"])
+
+    @property
     def named_as_period(self) -> bool:
-        return bool(_PERIOD.fullmatch(name := self.name.casefold())) or name in _MONTH_NAMES
+        return bool(_PERIOD.fullmatch(name := self.name.casefold())) or name in _PERIOD_NAMES

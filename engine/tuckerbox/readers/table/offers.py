@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from urllib.parse import urlencode
 
 import pyarrow as pa
@@ -105,7 +105,8 @@ class _Readings:
         free = [c for c in map(self.columns.__getitem__, rest) if c not in taken and len(c.distinct)]
         free = [column for column in free if not self._numbers_rows(column, free)]
         self.numbers = [column for column in free if column.may_be_value]
-        self.keys = [c for c in free if not c.may_be_value and c.name.casefold() != "value"]
+        self.numbers = self.numbers or [c for c in free[-1:] if c.numeric and c.word == "key"]  # a `target`
+        self.keys = [c for c in free if c not in self.numbers and c.name.casefold() != "value"]
         self.headings = [c for c in map(self.columns.__getitem__, rest) if c.named_as_period and c.numeric]
 
     def all(self) -> Iterator[Query]:
@@ -118,15 +119,19 @@ class _Readings:
         values = [] if self.given.count else self.fixed or sorted(self.numbers, key=_as_a_value)
         logged = bool(self.clock) or any(column.word == "user" for column in self.keys + self.named)
         ids = self._modes(self.numbers[-1:])
-        wide = [*self._wide([c for c in self.numbers if c not in ids])] if values[1:] and not logged else []
+        wide = (
+            [*self._wide([c for c in self.numbers if c not in ids and not c.named_as_total])]
+            if values[1:] and not logged
+            else []
+        )
         counted = [] if self.fixed else [*self._counted(logged)]
         if sum(c.fractional for c in values) > 1 or (values[2:] and any(c.is_time for c in self.keys)):
             yield from wide
         if any(c.unix_unit and c.mostly_differs for c in self.columns) and not logged and len(values) < 4:
             yield from counted[: not any(column.word == "amount" for column in values)]
+        yield from () if self.clock or self.fixed or self.given.count else self._as_matrix()
         for value in values[:1]:
             yield from self._long(value, logged)
-        yield from () if logged or self.fixed or self.given.count else self._by_series()
         yield from counted if logged else wide
         for value in values[1:]:
             yield from islice(self._long(value, logged), 1)
@@ -153,8 +158,8 @@ class _Readings:
         good = before if len(before) >= fewest else good
         whole = [c for c in self.numbers if c not in taken and not (c.fractional or c.word or c.unix_unit)]
         if len(values) == 1:
-            front = min(c.place for c in self.numbers + values if c.fractional or c in values)
-            good += [c for c in whole if c.place < front and 8 * len(c.distinct) <= c.rows]
+            front = (column for column in self.numbers if column.place < values[0].place)
+            good += takewhile(lambda c: c.word in (None, "time") and 4 * len(c.distinct) <= c.rows, front)
         spare = [column for column in keys + whole if column not in good]
         spare += [
             c for c in self.columns[:1] if c not in (*spare, *good, *values, self.clock) and not c.fractional
@@ -215,13 +220,13 @@ class _Readings:
             implicit = {"absent": "implicit"} if logged else {}
             yield from gathered or [self._query(modes, count="true", **implicit)]
 
-    def _by_series(self) -> Iterator[Query]:
-        """Beside times that never repeat, any column of numbers may be a series, whatever its name."""
-        for time in [column for column in self.keys if column.is_time and column.never_repeats][:1]:
-            series = [column for column in self.keys + self.numbers if column is not time]
-            if len(series) > 1 and all(column.numeric and not column.is_time for column in series):
-                places = sorted(column.place for column in series)
-                yield self._query([time], values=listed(self.header, places, runs=True))
+    def _as_matrix(self) -> Iterator[Query]:
+        """Beside a column that names each row, any column of numbers may hold values, whatever its name."""
+        for key in [c for c in self.keys if c.never_repeats and (c.is_time or not c.numeric)][:1]:
+            others = [column for column in self.keys + self.numbers if column is not key]
+            if len(others) > 1 and all(column.numeric and not column.is_time for column in others):
+                places = sorted(column.place for column in others if not column.named_as_total)
+                yield self._query([key], values=listed(self.header, places, runs=True))
 
     def _wide(self, values: list[Column]) -> Iterator[Query]:
         if len(values) > 1 or self.given.values:

@@ -41,15 +41,14 @@ def check_default_modes(modes: Sequence[Mode], index: Ints, roles: Roles, header
             raise no_value_column(header)
         if rows < ENOUGH_ROWS or len(mode) <= rows / 2 or mode.bucket or word in ("user", "item"):
             continue
+        times = [other for other in others if is_dated(other) or word_of(other.name) == "time"]
         if is_dated(mode) or word == "time" or _is_timestamp(mode):
             series = roles.values and (_on_a_grid(mode) or not _many_series(index, modes, number))
             doubtful = _is_timestamp(mode) and not series
-        elif len(others) == 1 and is_dated(others[0]):
-            # An id beside a time names the series, unless it counts the rows of a single one.
-            counts = is_text(mode.labels) or (np.diff(index[number]) > 0).all()
-            doubtful = (
-                len(others[0]) > rows / 2 and len(mode) == rows and counts and _is_row_id(mode, modes, rows)
-            )
+        elif times and (len(others) == 1 or folded(mode.name) == "id"):
+            # An id beside a time names the series, unless it counts the rows of several times.
+            counts = is_text(mode.labels) or rows >= _NEVER_REPEATED or (np.diff(index[number]) > 0).all()
+            doubtful = len(mode) == rows and len(times[0]) > 1 and counts and _is_row_id(mode, modes, rows)
         else:
             # Most of a shop's visitors come once, and a log cannot do without them.
             needed = roles.time is not None and sum(len(other) > ENOUGH_ROWS for other in modes) <= 2

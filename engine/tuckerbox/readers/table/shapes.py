@@ -34,13 +34,14 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
     numbers = [column for column in free if column.may_be_value and column is not time]
     if not any(map(_measures, numbers)):  # a race's time, with nothing else that was measured
         numbers += [c for c in free if c.is_time and not c.dated and c.fractional and c is not time]
-    timed = bool(time or options.timestamp)
     rated = [column for column in numbers if column.word == "rating"]
     if len(rated) == 1 and (options.timestamp or _has(columns, "user")):
         others = [c for c in numbers if c not in rated and (c.word or c.place > rated[0].place)]
         return long_shape(rated[0], free, modes, options, others)
     prices = [column for column in numbers if column.word == "price"]
-    if timed and _has(columns, "user"):
+    if time and not time.has_clock and numbers == prices != [] and _has(columns, "user"):
+        return None  # purchases, or each customer's prices by the day
+    if (time or options.timestamp) and _has(columns, "user"):
         numbers = [column for column in numbers if column not in prices]  # they describe the item
     if options.timestamp:
         numbers = _measured(numbers)
@@ -49,11 +50,13 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
         return Shape([], timestamp=time, unused=prices + coarser)
     if not (options.timestamp or modes) and _is_wide(numbers, columns):
         return Shape(numbers, wide=True)
-    if not (value := _value_among(numbers, columns)) or _may_be_a_clock(value, columns):
+    value = _value_among(numbers, columns)
+    if not value or _may_be_a_clock(value, columns) or _lists_records(value, numbers, columns):
         return None
     shape = long_shape(value, free, modes, options, [price for price in prices if price not in numbers])
-    # A quantity in a log may be something to predict, or the weight of a purchase.
-    return None if shape.timestamp and value.word == "amount" else shape
+    # A quantity in a log of several users may be something to predict, or the weight of a purchase.
+    users = any(column.word == "user" and len(column.distinct) > 1 for column in columns)
+    return None if shape.timestamp and value.word == "amount" and users else shape
 
 
 def long_shape(
@@ -62,7 +65,7 @@ def long_shape(
     """A time that repeats and stands among the modes is one of them. Else it says when a user acted."""
     rest = [column for column in free if column is not value and column not in unused]
     time = None if modes else time_of_log(rest, rest, options)
-    if time and (_has(rest, "user") or value.word == "rating"):
+    if time and ((_has(rest, "user") and _has(rest, "item")) or value.word == "rating"):
         moments = time.has_clock and (time.mostly_differs or value.word == "rating")
         if moments or time.place > value.place:
             return Shape([value], timestamp=time, unused=unused)
@@ -88,12 +91,16 @@ def _may_be_a_clock(value: Column, columns: list[Column]) -> bool:
     return bool(alone and value.unix_unit and 0 < np.ptp(value.numbers) < value.numbers.min() / 10)
 
 
+def _lists_records(value: Column, numbers: list[Column], columns: list[Column]) -> bool:
+    """Where each row is a thing of its own, its whole numbers are measurements too, and no ids."""
+    scattered = [column for column in columns if column is not value and column.mostly_differs]
+    outstanding = value.fractional and not any(column.dated for column in scattered)
+    named_rows = len(numbers) == len(columns) - 1 > 2 and columns[0] in scattered
+    return not outstanding and (named_rows or (len(scattered) > 1 and any(c in numbers for c in scattered)))
+
+
 def _has(columns: list[Column], *words: str) -> bool:
     return any(column.word in words for column in columns)
-
-
-def _is_total(column: Column) -> bool:
-    return words_of(column.name)[-1:] in (["total"], ["sum"])
 
 
 def _measures(column: Column) -> bool:
@@ -110,7 +117,7 @@ def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
     rest = sorted({*columns} - {*numbers}, key=lambda column: column.place)
     if len(numbers) < 2 or not rest or any(column.name == "y" for column in numbers[:1]):
         return False
-    if numbers[0].named_as_period and all(c.named_as_period or _is_total(c) for c in numbers):
+    if numbers[0].named_as_period and all(c.named_as_period or c.named_as_total for c in numbers):
         return True
     times = [column for column in rest if column.is_time]
     if len(times) != 1 or any(len(column.distinct) > 1 for column in rest if column not in times):
@@ -121,23 +128,21 @@ def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
         return False
     if times[0].place > numbers[0].place and not any(map(_measures, numbers)):  # as in a log
         return False
-    stems = {tuple(words_of(column.name)[:-1]) for column in numbers}
-    if len(stems) == 1 and stems != {()}:  # as in sensor_1, sensor_2
-        return True
-    # Whole numbers that repeat in front of the one measurement are the ids of its series.
+    # One whole number in front of the one measurement is the id of its series.
     *front, last = numbers
-    ids = all(not _measures(c) and 0 < 2 * len(c.distinct) <= max(c.rows, 2) for c in front)
-    return not (ids and _measures(last))
+    return not (_measures(last) and all(not _measures(c) and len(c.distinct) == 1 for c in front))
 
 
 def _value_among(numbers: list[Column], columns: list[Column]) -> Column | None:
     """The one measurement. Failing that, the one column of numbers, if it stands where a value would."""
     if numbers[1:] and any(c.named_as_period and not c.fractional for c in numbers):
         return None
-    if numbers[2:] and _is_total(numbers[-1]) and not numbers[-1].fractional:
+    if numbers[2:] and numbers[-1].named_as_total and not numbers[-1].fractional:
         return None
     measured = _measured(numbers)
-    settings = _SETTINGS if not any(column.dated for column in columns) else {"y"}
+    settings = {"y"} if any("x" in words_of(column.name) for column in columns) else set()
+    if any(column.fractional for column in measured) and not any(column.dated for column in columns):
+        settings = _SETTINGS
     measured[:-1] = [c for c in measured[:-1] if c.fractional or settings.isdisjoint(words_of(c.name))]
     if found := measured or [column for column in numbers if column.has_points]:
         whole = [column for column in numbers if column.place > found[0].place]
