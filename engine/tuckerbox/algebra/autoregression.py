@@ -14,6 +14,7 @@ import numpy as np
 from tuckerbox.algebra.simd import inlined, kernel
 from tuckerbox.arrays import Floats, Ints
 
+USUAL_GAPS = 8  # whole numbers of steps up to this, whose decays are worked out only once
 STRIDE = 16  # nodes between the beliefs that are kept. A query works out those around it again.
 
 Belief = tuple[float, float, float, float, float]
@@ -31,13 +32,16 @@ def innovations(
     count = len(shares)
     squares, logs = np.zeros((len(starts) - 1, count)), np.zeros((len(starts) - 1, count))
     slow, fast, w = shapes[:, 0].copy(), shapes[:, 1].copy(), shapes[:, 2].copy()
-    slow_kept, fast_kept, gap, product = slow.copy(), fast.copy(), 1.0, np.ones(count)
+    kept, gaps, product = np.empty((USUAL_GAPS + 1, 2, count)), np.full(USUAL_GAPS + 1, -1.0), np.ones(count)
     for s in range(len(squares)):
         a, b, aa, ab, bb = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
         square = np.zeros(count)
         for n in range(starts[s], starts[s + 1]):
-            if n > starts[s] and times[n] - times[n - 1] != gap:
-                gap = times[n] - times[n - 1]
+            gap = times[n] - times[n - 1] if n > starts[s] else 1.0
+            row = int(gap) if gap <= USUAL_GAPS and gap == int(gap) else 0
+            slow_kept, fast_kept = kept[row, 0], kept[row, 1]
+            if gaps[row] != gap:
+                gaps[row] = gap
                 for g in range(count):
                     same = g > 0 and slow[g] == slow[g - 1] and fast[g] == fast[g - 1]
                     slow_kept[g] = slow_kept[g - 1] if same else _power(slow[g], gap)
@@ -48,7 +52,7 @@ def innovations(
                 (a[g], b[g], aa[g], ab[g], bb[g]), error, total = _seen(prior, w[g], value, shares[g] * level)
                 square[g] += error**2 / total
                 product[g] *= total
-            if n % 16 == 0 or n + 1 == starts[s + 1]:  # a logarithm costs more than all the rest
+            if (starts[s + 1] - n) % 16 == 1:  # a logarithm costs more than all the rest
                 logs[s] += np.log(product)
                 product[:] = 1
         squares[s] = square

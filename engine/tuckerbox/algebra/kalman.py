@@ -181,9 +181,11 @@ def _invert(matrices: Floats, n: int, identity: Floats, root: Floats) -> float:
     """
     _, rank, width = matrices.shape
     first, zero, one = n * rank * width, splat(root, 0.0), splat(root, 1.0)
-    log_determinant, product = 0.0, 1.0
+    log_determinant, product, pivot = 0.0, 1.0, abs(matrices[n, 0, 0]) + 1e-14
     for j in range(rank):
-        reciprocal = 1 / np.sqrt(abs(matrices[n, j, j]) + 1e-14)
+        reciprocal = 1 / np.sqrt(pivot)
+        if j + 1 < rank:  # now, so that its root is taken while the rows are updated
+            pivot = abs(matrices[n, j + 1, j + 1] - matrices[n, j + 1, j] ** 2 / pivot) + 1e-14
         for s in range(0, j + 1, LANES):
             unit, row = load(identity, j * width + s), load(matrices, first + j * width + s)
             store(root, j * width + s, (row * (one - unit) - unit) * splat(root, reciprocal))

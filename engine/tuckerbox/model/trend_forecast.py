@@ -8,12 +8,13 @@ are averaged over a grid, weighted by the Kalman filter's likelihood.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.random_walk import carried, spread
+from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Numbers
 from tuckerbox.formats.stored import stored
 
@@ -100,7 +101,11 @@ def _averaged_over_grid(times: Floats, series: Floats) -> dict[str, Floats]:
     span, centred = times[-1] - times[0], times - times.mean()
     # The ends give a walk's slope, and least squares that of a line with noise.
     slope = sloped * ((series[-1] - series[0]) / span + centred @ series / (centred @ centred)) / 2
-    likelihood, level, uncertainty, scale = _filtered(times, series, slope, decay, share)
+    gaps, ago = np.diff(times), times - times[-1]
+    keeps, steps = carried(decay, gaps), share * spread(decay, gaps)
+    likelihood, level, uncertainty, scale = _filtered(
+        ago, np.ascontiguousarray(series), slope, keeps, steps, 1 - share[:, 0]
+    )
     likelihood -= DECAY_PRICE * (decay < 1) + SLOPE_PRICE * sloped
     weights = np.exp(likelihood - likelihood.max(axis=0))
     weights /= weights.sum(axis=0)
@@ -119,28 +124,30 @@ def _averaged_over_grid(times: Floats, series: Floats) -> dict[str, Floats]:
     }
 
 
-class _Filtered(NamedTuple):
-    """By grid point and series."""
+@kernel
+def _filtered(
+    times: Floats, series: Floats, slope: Floats, keeps: Floats, steps: Floats, noise: Floats
+) -> Floats:
+    """(4, G, n): the log likelihood, the last level, its variance, and the unit of all the variances.
 
-    log_likelihood: Floats
-    level: Floats
-    level_variance: Floats
-    unit: Floats
-    """Of all the variances."""
-
-
-def _filtered(times: Floats, series: Floats, slope: Floats, decay: Floats, share: Floats) -> _Filtered:
-    noise, gaps = 1 - share, np.diff(times)
-    keeps, steps = carried(decay, gaps).T[..., None], (share * spread(decay, gaps)).T[..., None]
-    level, uncertainty = series[0] - slope * (times[0] - times[-1]), noise
-    squares, log_variances = np.full(level.shape, 1e-30), np.zeros(decay.shape)
-    for values, before, kept, step in zip(series[1:], times[1:] - times[-1], keeps, steps, strict=True):
-        level *= kept
-        uncertainty = kept**2 * uncertainty + step
-        error, variance = values - slope * before - level, uncertainty + noise
-        level += uncertainty / variance * error
-        uncertainty = uncertainty * noise / variance
-        squares += error**2 / variance
-        log_variances += np.log(variance)
-    scale = squares / len(gaps)
-    return _Filtered(-(len(gaps) * np.log(scale) + log_variances) / 2, level, uncertainty, scale)
+    At grid point g, the level keeps keeps[g, t] of itself after time t, and gains the variance steps[g, t].
+    """
+    (points, gaps), count = keeps.shape, series.shape[1]
+    found = np.empty((4, points, count))
+    for g in range(points):
+        level, squares, uncertainty, logs = np.empty(count), np.full(count, 1e-30), noise[g], 0.0
+        for n in range(count):
+            level[n] = series[0, n] - slope[g, n] * times[0]
+        for t in range(gaps):
+            kept, time = keeps[g, t], times[t + 1]
+            uncertainty = kept**2 * uncertainty + steps[g, t]
+            precision = 1 / (uncertainty + noise[g])
+            for n in range(count):
+                error = series[t + 1, n] - slope[g, n] * time - kept * level[n]
+                level[n] = kept * level[n] + uncertainty * precision * error
+                squares[n] += error**2 * precision
+            uncertainty, logs = uncertainty * noise[g] * precision, logs - np.log(precision)
+        for n in range(count):
+            found[0, g, n], found[1, g, n] = -(gaps * np.log(squares[n] / gaps) + logs) / 2, level[n]
+            found[2, g, n], found[3, g, n] = uncertainty, squares[n] / gaps
+    return found

@@ -48,25 +48,25 @@ class WalkPrior:
     """Of a label's row when it first appears."""
 
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
-        sites, right = systems.whole()
         moments, mean = update.treatment == "moments", np.empty(old.shape)
         first_gram, first_right = packed.pack(self.first.precision), self.first.precision @ self.first.mean
+        dtype = systems.of(slice(0, 1))[0].dtype
+        covariance = np.empty((len(mean) * moments, len(first_gram)), dtype)
 
         def smooth(span: slice) -> tuple[float, Floats]:
-            grams, rights = (np.multiply(part[span], update.gain, dtype=float) for part in (sites, right))
+            grams, rights = (np.multiply(part, update.gain, dtype=float) for part in systems.of(span))
             firsts = np.flatnonzero((links := self.nodes.links[span]) == 0)
             grams[firsts] += first_gram
             rights[firsts] += first_right
             path = kalman.smooth(grams, rights, links, np.ones(len(links)), self.drift, covariances=moments)
-            mean[span] = path.mean
-            if moments:
-                sites[span] = path.covariance  # in place of the site, to save a copy
+            mean[span], covariance[span] = path.mean, path.covariance
             return path.log_determinant, path.innovations.diagonal()
 
         spans = kalman.whole_chains(self.nodes.links, len(self.drift))
         log_determinants, steps = zip(*parallel.each(smooth, spans), strict=True)
         entropy = (sum(log_determinants) + mean.size) / 2
-        return self, WalkPosterior(mean, sites if moments else None, entropy, np.sum(steps, axis=0)), np.nan
+        rows = WalkPosterior(mean, covariance if moments else None, entropy, np.sum(steps, axis=0))
+        return self, rows, np.nan
 
     def penalty(self, rows: Rows) -> float:
         count = np.count_nonzero(self.nodes.links)
