@@ -12,6 +12,7 @@ from tuckerbox.model import Model
 from tuckerbox.model.series_process import SeriesProcess
 from tuckerbox.report import Convergence, ModeSize, Report, Widening
 from tuckerbox.selection.driver import Choice
+from tuckerbox.training.compression import compressed
 from tuckerbox.training.train import TrainResult
 from tuckerbox.training.warm_start import WarmStart
 from tuckerbox.validation.calibrate import calibrate
@@ -59,4 +60,4 @@ def finished(
         ),
         selection=choice.selection,
     )
-    return Model(cells, predictor, report)
+    return Model(cells, compressed(predictor, cells), report)

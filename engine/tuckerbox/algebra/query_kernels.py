@@ -1,12 +1,13 @@
 """Kernels that answer for single cells of a fitted model.
 
 `table` is (rows, members, padded rank) and `cells` holds its row numbers. Row r has the packed covariances
-covariances[slots[r]], (members, P + LANES), or none where slots[r] is -1.
+covariances[slots[r]], (members, P + LANES), or none where slots[r] is -1. Unless `steps` is empty, the table
+holds codes, and row r of mode m is centres[m] + steps[r] * units[m] * table[r].
 """
 
 import numpy as np
 
-from tuckerbox.algebra.simd import LANES, inlined, kernel, load, splat, store, total
+from tuckerbox.algebra.simd import LANES, inlined, kernel, load, load_coded, splat, store, total
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 
 AVERAGE = -2  # as a position: the mean of the mode's rows, beside UNKNOWN for its prior
@@ -55,22 +56,54 @@ def multiply_rows(factors: Floats, cells: Ints, out: Floats) -> None:
 
 
 @kernel
+def gather(
+    table: Floats, centres: Floats, units: Floats, steps: Floats, starts: Ints, rows: Ints, out: Floats
+) -> None:
+    """out[n] = row rows[n], in floats. Mode m's block starts at the row starts[m]."""
+    size = table.shape[1] * table.shape[2]
+    for n in range(len(rows)):
+        mode = len(starts) - 1
+        while starts[mode] > rows[n]:
+            mode -= 1
+        first, step = rows[n] * size, steps[rows[n]] if len(steps) else 1.0
+        for at in range(0, size, LANES):
+            store(out, n * size + at, load_coded(table, first + at, centres, units, mode * size + at, step))
+
+
+@kernel
 def cp_moments(
-    table: Floats, covariances: Floats, slots: Ints, lower: Floats, cells: Ints, mean: Floats, parts: Floats
+    table: Floats,
+    centres: Floats,
+    units: Floats,
+    steps: Floats,
+    covariances: Floats,
+    slots: Ints,
+    lower: Floats,
+    cells: Ints,
+    mean: Floats,
+    parts: Floats,
 ) -> None:
     """The mean over the members, and the variance in parts: a' Sigma a by mode, then that between members."""
     _, members, width = table.shape
-    order = cells.shape[1]
-    design = np.empty(width, table.dtype)
+    order, size = cells.shape[1], members * width
+    design, step = np.empty(width, steps.dtype), np.ones(order, steps.dtype)
+    leading, last = np.empty((order - 1, size), steps.dtype), order - 1
     for n in range(len(cells)):
+        for m in range(order if len(steps) else 0):
+            step[m] = steps[cells[n, m]]
+        changed = n == 0
+        for m in range(last):  # the product of the leading rows is kept while their labels repeat
+            changed, place, own = changed or cells[n, m] != cells[n - 1, m], cells[n, m] * size, step[m]
+            for at in range(0, size if changed else 0, LANES):
+                row = load_coded(table, place + at, centres, units, m * size + at, own)
+                store(leading, m * size + at, row * load(leading, (m - 1) * size + at) if m else row)
+        place, own = cells[n, last] * size, step[last]
         first = sums = squares = 0.0
         for s in range(members):
-            lanes = splat(table, 0.0)
-            for r in range(0, width, LANES):
-                product = load(table, (cells[n, 0] * members + s) * width + r)
-                for m in range(1, order):
-                    product = product * load(table, (cells[n, m] * members + s) * width + r)
-                lanes = lanes + product
+            lanes = splat(design, 0.0)
+            for at in range(s * width, (s + 1) * width, LANES):
+                row = load_coded(table, place + at, centres, units, last * size + at, own)
+                lanes = lanes + row * load(leading, (last - 1) * size + at)
             value = np.float64(total(lanes))
             first = value if s == 0 else first
             sums += value - first
@@ -81,10 +114,11 @@ def cp_moments(
             slot, variance = slots[cells[n, mode]], 0.0
             for s in range(members if slot >= 0 else 0):
                 for r in range(0, width, LANES):
-                    product = splat(table, 1.0)
+                    product, at = splat(design, 1.0), s * width + r
                     for m in range(order):
                         if m != mode:
-                            product = product * load(table, (cells[n, m] * members + s) * width + r)
+                            place, own = cells[n, m] * size + at, step[m]
+                            product = product * load_coded(table, place, centres, units, m * size + at, own)
                     store(design, r, product)
                 variance += _quadratic(
                     design, covariances, (slot * members + s) * covariances.shape[2], lower

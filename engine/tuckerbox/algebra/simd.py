@@ -60,6 +60,11 @@ def _address(context: Any, builder: Any, array: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
+def _splat(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, vector(None), ir.VectorType(ir.IntType(32), LANES)(None))
+
+
 def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     element = "f32" if isinstance(arguments[-1].type.element, ir.FloatType) else "f64"
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -76,6 +81,24 @@ def load(_: Any, array: Any, position: Any) -> Any:
 
 
 @_intrinsic
+def load_coded(_: Any, array: Any, position: Any, centres: Any, units: Any, at: Any, step: Any) -> Any:
+    """`load`, for floats. Integers are codes, of centres[at:] + step * units[at:] * codes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries = builder.load(_address(context, builder, array, arguments), align=1)
+        if array.dtype == centres.dtype:
+            return entries
+        centre, unit = (
+            builder.load(_address(context, builder, kind, (given, arguments[4])), align=4)
+            for kind, given in ((centres, arguments[2]), (units, arguments[3]))
+        )
+        scaled = builder.fmul(builder.sitofp(entries, unit.type), _splat(builder, unit.type, arguments[5]))
+        return _call(builder, "fmuladd", unit.type, [scaled, unit, centre])
+
+    return _Vector(centres.dtype)(array, types.intp, centres, units, types.intp, centres.dtype), generate
+
+
+@_intrinsic
 def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, arguments), align=4)
@@ -88,9 +111,7 @@ def splat(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the precision of the array `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        empty = context.get_value_type(signature.return_type)(None)
-        first = builder.insert_element(empty, arguments[1], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
+        return _splat(builder, context.get_value_type(signature.return_type), arguments[1])
 
     return _Vector(like.dtype)(like, like.dtype), generate
 

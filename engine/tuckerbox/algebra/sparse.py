@@ -201,7 +201,7 @@ def stack(factors: Sequence[Floats], dtype: DTypeLike) -> Floats:
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """Zeros that start on a cache line, so that gathering a short row touches one line and not two."""
     size = math.prod(shape)
-    spare = np.zeros(size + 16, dtype)
+    spare = np.zeros(size + 64, dtype)
     skip = -spare.ctypes.data % 64 // spare.itemsize
     return spare[skip : skip + size].reshape(shape)
 

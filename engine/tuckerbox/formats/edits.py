@@ -64,7 +64,7 @@ def _nth_other(places: Ints, ranks: Ints) -> Ints:
 
 
 def _as_words(array: np.ndarray) -> Ints:
-    wide = array.itemsize >= 4
+    wide = array[:1].nbytes % 4 == 0
     words = np.ascontiguousarray(array, None if wide else np.uint32).reshape(-1).view(np.uint32)
     words.flags.writeable = False  # so that one compiled kernel serves
     return words

@@ -10,19 +10,18 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationI
 T = TypeVar("T")
 
 
-def stored(name: str, shape: str = "", dtype: DTypeLike = np.float64) -> Any:
+def stored(name: str, shape: str = "", dtype: DTypeLike = np.float64, *or_else: DTypeLike) -> Any:
     """For `Annotated`. An array also names its axes, and `np.floating` allows float32 and float64.
 
     Reading a file notes each axis's length in the context, and refuses an array that gives it another.
     """
+    dtypes = (*((np.float32, np.float64) if dtype is np.floating else (dtype,)), *or_else)
 
     def checked(array: Any, info: ValidationInfo) -> Any:
         if array is not None:
             axes = zip(shape.split(), array.shape, strict=True)
             same = all(cast(Any, info.context).setdefault(axis, size) == size for axis, size in axes)
-            if not same or array.dtype not in (
-                (np.float32, np.float64) if dtype is np.floating else (dtype,)
-            ):
+            if not same or array.dtype not in dtypes:
                 raise ValueError("its parts do not fit together")
         return array
 

@@ -42,6 +42,6 @@ class LabelPriors:
             and self.new.dtype == np.bool_
             and self.shifts.shape == (size, chains, rank)
             and self.variances.shape[2:] == (rank,)
-            and self.covariances.dtype == ensemble.table.dtype
+            and self.covariances.dtype == ensemble.dtype
             and 0 <= self.chains.min() <= self.chains.max() < chains
         )

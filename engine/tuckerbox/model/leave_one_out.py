@@ -35,7 +35,7 @@ def _without_sites(predictor: Predictor, cells: Located, values: Floats) -> Pred
     f, v, parts = predictor.low_rank.moments(cells)
     if (covariances := predictor.low_rank.ridge_covariances) is not None:
         ensemble = replace(
-            predictor.ensemble, covariances=covariances.astype(predictor.ensemble.table.dtype, copy=False)
+            predictor.ensemble, covariances=covariances.astype(predictor.ensemble.dtype, copy=False)
         )
         parts = replace(predictor.low_rank, ensemble=ensemble).moments(cells).parts
     most = MAX_SAMPLED_LEVERAGE if predictor.ensemble.drawn else MAX_LEVERAGE

@@ -38,9 +38,11 @@ def slice_metrics(model: Model, mode: int) -> Floats:
     ensemble = model.predictor.ensemble
     grams = {}
     for other in others(mode, len(model.modes)):
-        factor, unseen = ensemble.factor(other), model.modes[other].unseen  # whose cells are no zeros
-        factor = (factor if unseen is None else factor[~unseen]).transpose(1, 0, 2)
-        grams[other] = (factor.transpose(0, 2, 1) @ factor).astype(np.float64)
+        unseen, rank = model.modes[other].unseen, ensemble.ranks[other]  # whose cells are no zeros
+        grams[other] = np.zeros((ensemble.members, rank, rank))
+        for labels, rows in ensemble.blocks(other):
+            rows = (rows if unseen is None else rows[~unseen[labels]]).transpose(1, 0, 2)
+            grams[other] += rows.transpose(0, 2, 1) @ rows
     if ensemble.cores is None:
         return np.asarray(np.prod(list(grams.values()), axis=0))
     cores = ensemble.cores.astype(np.float64)
@@ -56,11 +58,11 @@ def embedding(model: Model, mode: int) -> Floats:
 
     They are centred on the average slice, and a few members stand side by side.
     """
-    factor, parts = model.predictor.ensemble.factor(mode), []
-    chosen = np.unique(np.linspace(0, factor.shape[1] - 1, 8).astype(int))
+    ensemble, parts = model.predictor.ensemble, []
+    chosen = np.unique(np.linspace(0, ensemble.members - 1, 8).astype(int)).tolist()
     for member in chosen:
         values, vectors = np.linalg.eigh(slice_metrics(model, mode)[member])
-        rows = factor[:, member].astype(np.float64)
+        rows = ensemble.factor(mode, member=member).astype(np.float64)
         parts.append((rows - rows.mean(axis=0)) @ (vectors * np.sqrt(np.maximum(values, 0) / len(chosen))))
     return np.hstack(parts, dtype=np.float32)
 

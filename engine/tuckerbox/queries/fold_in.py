@@ -39,7 +39,7 @@ class Designs:
         self._low_rank, self._mode, self._cells = low_rank, mode, cells
         self.variance = np.zeros(len(cells.rows))
         """From the other rows. It acts as more noise. Draws show theirs by differing, unless a row is new."""
-        *self._earlier, last = low_rank.batches(cells, len(cells.index) * low_rank.ensemble.table[0].nbytes)
+        *self._earlier, last = low_rank.batches(cells, len(cells.index) * low_rank.ensemble.row_bytes)
         for batch in *self._earlier, last:
             ensemble, rows = low_rank.placed(cells, batch)
             if ensemble.slots[rows[:, others(mode, len(cells.index))]].max() >= 0:

@@ -48,7 +48,7 @@ def with_history(
     unknown_labels = unknown_in_history(model, past, mode, cells.refuse_unknown)
     unknown = np.zeros(index.T.shape, bool)
     ensemble = model.predictor.ensemble
-    row_bytes = ensemble.table[0].nbytes + ensemble.covariances[0].nbytes
+    row_bytes = ensemble.row_bytes + ensemble.covariances[0].nbytes
     for n in range(len(numbers)):
         asking = askers == n
         unknown[asking] = unknown_labels[owner == n].any(axis=0)

@@ -44,7 +44,7 @@ class Catalogue:
 
     @cached_property
     def rows(self) -> Floats:
-        return self.likes.ensemble.factor(self.pair[1])[:, 0]
+        return self.likes.ensemble.factor(self.pair[1], member=0)
 
     @cached_property
     def likeness(self) -> Floats:

@@ -19,7 +19,7 @@ def standing_row(model: Model, mode: int, index: Ints) -> ExtraRows:
     """For a mode that only scales, no history can change an order."""
     ensemble, row = model.predictor.ensemble, model.predictor.low_rank.locate(index[:, :1]).rows[0, mode]
     prior = ensemble.slots[ensemble.firsts[mode] + UNKNOWN]
-    return ExtraRows(ensemble.table[[row]], ensemble.covariances[[prior]])
+    return ExtraRows(ensemble.rows(np.array([row])), ensemble.covariances[[prior]])
 
 
 def narrowed(

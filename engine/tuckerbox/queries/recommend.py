@@ -213,7 +213,7 @@ def _reasons(
 def _alike(model: Model, mode: int) -> tuple[Floats, Floats, float]:
     """The labels' rows, their likeness, and the value above which a cell speaks for labels like its own."""
     cells = model.observations
-    rows = (model.context_free or model).predictor.ensemble.factor(mode)[:, -1]
+    rows = (model.context_free or model).predictor.ensemble.factor(mode, member=-1)
     return rows, likeness(rows), float(cells.values.mean()) if cells.absence.unknown else 0.0
 
 

@@ -54,7 +54,7 @@ class Scorer:
         if self.designs is None or len(numbers) > 1 or not part.family.linear:
             return self._predicted(labels)
         # A linear family's mean needs no variance, which costs far more than the mean does.
-        rows = ensemble.table[ensemble.firsts[self.target] + labels, :, : self.designs.shape[2]]
+        rows = ensemble.rows(ensemble.firsts[self.target] + labels)[:, :, : self.designs.shape[2]]
         sums = self.designs.reshape(len(self.designs), -1) @ rows.reshape(-1, self.designs[0].size).T
         predictors = sums.astype(np.float64) / ensemble.members + part.offset
         return Scores(part.in_units(predictors), predictors)

@@ -28,7 +28,7 @@ def excess_variance(low_rank: LowRank, cells: Located, labels: Ints, totals: Int
         ensemble, rows = low_rank.placed(cells, batch)
         designs = ensemble.designs(rows, 0)
         values = np.einsum(
-            "nsr,nsr->ns", designs, ensemble.table[rows[:, 0], :, : designs.shape[2]], dtype=float
+            "nsr,nsr->ns", designs, ensemble.rows(rows[:, 0])[:, :, : designs.shape[2]], dtype=float
         )
         by_member += _summed(values, totals[batch], weights[batch], count)
         apart[batch] = values.var(axis=1, ddof=members > 1) + ensemble.moments(rows)[1][:, :-1].sum(axis=1)

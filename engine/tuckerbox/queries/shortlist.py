@@ -72,21 +72,19 @@ def _compressed(model: Model, mode: int) -> tuple[Floats, Floats]:
     The members' mean is a matrix of rank members x R, but draws of one posterior agree, so that its leading
     singular vectors carry the ranking. They are found from a sample of the rows, in the slices' metric.
     """
-    factor = model.predictor.ensemble.factor(mode)
-    size, members, rank = factor.shape
+    ensemble = model.predictor.ensemble
+    size, members, rank = ensemble.sizes[mode], ensemble.members, ensemble.ranks[mode]
     if members == 1:
-        return np.ascontiguousarray(factor[:, 0].T, np.float32), np.eye(rank)
+        return np.ascontiguousarray(ensemble.factor(mode, member=0).T, np.float32), np.eye(rank)
     values, vectors = np.linalg.eigh(slice_metrics(model, mode))
     lengths = np.sqrt(np.maximum(values, 1e-8 * values.max(axis=1, keepdims=True) + 1e-300))[:, None, :]
-    sample = np.einsum("isr,srq->isq", factor[:: size // SKETCH_ROWS + 1], vectors * lengths, optimize=True)
-    sample = sample.reshape(len(sample), -1)
+    sample = ensemble.factor(mode, slice(None, None, size // SKETCH_ROWS + 1))
+    sample = np.einsum("isr,srq->isq", sample, vectors * lengths, optimize=True).reshape(len(sample), -1)
     basis = np.random.default_rng(0).standard_normal((members * rank, min(2 * rank + 8, members * rank)))
     for _ in range(3):
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
     basis = basis.reshape(members, rank, -1)
     into = ((vectors * lengths) @ basis).reshape(members * rank, -1)
     out_of = ((vectors * (1 / lengths)) @ basis).reshape(members * rank, -1)
-    blocks = [
-        factor[start : start + 4096].reshape(-1, members * rank) @ into for start in range(0, size, 4096)
-    ]
+    blocks = [block.reshape(-1, members * rank) @ into for _, block in ensemble.blocks(mode)]
     return np.ascontiguousarray(np.vstack(blocks).T, np.float32), np.ascontiguousarray(out_of.T, np.float32)

@@ -26,10 +26,11 @@ def warm_up() -> None:
         table = np.zeros((rows, 1, table_width(ranks)), dtype)
         covariances = np.zeros((1, 1, covariance_width(ranks)), dtype)
         for cores in None, np.zeros((1, *ranks), dtype):
-            ensemble = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores)
-            slices = (Slice("gaussian", 0.0, 1.0, 1.0),)
-            predictor = Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows))
-            predictor.means(np.array([[0, -1]] * 2))
+            floats = Ensemble(ranks, (2, 2), table, covariances, np.zeros(rows, np.int32), cores)
+            for ensemble in [floats, floats.quantized()] if dtype is np.float32 else [floats]:
+                slices = (Slice("gaussian", 0.0, 1.0, 1.0),)
+                predictor = Predictor(LowRank(ensemble, np.ones(rows, bool)), slices, np.ones(rows))
+                predictor.means(np.array([[0, -1]] * 2))
         designs = [(slice(None), table[:1].copy())]
         solve_members(
             designs, np.ones(1), np.ones(1), np.ones((1, 1, 1)), np.ones((1, 1, 1)), np.zeros(1, int)

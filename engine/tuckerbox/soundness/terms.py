@@ -19,6 +19,7 @@ from tuckerbox.model.label_priors import LabelPriors
 from tuckerbox.model.last_residuals import LastResiduals
 from tuckerbox.model.low_rank import LowRank
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.quantization import Quantization
 from tuckerbox.model.ranker import ItemTables
 from tuckerbox.model.series import Order
 from tuckerbox.model.series_forecast import SeriesForecast
@@ -50,6 +51,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "ridge_covariances": COVARIANCES,
     },
     Ensemble: {"table": ROWS, "cores": ROWS, "covariances": COVARIANCES, "slots": between(-1, np.inf)},
+    Quantization: {"centres": ROWS, "units": between(0, 1e6), "steps": between(0, 1e4)},
     LabelPriors: {"shifts": ROWS, "variances": NOT_NEGATIVE, "covariances": COVARIANCES},
     Slice: {"scale": POSITIVE, "dispersion": NOT_NEGATIVE},
     Calibration: {"alone_power": between(-10, 10)},

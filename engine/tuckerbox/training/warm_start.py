@@ -70,14 +70,14 @@ def continued(runner: Runner, warm_start: WarmStart, restart: int, monitor: Moni
         sweeps = min(recipe.max_sweeps, max(LEAST_SWEEPS, math.ceil(sweeps)))
         (state,) = _states(runner, warm_start, slice(restart, restart + 1))
         return replace(runner, recipe=replace(recipe, max_sweeps=sweeps)).run(monitor, state)
-    states, dtype = list(_states(runner, warm_start, slice(None))), ensemble.table.dtype.type
+    states, dtype = list(_states(runner, warm_start, slice(None))), ensemble.dtype.type
     rounds = max(math.ceil(sweeps / len(states)), 1 if runner.cell_set.exact else 3)
     return warm_draws.everywhere(runner, states, rounds, dtype, monitor)
 
 
 def _states(runner: Runner, warm_start: WarmStart, members: slice) -> Iterator[State]:
     ensemble, time_rows = warm_start.predictor.ensemble, warm_start.predictor.time_rows
-    factors = [ensemble.table[warm_start.rows(mode), :, :rank] for mode, rank in enumerate(runner.ranks)]
+    factors = [ensemble.rows(warm_start.rows(mode))[:, :, :rank] for mode, rank in enumerate(runner.ranks)]
     if runner.time and isinstance(time_rows, TrendRows):
         new = warm_start.positions[time_rows.mode] == UNKNOWN
         factors[time_rows.mode][new] = time_rows.rows_at(runner.time.times[new] + warm_start.time_shift)[0]

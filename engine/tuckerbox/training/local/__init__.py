@@ -56,8 +56,9 @@ def absorbed(
     predictor, trend = table.predictor, parent.predictor.time_rows
     if not (isinstance(trend, TrendRows) and table.line and len(weights)):
         return predictor
-    before, rows = parent.predictor.ensemble.factor(trend.mode), predictor.ensemble.factor(trend.mode)
+    latest = slice(len(trend.times) - 1, None)
+    (before,), rows = (fit.ensemble.factor(trend.mode, latest) for fit in (parent.predictor, predictor))
     metrics = slice_metrics(Model(cells, predictor, parent.report), trend.mode)
-    trend = moved_on(trend, table.line, before[-1], rows[len(before) - 1 :], metrics)
+    trend = moved_on(trend, table.line, before, rows, metrics)
     predictor = replace(predictor, low_rank=replace(predictor.low_rank, time_rows=trend))
     return with_new_nodes(predictor, cells, new, weights, spec) if predictor.further_terms else predictor

@@ -38,15 +38,18 @@ class Table:
         ]
         sources, firsts = _sources(ensemble, places, cells.shape), first_rows(cells.shape)
         self._rows = [slice(first, first + size) for first, size in zip(firsts, cells.shape, strict=True)]
-        self.means = aligned_zeros((len(sources), *ensemble.table.shape[1:]), ensemble.table.dtype)
-        ensemble.table.take(sources, axis=0, out=self.means, mode="clip")  # "raise" would copy
+        self._table = aligned_zeros((len(sources), *ensemble.table.shape[1:]), ensemble.table.dtype)
+        ensemble.table.take(sources, axis=0, out=self._table, mode="clip")  # "raise" would copy
+        if found := ensemble.quantization:
+            self._steps = found.steps[sources]
+            ensemble = replace(ensemble, quantization=replace(found, steps=self._steps.view()))
         self._slots, self._informed = ensemble.slots[sources], low_rank.informed[sources]
         fitted = (low_rank.informed & ~low_rank.new)[sources]
         self.fresh = [mask & ~fitted[rows] for mask, rows in zip(touched, self._rows, strict=True)]
         """By mode, the labels that get their first cells."""
         self._covered = [bool((self._slots[rows][fitted[rows]] >= 0).any()) for rows in self._rows]
         self._covariances = self._with_own_slots(ensemble.covariances)
-        arrays = {"table": self.means, "covariances": self._covariances, "slots": self._slots}
+        arrays = {"table": self._table, "covariances": self._covariances, "slots": self._slots}
         ensemble = replace(ensemble, sizes=cells.shape, **{name: a.view() for name, a in arrays.items()})  # type: ignore[arg-type]
         priors = tuple(_grown(p, places[p.mode], cells.shape[p.mode]) for p in low_rank.label_priors)
         trend, covariates = before.time_rows, before.covariates
@@ -77,7 +80,7 @@ class Table:
             np.r_[0, np.cumsum(self.counts[mode][labels])],
             Model(self.cells, self.predictor, self._report),
         )
-        each = 32 * len(self.means[0]) * packed.width(model.predictor.ensemble.ranks[mode])
+        each = 32 * len(self._table[0]) * packed.width(model.predictor.ensemble.ranks[mode])
         for run in batches.cut(np.full(len(labels), each)):
             self._solve(model, mode, labels[run], places[edges[run.start] : edges[run.stop]])
         self._informed[self._rows[mode]][labels] = True
@@ -100,7 +103,12 @@ class Table:
         evidence = Evidence(model, mode, located, self.cells.values[places], copies)
         means, covariances = evidence.solved(solve, owners, start)
         rows = self._rows[mode].start + labels
-        self.means[rows, :, : means.shape[2]] = means.swapaxes(0, 1)
+        padded = np.zeros((len(rows), *self._table.shape[1:]), low_rank.ensemble.dtype)
+        padded[:, :, : means.shape[2]] = means.swapaxes(0, 1)
+        if found := low_rank.ensemble.quantization:
+            self._table[rows], self._steps[rows] = found.encoded(padded, mode)
+        else:
+            self._table[rows] = padded
         if self._covered[mode]:
             self._covariances[self._slots[rows], :, : covariances.shape[2]] = covariances.swapaxes(0, 1)
         else:
