@@ -1,10 +1,13 @@
 """Fits at the true rank of few cells, where a start from singular vectors ends in a poor local minimum."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
-from tests.engine.planted import Planted, cp_tensor, fit, plant
+from tests.engine.planted import Planted, cp_tensor, dense, everywhere, fit, plant, rms
 from tuckerbox import fitting
+from tuckerbox.inference import init_compressed
 from tuckerbox.spec import parse_spec
 
 
@@ -48,3 +51,31 @@ def test_more_unknowns_than_cells_do_not_silence_the_noise():
     planted = plant(shape=(30, 20, 10), observed=0.06)
     model = fit(planted.observations, kind="bayesian_cp", rank=12, inference="moments")
     assert model.report.diagnostics.slices[0].dispersion > 0.01
+
+
+@pytest.mark.parametrize(
+    ("shape", "observed", "level"),
+    [
+        ((70, 60, 50), 1.0, 0.0),
+        ((70, 60, 50), 0.8, 0.0),
+        ((70, 60, 50), 0.8, 2.0),
+        ((4, 40, 30, 25), 1.0, 0.0),
+    ],
+)
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_dense_tensors_components_are_parted_before_the_first_sweep(shape, observed, level, seed):
+    rng, rank = np.random.default_rng(seed + 100), 8
+    factors = [rng.standard_normal((size, rank)) for size in shape]
+    for factor in factors if level else ():
+        factor[:, 0] = level
+    mean = cp_tensor(factors)
+    values = mean + 0.1 * mean.std() * rng.standard_normal(shape)
+    model = fit(dense(values, rng.random(shape) < observed), kind="cp", rank=rank, max_sweeps=3, seed=seed)
+    assert rms(everywhere(model) - mean) < 0.02 * mean.std()  # the noise allows about 0.01
+
+
+def test_spare_components_leave_the_start_as_it_was():
+    cells = plant(shape=(70, 60, 50), rank=2, observed=0.8).observations
+    tried = fit(cells, kind="cp", rank=8, max_sweeps=2)
+    with patch.object(init_compressed, "factors", return_value=None):
+        assert np.array_equal(everywhere(tried), everywhere(fit(cells, kind="cp", rank=8, max_sweeps=2)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuckerbox import parallel
+from tuckerbox.algebra import thin
 from tuckerbox.algebra.products import (
     Factorization,
     Rowwise,
@@ -20,21 +21,29 @@ from tuckerbox.algebra.products import (
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
 
+CELL_COST = 100  # gives spans whose temporaries stay in the cache
+
 
 def balanced_split(shape: Sequence[int]) -> int:
     """How many leading modes make the rows of the squarest unfolding."""
     return min(range(1, len(shape)), key=lambda k: max(math.prod(shape[:k]), math.prod(shape[k:])))
 
 
+def _flat(shape: tuple[int, ...], index: Ints) -> Ints:
+    flat = np.empty(index.shape[1], np.intp)
+    for block in parallel.spans(len(flat), CELL_COST):
+        places = index[0, block]
+        for size, positions in zip(shape[1:], index[1:, block], strict=True):
+            places = places * size + positions
+        flat[block] = places
+    return flat
+
+
 class DenseLayout:
-    def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
-        self.shape, self.index = shape, index
-        flat = np.zeros(index.shape[1], np.intp)
-        for size, positions in zip(shape, index, strict=True):
-            flat *= size
-            flat += positions
-        self._distinct = bool((flat[1:] > flat[:-1]).all())
-        self._flat = None if self._distinct and len(flat) == math.prod(shape) else flat
+    def __init__(self, shape: tuple[int, ...], index: Ints, distinct: bool = False) -> None:
+        """`distinct` says that the cells are in order, and that none is listed twice."""
+        self.shape, self.index, self._distinct = shape, index, distinct
+        self._flat = None if distinct and index.shape[1] == math.prod(shape) else _flat(shape, index)
 
     @cached_property
     def gaps(self) -> SparseLayout | None:
@@ -44,15 +53,20 @@ class DenseLayout:
         absent = np.full(math.prod(self.shape), self._flat is not None)
         if self._flat is not None:
             absent[self._flat] = False
-        index = np.unravel_index(np.flatnonzero(absent), self.shape)
-        return SparseLayout(self.shape, np.array(index, np.int32))
+        flat = np.flatnonzero(absent).astype(np.int32)
+        index = np.empty((len(self.shape), len(flat)), np.int32)
+        for mode in reversed(range(len(self.shape))):  # several times quicker than `unravel_index`
+            rest = flat // self.shape[mode]
+            index[mode], flat = flat - rest * self.shape[mode], rest
+        return SparseLayout(self.shape, index)
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "DenseTensor":
         if self._flat is None:
             array = values
         elif self._distinct:
             array = np.zeros(math.prod(self.shape), dtype)
-            array[self._flat] = values
+            for block in parallel.spans(len(values), CELL_COST):
+                array[self._flat[block]] = values[block].astype(dtype)
         else:
             array = np.bincount(self._flat, values, math.prod(self.shape))
         return DenseTensor(array.astype(dtype, copy=False).reshape(self.shape))
@@ -89,7 +103,7 @@ class DenseTensor:
         if not self._reusable(factors, mode):
             matrix = self.array.reshape(math.prod(shape[:split]), -1)
             unfolded = matrix if mode < split else matrix.T
-            product = parallel.matmul(unfolded, khatri_rao([cast[m] for m in far]))
+            product = thin.matmul(unfolded, khatri_rao([cast[m] for m in far]))
             self._absorbed, self._partial = {m: factors[m] for m in far}, product
         partial, rank = self._partial, cast[0].shape[1]
         if after := [cast[m] for m in near if m > mode]:

@@ -107,6 +107,21 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """A hint that this place will soon be read. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, arguments), ir.IntType(8).as_pointer())
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, in every cache, as data
+        signature = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [address, *flags]
+        )
+
+    return types.void(array, types.intp), generate
+
+
+@_intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the precision of the array `like`."""
 

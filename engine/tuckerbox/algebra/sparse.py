@@ -13,7 +13,7 @@ from tuckerbox import parallel
 from tuckerbox.algebra import cell_kernels, conjugate_gradient, packed
 from tuckerbox.algebra.cholesky import NOTHING
 from tuckerbox.algebra.products import Factorization, Rowwise, others
-from tuckerbox.algebra.simd import LANES, kernel
+from tuckerbox.algebra.simd import LANES, inlined, kernel
 from tuckerbox.arrays import Floats, Ints
 
 MOST_KEPT = 20_000_000  # up to this many cells, values are kept in each mode's order: memory buys time
@@ -38,7 +38,7 @@ class SparseLayout:
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
         if values.strides[0] == 0:  # one value for all cells, which stays one number
             return SparseTensor(self, np.broadcast_to(values[:1].astype(dtype), len(values)))
-        return SparseTensor(self, values.astype(dtype))
+        return SparseTensor(self, values.astype(dtype, copy=False))
 
     def expand(self, factorization: Factorization, dtype: DTypeLike) -> Floats:
         table, cells = stack(factorization.factors, dtype), self._cells
@@ -70,20 +70,21 @@ class SparseLayout:
 
     def by_row(self, mode: int) -> _ByRow:
         if mode not in self._grouped:
-            order, starts = group(self.index[mode].copy(), self.shape[mode])
-            cells = self._table_rows(others(mode, len(self.shape)), order)
-            self._grouped[mode] = _ByRow(order, starts, cells)
+            rest, count = np.array(others(mode, len(self.shape))), self.index.shape[1]
+            sizes, index = np.array(self.shape)[rest], np.ascontiguousarray(self.index).view()
+            index.flags.writeable = False  # as when mapped from a file, so that one compiled kernel serves
+            starts = np.zeros(self.shape[mode] + 2, np.int64)
+            order, cells = np.empty(count, np.int32), np.empty((count, len(rest)), np.int32)
+            _deal(index, mode, rest, np.cumsum(sizes) - sizes, starts, order, cells)
+            self._grouped[mode] = _ByRow(order, starts[:-1], cells)
         return self._grouped[mode]
 
     @cached_property
     def _cells(self) -> Ints:
-        return self._table_rows(range(len(self.shape)), slice(None))
-
-    def _table_rows(self, modes: Sequence[int], order: Ints | slice) -> Ints:
-        cells, offset = np.empty((self.index.shape[1], len(modes)), np.int32), 0
-        for column, mode in enumerate(modes):
-            np.add(self.index[mode][order], offset, out=cells[:, column])
-            offset += self.shape[mode]
+        cells, offset = np.empty(self.index.shape[::-1], np.int32), 0
+        for mode, size in enumerate(self.shape):
+            np.add(self.index[mode], offset, out=cells[:, mode])
+            offset += size
         return cells
 
 
@@ -209,13 +210,30 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
 @kernel
 def group(labels: Ints, size: int) -> tuple[Ints, Ints]:
     """A counting sort: positions order[starts[i]:starts[i + 1]] hold label i, in their first order."""
-    starts = np.zeros(size + 2, np.int64)
-    for label in labels:
-        starts[label + 2] += 1
-    for label in range(size):
-        starts[label + 2] += starts[label + 1]
-    order = np.empty(len(labels), np.int32)
+    starts, order = np.zeros(size + 2, np.int64), np.empty(len(labels), np.int32)
+    _count(labels, starts)
     for position, label in enumerate(labels):
         order[starts[label + 1]] = position
         starts[label + 1] += 1
     return order, starts[:-1]
+
+
+@kernel
+def _deal(index: Ints, mode: int, rest: Ints, offsets: Ints, starts: Ints, order: Ints, cells: Ints) -> None:
+    """`group`, which also places each cell's rows of the `rest`. Gathering them would miss the cache."""
+    _count(index[mode], starts)
+    for position, label in enumerate(index[mode]):
+        place = np.uint64(starts[np.uint32(label + 1)])
+        starts[np.uint32(label + 1)] += 1
+        order[place] = position
+        for column in range(len(rest)):
+            cells[place, column] = index[np.uint32(rest[column]), position] + offsets[column]
+
+
+@inlined
+def _count(labels: Ints, starts: Ints) -> None:
+    """starts[i + 1] = the number of labels below i."""
+    for label in labels:
+        starts[np.uint32(label + 2)] += 1
+    for label in range(2, len(starts)):
+        starts[label] += starts[label - 1]

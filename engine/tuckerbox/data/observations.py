@@ -13,7 +13,7 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.cell_rules import ABSENCES, Absence, Absent, Duplicates
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Label, Mode
-from tuckerbox.data.sorting import sort_cells
+from tuckerbox.data.sorting import blocks, sort_cells
 
 
 class Tally(NamedTuple):
@@ -128,7 +128,7 @@ class Observations:
     @cached_property
     def distinct(self) -> int:
         """The number of listed cells, without their repeats."""
-        return int(first_of_each_cell(self.index).sum())
+        return int(np.count_nonzero(first_of_each_cell(self.index)))
 
     @property
     def has_gaps(self) -> bool:
@@ -150,12 +150,19 @@ class Observations:
         return self.absence.measured and not self.all_listed
 
     @cached_property
+    def counts(self) -> list[Ints]:
+        """By mode, each label's number of listed values."""
+        counts = [np.zeros(size, np.int64) for size in self.shape]
+        for total, labels in zip(counts, self.index, strict=True):
+            np.add.at(total, labels, 1)  # `bincount` would first copy them to 64 bits
+        return counts
+
+    @cached_property
     def used_labels(self) -> list[Mask]:
-        """By mode, which labels have a cell."""
-        masks = [np.zeros(size, bool) for size in self.shape]
-        for mask, labels in zip(masks, self.index, strict=True):
-            mask[labels] = True
-        return masks
+        """By mode, which labels have a cell. Where they have many each, a sample shows that all do."""
+        enough = 20 * max(self.shape)
+        sampled = self.sample(enough).counts if 50 * enough < len(self.values) else self.counts
+        return [counts > 0 for counts in (sampled if all(map(np.all, sampled)) else self.counts)]
 
     @property
     def used_shape(self) -> tuple[int, ...]:
@@ -164,8 +171,10 @@ class Observations:
     def sample(self, most: int) -> Self:
         """Some of the cells, with their `targets` as values."""
         count, rng = len(self.values), np.random.default_rng(0)
-        chosen = slice(None) if count <= most else np.sort(rng.choice(count, most, replace=False))
-        sample = replace(self, index=self.index[:, chosen], values=self.values[chosen])
+        sample = self
+        if count > most:
+            chosen = np.sort(rng.choice(count, most, replace=False, shuffle=False))
+            sample = replace(self, index=self.index.take(chosen, axis=1), values=self.values.take(chosen))
         return replace(sample, values=sample.targets)
 
     def with_zeros_listed(self) -> Self:
@@ -223,8 +232,12 @@ def first_of_each_cell(index: Ints) -> Ints:
     """For cells in canonical order, a mask that is False at each repeat."""
     first = np.zeros(index.shape[1], bool)
     first[:1] = True
-    for positions in index:
-        first[1:] |= positions[1:] != positions[:-1]
+    for block in blocks(len(first) - 1):
+        differs = first[1:][block]
+        for positions in index[::-1]:
+            differs |= positions[1:][block] != positions[block]
+            if differs.all():
+                break
     return first
 
 

@@ -9,35 +9,42 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
+from tuckerbox import supervision
 from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.products import others, unfold
-from tuckerbox.algebra.sparse import SparseLayout
+from tuckerbox.algebra.simd import LANES, kernel, load, prefetch, splat, store
+from tuckerbox.algebra.sparse import aligned_zeros, stack
+from tuckerbox.algebra.thin import matmul
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.parallel import each, matmul
 
 ENOUGH_CELLS = 2_000_000  # a start needs no more of a sparse tensor than this
 POWER_STEPS = 2
 MOST_VECTORS = 64
 MOST_COLUMNS = 500_000
+AHEAD = 32  # cells whose rows are on their way from memory
 
 
 def leading_vectors(
     layout: Layout, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator
 ) -> list[Floats]:
     """A randomised HOSVD of the zero-filled tensor. Columns have mean square 1; the spare ones are random."""
-    index, values = layout.index, values / (np.abs(values).max(initial=0.0) or 1.0)
-    dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
-    if dense is None and len(values) > ENOUGH_CELLS:
+    index = layout.index
+    if not isinstance(layout, DenseLayout) and len(values) > ENOUGH_CELLS:
         chosen = np.sort(rng.integers(len(values), size=ENOUGH_CELLS))
-        index, values = index[:, chosen], values[chosen]
+        index, values = index.take(chosen, axis=1), values.take(chosen)
+    largest = max(values.max(initial=0.0), -values.min(initial=0.0)) or 1.0
+    values = np.divide(values, largest, out=np.empty(len(values), np.float32))
+    dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
     factors = []
     for mode, (size, rank) in enumerate(zip(layout.shape, ranks, strict=True)):
-        gram = _sparse_gram(layout.shape, index, values, mode) if dense is None else _dense_gram(dense, mode)
+        gram = (
+            _sparse_gram(layout.shape, index, values, mode)
+            if dense is None
+            else dense_gram(unfold(dense, mode))
+        )
         factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
-        basis = factor[:, :found].astype(np.float32)
-        for _ in range(POWER_STEPS):
-            basis = linalg.qr(gram(basis) + 1e-20 * basis, mode="economic", check_finite=False)[0]
+        basis = subspace(gram, factor[:, :found].astype(np.float32))
         # Some noise stays, as singular vectors of very sparse data sit on few rows, and zeros stay zeros.
         factor[:, :found] = (
             math.sqrt(size) * basis * np.where(basis.sum(axis=0) < 0, -1, 1) + 0.1 * factor[:, :found]
@@ -46,9 +53,15 @@ def leading_vectors(
     return factors
 
 
-def _dense_gram(tensor: Floats, mode: int) -> Callable[[Floats], Floats]:
-    """Multiplies by X X', for the unfolding X."""
-    matrix = unfold(tensor, mode)
+def subspace(gram: Callable[[Floats], Floats], basis: Floats) -> Floats:
+    """From a random basis to an orthonormal one near the leading eigenvectors of `gram`."""
+    for _ in range(POWER_STEPS):
+        basis = linalg.qr(gram(basis) + 1e-20 * basis, mode="economic", check_finite=False)[0]
+    return basis
+
+
+def dense_gram(matrix: Floats) -> Callable[[Floats], Floats]:
+    """Multiplies by X X', for an unfolding X."""
     return lambda basis: matmul(matrix, matmul(matrix.T, basis))
 
 
@@ -60,14 +73,32 @@ def _sparse_gram(
     width = min(math.prod(shape[m] for m in rest), min(len(values), MOST_COLUMNS) // 2 * 2 + 101)
     columns = np.zeros(len(values), np.int64)
     for m in rest:
-        columns = (columns * shape[m] + index[m]) % width
-    layout = SparseLayout((shape[mode], width), np.array([index[mode], columns], np.int32))
-    matrix = layout.tensor(values, np.float32)
+        columns *= shape[m]
+        columns += index[m]
+        columns -= columns // width * width  # several times quicker than the remainder
+    rows, columns = index[mode].copy(), columns.astype(np.int32)
 
-    def times(factor: Floats, side: int) -> Floats:
-        return np.concatenate(each(matrix.mttkrp([factor, factor], side), layout.spans(side, 200, 100)))
+    def times(basis: Floats) -> Floats:
+        table = stack([basis], np.float32)
+        for sources, targets, size in (rows, columns, width), (columns, rows, len(basis)):
+            supervision.check()
+            source, table = table, aligned_zeros((size, table.shape[1]), np.float32)
+            _add_rows(source, sources, values, targets, table)
+        return table[:, : basis.shape[1]]
 
-    return lambda basis: times(times(basis, 1), 0)
+    return times
+
+
+@kernel
+def _add_rows(table: Floats, sources: Ints, values: Floats, targets: Ints, out: Floats) -> None:
+    """out[targets[n]] += values[n] * table[sources[n]]. Grouping the cells first would not repay its cost."""
+    width, last = table.shape[1], len(values) - 1
+    for n in range(len(values)):
+        for r in range(0, width, LANES):
+            prefetch(table, sources[min(n + AHEAD, last)] * width + r)
+            prefetch(out, targets[min(n + AHEAD, last)] * width + r)
+            at = targets[n] * width + r
+            store(out, at, load(out, at) + splat(table, values[n]) * load(table, sources[n] * width + r))
 
 
 def with_main_effects(factors: list[Floats]) -> list[Floats]:

@@ -7,6 +7,7 @@ Morris 1973), and if that is the narrower, the rows are solved once more.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,17 +24,24 @@ from tuckerbox.inference.sweep import State
 
 EM_STEPS = 4
 EM_ROWS = 2000
+SLIGHT_MOVE = 0.01  # of a factor, which leaves the other modes' covariances as good as they were
+
+Covariances: TypeAlias = dict[int, Floats | None]
+"""By mode, those of its rows that are known already."""
 
 
 def with_empirical_priors(
     state: State, moments: Solver, moving: bool, dtype: DTypeLike, regressions: Mapping[int, Regression]
-) -> State:
+) -> tuple[State, Covariances]:
     """Unless `moving`, the rows stay as they are, as they do under a ridge that the caller has chosen."""
+    known: Covariances = {}
     for mode, fitted in enumerate(state.priors):
         if type(ridge := base_of(fitted)) is not NormalPrior:
             continue
         rows = state.blocks.rows[mode].mean
         systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
+        if len(rows) < 10 * EM_ROWS:  # the prior is learned from all the rows' sums, so they are kept
+            systems = systems.given(*systems.whole())
         prior: AttributePrior | LearnedPrior
         if isinstance(fitted, AttributePrior):
             # Only this prior tells how much more a label with many cells has to say than one with few.
@@ -44,26 +52,29 @@ def with_empirical_priors(
         else:
             prior = learned = _empirical_prior(systems, rows, moments)
         state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
+        solved = prior.update(systems, moments, rows)[1]
+        known[mode] = solved.covariance
         # A wider prior would only loosen rows that the cells already hold.
         if moving and np.linalg.slogdet(learned.precision)[1] > np.linalg.slogdet(ridge.precision)[1]:
-            _, solved, _ = prior.update(
-                replace(systems, descent=None), replace(moments, treatment="point"), rows
-            )
-            state = replace(state, blocks=state.blocks.with_rows(mode, solved))
+            state = replace(state, blocks=state.blocks.with_rows(mode, Rows(solved.mean)))
             state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
-    return state
+            if (
+                np.linalg.norm(solved.mean - rows, axis=0) > SLIGHT_MOVE * np.linalg.norm(rows, axis=0)
+            ).any():
+                known = {mode: known[mode]} if state.cell_set.exact else {}
+    return state, known
 
 
-def with_covariances(state: State, moments: Solver, dtype: DTypeLike) -> State:
+def with_covariances(state: State, known: Covariances, moments: Solver, dtype: DTypeLike) -> State:
     blocks, equations = state.blocks, state.cell_set.equations(state.blocks, dtype, None)
 
     def posterior(mode: int, rows: Rows) -> Rows:
         if rows.covariance is not None:
             return rows
-        return Rows(
-            rows.mean,
-            state.priors[mode].update(equations.rows(blocks, mode), moments, rows.mean)[1].covariance,
-        )
+        if mode in known:
+            return Rows(rows.mean, known[mode])
+        systems = equations.rows(blocks, mode, only_grams=True)
+        return Rows(rows.mean, state.priors[mode].update(systems, moments, rows.mean)[1].covariance)
 
     return replace(
         state, blocks=replace(blocks, rows=tuple(map(posterior, range(len(blocks.rows)), blocks.rows)))

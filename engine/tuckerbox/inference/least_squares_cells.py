@@ -21,7 +21,10 @@ from tuckerbox.likelihoods.slices import Slice
 class LeastSquaresCells:
     layout: Layout
     sites: Sites
+    """With their targets in the data's units. They are divided by the scale as they are laid out."""
     scale: float
+    mean: float
+    """Of all the observations, over the scale."""
     count: float
     total: float
     """sum_n w_n y_n^2, which the scale makes equal to `count` unless every value is zero."""
@@ -62,17 +65,27 @@ class LeastSquaresCells:
         return self.total / max(self.squared_error, LEAST_NOISE * self.count)
 
     def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
+        return self.laid_out(dtype)
+
+    def laid_out(self, dtype: DTypeLike) -> Equations:
         if dtype not in self._laid_out:
             self._laid_out.clear()
-            self._laid_out[dtype] = Equations(self.layout, self.sites, dtype)
+            targets = np.divide(self.sites.targets, self.scale, out=np.empty(self.listed, dtype))
+            self._laid_out[dtype] = Equations(self.layout, replace(self.sites, targets=targets), dtype)
         return self._laid_out[dtype]
 
+    @property
+    def gaps_stand_out(self) -> bool:
+        """Whether the mean is so large that zeros in the gaps would drown the variation."""
+        return not self.sites.background and self.mean**2 > 0.5
+
+    def departures(self) -> Floats:
+        return self.sites.targets / self.scale - self.mean
+
     def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
-        targets = self.sites.targets
-        if self.sites.background or targets.mean() ** 2 <= 0.5:
-            return init_svd.leading_vectors(self.layout, targets, ranks, rng)
-        # Zeros in the gaps of data with a large mean would drown its variation, so the mean gets a column.
-        factors = init_svd.leading_vectors(self.layout, targets - targets.mean(), ranks, rng)
+        if not self.gaps_stand_out:
+            return init_svd.leading_vectors(self.layout, self.sites.targets, ranks, rng)
+        factors = init_svd.leading_vectors(self.layout, self.departures(), ranks, rng)
         return [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
 
     def at(self, blocks: Blocks, misfit: float, dtype: DTypeLike) -> Self:

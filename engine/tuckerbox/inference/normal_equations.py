@@ -79,7 +79,8 @@ class Equations:
     def weights(self) -> Tensor | None:
         return None if self.sites.weights is None else self.layout.tensor(self.sites.weights, self.dtype)
 
-    def rows(self, blocks: Blocks, mode: int) -> RowSystems:
+    def rows(self, blocks: Blocks, mode: int, *, only_grams: bool = False) -> RowSystems:
+        """With `only_grams`, the right sides may be zeros."""
         means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
         width = packed.width(rank)
         background = self.sites.background
@@ -93,7 +94,8 @@ class Equations:
                 descent = partial(self.weights.descent, self.targets, means.factors, mode)
                 return RowSystems(self.layout.spans(mode, 30 * rank, 6 * width), shared, of, descent)
             return RowSystems(self.layout.spans(mode, cost, solving), shared, of)
-        right = gradient(self.targets, means, mode)
+        zeros = np.broadcast_to(np.zeros(1, self.dtype), means.factors[mode].shape)
+        right = zeros.__getitem__ if only_grams else gradient(self.targets, means, mode)
         if certain and blocks.core is None and self._gaps:
             return self._less_gaps(*self._gaps, means, mode, right)
         if self.weights is None:
@@ -111,7 +113,9 @@ class Equations:
         """The missing cells, with the weights that they would have had."""
         if not (self.sites.by_label and isinstance(self.layout, DenseLayout) and (gaps := self.layout.gaps)):
             return None
-        weights = reduce(np.multiply, map(np.take, self.sites.by_label, gaps.index))
+        pairs = zip(self.sites.by_label, gaps.index, strict=True)
+        uneven = (factors.take(labels) for factors, labels in pairs if (factors != 1).any())
+        weights = reduce(np.multiply, uneven, np.broadcast_to(1.0, gaps.index.shape[1]))
         return gaps, gaps.tensor(weights, self.dtype)
 
     def _less_gaps(

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from tuckerbox.arrays import Floats
 from tuckerbox.data.timeline import TimeAxis
-from tuckerbox.inference import gibbs, hosvd, init_svd
+from tuckerbox.inference import gibbs, hosvd, init_compressed, init_svd
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.cell_set import CellSet
-from tuckerbox.inference.laplace import with_covariances, with_empirical_priors
+from tuckerbox.inference.laplace import Covariances, with_covariances, with_empirical_priors
 from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import needed, optimise
@@ -92,11 +92,12 @@ class Runner:
             state = self.sweep.regressed(state, dtype)
         if self.recipe.rows != "moments" and not self.implicit:
             moments = Solver("moments", state.cell_set.gain, self.rng)
+            known: Covariances = {}
             if self.ridge and not self.cell_set.whole:
                 moving = self.recipe.rows == "point" and not self.recipe.ridge_given
                 learn = partial(with_empirical_priors, state, moments, moving, dtype, self.regressions)
-                state = optional(learn) or state
-            state = with_covariances(state, moments, dtype)
+                state, known = optional(learn) or (state, known)
+            state = with_covariances(state, known, moments, dtype)
         stopped_by: StoppedBy = "tolerance" if converged else "max_sweeps"
         return Run([Member.of(state)], trace, converged, np.dtype(dtype).name, core_variance, stopped_by)
 
@@ -114,7 +115,10 @@ class Runner:
         return Sweep(self.recipe.rows, self.recipe.core or "point", anchor, self.rng, self.regressions)
 
     def start(self) -> State:
-        factors = self.cell_set.leading_vectors(self.ranks, self.rng)
+        factors = None
+        if self.recipe.rows == "point" and self.recipe.core is None:
+            factors = init_compressed.factors(self.cell_set, self.ranks[0], self.dtype, self.rng)
+        factors = factors or self.cell_set.leading_vectors(self.ranks, self.rng)
         if self.recipe.rows == "nonnegative":
             factors = [np.abs(factor) for factor in factors]
         elif self.recipe.centred and self.recipe.core is None:

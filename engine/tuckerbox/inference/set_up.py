@@ -41,7 +41,7 @@ def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells:
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = part.standard(values[cells])
     separable = have_fixed_sites(slices)
-    layout = _layout(observations.shape, index, recipe, ranks, weighted=True, separable=separable)
+    layout = _layout(observations, index, recipe, ranks, weighted=True, separable=separable)
     labelled = recipe.label_noise and any(part.family.latent_noise for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
     sample = Sample(layout, y, selections, recipe.drawn, families.by)
@@ -61,42 +61,50 @@ def _least_squares(
     observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
 ) -> LeastSquaresCells:
     y, implicit = observations.targets, observations.absence.ranks
-    largest = max(y.max(initial=0.0), -y.min(initial=0.0)) or 1.0  # dividing by it keeps the squares finite
-    y = y / largest
     weights = np.broadcast_to(1.0, len(y))
     if implicit:
         weights = Confidence.of(observations, spec).weights(observations.index, observations.values)
     targets = y * weights if implicit else y
-    total = float(targets @ y)
+    unit, summed, total = _sums(targets, y)
     index, sites, count = _weighted(observations, targets, weights)
     size = math.sqrt(total / count) or 1.0
-    np.divide(sites.targets, size, out=sites.targets)
+    mean = summed / size / count
     weighted = sites.weights is not None
-    layout = _layout(observations.shape, index, recipe, ranks, weighted, separable=bool(sites.by_label))
+    layout = _layout(observations, index, recipe, ranks, weighted, separable=bool(sites.by_label))
     # A large mean is no noise: measured against it, the prior would shrink all the variation away.
-    first_noise = max(FIRST_NOISE * (1 - float(sites.targets.sum() / count) ** 2), LEAST_NOISE)
-    cell_set = LeastSquaresCells(layout, sites, float(size * largest), count, total / size**2, first_noise)
+    first_noise = max(FIRST_NOISE * (1 - mean**2), LEAST_NOISE)
+    cell_set = LeastSquaresCells(layout, sites, size * unit, mean, count, total / size**2, first_noise)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         cell_set = replace(cell_set, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
     return cell_set
 
 
+def _sums(targets: Floats, y: Floats) -> tuple[float, float, float]:
+    """A unit that keeps the squares within range, and in it the sums of `targets` and of `targets * y`."""
+    unit = 1.0
+    with np.errstate(all="ignore"):
+        if not 1e-200 < (total := targets @ y) < 1e200:
+            unit = float(np.abs(y).max(initial=0.0)) or 1.0
+            total = (targets := targets / unit) @ (y / unit)
+    return unit, float(targets.sum()), float(total)
+
+
 def _weighted(observations: Observations, targets: Floats, weights: Floats) -> tuple[Ints, Sites, float]:
     """The cells to lay out, their sites, and the weight of all the observations, listed or not."""
-    index, first, gaps = observations.index, first_of_each_cell(observations.index), observations.gaps
-    if not observations.absence.ranks and len(targets) == observations.size and first.all():
+    index, gaps = observations.index, observations.gaps
+    if not observations.absence.ranks and len(targets) == observations.size == observations.distinct:
         return index, Sites(targets, None, background=1.0), len(targets)
     if observations.all_listed:
         return index, Sites(targets, weights, by_label=tuple(map(np.ones, observations.shape))), len(targets)
     # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
-    extra = np.append(weights - first, np.full(gaps.shape[1], -1.0))
+    extra = np.append(weights - first_of_each_cell(index), np.full(gaps.shape[1], -1.0))
     sites = Sites(np.append(targets, np.zeros(gaps.shape[1])), extra if extra.any() else None, background=1.0)
     return np.hstack([index, gaps]), sites, observations.size + float(extra.sum())
 
 
 def _layout(
-    shape: tuple[int, ...],
+    observations: Observations,
     index: Ints,
     recipe: Recipe,
     ranks: tuple[int, ...],
@@ -104,7 +112,8 @@ def _layout(
     separable: bool,
 ) -> Layout:
     """Whichever is quicker. The costs are nanoseconds a sweep, and only their ratio matters."""
-    size, listed, order = math.prod(shape), index.shape[1], len(shape)
+    shape, listed = observations.shape, index.shape[1]
+    size, order, distinct = math.prod(shape), len(shape), listed == observations.distinct
     width = packed.width(max(ranks)) if weighted else max(ranks)
     split_at = balanced_split(shape)
     partial = max(math.prod(shape[:split_at]), math.prod(shape[split_at:])) * width
@@ -118,6 +127,7 @@ def _layout(
         dense_cost = size * (2 + 0.04 * width) + 3 * partial
         fits = partial <= max(MAX_PARTIAL, 2 * listed)
         dense = fits and dense_cost * (1.5 if moments else 1) < listed * by_cell
-        if separable and not moments and size / 2 <= listed <= size and first_of_each_cell(index).all():
+        if separable and not moments and size / 2 <= listed <= size and distinct:
             dense = dense or size * (2 + 0.05 * max(ranks)) + (size - listed) * by_cell < listed * by_cell
-    return DenseLayout(shape, index) if dense and size <= MAX_DENSE_CELLS else SparseLayout(shape, index)
+    dense = dense and size <= MAX_DENSE_CELLS
+    return DenseLayout(shape, index, distinct) if dense else SparseLayout(shape, index)

@@ -54,7 +54,7 @@ class Curve:
         if len(size) < LEAST_SCORES or not size.any():
             return cls(freedom=max(len(size), 3.0))
         knots, widths = _widths(size, m, 0.9, most_knots)
-        relative = size / np.interp(m, knots, widths)
+        relative = np.sort(size / np.interp(m, knots, widths))
         # Weibull's rule counts the next cell among the sample, which matters when that is small.
         reach = np.quantile(relative, 0.9, method="weibull") or 1.0
         if len(size) < ENOUGH_FOR_TAILS:
@@ -126,11 +126,21 @@ _UNCALIBRATED = Curve()
 
 def _widths(size: Floats, m: Floats, level: float, most_knots: int) -> tuple[Floats, Floats]:
     """Knots along m, and a quantile of the sizes around each."""
-    bins = np.array_split(np.argsort(m, kind="stable"), np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
-    knots = np.array([np.median(m[cells]) for cells in bins])
-    widths = np.array([np.quantile(size[cells], level) for cells in bins])
-    least = 0.05 * np.quantile(size, level) + 1e-12 if widths.any() else 1e-3 * size.max()
+    order = np.argsort(m)
+    if not np.diff(
+        m[order]
+    ).all():  # that sort is ten times quicker, but where it puts ties is up to the processor
+        order = np.argsort(m, kind="stable")
+    bins = np.array_split(order, np.clip(len(m) // CELLS_PER_KNOT, 1, most_knots))
+    knots = np.array([(m[cells[(len(cells) - 1) // 2]] + m[cells[len(cells) // 2]]) / 2 for cells in bins])
+    widths = np.array([_quantile(size[cells], level) for cells in bins])
+    least = 0.05 * _quantile(size, level) + 1e-12 if widths.any() else 1e-3 * size.max()
     return knots, np.maximum(widths, least)
+
+
+def _quantile(values: Floats, level: float) -> float:
+    """As NumPy's, in a fraction of its time."""
+    return float(np.interp(level * (len(values) - 1), np.arange(len(values)), np.sort(values)))
 
 
 @lru_cache(maxsize=256)

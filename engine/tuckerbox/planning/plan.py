@@ -122,7 +122,7 @@ def is_screened(observations: Observations, spec: AnySpec) -> bool:
 
 def generous_rank(observations: Observations) -> int:
     """A CP rank to start from, which the priors can afford: less with few cells for each label."""
-    cells_a_label = len(observations.values) / sum(observations.used_shape)
+    cells_a_label = observations.distinct / sum(observations.used_shape)
     rank = 32 if cells_a_label > 50 or len(observations.shape) > 3 else 16
     if observations.absence.ranks:
         rank = 64

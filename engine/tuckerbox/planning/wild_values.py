@@ -5,11 +5,14 @@ exactly. A value is suspect if it lies far from all the others or, in an update,
 It is wild unless other suspects bear it out (see `corroboration`), as those of a change of level do.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints, Mask, Numbers
+from tuckerbox.arrays import Floats, Ints, Mask, Numbers, Places
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.sorting import blocks
 from tuckerbox.likelihoods.slices import split
 from tuckerbox.model import Model
 from tuckerbox.planning.corroboration import Suspects, medians
@@ -96,13 +99,16 @@ def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tupl
     if len(values) < LEAST_CELLS:
         return np.empty(0, np.intp), np.empty(0)
     with np.errstate(over="ignore"):
-        sizes = _deviations(index, values, shape)
-    most = int(MOST_SHARE * len(sizes)) + 1
-    sample = sizes[:: len(sizes) // SAMPLE + 1]
-    ordinary = max(np.quantile(sample, 1 - 2 * MOST_SHARE, method="lower"), 1.0)
-    far = np.flatnonzero(sizes > APART * ordinary)
-    far = far[np.argsort(-sizes[far], kind="stable")]
-    ranked = np.append(sizes[far], sizes.max(where=sizes <= APART * ordinary, initial=1.0))[: most + 1]
+        sizes_at = _deviations(index, values, shape)
+        sample = sizes_at(slice(None, None, len(values) // SAMPLE + 1))
+        limit = APART * max(np.quantile(sample, 1 - 2 * MOST_SHARE, method="lower"), 1.0)
+        # Of the values within the limit only the farthest matters, and the sample's rules out most.
+        floor = sample.max(where=sample <= limit, initial=1.0)
+        places = np.concatenate([b.start + np.flatnonzero(sizes_at(b) > floor) for b in blocks(len(values))])
+        sizes = sizes_at(places)
+    most = min(int(MOST_SHARE * len(values)) + 1, int(np.count_nonzero(sizes > limit)))
+    order = np.argsort(-sizes, kind="stable")
+    far, ranked = places[order], np.append(sizes[order], floor)[: most + 1]
     # The more values there are beyond it, the likelier that they are structure, so the wider the gap must be.
     gaps = np.flatnonzero(ranked[:-1] / (APART * np.sqrt(np.arange(1, len(ranked)))) > ranked[1:])
     count = gaps[-1] + 1 if len(gaps) else 0
@@ -110,7 +116,7 @@ def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tupl
     return far[order], ranked[order] / ranked[count]
 
 
-def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
+def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Callable[[Places], Floats]:
     """From the usual value, in usual deviations: those of the label, if one mode's labels differ much."""
     chosen = (
         slice(None) if len(values) <= SAMPLE else np.random.default_rng(0).integers(len(values), size=SAMPLE)
@@ -118,7 +124,7 @@ def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
     sample = values[chosen]
     centre = np.quantile(sample, 0.5, method="lower")
     if not len(varying := np.abs(sample[sample != centre] - centre)):
-        return np.zeros(len(values))
+        return lambda places: np.zeros(len(values[places]))
     spread = np.quantile(varying, 0.5, method="lower")
     best, usual = _misfit(sample, centre, spread) - np.log(2), None
     for labels, size in zip(index, shape, strict=True):
@@ -129,11 +135,13 @@ def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Floats:
         centres, spreads = np.nan_to_num(centres, nan=centre), np.nan_to_num(spreads, nan=spread)
         if (misfit := _misfit(sample, centres[sampled], spreads[sampled])) < best:
             best, usual = misfit, (labels, centres, spreads)
-    if usual:
-        labels, centres, spreads = usual
-        centre, spread = centres[labels], spreads[labels]
-    sizes = values - centre
-    return np.asarray(np.divide(np.abs(sizes, out=sizes), spread, out=sizes))
+
+    def sizes_at(places: Places) -> Floats:
+        own = [part.take(usual[0][places]) for part in usual[1:]] if usual else (centre, spread)
+        sizes = values[places] - own[0]
+        return np.asarray(np.divide(np.abs(sizes, out=sizes), own[1], out=sizes))
+
+    return sizes_at
 
 
 def _misfit(values: Floats, centres: Numbers, spreads: Numbers) -> float:

@@ -156,7 +156,7 @@ def _trend_forecast(
     members: Sequence[Member], trends: list[TrendPrior], observations: Observations, time: TimeAxis
 ) -> TrendForecast | None:
     """From the times with cells. The others' rows are the prior's smooth guess, and would hide the noise."""
-    cells = np.bincount(observations.index[time.mode], minlength=len(time.times))
+    cells = observations.counts[time.mode]
     seen = np.flatnonzero(
         (cells > 0) | (observations.modes[time.mode].seen & (not observations.absence.unknown))
     )[-MOST_TIMES:]
@@ -181,8 +181,7 @@ def _noise(members: Sequence[Member], mode: int, informed: Mask) -> Floats:
 
 
 def _noise_evidence(observations: Observations) -> Floats:
-    modes = zip(observations.index, observations.shape, strict=True)
-    counts = [np.r_[np.zeros(SPECIAL_ROWS), np.bincount(labels, minlength=size)] for labels, size in modes]
+    counts = [np.r_[np.zeros(SPECIAL_ROWS), counts] for counts in observations.counts]
     return np.asarray(np.concatenate(counts) + 2 * LABEL_SHAPE)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from tuckerbox.algebra.products import Factorization
 from tuckerbox.arrays import Floats
 from tuckerbox.inference import hosvd
-from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.least_squares_cells import LeastSquaresCells
 from tuckerbox.inference.member import Run
 from tuckerbox.inference.monitor import Monitor
@@ -18,13 +17,15 @@ from tuckerbox.inference.run import Runner
 
 MAX_CONSISTENCY_CORE = 20_000
 MAX_CONSISTENCY_CELLS = 10_000_000
+LEAST_CONSISTENCY_SHARE = 0.01  # observed: where the fit stands in for nearly all, it agrees with itself
 
 
 def decompose(runner: Runner, monitor: Monitor) -> tuple[Run, list[Floats]]:
     """The truncated decomposition, and each mode's singular values in the cell set's units."""
     cells = runner.cell_set
     assert isinstance(cells, LeastSquaresCells)
-    spectra = [hosvd.spectrum(cells.layout, cells.sites.targets, m, r) for m, r in enumerate(runner.ranks)]
+    targets = cells.laid_out(np.float64).sites.targets
+    spectra = [hosvd.spectrum(cells.layout, targets, m, r) for m, r in enumerate(runner.ranks)]
     factors = [
         hosvd.completed_basis(basis, rank) for (basis, _), rank in zip(spectra, runner.ranks, strict=True)
     ]
@@ -56,22 +57,25 @@ def truncated_ranks(values: Sequence[Sequence[float]], tolerance: float) -> list
     return [max(int((spectrum > allowed).sum()), 1) for spectrum in discarded]
 
 
-def core_consistency(cells: LeastSquaresCells, blocks: Blocks) -> float | None:
+def core_consistency(cells: LeastSquaresCells, run: Run) -> float | None:
     """CORCONDIA (Bro and Kiers 2003), with the fit standing in for the missing cells."""
-    factors = blocks.means.factors
+    factors, dtype = run.members[0].blocks.means.factors, np.dtype(run.dtype).type
     rank, order = factors[0].shape[1], len(factors)
     if (
         rank**order > MAX_CONSISTENCY_CORE
         or cells.listed > MAX_CONSISTENCY_CELLS
+        or cells.count < LEAST_CONSISTENCY_SHARE * math.prod(cells.shape)
         or rank > min(map(len, factors))
     ):
         return None
-    equations = cells.equations(blocks, np.float64, None)
+    equations = cells.laid_out(dtype)
     sites, inverses = equations.sites, tuple(np.linalg.pinv(factor).T for factor in factors)
-    residual = sites.targets
+    residual = equations.targets
     if sites.weights is not None:
-        residual = residual - sites.weights * cells.layout.expand(Factorization(factors), np.float64)
-    excess = equations.project(cells.layout.tensor(residual, np.float64), inverses)
+        fitted = cells.layout.expand(Factorization(factors), dtype)
+        fitted *= sites.weights
+        residual = cells.layout.tensor(np.subtract(sites.targets, fitted, out=fitted), dtype)
+    excess = equations.project(residual, inverses)
     excess[(np.arange(rank),) * order] -= sites.background
     with np.errstate(over="ignore"):
         consistency = float(100 * (1 - np.vdot(excess, excess) / rank))

@@ -148,7 +148,7 @@ class Training:
         elif isinstance(cell_set, LeastSquaresCells) and not (
             cell_set.fixed or recipe.core or recipe.learned_priors
         ):
-            diagnostics = {"core_consistency": spectral.core_consistency(cell_set, run.members[0].blocks)}
+            diagnostics = {"core_consistency": spectral.core_consistency(cell_set, run)}
         predictor = with_series_terms(predictor, self._adjusted, self.forecasts)
         predictor = replace(predictor, covariates=self._covariates)
         return TrainResult(predictor, replace(run, members=[]), diagnostics)
@@ -199,7 +199,9 @@ class Training:
             ridge = 1.0 if implicit else _balancing(cell_set.shape, self.plan.ranks, recipe)
             ridge = 0.0 if cell_set.whole and not recipe.centred else ridge
         if implicit and isinstance(cell_set, LeastSquaresCells) and not recipe.core:
-            return ridge * usual_ridge(cell_set.sites.targets, cell_set.shape, self.plan.ranks[0])
+            return ridge * usual_ridge(
+                cell_set.sites.targets / cell_set.scale, cell_set.shape, self.plan.ranks[0]
+            )
         return ridge
 
     @cached_property

@@ -33,9 +33,7 @@ class Table:
     ) -> None:
         before, low_rank, ensemble = parent.predictor, parent.predictor.low_rank, parent.predictor.ensemble
         self.cells, self._report, self._recipe, self._rng = cells, parent.report, parent.recipe, rng
-        self.counts = [
-            np.bincount(labels, minlength=size) for labels, size in zip(cells.index, cells.shape, strict=True)
-        ]
+        self.counts = cells.counts
         sources, firsts = _sources(ensemble, places, cells.shape), first_rows(cells.shape)
         self._rows = [slice(first, first + size) for first, size in zip(firsts, cells.shape, strict=True)]
         self._table = aligned_zeros((len(sources), *ensemble.table.shape[1:]), ensemble.table.dtype)
