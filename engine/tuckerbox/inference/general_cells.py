@@ -23,8 +23,9 @@ from tuckerbox.inference.cell_set import FIRST_NOISE, Noise
 from tuckerbox.inference.noise import LabelNoise, climbed, noise_variance
 from tuckerbox.inference.normal_equations import Equations, Sites
 from tuckerbox.inference.repeats import Repeats
+from tuckerbox.inference.thinning import thinned
 from tuckerbox.likelihoods.gaussian import Gaussian
-from tuckerbox.likelihoods.slices import Slice, have_fixed_sites, shifted, split
+from tuckerbox.likelihoods.slices import Slice, are_flags, have_fixed_sites, shifted, split
 
 PIECE = 16_000  # cells whose temporaries stay in the cache
 FORGETTING = 0.15  # the weight of the newest draw in the running moments
@@ -125,7 +126,10 @@ class GeneralCells:
         if (moved := blocks.shifts - self.shifts).any():
             targets = targets - weights * (moved[self.sample.slice_of] if len(moved) > 1 else moved[0])
         sites = Sites(targets, weights, by_label=self._precision_by_label())
-        return Equations(self.sample.layout, sites, dtype)
+        equations = Equations(self.sample.layout, sites, dtype)
+        if rng and self.f is not None and self.listed > PIECE and are_flags(self.slices):
+            return thinned(equations, self.f, rng)
+        return equations
 
     def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
         return init_svd.leading_vectors(self.sample.layout, self._sites.targets, ranks, rng)

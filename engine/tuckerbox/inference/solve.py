@@ -38,9 +38,21 @@ class Solver:
     gain: float
     rng: np.random.Generator
     measuring: bool = False
+    overshoot: float = 0.0
+    """For `relaxed`."""
+
+    def relaxed(
+        self, systems: RowSystems, prior: Normal, old: Floats, *, near: bool = False
+    ) -> tuple[Rows, float]:
+        """`rows`, where `old` is a draw from the same conditional: over-relaxation (Adler 1981).
+
+        u = m - a (old - m) + sqrt(1 - a^2) e, for the conditional N(m, S), e ~ N(0, S) and the overshoot a.
+        That leaves the conditional as it is, and the chain travels where plain draws would wander.
+        """
+        return self.rows(systems, prior, old, near=near, overshoot=self.overshoot)
 
     def rows(
-        self, systems: RowSystems, prior: Normal, old: Floats, *, near: bool = False
+        self, systems: RowSystems, prior: Normal, old: Floats, *, near: bool = False, overshoot: float = 0.0
     ) -> tuple[Rows, float]:
         """Each row from N(A^-1 r, A^-1), with A = gain G + precision and r = gain b + precision mean.
 
@@ -56,6 +68,8 @@ class Solver:
         pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)
         noise = self.rng.standard_normal(old.shape) if self.treatment == "draw" else cholesky.NOTHING
         mean = np.empty(old.shape)
+        if overshoot:
+            noise *= math.sqrt((1 - overshoot) / (1 + overshoot))
 
         def solve(span: slice) -> tuple[Floats, float, float]:
             grams, right = systems.of(span)
@@ -72,6 +86,8 @@ class Solver:
                 log_determinant = cholesky.solve(
                     shared, self.gain, grams, pulled, noise[span], mean[span], covariance
                 )
+            if overshoot:
+                mean[span] += overshoot * (mean[span] - old[span])
             misfit = np.nan
             if self.measuring:
                 misfit = _expected_quadratic(grams, mean[span], covariance) - 2 * np.vdot(mean[span], right)

@@ -54,6 +54,8 @@ class Sweep:
     rng: np.random.Generator
     regressions: Mapping[int, Regression] = field(default_factory=dict)
     """By the mode that has attributes."""
+    overshoot: float = 0.0
+    """Of drawn rows: see `Solver.relaxed`."""
 
     def __call__(self, state: State, blocks: Blocks, dtype: DTypeLike) -> State:
         """Update every block once, starting from `blocks`, on the expected sites of `state`."""
@@ -69,13 +71,13 @@ class Sweep:
             blocks = replace(blocks, core=core)
         last = order - 1 if self.anchor is None else self.anchor
         priors = list(state.priors)
-        for mode in np.roll(range(order), -last - 1).tolist():
-            systems = equations.rows(blocks, mode)
+        for mode in (*range(last + 1, order), *range(last + 1)):
+            systems, overshoot = equations.rows(blocks, mode), self.overshoot
             if mode == self.anchor:
                 sums = equations.offset_sums(blocks, mode)
                 systems, shifts = self._shift(sums, equations.dtype, systems, blocks, priors[mode])
-                blocks = replace(blocks, shifts=shifts)
-            solver = Solver(self.rows, gain, self.rng, measuring=mode == last)
+                blocks, overshoot = replace(blocks, shifts=shifts), 0.0  # its old rows suit the old offsets
+            solver = Solver(self.rows, gain, self.rng, mode == last, overshoot)
             priors[mode], rows, misfit = priors[mode].update(systems, solver, blocks.rows[mode].mean)
             blocks = blocks.with_rows(mode, rows)
         return replace(state, blocks=blocks, priors=tuple(priors)), misfit

@@ -105,6 +105,10 @@ def have_fixed_sites(slices: Sequence[Slice]) -> bool:
     return all(part.family.fixed_sites for part in slices)
 
 
+def are_flags(slices: Sequence[Slice]) -> bool:
+    return all(part.family.binary for part in slices)
+
+
 def shifted(slices: Sequence[Slice], shifts: Floats) -> tuple[Slice, ...]:
     pairs = zip(slices, shifts.tolist(), strict=True)
     return tuple(replace(part, offset=part.offset + shift) if shift else part for part, shift in pairs)

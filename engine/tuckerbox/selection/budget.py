@@ -9,6 +9,7 @@ import numpy as np
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
 from tuckerbox.data.observations import Observations
+from tuckerbox.inference import augmentation
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.model.kinds import SPARE_RANK, unknowns
 from tuckerbox.spec import (
@@ -20,14 +21,16 @@ from tuckerbox.spec import (
     ranks_of,
 )
 
-WORK = 8e9  # roughly nanoseconds; cheap sweeps are worth running for longer
-SWEEPS = (200, 1200)
+WORK = 1.2e9  # roughly nanoseconds; cheap sweeps are worth running for longer
+SWEEPS = (100, 600)
+SLOW_TO_START = 2  # times the sweeps, for a chain that has to find its structure or its scale
 MEMBERS = (48, 128)
 MOST_CHAINS = 12
 LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
 FEW_CELLS = 20_000
-TRIAL_SWEEPS = 60
+TRIAL_SWEEPS = 40
+DESCENT_SWEEPS = 60
 TRIAL_MEMBERS = 24
 RANKING_SWEEPS = 6
 CONTEXT_SWEEPS = 15  # with a third mode, too strong a ridge takes this long to show that it kills components
@@ -48,9 +51,8 @@ class Budget:
     def full(self, spec: AnySpec) -> AnySpec:
         if not isinstance(spec, Bayesian) or spec.inference != "draws":
             return spec
-        affordable = min(WORK / self._sweep_cost(spec), self._cells / 3)
-        sweeps = spec.max_sweeps or int(np.clip(affordable, *SWEEPS)) // 50 * 50
-        members = np.clip(sweeps // 12, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
+        sweeps = spec.max_sweeps or self._sweeps(spec)
+        members = np.clip(sweeps // 6, *MEMBERS) if isinstance(spec, BayesianCpSpec) else 32
         member_bytes = 4 * sum(self.shape) * table_width(ranks_of(spec, len(self.shape)))
         members = spec.members or int(max(min(members, TABLE_BYTES // member_bytes), LEAST_MEMBERS))
         chains = spec.chains or self._chains(spec, sweeps)
@@ -60,7 +62,7 @@ class Budget:
         """The spec as a trial: just long enough to tell it from the others."""
         full = self.full(spec)
         if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
-            most = TRIAL_SWEEPS
+            most = DESCENT_SWEEPS
             if self.observations.absence.ranks and spec.kind == "cp":
                 most = RANKING_SWEEPS if len(self.shape) - len(spec.pooled or ()) <= 2 else CONTEXT_SWEEPS
             return spec.model_copy(
@@ -80,16 +82,26 @@ class Budget:
     def _chains(self, spec: Bayesian, sweeps: int) -> int:
         """One chain stays near one of CP's many good solutions, so several short ones average better."""
         ranks = ranks_of(spec, len(self.shape))
-        freedom = unknowns(self.shape, ranks, False) / self._cells
-        if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK:
+        if isinstance(spec, BayesianTuckerSpec) or ranks[0] < SPARE_RANK or self._unguided(spec):
             return 1
-        if freedom > 0.25 and self._main_effects < 0.1:
-            return 1  # nothing leads it to the structure, so it may need all the sweeps to find any
         # A matrix's solutions are all alike, and flags say so little that their factors grow slowly.
-        binary = all(FAMILIES[name].binary for name in family_names(spec))
-        length = 500 if len(self.shape) == 2 or binary else 100 if freedom > 1 else 200
+        length = 250 if len(self.shape) == 2 or _binary(spec) else 50 if self._freedom(spec) > 1 else 100
         in_time = min(sweeps, (spec.time_limit or math.inf) / self.seconds(spec, 1))
         return int(np.clip(in_time // length, 1, MOST_CHAINS))
+
+    def _sweeps(self, spec: Bayesian) -> int:
+        affordable = min(WORK / self._sweep_cost(spec), self._cells / 3)
+        least, most = SWEEPS
+        if _binary(spec) or self._unguided(spec):
+            affordable, most = SLOW_TO_START * affordable, SLOW_TO_START * most
+        return int(np.clip(affordable, least * (SLOW_TO_START if _binary(spec) else 1), most)) // 20 * 20
+
+    def _unguided(self, spec: Bayesian) -> bool:
+        """Nothing leads a chain to the structure, so it may need all the sweeps to find any."""
+        return self._freedom(spec) > 0.25 and self._main_effects < 0.1
+
+    def _freedom(self, spec: Bayesian) -> float:
+        return unknowns(self.shape, ranks_of(spec, len(self.shape)), False) / self._cells
 
     @cached_property
     def _main_effects(self) -> float:
@@ -113,8 +125,14 @@ class Budget:
         ranks, size = ranks_of(spec, len(shape)), math.prod(shape)
         width = packed.width(max(ranks))
         visited = size - cells if gaussian and cells <= size < 2 * cells else cells
+        if visited < cells and isinstance(spec, BayesianCpSpec) and augmentation.pays(max(ranks)):
+            visited = 0 if spec.inference == "draws" else visited
         cost = 1e6 + cells * (15 if gaussian else 50) + visited * len(shape) * (5 + 0.015 * width)
         cost += sum(shape) * width * (1 + max(ranks) / 100) + len(shape) * max(ranks) ** 3
         core = float(np.prod(ranks, dtype=float)) if isinstance(spec, BayesianTuckerSpec) else 0.0
         cost += max(shape) * max(ranks) ** 2 * 30 if spec.time else 0
         return float(cost + cells * core / 3 + core**3 / 100)
+
+
+def _binary(spec: AnySpec) -> bool:
+    return all(FAMILIES[name].binary for name in family_names(spec))

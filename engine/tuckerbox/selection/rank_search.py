@@ -30,7 +30,10 @@ def resized(space: SearchSpace, best: Candidate) -> Search:
                 near_tie = factor > 1 and _may_need(space, best, spec) and not beats(best, outcome, SHORT_RUN)
                 best = outcome if near_tie else best
                 break
+            further = factor < 1 or space.ranking or _still_gains(outcome, best)
             best = outcome
+            if not further:
+                break
         if best.spec.rank != start:
             break
     return best, [f"no rank that was tried did clearly better than {best.spec.rank}"]
@@ -58,3 +61,10 @@ def _may_need(space: SearchSpace, best: Candidate, higher: AnySpec) -> bool:
     saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
     binary = any(FAMILIES[name].binary for name in space.plan.families.names)
     return binary or ((saturated or space.ranking) and space.determined(higher))
+
+
+def _still_gains(doubled: Candidate, before: Candidate) -> bool:
+    """Each doubling costs more and tends to gain less, and nothing once most components are idle."""
+    assert isinstance(doubled.spec.rank, int)
+    busy = not doubled.active_ranks or 2 * doubled.active_ranks[0] > doubled.spec.rank
+    return busy and beats(doubled, before, SHORT_RUN)

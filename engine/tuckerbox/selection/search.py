@@ -131,10 +131,12 @@ def _changed(space: SearchSpace, best: Candidate) -> Search:
 def _rematch(space: SearchSpace, rival: Candidate, best: Candidate) -> AnySpec | None:
     """The second likelihood at a higher rank: some do more with few components than others can."""
     spec = rival.spec
-    if best.spec.rank == spec.rank:
-        return space.scaled(spec, 2)
-    grew = space.unknowns(best.spec) > space.unknowns(rival.spec)
-    return spec.model_copy(update={"rank": best.spec.rank}) if grew else None
+    if any(FAMILIES[name].heavy_tailed for name in set(family_names(spec)) - set(family_names(best.spec))):
+        return None  # what tails are worth shows at any rank
+    grew = space.unknowns(best.spec) > space.unknowns(spec)
+    again = spec.model_copy(update={"rank": best.spec.rank}) if grew else None
+    again = space.scaled(spec, 2) if best.spec.rank == spec.rank else again
+    return again if again and _quick(space, again, best) else None
 
 
 def _variational(best: Candidate) -> AnySpec | None:
@@ -154,8 +156,12 @@ def _with_core(space: SearchSpace, best: Candidate) -> AnySpec | None:
     sizes = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, space.shape, strict=True)]
     spec = BayesianTuckerSpec(**best.spec.model_dump(exclude={"kind", "rank"}), rank=sizes)
     leaner = math.prod(sizes) <= LARGEST_TRIED_CORE and space.unknowns(spec) < space.unknowns(best.spec)
-    quick = space.budget.seconds(spec, 1) < 3 * space.budget.seconds(best.spec, 1)
-    return spec if leaner and quick else None
+    return spec if leaner and _quick(space, spec, best) else None
+
+
+def _quick(space: SearchSpace, spec: AnySpec, best: Candidate) -> bool:
+    """A long shot is not worth a far slower fit."""
+    return space.budget.seconds(spec, 1) < 3 * space.budget.seconds(best.spec, 1)
 
 
 def _as_calm(simpler: Candidate, best: Candidate) -> bool:

@@ -1,12 +1,14 @@
 """Short fits of a candidate, on folds of the training cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from tuckerbox.data import gaps
 from tuckerbox.data.folds import Fold, hold_out
 from tuckerbox.data.observations import fibres, first_of_each_cell
 from tuckerbox.data.roles import users_and_items
@@ -19,16 +21,20 @@ from tuckerbox.selection import ranking, scoring
 from tuckerbox.selection.order import likeliest_order
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, BayesianCpSpec
-from tuckerbox.validation.diagnostics import effective_rank, mode_ranks
+from tuckerbox.training.train import TrainResult
+from tuckerbox.validation.diagnostics import cell_variance, effective_rank, mode_ranks
 from tuckerbox.validation.figures import UnlistedZeros, validation
 from tuckerbox.validation.held_out import HeldOut, cross_fit
 
 FAILED = 1e6
+LEADERS = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
     space: SearchSpace
+    leaders: list[tuple[Candidate, list[TrainResult]]] = field(default_factory=list)
+    """The best fits so far, whose factors a trial that only adds an order would find again."""
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -45,8 +51,10 @@ class Trials:
 
     def run(self, spec: AnySpec, monitor: Monitor) -> Candidate:
         plan = self.space.plan.with_spec(self.space.budget.shortened(spec))
+        unordered = spec.model_copy(update={"order": None})
+        factors = next((fits for leader, fits in self.leaders if leader.spec == unordered), ())
         try:
-            trained = [result for _, result in cross_fit(plan, self.folds, monitor)]
+            trained = [result for _, result in cross_fit(plan, self.folds, monitor, factors=factors)]
         except FitDiverged:
             return Candidate(spec=spec, loss=FAILED, sweeps=0)
         fitted = [(fold, result.predictor) for fold, result in zip(self.folds, trained, strict=True)]
@@ -55,13 +63,17 @@ class Trials:
         if not found["loss"] < FAILED:
             return Candidate(spec=spec, loss=FAILED, sweeps=0)
         form = canonical(predictor.ensemble.factorization(0), plan.recipe)
-        return Candidate(
+        noise = cell_variance(predictor, self.folds[-1].kept) / share
+        outcome = Candidate(
             spec=spec,
             sweeps=len(trained[-1].run.trace),
-            active_ranks=[max(rank, 1) for rank in effective_rank(form, predictor, share)],
-            mode_ranks=mode_ranks(form, predictor, share) if isinstance(spec, BayesianCpSpec) else None,
+            active_ranks=[max(rank, 1) for rank in effective_rank(form, predictor, noise)],
+            mode_ranks=mode_ranks(form, predictor, noise) if isinstance(spec, BayesianCpSpec) else None,
             **found,
         )
+        if gaps.ordered_modes(plan.observations) and plan.observations.observed_share >= gaps.LEAST_OBSERVED:
+            self.leaders[:] = nsmallest(LEADERS, [*self.leaders, (outcome, trained)], lambda fit: fit[0].loss)
+        return outcome
 
     def _ranked(self, fitted: list[tuple[Fold, Predictor]]) -> dict[str, Any]:
         found = ranking.averaged([ranking.ranking(fold, predictor, self._pair) for fold, predictor in fitted])

@@ -96,6 +96,12 @@ class Training:
             run = runner.run(monitor, init_overcomplete.start(runner, monitor) if listed else None)
         return replace(run, stopped_by="time_limit") if monitor.out_of_time and not run.converged else run
 
+    def from_factors(self, trained: TrainResult) -> TrainResult:
+        """The factorization of a plan that may differ in `order`, with this plan's further terms."""
+        bare = replace(trained.predictor, further_terms=(), covariates=None)
+        predictor = with_series_terms(bare, self._adjusted, self.forecasts)
+        return trained._replace(predictor=replace(predictor, covariates=self._covariates))
+
     def has_time_for_series(self, seconds: float) -> bool:
         return self._series_seconds[-1] <= MOST_FOR_SERIES * seconds
 
@@ -149,9 +155,7 @@ class Training:
             cell_set.fixed or recipe.core or recipe.learned_priors
         ):
             diagnostics = {"core_consistency": spectral.core_consistency(cell_set, run)}
-        predictor = with_series_terms(predictor, self._adjusted, self.forecasts)
-        predictor = replace(predictor, covariates=self._covariates)
-        return TrainResult(predictor, replace(run, members=[]), diagnostics)
+        return self.from_factors(TrainResult(predictor, replace(run, members=[]), diagnostics))
 
     def _runner(self, number: int) -> Runner:
         """An update or a resumed run gets a stream of its own: the same noise again would not be a chain."""

@@ -37,6 +37,7 @@ ENOUGH_HIDDEN = 600  # the coverage of 90% intervals then has a standard error o
 SETTLED_SWEEPS = 100
 CELLS_TO_FORGET = 1.5  # for each unknown
 LEAST_SWEEPS_SHARE = 0.125  # of the fit's: a fold that is cut shorter says nothing of it
+FOLD_CHAINS = 3
 SHAKE = 0.7  # of a column's spread
 
 
@@ -145,13 +146,23 @@ def _fold_fits(
     folds = hold_out(
         plan.observations, plan.spec.seed + 1, plan.spec.time, ahead=False, least=LEAST_SCORES, share=share
     )
-    for fold, trained in monitor.paced(cross_fit(plan, folds, monitor, start)):
+    for fold, trained in monitor.paced(cross_fit(_with_few_chains(plan), folds, monitor, start)):
         alike = len(trained.run.trace) >= LEAST_SWEEPS_SHARE * sweeps
         if trained.run.stopped_by != "time_limit" or (alike and not hidden):
             yield fold, trained.predictor
         hidden += fold.hidden.distinct
         if hidden >= ENOUGH_HIDDEN:
             return
+
+
+def _with_few_chains(plan: Plan) -> Plan:
+    """Each as long as the fit's. More would hardly change the errors' size."""
+    recipe = plan.recipe
+    if not recipe.drawn or recipe.restarts <= FOLD_CHAINS:
+        return plan
+    sweeps = recipe.max_sweeps * FOLD_CHAINS // recipe.restarts
+    fields = {"chains": FOLD_CHAINS, "max_sweeps": sweeps, "members": min(recipe.members, sweeps // 3 + 3)}
+    return plan.with_spec(plan.spec.model_copy(update=fields))
 
 
 def _shaken(plan: Plan, trained: TrainResult) -> Predictor | None:

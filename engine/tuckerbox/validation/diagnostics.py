@@ -28,7 +28,7 @@ def diagnose(predictor: Predictor, plan: Plan) -> Diagnostics:
         explained_variance=None
         if observations.absence.ranks
         else _explained_variance(replace(predictor, further_terms=()), observations),
-        effective_rank=effective_rank(form, predictor, share),
+        effective_rank=effective_rank(form, predictor, cell_variance(predictor, observations) / share),
         slices=[
             SliceReport(
                 label=label,
@@ -44,10 +44,9 @@ def diagnose(predictor: Predictor, plan: Plan) -> Diagnostics:
     )
 
 
-def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[int]:
+def effective_rank(form: Canonical, predictor: Predictor, noise: float) -> list[int]:
     """By mode, the components that stand above the strongest that pure noise would give."""
     sizes, ranks = predictor.ensemble.sizes, predictor.ensemble.ranks
-    noise = _noise(predictor) / share
     if form.core is None:
         edges = np.full(len(sizes), np.sqrt(sizes).sum())
     else:
@@ -57,27 +56,31 @@ def effective_rank(form: Canonical, predictor: Predictor, share: float) -> list[
     return [int((weights > bar).sum()) for weights, bar in zip(form.weights, bars, strict=True)]
 
 
-def mode_ranks(form: Canonical, predictor: Predictor, share: float) -> list[int]:
+def mode_ranks(form: Canonical, predictor: Predictor, noise: float) -> list[int]:
     """For CP, the directions of each mode that stand above the noise: the ranks that a Tucker model needs."""
     grams = [factor.T @ factor for factor in form.factors]
     weights, ranks = np.outer(form.weights[0], form.weights[0]), []
     for mode, size in enumerate(predictor.ensemble.sizes):
         rest = weights * np.prod([grams[other] for other in others(mode, len(grams))], axis=0)
-        bar = (1.3 * (size**0.5 + len(weights) ** 0.5)) ** 2 * _noise(predictor) / share
+        bar = (1.3 * (size**0.5 + len(weights) ** 0.5)) ** 2 * noise
         ranks.append(int((np.linalg.eigvals(grams[mode] @ rest).real > bar).sum()))
     return ranks
 
 
-def _noise(predictor: Predictor) -> float:
+def cell_variance(predictor: Predictor, observations: Observations) -> float:
+    """How well one cell pins down its linear predictor, on average over the slices."""
     slices = predictor.slices if predictor.by is None else predictor.slices[:-1]
-    return float(np.mean([_cell_variance(part) for part in slices]))
+    fitted = {}
+    if not all(part.family.additive for part in slices):  # then it depends on where the cells' means lie
+        cells = observations.sample(CELLS // 10)
+        fitted = {found.number: found.m for _, found in predictor.predict(cells.index) if len(found.m)}
+    means = (fitted.get(number, np.array([part.offset])) for number, part in enumerate(slices))
+    return float(np.mean(list(map(_variance_at, slices, means))))
 
 
-def _cell_variance(part: Slice) -> float:
-    """How well one typical cell pins down its linear predictor, as a variance."""
-    m = np.array([part.offset])
+def _variance_at(part: Slice, m: Floats) -> float:
     expected = part.family.expected(part.family.mean(m, 0.0, part.dispersion), m, 0.0, part.dispersion)
-    return 1 / float(expected.curvature[0] + 1e-300)
+    return 1 / float(expected.curvature.mean() + 1e-300)
 
 
 def _explained_variance(predictor: Predictor, observations: Observations) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import length_hint
@@ -128,8 +128,9 @@ def cross_fit(
     monitor: Monitor,
     start: Predictor | None = None,
     forecasts: bool = False,
+    factors: Sequence[TrainResult] = (),
 ) -> Iterator[tuple[Fold, TrainResult]]:
-    """The plan's spec fitted to each fold's kept cells, afresh or from `start`."""
+    """The plan's spec fitted to each fold's kept cells, afresh or from `start`, or on its known `factors`."""
     count = length_hint(folds, 1)
     for number, fold in enumerate(folds):
         supervision.check()
@@ -143,7 +144,7 @@ def cross_fit(
             Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start, forecasts=forecasts
         )
         part = monitor.part(monitor.stage, number / count, (number + 1) / count)
-        yield fold, training.whole(part)
+        yield fold, training.from_factors(factors[number]) if factors else training.whole(part)
 
 
 def placed(predictives: Predictives, count: int) -> list[tuple[Ints, Predictive]]:

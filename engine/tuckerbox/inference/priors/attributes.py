@@ -48,7 +48,7 @@ class AttributePrior:
 
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
         by_row = NormalPrior(self.base.mean + self.shifts.fitted, self.base.precision)
-        return self, *update.rows(systems, by_row, old, near=True)
+        return self, *update.relaxed(systems, by_row, old, near=True)
 
     def penalty(self, rows: Rows) -> float:
         return self.base.penalty(self._unshifted(rows))

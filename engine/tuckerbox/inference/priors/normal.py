@@ -1,13 +1,15 @@
 """Rows that are independent draws of one Gaussian, which is either fixed or learned."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
 from tuckerbox.algebra.cholesky import inverse
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints, Numbers
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.normal_equations import RowSystems
 from tuckerbox.inference.solve import Solver
@@ -24,7 +26,7 @@ class NormalPrior:
     precision: Floats
 
     def update(self, systems: RowSystems, update: Solver, old: Floats) -> tuple[Self, Rows, float]:
-        return self, *update.rows(systems, self, old)
+        return self, *update.relaxed(systems, self, old)
 
     def penalty(self, rows: Rows) -> float:
         """KL(q || prior) for rows with a posterior; -log prior, less its constant, for points."""
@@ -68,20 +70,27 @@ class LearnedPrior(NormalPrior):
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
         """The hyperposterior's mode, or with `rng` a draw from it."""
         weight, rank, freedom = len(rows.mean) + MEAN_WEIGHT, len(self.mean), self._freedom(len(rows.mean))
-        mean = rows.mean.sum(axis=0) / weight * self.free_mean
+        mean = rows.mean.sum(axis=0) * (self.free_mean / weight)
         scatter = rows.scatter(mean) + self._pseudo_scatter(mean)
-        root = np.linalg.cholesky(scatter + 1e-12 * np.diag(scatter.diagonal()))
-        bartlett, shapes = np.sqrt(freedom) * np.eye(rank), np.full(rank, self._scale_shape)
+        scatter.flat[:: rank + 1] *= 1 + 1e-12
+        root, failed = linalg.lapack.dpotrf(scatter.T, lower=True, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("the rows' scatter is not positive definite")
         if rng:
-            bartlett = np.tril(rng.standard_normal((rank, rank)), -1)
-            np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(freedom - np.arange(rank))))
-            shock = linalg.lapack.dtrtrs(bartlett, rng.standard_normal(rank), lower=True, trans=True)[0]
-            mean, shapes = mean + root @ shock / np.sqrt(weight) * self.free_mean, rng.standard_gamma(shapes)
-        half = linalg.lapack.dtrtrs(root, bartlett, lower=True, trans=True)[0]
+            below, bartlett = _below_diagonal(rank), np.zeros((rank, rank), order="F")
+            normals = rng.standard_normal(rank + len(below))
+            entries, shocks = bartlett.T.ravel(), normals[:rank]
+            entries[below] = normals[rank:]
+            entries[:: rank + 1] = np.sqrt(rng.chisquare(freedom - np.arange(rank)))
+            shapes: Numbers = rng.standard_gamma(self._scale_shape, rank)
+            if self.free_mean:
+                mean += root @ linalg.blas.dtrsv(bartlett, shocks, lower=True, trans=True) / math.sqrt(weight)
+        else:
+            bartlett, shapes = math.sqrt(freedom) * np.eye(rank), self._scale_shape
+        half = linalg.blas.dtrsm(1.0, root, bartlett, lower=True, trans_a=True, overwrite_b=True)
         precision = half @ half.T
         scales = shapes / (SCALE_SHAPE / self.usual_scale + precision.diagonal() / 2)
-        scales = np.maximum(scales, self.least_scale)
-        return replace(self, mean=mean, precision=precision, scales=scales)
+        return replace(self, mean=mean, precision=precision, scales=np.maximum(scales, self.least_scale))
 
     @property
     def _scale_shape(self) -> float:
@@ -91,4 +100,12 @@ class LearnedPrior(NormalPrior):
         return rows + len(self.mean) + 2
 
     def _pseudo_scatter(self, mean: Floats) -> Floats:
-        return np.asarray(np.diag(self.scales) + MEAN_WEIGHT * np.outer(mean, mean))
+        scatter = mean[:, None] * (MEAN_WEIGHT * mean)
+        scatter.flat[:: len(mean) + 1] += self.scales
+        return scatter
+
+
+@cache
+def _below_diagonal(rank: int) -> Ints:
+    """Flat positions, column by column."""
+    return np.flatnonzero(np.tri(rank, k=-1).T)
