@@ -30,6 +30,7 @@ from tuckerbox.inference.solve import Solver
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
 LEAST_DRIFT = 1e-4  # of the first: a level that stands still in some direction leaves its chain singular
 EARLY = 8  # a chain's first updates, none of which skips the pattern
+STRIDE = 4  # updates from one drawn pattern to the next, once the chain has settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +120,7 @@ class TrendPrior:
         level, scatter, seasons = self.level, self.level_scatter, self.seasons
         drawn = update.treatment == "draw"
         update = update if drawn else replace(update, treatment="moments")
-        # The pattern costs T R^3, which at a high rank is more than all the cells do: a chain can skip some.
-        if not drawn or self.updates < EARLY or self.updates % max(old.shape[1] // 16, 1) == 0:
+        if not drawn or self._draws_pattern(self.updates):
             grams, right = systems.whole()
             systems = systems.given(grams, right)
             sites = self._sites(systems, update, old)
@@ -137,13 +137,20 @@ class TrendPrior:
         return float(parts + len(self.rest.mean) * np.log(self.steps.moves(self.decay).spread).sum() / 2)
 
     def learned(self, rows: Rows, rng: np.random.Generator | None) -> Self:
-        seasons = tuple(Season(s.phase, s.rows, s.prior.learned(s.rows, rng)) for s in self.seasons)
         rest = self.rest.learned(self._rests(rows), rng)
+        if rng and not self._draws_pattern(self.updates - 1):
+            return replace(self, rest=rest)
+        seasons = tuple(Season(s.phase, s.rows, s.prior.learned(s.rows, rng)) for s in self.seasons)
         decay = self.steps.likely_decay(self.level.mean, self.drift.precision, rng)
         drift = self.drift.learned(self._innovations(decay), rng)
         prior = replace(self, seasons=seasons, rest=rest, decay=decay, drift=drift)
         # Sorting is no step of the sampler: done at every sweep, it would drain the level into the seasons.
         return prior.sorted_out() if self.updates <= EARLY else prior
+
+    def _draws_pattern(self, updates: int) -> bool:
+        """That costs T R^3, often more than all the cells do, and it is not what a chain waits for."""
+        stride = max(min(1 + updates // EARLY, STRIDE), len(self.rest.mean) // 16)
+        return updates < EARLY or updates % stride == 0
 
     def _rests(self, rows: Rows) -> Rows:
         return _with_scatter(rows.mean - self.pattern, self.rest_scatter, rows.entropy)
