@@ -10,10 +10,11 @@ RUN uv sync --frozen --no-dev --no-editable
 FROM python:3.12-slim-trixie
 # Arrow reads only the system's time zones, and Debian packages names such as US/Eastern apart.
 RUN apt-get update && apt-get install -y --no-install-recommends tzdata-legacy && rm -rf /var/lib/apt/lists/*
-RUN useradd --uid 10001 --create-home tuckerbox && install -d -m 700 -o tuckerbox /data
+RUN useradd --uid 10001 --create-home tuckerbox && install -d -m 700 -o tuckerbox /data && install -d -o tuckerbox /var/cache/tuckerbox
 COPY --from=build /opt/tuckerbox /opt/tuckerbox
-ENV PATH=/opt/tuckerbox/bin:$PATH TUCKERBOX_DATA_DIR=/data
+ENV PATH=/opt/tuckerbox/bin:$PATH TUCKERBOX_DATA_DIR=/data NUMBA_CACHE_DIR=/var/cache/tuckerbox
 USER 10001
+RUN tuckerbox compile
 VOLUME /data
 EXPOSE 8000
 ENTRYPOINT ["tuckerbox"]

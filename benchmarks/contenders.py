@@ -12,6 +12,7 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import Spec
+from tuckerbox import warming
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import Observations
 from tuckerbox.fitting import fit
@@ -23,6 +24,11 @@ Tick: TypeAlias = Callable[[int], object]
 """Is told the number of each sweep as it ends."""
 Fit: TypeAlias = Callable[..., Any]
 Contender: TypeAlias = Callable[[Observations, int, int], Fit]
+
+
+def warm_up() -> None:
+    for step in warming.STEPS:
+        step()
 
 
 def tuckerbox(spec: Spec, cells: Observations, rank: int, threads: int) -> Fit:
@@ -103,12 +109,14 @@ def pyttb_tucker(cells: Observations, rank: int, threads: int) -> Fit:
     return lambda sweeps: pyttb.tucker_als(tensor, rank, stoptol=0, maxiters=sweeps, printitn=0)
 
 
-def tensorly_cp(cells: Observations, rank: int, threads: int, ridge: float = 0.0) -> Fit:
+def tensorly_cp(
+    cells: Observations, rank: int, threads: int, ridge: float = 0.0, dtype: type = np.float64
+) -> Fit:
     """Returns the factors, which `watch` is also shown at the start and after each sweep."""
     from tensorly.decomposition import parafac
 
     threadpool_limits(threads)
-    tensor, mask = dense(cells)
+    tensor, mask = (array.astype(dtype) for array in dense(cells))
     settings = {"init": "random", "random_state": 0, "l2_reg": ridge, "mask": mask}
 
     def run(sweeps: int, watch: Callable[[list[Floats]], None] | None = None) -> Any:

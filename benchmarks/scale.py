@@ -10,7 +10,7 @@ from benchmarks.planted import Planted
 from benchmarks.suite import Line, Options, Table, at_most, verdict
 from benchmarks.sweeps import SPARSE
 from benchmarks.timing import apart, peak_gib, reset_peak, timed
-from tuckerbox.fitting import fit, warm_up
+from tuckerbox.fitting import fit
 from tuckerbox.spec import parse_spec
 
 SWEEPS = 3
@@ -55,7 +55,7 @@ def within(gib: int, work: Planted, kind: str, options: Options) -> Iterator[Lin
 
 def search(name: str, options: Options) -> Iterator[Line]:
     cells = data.observations_of(data.split(data.load(name, options)).train)
-    warm_up()
+    contenders.warm_up()
     model, searching = timed(lambda: fit(cells, parse_spec(options.spec_over()), threads=options.threads))
     _, alone = timed(lambda: fit(cells, model.report.spec, threads=options.threads))
     yield [searching.wall, alone.wall, *at_most(searching.wall / alone.wall, 4)]

@@ -1,10 +1,11 @@
-"""`tuckerbox serve`, `api` and `worker`."""
+"""`tuckerbox serve`, `api`, `worker` and `compile`."""
 
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,18 +22,26 @@ DataDir = Annotated[
 ]
 Demo = Annotated[bool, typer.Option("--demo", help="Load a small example and fit it, as the model `demo`.")]
 Supervised = Annotated[bool, typer.Option(hidden=True)]
+_PROCESSES = "How many API processes. [default: TUCKERBOX_API_PROCESSES, or one for {}, up to 4]"
+
+MOST_PROCESSES = 4  # by default, since each may open 15 of PostgreSQL's usual 100 connections
+BYTES_A_PROCESS = 2 * 2**30  # of the machine's memory, by default
 
 
 @commands.command()
-def serve(host: Host = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None, demo: Demo = False) -> None:
-    """Run the API and a worker, and restart either if it dies."""
-    from tuckerbox_client.supervisor import supervise
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+    processes: Annotated[int | None, typer.Option(min=1, help=_PROCESSES.format("every two cores"))] = None,
+) -> None:
+    """Run the API and a worker, and restart whatever dies."""
     from tuckerbox_service.listening import listen
 
     with _configured(data_dir) as settings, listen(settings, host, port) as listener:
-        shared = ["--supervised", "--data-dir", str(settings.data_dir)]
-        api = ["api", *shared, "--socket", str(listener.fileno()), *(["--demo"] if demo else [])]
-        raise typer.Exit(supervise({"api": (api, [listener.fileno()]), "worker": (["worker", *shared], [])}))
+        count = processes or settings.api_processes or _usual_processes(cores_each=2)
+        raise typer.Exit(_supervise(settings, listener, count, demo, with_worker=True))
 
 
 @commands.command()
@@ -41,17 +50,24 @@ def api(
     port: Port = 8000,
     data_dir: DataDir = None,
     demo: Demo = False,
+    processes: Annotated[int | None, typer.Option(min=1, help=_PROCESSES.format("each core"))] = None,
     supervised: Supervised = False,
     inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
+    board: Annotated[int | None, typer.Option(hidden=True)] = None,
+    number: Annotated[int, typer.Option(hidden=True)] = 0,
 ) -> None:
     """Run the HTTP API alone."""
+    from tuckerbox_service.board import Board
     from tuckerbox_service.listening import listen
 
     with _configured(data_dir, supervised) as settings:
         listener = listen(settings, host, port) if inherited is None else socket.socket(fileno=inherited)
+        count = processes or settings.api_processes or _usual_processes(cores_each=1)
+        if count > 1 and not supervised:
+            raise typer.Exit(_supervise(settings, listener, count, demo, with_worker=False))
         from tuckerbox_service.server import run_api
 
-        run_api(settings, listener, demo)
+        run_api(settings, listener, Board(board, number, count) if count > 1 else Board(), demo)
 
 
 @commands.command()
@@ -61,6 +77,42 @@ def worker(data_dir: DataDir = None, supervised: Supervised = False) -> None:
         from tuckerbox_worker.main import run_worker
 
         raise typer.Exit(0 if run_worker(settings) else 1)
+
+
+@commands.command("compile")
+def compile_kernels(data_dir: DataDir = None) -> None:
+    """Compile the numerical kernels now, as when building an image. The service does so when it starts."""
+    with _configured(data_dir):
+        from tuckerbox import warming
+        from tuckerbox.queries.warm_up import warm_up
+
+        for step in (*warming.STEPS, warm_up):
+            step()
+
+
+def _usual_processes(cores_each: int) -> int:
+    from tuckerbox.machine import usable_cores, usable_memory
+
+    return max(min(usable_cores() // cores_each, usable_memory() // BYTES_A_PROCESS, MOST_PROCESSES), 1)
+
+
+def _supervise(
+    settings: "Settings", listener: socket.socket, count: int, demo: bool, with_worker: bool
+) -> int:
+    from tuckerbox_client.supervisor import Role, supervise
+    from tuckerbox_service.board import new_board
+
+    with new_board() as board:
+        common = ["--supervised", f"--data-dir={settings.data_dir}"]
+        api = ["api", *common, f"--socket={listener.fileno()}", f"--board={board.fileno()}"]
+        api += [f"--processes={count}", *["--demo"] * demo]
+        roles: dict[str, Role] = {
+            f"api {n}": ([*api, f"--number={n}"], [listener.fileno(), board.fileno()]) for n in range(count)
+        }
+        if with_worker:
+            roles["worker"] = ["worker", *common], []
+        # While it stays open, new connections wait in vain rather than go elsewhere.
+        return supervise(roles, on_stop=listener.close)
 
 
 @contextmanager
@@ -87,6 +139,18 @@ def _configured(data_dir: Path | None, supervised: bool = False) -> Iterator["Se
 
 
 def _find_room_for_kernels(data_dir: Path) -> None:
-    """numba keeps compiled code beside the package, and fails at import if it has nowhere to write."""
-    if not os.access(Path(__file__).parent, os.W_OK):
-        os.environ.setdefault("NUMBA_CACHE_DIR", str(data_dir.resolve() / "kernels"))
+    """numba keeps compiled code in NUMBA_CACHE_DIR or beside the package, and uses none that is read-only."""
+    given, own = os.environ.get("NUMBA_CACHE_DIR"), data_dir.resolve() / "kernels"
+    if not (usual := Path(given or Path(__file__).parent)).exists() or os.access(usual, os.W_OK):
+        return
+    os.environ["NUMBA_CACHE_DIR"] = str(own)
+    if given and not own.exists():
+        with suppress(OSError):  # another process was quicker, or the store will say what is wrong
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=data_dir) as folder:
+                for file in usual.glob("*/*.nb?"):
+                    (copy := Path(folder, "kernels", file.relative_to(usual))).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    copy.write_bytes(file.read_bytes())
+                Path(folder, "kernels").rename(own)

@@ -1,4 +1,4 @@
-"""Keeps the API and the worker of `tuckerbox serve` running."""
+"""Keeps the processes of `tuckerbox serve` and `tuckerbox api` running."""
 
 import os
 import signal
@@ -6,11 +6,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import structlog
 
 log = structlog.get_logger()
+
+Role: TypeAlias = tuple[Sequence[str], Sequence[int]]
+"""A command's arguments, and the file descriptors that it inherits."""
 
 MISCONFIGURED = 2
 """The exit status of a child that a restart would not help."""
@@ -47,8 +51,8 @@ class _Child:
             self.process.kill()
 
 
-def supervise(roles: Mapping[str, tuple[Sequence[str], Sequence[int]]]) -> int:
-    """Run each role's arguments, with its file descriptors, until a signal comes. Gives the exit status."""
+def supervise(roles: Mapping[str, Role], on_stop: Callable[[], None]) -> int:
+    """Run them until a signal comes. Gives the exit status."""
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -57,6 +61,7 @@ def supervise(roles: Mapping[str, tuple[Sequence[str], Sequence[int]]]) -> int:
         for child in children:
             child.revive()
         time.sleep(0.1)
+    on_stop()
     for child in children:
         child.process.terminate()
     for child in children:

@@ -7,14 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
 from tuckerbox import absorbing, parallel
 from tuckerbox.data.conforming import conformed
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged
-from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
 from tuckerbox.finishing import finished
 from tuckerbox.inference.monitor import Monitor
@@ -30,7 +26,7 @@ from tuckerbox.selection.backtest import backtested
 from tuckerbox.selection.driver import SEARCH_SHARE, Choice, Chooser
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.selection.trial import Trials
-from tuckerbox.spec import AnySpec, AutoSpec, Bayesian, BayesianCpSpec, CpSpec, second_spec
+from tuckerbox.spec import AnySpec, AutoSpec, Bayesian, second_spec
 from tuckerbox.training.checkpoint import Checkpoint, Work
 from tuckerbox.training.train import Training
 from tuckerbox.training.warm_start import WarmStart
@@ -135,16 +131,6 @@ def relearn(
     It starts from the model, and sweeps as long as a fit does, so that what was taken out leaves no trace.
     """
     return _model_in_time(partial(_relearn, model, cells), model.report.spec, on_progress, threads)
-
-
-def warm_up() -> None:
-    """Compile, or load from the cache, the kernels that most fits need."""
-    rng = np.random.default_rng(0)
-    for size, cells in (40, 300), (400, 32_000):  # float64, then float32
-        modes = tuple(Mode(name, pa.array(range(size))) for name in "abc")
-        observations = Observations.from_cells(modes, rng.integers(size, size=(3, cells)), rng.random(cells))
-        fit(observations, BayesianCpSpec(rank=16, max_sweeps=2))
-        fit(observations, CpSpec(rank=16, max_sweeps=1))
 
 
 def _watched(work: Callable[[Monitor], T], watch: Watch, threads: int | None) -> T:

@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 
+from tuckerbox_service.board import Page
 from tuckerbox_service.listening import is_loopback
 from tuckerbox_service.names import PATIENCE_SECONDS, shared_task
+from tuckerbox_service.rates import Allowance
 from tuckerbox_store import projects
-from tuckerbox_store.errors import Overloaded, Unavailable
+from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.keys import PREFIX, Keys, digest_of
 from tuckerbox_store.records import Scope
 from tuckerbox_store.settings import Settings
@@ -29,29 +31,10 @@ _PREDICTIONS = re.compile(
     r"/v1/(aliases/[^/]+|models/[^/]+(/(impute|score|recommend|similar|forecast))?)"
 ).fullmatch
 
-_BURST_SECONDS = 5
 TRUSTED_SECONDS = 1
 """For how long a process goes on taking a project's key without asking the database."""
 
 Use: TypeAlias = Literal["reads", "writes", "appends"]
-
-
-class _Allowance:
-    """A token bucket."""
-
-    def __init__(self, settings: Settings, setting: str) -> None:
-        self._per_second: float = getattr(settings, setting)
-        self._setting = f"TUCKERBOX_{setting.upper()}"
-        self._burst = self._tokens = max(1, self._per_second * _BURST_SECONDS)
-        self._counted_at = time.monotonic()
-
-    def spend(self) -> None:
-        now = time.monotonic()
-        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second)
-        self._counted_at = now
-        if self._tokens < 1:
-            raise Overloaded(f"more than {self._per_second:g} requests a second ({self._setting}); slow down")
-        self._tokens -= 1
 
 
 @dataclass
@@ -59,7 +42,7 @@ class Caller:
     key_id: str | None
     project: str
     scope: Scope
-    allowances: dict[Use, _Allowance]
+    allowances: dict[Use, Allowance]
     is_operator: bool = False
     checked_at: float = 0.0
 
@@ -73,9 +56,10 @@ def require_stored_cells(field: str) -> None:
 
 
 class Access:
-    def __init__(self, settings: Settings, keys: Keys) -> None:
+    def __init__(self, settings: Settings, keys: Keys, rates: Page) -> None:
         self._settings = settings
         self._keys = keys
+        self._rates = rates
         self._local_user = self._caller(None, projects.DEFAULT, "write", is_operator=True)
         scopes: dict[str, Scope] = {"api_keys": "write", "read_only_api_keys": "read"}
         self._operators = {
@@ -142,7 +126,9 @@ class Access:
 
     def _caller(self, key_id: str | None, project: str, scope: Scope, is_operator: bool = False) -> Caller:
         uses: list[Use] = ["reads", "writes", "appends"] if scope == "write" else ["reads"]
-        allowances = {use: _Allowance(self._settings, f"max_{use}_per_second") for use in uses}
+        allowances = {
+            use: Allowance(self._rates, key_id, self._settings, f"max_{use}_per_second") for use in uses
+        }
         return Caller(key_id, project, scope, allowances, is_operator)
 
 

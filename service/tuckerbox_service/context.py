@@ -7,6 +7,7 @@ from typing import Annotated, TypeAlias, TypeVar
 from fastapi import Depends, Request
 
 from tuckerbox.parallel import CORES
+from tuckerbox_service.board import Board
 from tuckerbox_service.budget import Budget
 from tuckerbox_service.errand import current_errand
 from tuckerbox_service.job_watcher import JobWatcher
@@ -20,13 +21,14 @@ Result = TypeVar("Result")
 
 
 class Context:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, board: Board) -> None:
         self.store = store
+        self.board = board
         self.settings = store.settings
-        self.models = ModelCache(store)
+        self.models = ModelCache(store, board.processes)
         self.watcher = JobWatcher(store.jobs)
-        self.budget = Budget(store.settings)
-        self.metrics = Metrics(store, self.budget)
+        self.budget = Budget(store.settings, board)
+        self.metrics = Metrics(store, self.budget, board)
         # Each kind of work has threads of its own, so none can crowd out another, or the database calls.
         self._ingesting = Threads(2)
         self._taking_in = Threads(4)

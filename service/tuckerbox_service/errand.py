@@ -36,7 +36,7 @@ class _MustWait(Interrupted):
 
 
 class Errand:
-    owner: Owner = None
+    owner: Owner = ""
     _body = _held = _guess = 0
     _deadline = math.inf
     _streaming = False
@@ -71,6 +71,12 @@ class Errand:
     def expect(self, size: int) -> None:
         """A guess at what the work will take and not reserve. However large, it gets no request refused."""
         self._guess = size
+
+    def reserve_guess(self, size: int) -> None:
+        """As `expect`, from within the work."""
+        self.expect(size)
+        if not self._grow():
+            raise _MustWait
 
     async def hold_body(self, size: int) -> None:
         size = min(size, self._budget.bodies.largest)

@@ -63,7 +63,7 @@ class Gate:
     ) -> None:
         self._app = app
         self._context = context
-        self._access = Access(context.settings, context.store.keys)
+        self._access = Access(context.settings, context.store.keys, context.board.page("rates"))
         self._shortcuts = {
             ("models", name): _Shortcut(endpoint, "reads", f"POST /v1/models/{{model}}/{name}")
             for name, endpoint in queries.items()
@@ -102,7 +102,7 @@ class Gate:
         shortcut = exchange.shortcut = self._shortcuts.get((match[1], match[3])) if match else None
         exchange.caller = await self._access.identify(path, headers)
         if exchange.caller:
-            current_errand.get().owner = exchange.caller.key_id
+            current_errand.get().owner = exchange.caller.key_id or ""
             admit(
                 exchange.caller,
                 path,

@@ -9,9 +9,12 @@ from pydantic import ByteSize, Field, field_validator
 
 from tuckerbox.archive import load_model
 from tuckerbox.data.attributes import no_cells, with_attributes
+from tuckerbox.data.conforming import conformed
 from tuckerbox.data.modes import mode_number
+from tuckerbox.data.observations import Observations
 from tuckerbox.data.subsets import what_is_left
 from tuckerbox.errors import DamagedArchive, InvalidInput
+from tuckerbox.evaluation.matching import Matched
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.model import Model
@@ -24,6 +27,7 @@ from tuckerbox.refitting import refit_of
 from tuckerbox.soundness import check_model
 from tuckerbox.spec import AnySpec, AutoSpec, Spec, Strict, parse_spec
 from tuckerbox_service.bodies import Upload
+from tuckerbox_service.errand import current_errand
 from tuckerbox_store.outline import outline_of
 from tuckerbox_store.records import (
     DatasetEntry,
@@ -93,6 +97,8 @@ class Estimate(Record):
     """With what can be decided before the fit filled in."""
     memory_bytes: int
     memory_limit_bytes: int
+    held: int = 0
+    """Of the dataset's cells, those for which the model of an `update` or a `refit` has a value already."""
 
 
 def read_upload(store: Store, upload: Upload, options: UploadOptions) -> Reading | AttributeReading:
@@ -136,6 +142,15 @@ def submit_job(store: Store, asked: JobRequest, key: str | None = None, parent: 
     return job
 
 
+def estimate_job(store: Store, asked: JobRequest, parent: Model | None) -> Estimate:
+    estimate = check_job(store, asked, parent)
+    if not (parent and asked.dataset):
+        return estimate
+    with store.scratch.downloads() as folder:
+        cells = conformed(store.datasets.load(asked.dataset, load_observations, folder), parent.observations)
+    return estimate.model_copy(update={"held": Matched.of(parent, cells, "the model").counts["held"]})
+
+
 def check_job(store: Store, asked: JobRequest, parent: Model | None = None) -> Estimate:
     """Refuse whatever can be known to be wrong before the fit. `parent` is what `update` or `refit` names."""
     if asked.update and asked.spec:
@@ -159,6 +174,15 @@ def check_job(store: Store, asked: JobRequest, parent: Model | None = None) -> E
     return Estimate(spec=planned.spec.model_dump(mode="json"), memory_bytes=needed, memory_limit_bytes=limit)
 
 
+def _planning_bytes(cells: Observations, parent: Model | None) -> int:
+    """At the peak of screening the values, or of merging them with the parent's."""
+
+    def rows(some: Observations) -> int:
+        return len(some.values) + (len(some.events.times) if some.events else 0)
+
+    return 60 * rows(parent.observations) + 170 * rows(cells) if parent else 60 * rows(cells)
+
+
 def _plan(store: Store, order: JobOrder, spec: AnySpec | None, parent: Model | None) -> Plan:
     with store.scratch.downloads() as folder:
         if order.dataset:
@@ -167,6 +191,10 @@ def _plan(store: Store, order: JobOrder, spec: AnySpec | None, parent: Model | N
             cells = no_cells(cast(Model, parent).observations)
         features = order.features or {}
         tables = {key: store.datasets.load(key, load_attribute_table, folder) for key in {*features.values()}}
+    if errand := current_errand.get(None):  # the demo has none
+        errand.reserve_guess(
+            _planning_bytes(cells, parent) + 2 * sum(t.columns.nbytes for t in tables.values())
+        )
     cells = with_attributes(cells, {mode: tables[key] for mode, key in features.items()})
     if parent is None:
         return plan_fit(cells, spec or AutoSpec())

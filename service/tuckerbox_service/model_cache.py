@@ -27,20 +27,23 @@ class Served:
     model: Model
     name: str
     """The alias or id for which it was loaded, as stored: another project may have an alias of that name."""
+    mapped: bool
+    """Whether it is one file of the storage folder, whose pages all processes share."""
     quick: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By path and size, whether the last small request took too little time to be worth a thread."""
 
-    @property
-    def weight(self) -> int:
-        return MIB + self.entry.bytes + _BYTES_PER_LABEL * sum(map(len, self.model.modes))
+    def weight(self, processes: int) -> int:
+        """What it takes if each of so many processes holds it."""
+        tables = MIB + _BYTES_PER_LABEL * sum(map(len, self.model.modes))
+        return processes * tables + (1 if self.mapped else processes) * self.entry.bytes
 
     def supersedes(self, other: "Served") -> bool:
         return other.entry.id == self.entry.parent or other.name == self.name
 
 
 class ModelCache:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, processes: int) -> None:
+        self._store, self._processes = store, processes
         self._names = Names(store.aliases)
         self._loaded: OrderedDict[str, Served] = OrderedDict()
         self._loading: dict[str, asyncio.Task[Served]] = {}
@@ -86,13 +89,16 @@ class ModelCache:
     def _read(self, model_id: str, name: str, held: dict[str, Model]) -> Served:
         models = self._store.models
         with self._store.scratch.downloads() as folder:
-            return Served(models.get(model_id), models.open(model_id, folder, held), stored_name(name))
+            entry, model = models.get(model_id), models.open(model_id, folder, held)
+            mapped = not folder.exists() and len(models.chain(model_id)) == 1
+            return Served(entry, model, stored_name(name), mapped)
 
     def _make_room(self) -> None:
-        excess = sum(each.weight for each in self._loaded.values()) - self._store.settings.model_cache_bytes
+        weights = (each.weight(self._processes) for each in self._loaded.values())
+        excess = sum(weights) - self._store.settings.model_cache_bytes
         while excess > 0 and len(self._loaded) > 1:
             model_id, oldest = next(iter(self._loaded.items()))
-            excess -= oldest.weight
+            excess -= oldest.weight(self._processes)
             self.forget(model_id)
 
     def _drop_superseded(self) -> None:

@@ -12,6 +12,7 @@ import uvicorn
 
 from tuckerbox.queries.warm_up import warm_up
 from tuckerbox_service.app import create_app
+from tuckerbox_service.board import Board
 from tuckerbox_service.context import Context
 from tuckerbox_service.demo import load_demo
 from tuckerbox_service.listening import url_of
@@ -43,17 +44,19 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
 
-def run_api(settings: Settings, listener: socket.socket, demo: bool = False) -> None:
+def run_api(settings: Settings, listener: socket.socket, board: Board, demo: bool = False) -> None:
     """Serve until SIGTERM or SIGINT."""
     store = Store(settings)
     tempfile.tempdir = str(store.scratch.own)  # the readers' temporary files then get swept as well
     try:
         if demo:
-            load_demo(store)
-        server = _Server(Context(store))
+            with board.page("start").opened():  # so that one process loads it, and all wait for that
+                load_demo(store)
+        server = _Server(context := Context(store, board))
         threading.Thread(target=warm_up, daemon=True).start()
         gc.freeze()  # or each full collection walks every imported module, for tens of milliseconds
-        log.info("serving", url=url_of(listener))
+        log.info("serving", url=url_of(listener), process=board.number)
         server.run([listener])
+        context.metrics.post()
     finally:
         store.close()

@@ -105,9 +105,7 @@ class Appends:
         absorbed = sa.select(aliases.c.absorbed).filter_by(name=job.alias).scalar_subquery()
         query = sa.select(appends.c.upto, appends.c.cells).filter_by(alias=job.alias).order_by(appends.c.upto)
         with self._database.read() as connection:
-            yield from connection.execute(
-                query.where(appends.c.upto > absorbed, appends.c.upto <= job.upto)
-            ).tuples()
+            yield from connection.execute(query.where(appends.c.upto > absorbed, appends.c.upto <= job.upto))
 
     def end_batch(self, connection: sa.Connection, job: Job, rejected: Mapping[int, str]) -> None:
         """`rejected` has the cause for each request that its model could not take."""
@@ -156,7 +154,7 @@ class Appends:
         earlier = sa.select(receipts.c.key, receipts.c.request).where(
             receipts.c.key.in_([*filter(None, keys)])
         )
-        known = dict(connection.execute(earlier).tuples().all()) if any(keys) else {}
+        known = dict(connection.execute(earlier).all()) if any(keys) else {}
         upto, entries, new_keys, outcomes = alias.appended, [], [], list[Accepted | TuckerboxError]()
         for append, key in zip(requests, keys, strict=True):
             digest = append.request and _digest(append.request.digest)

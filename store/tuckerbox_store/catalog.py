@@ -14,6 +14,7 @@ from tuckerbox_store.database import NOW, Database
 from tuckerbox_store.errors import Conflict, Unavailable
 from tuckerbox_store.files import Files
 from tuckerbox_store.listing import Listing, Row
+from tuckerbox_store.projects import shown_name
 from tuckerbox_store.records import UNFINISHED, DatasetEntry, Idempotency, new_id
 from tuckerbox_store.schema import jobs
 
@@ -51,7 +52,7 @@ class Catalog(Listing[Row], ABC):
             self.require(connection, key)
             for users, remedy in self._users(key):
                 if user := connection.scalar(users.limit(1)):
-                    raise Conflict(f"{self.noun} {key} is in use by {remedy.format(user)}")
+                    raise Conflict(f"{self.noun} {key} is in use by {remedy.format(shown_name(user))}")
             self.discard(connection, key)
         with suppress(Unavailable):  # a sweeper gets them later
             self.files.remove_overdue()

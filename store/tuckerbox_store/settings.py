@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     max_wait_seconds: PositiveFloat = 30
     stalled_body_seconds: PositiveFloat = 60
 
+    api_processes: PositiveInt | None = None
     model_cache_bytes: ByteSize = Field(default_factory=lambda: _share_of_memory(0.25))
     concurrent_fits: PositiveInt = 1
     fit_threads: PositiveInt | None = None

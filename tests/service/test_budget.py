@@ -1,12 +1,15 @@
 """A second API process on the shared server's data, with little memory and little patience."""
 
+import io
 import json
 import select
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.io import savemat
 
 from tests.support.client import body, problem
 from tests.support.processes import eventually
@@ -96,6 +99,27 @@ def test_bodies_wait_for_room_too(tight, wide):
 def test_a_request_that_could_never_fit_is_refused(tight, wide):
     refused = tight.client.post(f"/v1/models/{wide}/impute", json={"cells": ONE_CELL * 90_000})
     assert "MAX_REQUEST_MEMORY" in problem(refused, 413)
+
+
+def test_planning_a_job_waits_for_room(tight, api, wide):
+    job = {"dataset": api.upload(sparse_csv(100_000)), "spec": QUICK, "validate_only": True}
+    with ExitStack() as stack:
+        streams = []
+        while not tight.client.metric(WAITING):
+            streams.append(stream(stack, tight, wide))
+            eventually(lambda: select.select(streams[-1:], [], [], 0)[0] or tight.client.metric(WAITING))
+        planning = stack.enter_context(sent(tight.port, "POST", "/v1/jobs", json.dumps(job).encode()))
+        eventually(lambda: tight.client.metric(WAITING) == 2, 10)
+        for each in streams:
+            each.close()
+        assert head_of(planning)[0] == 200
+
+
+def test_the_process_that_reads_a_file_counts_and_ends_with_its_request(tight):
+    savemat(file := io.BytesIO(), {"x": np.ones((3, 4))})
+    refused = tight.client.post("/v1/datasets?format=mat", content=file.getvalue())
+    assert "MAX_REQUEST_MEMORY" in problem(refused, 413)
+    assert tight.descendants() == []
 
 
 def test_work_stops_when_its_client_has_gone(tight, wide):

@@ -78,6 +78,10 @@ def test_nor_can_a_body_name_them(server, owned):
         problem(c.post(f"/v1/models/{model}/evaluate", json=query), 404)
 
 
+def test_a_conflict_names_an_alias_as_its_project_does(server, owned):
+    assert "alias 'live'" in problem(client_for(server, "a").delete(f"/v1/models/{owned['model']}"), 409)
+
+
 def test_alias_names_and_idempotency_keys_are_each_projects_own(server, owned):
     projects = client_for(server, "d"), client_for(server, "e")
     headers = {"idempotency-key": "same"}

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from tuckerbox_service.board import Page
 from tuckerbox_service.budget import MOST_WAITING, Pool
 from tuckerbox_service.threads import Threads
 from tuckerbox_store.errors import Overloaded
@@ -23,7 +24,7 @@ async def claims(pool, *asked):
 @pytest.mark.parametrize("size", [50, 500, 2000])
 def test_one_key_can_fill_neither_the_pool_nor_the_queue(size):
     async def crowd():
-        pool = Pool(SIZE, patience=60)
+        pool = Pool(SIZE, 60, Page())
         await claims(pool, *[("greedy", size)] * MOST_WAITING)
         assert pool.waiting
         [other] = await claims(pool, ("other", min(size, SIZE // 4)))
@@ -36,7 +37,7 @@ def test_one_key_can_fill_neither_the_pool_nor_the_queue(size):
 
 def test_keys_take_turns_and_each_has_its_own_limit_of_waiting_requests():
     async def crowd():
-        pool, whole = Pool(SIZE, patience=60), SIZE * 3 // 4
+        pool, whole = Pool(SIZE, 60, Page()), SIZE * 3 // 4
         greedy = await claims(pool, *[("greedy", whole)] * (MOST_WAITING + 2))
         with pytest.raises(Overloaded):
             await greedy.pop()

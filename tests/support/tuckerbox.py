@@ -32,7 +32,7 @@ class Role(Process):
     def __init__(self, folder, arguments, settings, command=COMMAND):
         folder.mkdir(exist_ok=True, parents=True)
         self.data_dir = folder / "data"
-        variables = environment({"data_dir": self.data_dir} | settings)
+        variables = environment({"data_dir": self.data_dir, "api_processes": 1} | settings)
         super().__init__([*command, *arguments], folder / f"{arguments[0]}.log", env=variables, cwd=folder)
 
 

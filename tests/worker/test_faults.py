@@ -136,8 +136,8 @@ def test_a_fault_in_the_engine_fails_its_job_at_once(tmp_path, fault):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
         "if 'tuckerbox_worker.fit_main' in sys.orig_argv:\n"
-        "    import numpy, tuckerbox.fitting\n"
-        "    tuckerbox.fitting.warm_up = lambda: None\n"
+        "    import numpy, tuckerbox.fitting, tuckerbox.warming\n"
+        "    tuckerbox.warming.STEPS = [lambda: None]\n"
         f"    tuckerbox.fitting.fit = lambda *_, **__: {fault}\n"
     )
     with serve(tmp_path, PYTHONPATH=tmp_path, **IMPATIENT) as server:

@@ -5,6 +5,9 @@ import queue
 import sys
 import threading
 import time
+import traceback
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
@@ -53,10 +56,15 @@ def main() -> None:
     threading.Thread(target=_read_orders, args=(orders, stop), daemon=True).start()
     _give_way_to_the_service()
 
-    from tuckerbox_worker import fit_order  # seconds of imports, so only after stdin is watched
+    # Seconds of imports, so only after stdin is watched.
+    from tuckerbox import warming
+    from tuckerbox_worker import fit_order
 
-    fit_order.warm_up()
+    steps = deque(warming.STEPS)
+    _warm_up(steps.popleft())  # what nearly every job needs
     while True:
+        while steps and orders.empty():  # a job compiles only what it needs, so it goes first
+            _warm_up(steps.popleft())
         order, reporter = orders.get(), Reporter(channel, stop)
         if isinstance(order, Keep):
             for model in fit_order.held.keys() - order.keep:
@@ -66,6 +74,13 @@ def main() -> None:
             reporter.send(result=fit_order.carry_out(order, reporter.on_progress))
         except Exception as error:
             reporter.send(fault=fault_of(error, in_the_fit=True))
+
+
+def _warm_up(step: Callable[[], None]) -> None:
+    try:
+        step()
+    except Exception:  # jobs may still work, or fail with a cause of their own
+        traceback.print_exc()
 
 
 def _read_orders(orders: queue.SimpleQueue[Order | Keep], stop: threading.Event) -> None:

@@ -11,7 +11,6 @@ from tuckerbox import fitting
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.subsets import without_labels
-from tuckerbox.fitting import warm_up
 from tuckerbox.forgetting import forget
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
@@ -27,7 +26,7 @@ from tuckerbox_worker.erasing import erase
 from tuckerbox_worker.messages import Order, Result
 from tuckerbox_worker.model_files import held, load_parent, save
 
-__all__ = ["carry_out", "held", "warm_up"]
+__all__ = ["carry_out", "held"]
 
 _COMPILING_SHARE = 0.05
 
@@ -94,7 +93,7 @@ def _given(order: Order, parent: Model | None) -> Observations:
 
 
 def _with_its_whole_time(fit: Callable[[OnProgress], Model], spec: AnySpec, on_progress: OnProgress) -> Model:
-    """Start again if the time went on kernels that `warm_up` leaves out. They compile once a machine."""
+    """Start again if the time went on kernels that were not yet compiled. They compile once a machine."""
 
     def report(progress: Progress) -> None:
         if spec.time_limit and compiling.done and compiling.duration > _COMPILING_SHARE * spec.time_limit:

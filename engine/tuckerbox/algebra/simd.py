@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from tuckerbox.algebra.compiling import one_at_a_time
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 LANES = 16
@@ -23,7 +25,8 @@ LANES = 16
 def kernel(function: F) -> F:
     """Compile a function, once per machine. It may reorder sums, but keeps NaN and infinity."""
     fast = {"contract", "reassoc", "nsz", "arcp"}
-    return cast(F, numba.njit(function, nogil=True, cache=True, fastmath=fast, error_model="numpy"))
+    compiled = numba.njit(function, nogil=True, cache=True, fastmath=fast, error_model="numpy")
+    return cast(F, one_at_a_time(compiled))
 
 
 def inlined(function: F) -> F:

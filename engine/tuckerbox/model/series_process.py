@@ -55,7 +55,7 @@ class Smoother:
 
     def at(self, series: Ints, steps: Floats, left_out: bool) -> Smoothed:
         mean, variance, since, until, jumps = autoregression.posterior(
-            *self._smoothed, series, steps, left_out
+            *self._smoothed, np.ascontiguousarray(series), np.ascontiguousarray(steps), left_out
         )
         variance *= (JUMP_FREEDOM + jumps) / (JUMP_FREEDOM + 1)
         share = self.shares[series] * (variance + self.usual_noise[series])

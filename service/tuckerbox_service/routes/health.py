@@ -36,6 +36,6 @@ def ready(shared: Shared) -> Readiness:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(shared: Shared) -> Response:
+async def metrics(shared: Shared) -> Response:
     """In the Prometheus text format."""
-    return Response(shared.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(await shared.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
