@@ -19,6 +19,7 @@ MODULES = {
     "alerts": ["alerts"],
     "attributes": ["attributes"],
     "survey": ["survey"],
+    "whole_job": ["whole_job"],
     "speed": ["sweeps", "races", "scale", "serving"],
     "kernels": ["kernels"],
     "time": ["fresh_data"],

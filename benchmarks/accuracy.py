@@ -1,19 +1,17 @@
 """Held-out accuracy and calibration through HTTP, with no spec, beside the best peer found."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import contenders, data, figures, service
+from benchmarks import data, figures, service, tuning
 from benchmarks.data import Split
 from benchmarks.figures import AUC_PR, AVERAGE_PRECISION, LOG_LOSS, NDCG, RMSE, Figure
-from benchmarks.planted import cp_at
-from benchmarks.suite import Line, Options, Spec, Table, text, verdict
-from benchmarks.timing import apart, timed
+from benchmarks.suite import Line, Options, Table, text, verdict
+from benchmarks.timing import apart
 from tuckerbox.arrays import Floats
 
 WEEK = 168
@@ -23,68 +21,55 @@ WEEK = 168
 class Goal:
     figure: Figure
     target: float
-    quoted: float
+    quoted: float | None = None
     """The best peer's figure, tuned on the test rows in an earlier run."""
-    peer: str
+    peer: str = ""
     measure: str | None = None
 
     def found(self, test: pd.DataFrame, means: Floats) -> float:
         own = np.asarray(test.measure == self.measure) if self.measure else slice(None)
         return self.figure.of(test.value.to_numpy()[own], np.asarray(means)[own])
 
-    def line(self, found: float, calibration: Line, fit: Line, measured: float | None = None) -> Line:
+    def line(self, found: float, calibration: Line, fit: Line, measured: str | None = None) -> Line:
         name = f"{self.figure.name} {self.measure or ''}".strip()
-        peer = f"{self.quoted} (quoted)" if measured is None else f"{text(measured)} (run here)"
+        peer = measured or f"{self.quoted} (quoted), {self.peer}"
         met = verdict(self.figure.reaches(found, self.target))
-        return [name, found, self.target, met, f"{peer}, {self.peer}", *calibration, *fit]
+        return [name, found, self.target, met, peer, *calibration, *fit]
 
 
 @dataclass(frozen=True)
 class HeldOut:
     file: str
     goals: list[Goal]
-    peer_seconds: float | None = None
-    """Quoted: CPU seconds of the peer's one fit."""
-    peer: Callable[[Split, int], Floats] | None = None
+    peer: tuning.Peer | None = None
     split: Callable[[pd.DataFrame], Split] = data.split
-    spec: Spec = field(default_factory=dict)
 
-    def __call__(self, options: Options) -> Iterator[Line]:
+    def measured(self, name: str, options: Options) -> Iterator[Line]:
         rows, server = self.rows(options), service.tuckerbox()
-        fitted = server.fit(server.upload(rows.train), options.spec_over(self.spec))
+        fitted = server.fit(server.upload(rows.train), options.spec_over())
         judged = server.judge(fitted.model, rows.test)
-        theirs = self.run_peer(rows, options)
+        theirs = tuned_peer(name, options) if self.peer and options.run_peers else None
         for goal in self.goals:
             own = judged[judged.measure == goal.measure] if goal.measure else judged
-            measured = theirs and goal.found(rows.test, theirs[0])
+            measured = theirs and f"{text(goal.found(rows.test, theirs.means))} (run here), {theirs.name}"
             found = goal.found(judged, judged["mean"])
             yield goal.line(found, figures.calibration(own), described(fitted), measured)
 
     def rows(self, options: Options) -> Split:
         return self.split(data.load(self.file, options))
 
-    def run_peer(self, rows: Split, options: Options) -> tuple[Floats, float] | None:
-        """Its predictions and seconds, if it is to be run."""
-        if not (self.peer and options.run_peers):
-            return None
-        means, seconds = apart(timed, partial(self.peer, rows, options.threads))
-        return means, seconds.wall
+
+@cache
+def tuned_peer(name: str, options: Options) -> tuning.Tuned:
+    """Once in a run, for all its tables."""
+    row = HELD_OUT[name]
+    return apart(tuning.tuned, row.peer, row.rows(options), row.goals[0].figure, options)
 
 
 def described(fitted: service.Fitted) -> Line:
     spec = service.tuckerbox().show(fitted.model)["spec"]
     likelihood = spec["likelihood"] if isinstance(spec["likelihood"], str) else "per slice"
     return [f"{fitted.seconds:.1f}", f"{spec['kind']} {spec['rank']}, {likelihood}"]
-
-
-def smurff(rows: Split, threads: int, rank: int, sweeps: int, probit: bool = False) -> Any:
-    train, test = rows.positions()
-    return contenders.smurff(train, rank, threads, probit)(sweeps, test)
-
-
-def tensorly(rows: Split, threads: int, rank: int, sweeps: int, ridge: float = 0.0) -> Floats:
-    train, test = rows.positions()
-    return cp_at(contenders.tensorly_cp(train, rank, threads, ridge)(sweeps), test)
 
 
 def published_mask(column: str) -> Callable[[pd.DataFrame], Split]:
@@ -95,9 +80,18 @@ def last_week(rows: pd.DataFrame) -> Split:
     return data.split(rows, (rows.hour > rows.hour.max() - WEEK).to_numpy())
 
 
-def by_hour_of_week(rows: Split, _: int) -> Floats:
+def _by_hour_of_week(rows: Split) -> Floats:
     train, test = (part.assign(hour=part.hour % WEEK) for part in rows)
     return data.group_means(train, test, data.modes_of(train))
+
+
+def taxi_forecast(options: Options) -> Iterator[Line]:
+    rows, server = last_week(data.load("nyc_taxi_od", options)), service.tuckerbox()
+    spec = options.spec_over({"time": {"mode": "hour", "seasons": [24, WEEK]}})
+    fitted = server.fit(server.upload(rows.train), spec)
+    goal, judged = Goal(RMSE, 4.30), server.judge(fitted.model, rows.test)
+    peer = f"{text(goal.found(rows.test, _by_hour_of_week(rows)))} (run here), mean by hour of week"
+    yield goal.line(goal.found(judged, judged["mean"]), figures.calibration(judged), described(fitted), peer)
 
 
 def clicks(options: Options) -> Split:
@@ -131,22 +125,12 @@ TENSORLY_120 = "TensorLy CP, rank 120, ridge 0.1"
 TRANSDIM = "LRTC-TNN as published in transdim"
 
 HELD_OUT = {
-    "amino": HeldOut(
-        "amino", [Goal(RMSE, 2.08, 2.08, "SMURFF, rank 20")], 11, partial(smurff, rank=20, sweeps=600)
-    ),
-    "kinetic": HeldOut(
-        "kinetic",
-        [Goal(RMSE, 17.5, 17.59, "TensorLy CP, rank 40")],
-        11,
-        partial(tensorly, rank=40, sweeps=230),
-    ),
+    "amino": HeldOut("amino", [Goal(RMSE, 2.08, 2.08, "SMURFF, rank 20")], tuning.smurff(600)),
+    "kinetic": HeldOut("kinetic", [Goal(RMSE, 17.5, 17.59, "TensorLy CP, rank 40")], tuning.tensorly(230)),
     "guangzhou_small": HeldOut(
-        "guangzhou_small",
-        [Goal(RMSE, 3.20, 3.24, "SMURFF, rank 60")],
-        36,
-        partial(smurff, rank=60, sweeps=200),
+        "guangzhou_small", [Goal(RMSE, 3.20, 3.24, "SMURFF, rank 60")], tuning.smurff(200)
     ),
-    "hangzhou": HeldOut("hangzhou", [Goal(RMSE, 26.3, 28.48, "GenTen Poisson, rank 60")], 9),
+    "hangzhou": HeldOut("hangzhou", [Goal(RMSE, 26.3, 28.48, "GenTen Poisson, rank 60")], tuning.smurff(200)),
     "hangzhou rm40": HeldOut(
         "hangzhou", [Goal(RMSE, 25.3, 25.90, TRANSDIM)], split=published_mask("train_rm40")
     ),
@@ -156,32 +140,21 @@ HELD_OUT = {
     "kinship": HeldOut(
         "kinship",
         [Goal(LOG_LOSS, 0.032, 0.049, TENSORLY_120), Goal(AUC_PR, 0.925, 0.921, TENSORLY_120)],
-        4,
-        partial(tensorly, rank=120, sweeps=50, ridge=0.1),
+        tuning.tensorly(50),
     ),
     "nations": HeldOut(
-        "nations",
-        [Goal(LOG_LOSS, 0.195, 0.196, "SMURFF probit, rank 20")],
-        7,
-        partial(smurff, rank=20, sweeps=1000, probit=True),
+        "nations", [Goal(LOG_LOSS, 0.195, 0.196, "SMURFF probit, rank 20")], tuning.smurff(1000, probit=True)
     ),
-    "movielens_small": HeldOut("movielens_small", [Goal(RMSE, 0.860, 0.863, "myFM, rank 20, grouped")], 16),
-    "depaulmovie": HeldOut(
-        "depaulmovie", [Goal(RMSE, 0.812, 0.812, "SMURFF, rank 32")], 9, partial(smurff, rank=32, sweeps=2000)
+    "movielens_small": HeldOut(
+        "movielens_small", [Goal(RMSE, 0.860, 0.863, "myFM, rank 20, grouped")], tuning.smurff(400)
     ),
+    "depaulmovie": HeldOut("depaulmovie", [Goal(RMSE, 0.812, 0.812, "SMURFF, rank 32")], tuning.smurff(2000)),
     "flights_mixed": HeldOut(
         "flights_mixed",
         [
             Goal(RMSE, 23.0, 23.5, "pyttb with a custom loss", "mean_dep_delay"),
             Goal(LOG_LOSS, 0.46, 0.496, "myFM per measure", "any_late"),
         ],
-    ),
-    "nyc_taxi_od forecast": HeldOut(
-        "nyc_taxi_od",
-        [Goal(RMSE, 4.30, 4.34, "mean by hour of week")],
-        peer=by_hour_of_week,
-        split=last_week,
-        spec={"time": {"mode": "hour", "seasons": [24, WEEK]}},
     ),
 }
 
@@ -192,7 +165,8 @@ TABLES = [
         "Job seconds run from submission to `succeeded`, on all cores.",
         ["figure", "Tuckerbox", "target", "", "best peer", *figures.CALIBRATION, "job s", "chosen"],
         {
-            **HELD_OUT,
+            **{name: partial(row.measured, name) for name, row in HELD_OUT.items()},
+            "nyc_taxi_od forecast": taxi_forecast,
             "movielens_small implicit": partial(
                 implicit_feedback, Goal(NDCG, 0.36, 0.355, "implicit ALS, 128 factors")
             ),

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import service
-from benchmarks.operations import INPUTS, QUERIES, SPEC, UPLOADS, Call, Subject, Ways, one_cell, subject
+from benchmarks import features, service
+from benchmarks.operations import INPUTS, QUERIES, UPLOADS, Call, Subject, Ways, one_cell, subject
 from benchmarks.samples import DAYS, SHEET_ROWS
 from benchmarks.suite import Line, Options, Table
 from benchmarks.timing import timed
@@ -35,6 +35,13 @@ def survey(ways_of: Callable[[Subject], Ways], options: Options, *, warm: bool) 
         *(ways.command and partial(run_command, *ways.command) for ways in inputs),
     ]
     yield [*first, *(call and _milliseconds(call, options) for call in calls)]
+
+
+def once_each(ways_of: Callable[[Subject], Ways], options: Options) -> Iterator[Line]:
+    small, large = (ways_of(subject(name, options.scale)) for name in ("small", "large"))
+    calls = small.http, small.client, partial(run_command, *small.command)
+    on_small = [_rounded(timed(call)[1].wall) for call in calls]
+    yield [*_beside_small_queries(large.http, options), *on_small]
 
 
 def run_command(*arguments: object) -> None:
@@ -84,14 +91,16 @@ def start_up(options: Options) -> Iterator[Line]:
             began, arguments = time.perf_counter(), ["tuckerbox_client", "serve", "--data-dir", folder]
             with service.started(arguments, {"NUMBA_CACHE_DIR": f"{folder}/kernels"}) as server:
                 ready = time.perf_counter() - began
-                own, fit = server.fit(server.upload(small.cells.table(), modes="user,item,day"), SPEC)
+                service.until_idle()
+                idle = time.perf_counter() - began - service.IDLE_SECONDS
+                own, fit = server.fit(server.upload(small.cells.table(), modes="user,item,day"))
                 if label == "first start":
                     stored = server.call("POST", "/v1/models", content=archive.read_bytes()).json()["id"]
                 asks = (
                     partial(server.ask, m, "impute", cells=s.rows(1))
                     for m, s in [(own, small), (stored, large)]
                 )
-                yield [label, ready, fit, *(timed(ask)[1].wall for ask in asks)]
+                yield [label, ready, idle, fit, *(timed(ask)[1].wall for ask in asks)]
 
 
 _COLUMNS = ["first", "stall", *(f"{way} {name}" for way in ("HTTP", "client", "command") for name in INPUTS)]
@@ -109,14 +118,23 @@ TABLES = [
         "queries",
         "As for uploads. The large models are `bayesian_cp` at rank 16 of 50,000 users, 20,000 items and "
         f"{DAYS} days; counts have a negative binomial `betf`. `forecast` has 100,000 cells, and "
-        "`completed` 960,000.",
+        "`completed` 960,000. The log has as many events, and the series as many hourly readings, of 500 "
+        "sensors. `evaluate` has a tenth as many cells.",
         _COLUMNS,
-        {name: partial(survey, ways, warm=True) for name, ways in QUERIES.items()},
+        {name: partial(survey, ways, warm=True) for name, ways in (QUERIES | features.QUERIES).items()},
+    ),
+    Table(
+        "long_calls",
+        "Wall milliseconds of one call on the same inputs. A job counts until it has succeeded, and appended "
+        "rows until they are stored.",
+        ["HTTP large", "stall", "HTTP small", "client small", "command small"],
+        {name: partial(once_each, ways) for name, ways in features.LONG.items()},
     ),
     Table(
         "start-up",
-        "Wall seconds of `tuckerbox serve`, then of its first calls. The last loads the large model.",
-        ["", "until ready", "a small job", "`impute`", "`impute`, large model"],
+        "Wall seconds of `tuckerbox serve`, then of its first calls. The job has no spec, and the last "
+        "call loads the large model.",
+        ["", "until ready", "until compiled", "a small job", "`impute`", "`impute`, large model"],
         {"serve": start_up},
     ),
 ]

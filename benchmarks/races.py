@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import accuracy, contenders, service
-from benchmarks.accuracy import HELD_OUT
+from benchmarks.accuracy import HELD_OUT, tuned_peer
 from benchmarks.contenders import Fit
 from benchmarks.figures import NDCG, RMSE, TOP, Figure
 from benchmarks.planted import Planted, cp_at
 from benchmarks.suite import Line, Options, Table, at_least, text, verdict
 from benchmarks.timing import apart, median_seconds, timed
 from tuckerbox.data.implicit import usual_ridge
-from tuckerbox.fitting import fit, warm_up
+from tuckerbox.fitting import fit
 from tuckerbox.queries.recommend import RecommendQuery, recommend
 from tuckerbox.spec import parse_spec
 
@@ -63,12 +63,12 @@ def gappy_cp(options: Options) -> Line:
     work, rng = GAPPY.scaled(options.scale), np.random.default_rng(2)
     cells, test = work.observations(), np.array([rng.integers(size, size=20_000) for size in work.shape])
     values = work.truth(test) + work.noise * rng.standard_normal(test.shape[1])
-    peer, errors = contenders.tensorly_cp(cells, work.rank, options.threads), []
+    peer, errors = contenders.tensorly_cp(cells, work.rank, options.threads, dtype=np.float32), []
     peer(30, lambda factors: errors.append(RMSE.of(values, cp_at(factors, test))))
     goal = errors[-1] * (1 + NEARLY)
     needed = next(sweeps for sweeps, error in enumerate(errors) if error <= goal)
     theirs = Finish(errors[needed], needed, median_seconds(partial(peer, needed), 1).wall)
-    warm_up()
+    contenders.warm_up()
     run = contenders.tuckerbox({"kind": "cp"}, cells, work.rank, options.threads)
     ours = first_to_reach(
         goal, RMSE, run, lambda model: RMSE.of(values, model.predictor.means(test.astype(np.int32), None)), 1
@@ -107,29 +107,32 @@ def implicit_feedback(as_the_peer: bool, options: Options) -> Line:
 
 
 def to_peer_accuracy(name: str, ratios: list[float], options: Options) -> Iterator[Line]:
-    row, server = HELD_OUT[name], service.tuckerbox(options.threads)
-    rows, goal = row.rows(options), row.goals[0]
-    theirs, dataset = row.run_peer(rows, options), server.upload(rows.train)
-    figure, seconds = (
-        (goal.found(rows.test, theirs[0]), theirs[1]) if theirs else (goal.quoted, row.peer_seconds)
-    )
-    assert seconds
+    """Nobody knows beforehand which limit is enough, so all the jobs count."""
+    row, server, peer = HELD_OUT[name], service.tuckerbox(options.threads), tuned_peer(name, options)
+    rows, goal, jobs = row.rows(options), row.goals[0], []
+    figure, dataset = goal.found(rows.test, peer.means), server.upload(rows.train)
     for share in SHARES:
-        fitted = server.fit(dataset, options.spec_over({"time_limit": share * seconds}))
-        found = goal.found(rows.test, server.impute(fitted.model, rows.test)["mean"])
+        jobs.append(server.fit(dataset, options.spec_over({"time_limit": share * peer.fit.wall})))
+        found = goal.found(rows.test, server.impute(jobs[-1].model, rows.test)["mean"])
         if reached := goal.figure.reaches(found, figure):
             break
-    ratios.append(seconds / fitted.seconds if reached else 0.0)
-    peer = f"{goal.peer}: {text(figure)} ({'run here' if theirs else 'quoted'})"
-    outcome = at_least(ratios[-1], 1) if reached else ["not reached", "≥ 1x", verdict(False)]
-    yield [peer, seconds, found, fitted.seconds, *outcome]
+    seconds = sum(job.seconds for job in jobs)
+    ratios.append(peer.fit.wall / seconds if reached else 0.0)
+    outcome = at_least(ratios[-1], 2) if reached else ["not reached", "≥ 2x", verdict(False)]
+    yield [
+        f"{peer.name}: {text(figure)}",
+        peer.fit.wall,
+        f"{text(found)} in job {len(jobs)}",
+        seconds,
+        *outcome,
+    ]
 
 
 def overall(ratios: list[float], _: Options) -> Iterator[Line]:
     reached = [ratio for ratio in ratios if ratio]
     mean = geometric_mean(reached) if reached else 0.0
-    met = verdict(mean >= 5 and len(reached) == len(ratios))
-    yield ["", "", f"{len(reached)} of {len(ratios)} reached", "", f"{mean:.2f}x", "≥ 5x", met]
+    met = verdict(mean >= 10 and len(reached) == len(ratios))
+    yield ["", "", f"{len(reached)} of {len(ratios)} reached", "", f"{mean:.2f}x", "≥ 10x", met]
 
 
 COLUMNS = ["peer", "peer s", "Tuckerbox", "Tuckerbox s", "faster by", "target", ""]
@@ -139,7 +142,8 @@ TABLES = [
     Table(
         "equal_error",
         "Wall seconds of a whole fit, in-process, with the fewest sweeps that come within 1% of the peer's "
-        "final figure. Gaps: RMSE on planted 200 x 200 x 200 with 30% missing, CP at rank 16. Implicit: "
+        "final figure. Gaps: RMSE on planted 200 x 200 x 200 with 30% missing, CP at rank 16 in float32. "
+        "Implicit: "
         "NDCG@10 on movielens_small, the peer tuned, Tuckerbox with the spec that `auto` picks.",
         COLUMNS,
         {
@@ -154,17 +158,14 @@ TABLES = [
     ),
     Table(
         "peer_accuracy",
-        "Wall seconds of the first job, through HTTP, to match the best peer's figure. Its only spec is a "
-        "`time_limit` of 1/12, 1/6, 1/3, then 2/3 of the peer's time, so it includes the search that the "
-        "peer's time leaves out.",
+        "Wall seconds, through HTTP, to match the tuned peer's figure. The only spec is a `time_limit` of "
+        "1/12, 1/6, 1/3, then 2/3 of the peer's time, and all the jobs count. Each includes its search. The "
+        "peer's time is that of its last fit, without its search.",
         COLUMNS,
         {
-            **{
-                name: partial(to_peer_accuracy, name, _ratios)
-                for name, row in HELD_OUT.items()
-                if row.peer_seconds
-            },
+            **{name: partial(to_peer_accuracy, name, _ratios) for name, row in HELD_OUT.items() if row.peer},
             "geometric mean": partial(overall, _ratios),
         },
+        slow=["hangzhou", "nations", "movielens_small"],
     ),
 ]

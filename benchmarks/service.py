@@ -1,6 +1,7 @@
 """Servers started on loopback for the length of a run, and the calls that the benchmarks make."""
 
 import atexit
+import math
 import os
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 import httpx
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,6 +26,7 @@ from tuckerbox.formats.writers import MEDIA_TYPES
 from tuckerbox.frames import as_arrow_stream
 
 START_SECONDS = 180
+IDLE_SECONDS = 1
 
 
 class Fitted(NamedTuple):
@@ -43,11 +46,13 @@ class Service(httpx.Client):
         options = {"format": "parquet"} | options
         return str(self.call("POST", "/v1/datasets", content=parquet(rows), params=options).json()["id"])
 
-    def submit(self, dataset: str, **fields: Any) -> str:
+    def submit(self, dataset: str | None, **fields: Any) -> str:
         job = {"dataset": dataset} | {name: value for name, value in fields.items() if value}
         return str(self.call("POST", "/v1/jobs", json=job).json()["id"])
 
-    def fit(self, dataset: str, spec: Spec | None = None, update: str | None = None, **fields: Any) -> Fitted:
+    def fit(
+        self, dataset: str | None, spec: Spec | None = None, update: str | None = None, **fields: Any
+    ) -> Fitted:
         began = time.perf_counter()
         job = self.submit(dataset, spec=spec, update=update, **fields)
         ended = self.call("GET", f"/v1/jobs/{job}", params={"wait": 3600}).json()
@@ -77,16 +82,30 @@ class Service(httpx.Client):
 
 @cache
 def tuckerbox(fit_threads: int | None = None) -> Service:
-    """`tuckerbox serve` with default settings and an empty data folder, warmed by two small jobs."""
+    """`tuckerbox serve` with one API process and an empty data folder, once its kernels are loaded."""
     stack = ExitStack()
     atexit.register(stack.close)
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tuckerbox-benchmark-"))
     settings = {"TUCKERBOX_FIT_THREADS": str(fit_threads)} if fit_threads else {}
-    service = stack.enter_context(started(["tuckerbox_client", "serve", "--data-dir", folder], settings))
+    arguments = ["tuckerbox_client", "serve", "--data-dir", folder, "--processes", "1"]
+    service = stack.enter_context(started(arguments, settings))
     dataset = service.upload(table_of(Planted((40, 40, 40), 40_000).observations()))
     for kind in "cp", "bayesian_cp":
         service.fit(dataset, {"kind": kind, "rank": 16, "max_sweeps": 6})
+    until_idle()
     return service
+
+
+def until_idle() -> None:
+    """Wait until the processes that this one has started have nothing left to do."""
+
+    def spent() -> float:
+        return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+    before = -math.inf
+    while (now := spent()) - before > 0.1:
+        before = now
+        time.sleep(IDLE_SECONDS)
 
 
 @contextmanager
