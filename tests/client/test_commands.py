@@ -42,6 +42,14 @@ def test_fit_passes_on_its_options(tuckerbox):
     assert tuckerbox("fit", "ratings.csv", "--read", "dry_run=true", "--json")["id"] is None
 
 
+def test_an_offered_reading_is_taken_as_it_stands_and_told(tuckerbox, server, tmp_path):
+    (tmp_path / "doubtful.csv").write_text("a,b,c\n1,1,4\n1,2,5\n2,1,6\n2,2,8\n")
+    query = tuckerbox("upload", "doubtful.csv", status=1).partition("Likely readings: `")[2].partition("`")[0]
+    result = CliRunner().invoke(app, ["upload", "doubtful.csv", "--read", query, "--url", server.url])
+    assert result.stderr.splitlines()[:2] == ["Read 4 values: 2 a x 2 b (value=c)", "  a=1 b=1 value=4.0"]
+    assert result.stdout.startswith("dataset_")
+
+
 def test_queries_give_the_services_answers(tuckerbox, api, model):
     [imputed] = api.ask(model.name, "impute", cells=[CELL])["results"]
     assert tuckerbox("impute", model.name, *LABELS, "--json")[0]["mean"] == imputed["mean"]
@@ -55,11 +63,11 @@ def test_queries_give_the_services_answers(tuckerbox, api, model):
     worst = tuckerbox("anomalies", model.name, "user=u01", "user=u02", "--limit", "200", "--json")
     assert {row["user"] for row in worst} == {"u01", "u02"}
     assert len(tuckerbox("anomalies", model.name, "--mode", "day").splitlines()) == 5
-    ahead = tuckerbox("forecast", "demo", "carrier=UA", "destination=SFO", "--steps", "2", "--json")
-    assert [int(row["month"]) for row in ahead] == [13, 14]
-    options = ["--steps=1", "--sum-over=carrier", "--sum-over=destination", "--quantiles=0.05,0.5"]
+    ahead = tuckerbox("forecast", "demo", "airport=JFK", "--steps", "2", "--json")
+    assert [row["hour"] for row in ahead] == ["2013-02-25T00:00:00", "2013-02-25T01:00:00"]
+    options = ["--steps=1", "--sum-over=airport", "--quantiles=0.05,0.5"]
     header, row = (line.split() for line in tuckerbox("forecast", "demo", *options).splitlines())
-    assert (header, row[3]) == (["month", "mean", "sd", "lower", "upper", "q0.05", "q0.5"], row[5])
+    assert (header, row[3]) == (["hour", "mean", "sd", "lower", "upper", "q0.05", "q0.5"], row[5])
     gap = tuckerbox("completed", model.name, "user=u01", "--missing", "--level", "0.5", "--json")[0]
     assert gap["lower"] < gap["value"] < gap["upper"]
 
@@ -105,7 +113,7 @@ def test_labels_cannot_steer_the_terminal(tuckerbox, model):
         (["impute", "nothing", "user=a"], 1, "nothing"),
         (["impute", "demo", "UA"], 2, "NAME=VALUE"),
         (["impute", "demo"], 2, "--file"),
-        (["score", "demo", "carrier=UA"], 2, "value=NUMBER"),
+        (["score", "demo", "airport=JFK"], 2, "value=NUMBER"),
         (["fit", "absent.csv"], 2, "does not exist"),
         (["fit", "ratings.csv", "--spec", "[1]"], 2, "JSON object"),
         (["fit", "ratings.csv", "--rank", "many"], 1, "rank"),

@@ -1,15 +1,21 @@
 """Appended rows become the cells that an upload of all the rows would have given."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.readers.files import load
+from tests.readers.test_shapes import TABLES, named
+from tests.readers.test_shapes import table as csv_of
 from tuckerbox import fitting, local
 from tuckerbox.appending import check_rows, completed_rows, observations_of, rows_of_table
 from tuckerbox.archive import load_model, save_model
 from tuckerbox.data.merge import merge
 from tuckerbox.errors import InvalidInput
+from tuckerbox.readers import read_appended
 from tuckerbox.refitting import refit_of
 from tuckerbox.soundness import check_model
 
@@ -138,3 +144,48 @@ def test_a_logs_times_are_read_as_an_uploads_are():
     assert appended(model, [row | {"timestamp": 20240402}], 2e9).observations.events.times[-1] == 1712016000
     with pytest.raises(InvalidInput, match="no Unix time"):
         appended(model, [row | {"timestamp": 12}], 2e9)
+
+
+def rows_in(content, model, folder, format="csv"):
+    (folder / "rows").write_text(content)
+    return completed_rows(
+        model, rows_of_table(read_appended(folder / "rows", model.observations, format=format)), 0
+    )
+
+
+def stored_model(content, folder, **options):
+    (folder / "first.csv").write_text(content)
+    save_model(local.fit(folder / "first.csv", SPEC, **options), folder / "model")
+    return load_model(folder / "model")
+
+
+@pytest.mark.parametrize("header", TABLES)
+def test_later_rows_of_a_table_need_no_options(header, tmp_path):
+    model, later = stored_model(csv_of(header), tmp_path), csv_of(header, [91, 97])
+    both = load(csv_of(header, [*range(90), 91, 97]), **TABLES[header][1]).observations
+    lines = pd.read_csv(io.StringIO(later)).to_json(orient="records", lines=True)
+    for content, format in (later, "csv"), (lines, "jsonl"):
+        check_rows(model, rows := rows_in(content, model, tmp_path, format), 100)
+        merged = merge(model.observations, observations_of(model, rows)).observations
+        assert named(merged) == named(both)
+        assert not both.events or merged.events.times.tolist() == both.events.times.tolist()
+
+
+def test_appended_rows_take_their_values_from_the_column_that_was_chosen(tmp_path):
+    model = stored_model(csv_of("user,item,rating,price"), tmp_path, value="price", modes="user,item")
+    assert rows_in("user,item,rating,price\n1,2,5,0.5\n", model, tmp_path) == [
+        {"user": "1", "item": "2", "value": 0.5}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("x,X,lb,2030,1", "'unit' held only 'kg'"),
+        ("x,X,kg,2030,1\nx,Y,kg,2030,2", "'code' repeated 'country'"),
+    ],
+)
+def test_appended_rows_are_refused_if_a_left_out_column_starts_to_matter(rows, cause, tmp_path):
+    model = stored_model(csv_of(header := "country,code,unit,year,value"), tmp_path)
+    with pytest.raises(InvalidInput, match=cause):
+        rows_in(f"{header}\n{rows}", model, tmp_path)

@@ -91,7 +91,6 @@ def test_a_compressed_file_cut_short_is_refused():
         ('[{"a": [1], "b": 2, "value": 3}]', "column 'a' holds lists"),
         ('[{"a": 1, "b": 2, "value": 3}, {"a": 1, "b": 2, "value": {}}]', "row 2, column 'value'"),
         ('[{"a": 1e19, "b": 2, "value": 3}]', "too large to be exact"),
-        (FILES["jsonl"], "format=jsonl"),
         (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", "-v7"),
         (
             "%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 1\n",

@@ -1,5 +1,6 @@
 """Ordinary tables with no options, the questions about the others, and later files of the same table."""
 
+import json
 import re
 from collections import Counter
 from datetime import date, datetime, timedelta
@@ -128,6 +129,20 @@ def test_a_later_file_joins_the_first(header):
         assert named(merged) == named(both), kind
         assert not both.events or merged.events.times.tolist() == both.events.times.tolist(), kind
         assert merged.left_out == first.left_out
+
+
+def test_a_later_file_does_not_bring_another_column_as_the_values():
+    header = "user,item,rating,price"
+    prices = load(table(header), value="price", modes="user,item").observations
+    with pytest.raises(InvalidInput, match="those of 'rating', and the model's those of 'price'"):
+        merge(prices, load(table(header)).observations)
+    assert merge(prices, load(table(header, [91]), **RATINGS).observations).new.sum() == 1
+
+
+def test_json_lines_need_no_format():
+    lines = "".join(json.dumps({"user": user, "item": 7, "rating": 4}) + "\n" for user in "ab")
+    assert cells(load(lines)) == [("a", 7, 4), ("b", 7, 4)]
+    assert "format=jsonl" in refusal(lines, format="json")
 
 
 def test_columns_that_repeat_by_chance_come_back_from_the_stored_file(tmp_path):

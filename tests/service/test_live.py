@@ -81,6 +81,28 @@ def test_appended_rows_count_once_and_interim_models_go(api):
     assert len(api.everything("jobs", alias="once")) == 1
 
 
+def test_a_small_later_file_joins_by_every_route(api):
+    def upload(content):
+        return body(api.post("/v1/datasets", content=content), 201)["id"]
+
+    def hours(numbers, sensors):
+        rows = (
+            f"oslo,{s},2024-01-{1 + n // 24:02} {n % 24:02}:00,{n % 5}\n" for n in numbers for s in sensors
+        )
+        return "site,sensor,ts,count\n" + "".join(rows)
+
+    run(api, dataset=upload(hours(range(48), [1, 2])), spec=QUICK, alias="counters")
+    later = upload(hours(range(48, 72), [2]))
+    assert body(api.post("/v1/models/counters/evaluate", json={"dataset": later}))["cells"] == 24
+    assert run(api, dataset=later, update="counters", alias="counters")["state"] == "succeeded"
+    line = '{"site": "oslo", "sensor": 1, "ts": "2024-01-03 01:00", "count": 3}\n'
+    for content, kind in (hours([48], [1]), "text/csv"), (line, "application/x-ndjson"):
+        sent = api.post("/v1/aliases/counters/observations", content=content, headers={"content-type": kind})
+        assert body(sent, 202)["accepted"] == 1
+    model = settled(api, "counters")
+    assert ([mode["size"] for mode in model["modes"]], model["observed"]) == ([2, 72], 96 + 24 + 2)
+
+
 def test_the_last_value_wins_in_the_order_of_arrival(api):
     api.fit(api.upload(duplicates="last"), alias="ordered")
     for value in 3.0, 1.0, 2.5, 2.0:

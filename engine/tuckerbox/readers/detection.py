@@ -12,7 +12,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers import zipped
 from tuckerbox.readers.options import Format, ReadLimits, ReadOptions
 from tuckerbox.readers.summary import Provenance
-from tuckerbox.readers.text import open_text
+from tuckerbox.readers.text import HEAD_SIZE, RECORD_A_LINE, open_text
 from tuckerbox.readers.upload import Upload
 
 _FORMATS: tuple[Format, ...] = get_args(Format)
@@ -73,8 +73,7 @@ def opened(path: Path, named: Format | None, options: ReadOptions, limits: ReadL
         stated = _stated_format(named or format_of(None, member), _head(content))
         provenance = Provenance(format=stated or "csv", read_as={"member": member} if member else {})
         upload = Upload(content, path.stat().st_size, options, limits, provenance)
-        if not stated and _begins_like_json(upload):
-            upload.provenance.format = "json"
+        upload.provenance.format = stated or _format_of_text(upload)
         yield upload
 
 
@@ -95,9 +94,11 @@ def _stated_format(named: Format | None, head: bytes) -> Format | None:
     return "npz" if "npz" in signed and b".npy" in head else signed[0]
 
 
-def _begins_like_json(upload: Upload) -> bool:
+def _format_of_text(upload: Upload) -> Format:
     with open_text(upload) as text:
-        return text.read(_HEAD_SIZE).lstrip().startswith(("[", "{"))
+        if not (head := text.read(_HEAD_SIZE)).lstrip().startswith(("[", "{")):
+            return "csv"
+        return "jsonl" if RECORD_A_LINE.match(head + text.read(HEAD_SIZE)) else "json"
 
 
 @contextmanager

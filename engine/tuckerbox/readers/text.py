@@ -1,6 +1,7 @@
 """From the bytes of a text file to its text."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -12,6 +13,7 @@ from tuckerbox.readers.messages import shown
 from tuckerbox.readers.upload import Upload
 
 BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+RECORD_A_LINE = re.compile(r"\s*+\{.*\}[ \t\r]*+\n\s*+\{")
 HEAD_SIZE = 1 << 20
 """How much of a file is looked at to tell its encoding and layout."""
 

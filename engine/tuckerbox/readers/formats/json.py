@@ -1,6 +1,5 @@
 """JSON: records, columns or nested lists."""
 
-import re
 from itertools import chain
 from typing import Any
 
@@ -14,10 +13,8 @@ from tuckerbox.readers.formats import uniform_records
 from tuckerbox.readers.formats.python_values import column_of
 from tuckerbox.readers.formats.records import check_nesting, field_names, records_table
 from tuckerbox.readers.messages import choose, shown
-from tuckerbox.readers.text import open_text
+from tuckerbox.readers.text import RECORD_A_LINE, open_text
 from tuckerbox.readers.upload import Entries, Rows, Upload
-
-_RECORD_A_LINE = re.compile(r"\s*+\{.*\}[ \t\r]*+\n\s*+\{")
 
 
 def read_json(upload: Upload) -> Rows | Entries:
@@ -45,7 +42,7 @@ def _parse(text: str, upload: Upload) -> Any:
         return from_json(text)
     except ValueError as error:
         check_nesting(text, upload, "the file")
-        hint = "; for a record a line, set `format=jsonl`" if _RECORD_A_LINE.match(text) else ""
+        hint = "; for a record a line, set `format=jsonl`" if RECORD_A_LINE.match(text) else ""
         raise InvalidInput(f"the file is not valid JSON: {error}{hint}") from error
 
 

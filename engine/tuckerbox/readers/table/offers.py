@@ -224,7 +224,7 @@ class _Readings:
         """Beside a column that names each row, any column of numbers may hold values, whatever its name."""
         for key in [c for c in self.keys if c.never_repeats and (c.is_time or not c.numeric)][:1]:
             others = [column for column in self.keys + self.numbers if column is not key]
-            if len(others) > 1 and all(column.numeric and not column.is_time for column in others):
+            if len(others) > 1 and all(c.numeric and not c.is_time and c.word != "user" for c in others):
                 places = sorted(column.place for column in others if not column.named_as_total)
                 yield self._query([key], values=listed(self.header, places, runs=True))
 
