@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from tests.engine.planted import Planted, cp_tensor, dense, everywhere, fit, plant, rms
+from tests.engine.planted import Planted, cp_tensor, dense, everywhere, fit, imputed, listed, plant, rms
 from tuckerbox import fitting
 from tuckerbox.inference import init_compressed
 from tuckerbox.spec import parse_spec
@@ -79,3 +79,16 @@ def test_spare_components_leave_the_start_as_it_was():
     tried = fit(cells, kind="cp", rank=8, max_sweeps=2)
     with patch.object(init_compressed, "factors", return_value=None):
         assert np.array_equal(everywhere(tried), everywhere(fit(cells, kind="cp", rank=8, max_sweeps=2)))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_very_sparse_tensors_structure_is_found_in_a_few_sweeps(seed):
+    rng, shape = np.random.default_rng(seed + 100), (300, 300, 300)
+    factors = [rng.standard_normal((size, 4)) for size in shape]
+    index = rng.integers(300, size=(3, 91_000))
+    mean = np.prod([factor[labels] for factor, labels in zip(factors, index, strict=True)], axis=0).sum(
+        axis=1
+    )
+    cells = listed(shape, index[:, 1000:], mean[1000:] + 0.5 * rng.standard_normal(90_000))
+    model = fit(cells, kind="cp", rank=16, max_sweeps=6, seed=seed)
+    assert rms(imputed(model, index[:, :1000])["mean"] - mean[:1000]) < 0.2 * mean.std()

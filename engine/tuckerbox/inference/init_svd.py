@@ -22,13 +22,17 @@ ENOUGH_CELLS = 2_000_000  # a start needs no more of a sparse tensor than this
 POWER_STEPS = 2
 MOST_VECTORS = 64
 MOST_COLUMNS = 500_000
+TINY_SHARE = 0.01
 AHEAD = 32  # cells whose rows are on their way from memory
 
 
 def leading_vectors(
-    layout: Layout, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator
+    layout: Layout, values: Floats, ranks: tuple[int, ...], rng: np.random.Generator, *, gaps: bool = True
 ) -> list[Floats]:
-    """A randomised HOSVD of the zero-filled tensor. Columns have mean square 1; the spare ones are random."""
+    """A randomised HOSVD of the zero-filled tensor. Columns have mean square 1; the spare ones are random.
+
+    `gaps` says that the cells which are not listed are unknown, and no zeros.
+    """
     index = layout.index
     if not isinstance(layout, DenseLayout) and len(values) > ENOUGH_CELLS:
         chosen = np.sort(rng.integers(len(values), size=ENOUGH_CELLS))
@@ -38,11 +42,10 @@ def leading_vectors(
     dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
     factors = []
     for mode, (size, rank) in enumerate(zip(layout.shape, ranks, strict=True)):
-        gram = (
-            _sparse_gram(layout.shape, index, values, mode)
-            if dense is None
-            else dense_gram(unfold(dense, mode))
-        )
+        if dense is None:
+            gram = _sparse_gram(layout.shape, index, values, mode, gaps)
+        else:
+            gram = dense_gram(unfold(dense, mode))
         factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
         basis = subspace(gram, factor[:, :found].astype(np.float32))
         # Some noise stays, as singular vectors of very sparse data sit on few rows, and zeros stay zeros.
@@ -66,9 +69,13 @@ def dense_gram(matrix: Floats) -> Callable[[Floats], Floats]:
 
 
 def _sparse_gram(
-    shape: tuple[int, ...], index: Ints, values: Floats, mode: int
+    shape: tuple[int, ...], index: Ints, values: Floats, mode: int, gaps: bool
 ) -> Callable[[Floats], Floats]:
-    """The same. Columns are hashed to about as many as there are cells, since their number may pass 2**63."""
+    """The same. Columns are hashed to about as many as there are cells, since their number may pass 2**63.
+
+    If a share p of the cells is seen, the diagonal keeps p of its size and all else p^2. Where p is tiny it
+    would drown the structure, and is left out (Montanari and Sun 2018).
+    """
     rest = others(mode, len(shape))
     width = min(math.prod(shape[m] for m in rest), min(len(values), MOST_COLUMNS) // 2 * 2 + 101)
     columns = np.zeros(len(values), np.int64)
@@ -78,13 +85,17 @@ def _sparse_gram(
         columns -= columns // width * width  # several times quicker than the remainder
     rows, columns = index[mode].copy(), columns.astype(np.int32)
 
+    diagonal = np.zeros(shape[mode], np.float32)
+    if gaps and len(values) < TINY_SHARE * math.prod(shape):
+        np.add.at(diagonal, rows, values**2)
+
     def times(basis: Floats) -> Floats:
         table = stack([basis], np.float32)
         for sources, targets, size in (rows, columns, width), (columns, rows, len(basis)):
             supervision.check()
             source, table = table, aligned_zeros((size, table.shape[1]), np.float32)
             _add_rows(source, sources, values, targets, table)
-        return table[:, : basis.shape[1]]
+        return table[:, : basis.shape[1]] - diagonal[:, None] * basis
 
     return times
 

@@ -84,7 +84,9 @@ class LeastSquaresCells:
 
     def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
         if not self.gaps_stand_out:
-            return init_svd.leading_vectors(self.layout, self.sites.targets, ranks, rng)
+            return init_svd.leading_vectors(
+                self.layout, self.sites.targets, ranks, rng, gaps=not self.sites.background
+            )
         factors = init_svd.leading_vectors(self.layout, self.departures(), ranks, rng)
         return [np.c_[np.ones(len(factor)), factor[:, :-1]] for factor in factors]
 
