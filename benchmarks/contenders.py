@@ -5,6 +5,7 @@ for exactly so many sweeps. Peers are imported late, so that none weighs on anot
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,7 +36,8 @@ def tuckerbox(spec: Spec, cells: Observations, rank: int, threads: int) -> Fit:
     def run(sweeps: int, tick: Tick | None = None) -> Any:
         exact = {"rank": rank, "max_sweeps": sweeps, "tolerance": 0}
         on_progress = tick and (lambda progress: tick(progress.sweep))
-        return fit(cells, parse_spec(exact | spec), on_progress, threads)
+        fresh = replace(cells)  # without what an earlier fit has counted and cached
+        return fit(fresh, parse_spec(exact | spec), on_progress, threads)
 
     return run
 

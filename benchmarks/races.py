@@ -21,7 +21,7 @@ from tuckerbox.queries.recommend import RecommendQuery, recommend
 from tuckerbox.spec import parse_spec
 
 GAPPY = Planted((200, 200, 200), 5_600_000)
-SWEEPS = (2, 3, 5, 8, 12, 20, 30, 50)
+SWEEPS = (1, 2, 3, 5, 8, 12, 20, 30, 50)
 SHARES = (1 / 12, 1 / 6, 1 / 3, 2 / 3)
 IMPLICIT_ALS = {"regularization": 30.0, "alpha": 4.0}  # the best of a search on the test rows
 NEARLY = 0.01
@@ -73,7 +73,7 @@ def gappy_cp(options: Options) -> Line:
     ours = first_to_reach(
         goal, RMSE, run, lambda model: RMSE.of(values, model.predictor.means(test.astype(np.int32), None)), 1
     )
-    return beside("TensorLy", theirs, ours, 3)
+    return beside("TensorLy", theirs, ours, 4)
 
 
 def implicit_feedback(as_the_peer: bool, options: Options) -> Line:

@@ -7,15 +7,22 @@ from typing import NamedTuple
 
 from benchmarks import contenders, data
 from benchmarks.planted import Planted
-from benchmarks.suite import Line, Options, Table, at_most, verdict
+from benchmarks.suite import Line, Options, Spec, Table, at_most, verdict
 from benchmarks.sweeps import SPARSE
 from benchmarks.timing import apart, peak_gib, reset_peak, timed
+from tuckerbox.archive import size_of
 from tuckerbox.fitting import fit
+from tuckerbox.formats import container
+from tuckerbox.formats.dataset_file import dataset_tree
 from tuckerbox.spec import parse_spec
 
 SWEEPS = 3
 TUCKER = Planted((15_000, 15_000, 10_000), 1_500_000, rank=10)
 HUGE = Planted((1_000_000, 100_000, 100), 50_000_000)
+MILLION = Planted((20_000, 2_000, 20), 1_000_000, rank=5, noise=0.5)
+MANY_USERS = Planted((2_000_000, 20_000), 4_000_000, rank=5, noise=0.5)
+SHORT_CHAIN = {"kind": "bayesian_cp", "rank": 16, "max_sweeps": 20}
+MIB = 2**20
 
 
 class Use(NamedTuple):
@@ -61,6 +68,20 @@ def search(name: str, options: Options) -> Iterator[Line]:
     yield [searching.wall, alone.wall, *at_most(searching.wall / alone.wall, 4)]
 
 
+def size(work: Planted, spec: Spec, most_mib: int, options: Options) -> Line:
+    cells = work.scaled(options.scale).observations()
+    model = fit(cells, parse_spec(options.spec_over(spec)), threads=options.threads)
+    ensemble, mib = model.predictor.ensemble, size_of(model) / MIB
+    return [
+        f"{work.cells:,} cells of {' x '.join(map(str, work.shape))}",
+        f"{ensemble.members} of rank {max(ensemble.ranks)}",
+        container.size("dataset", dataset_tree(cells)) / MIB,
+        mib,
+        f"≤ {most_mib} MiB",
+        verdict(mib <= most_mib),
+    ]
+
+
 TABLES = [
     Table(
         "scale",
@@ -75,6 +96,17 @@ TABLES = [
             "50M bayesian_cp": partial(within, 8, HUGE, "bayesian_cp"),
         },
         slow=["50M cp", "50M bayesian_cp"],
+    ),
+    Table(
+        "size",
+        "The files of planted cells and of their model, which holds the cells too. For 2M users the spec is "
+        "`bayesian_cp` at rank 16 with 20 sweeps, which change no size; else there is none.",
+        ["input", "members", "dataset MiB", "model MiB", "target", ""],
+        {
+            "1M cells": lambda options: [apart(size, MILLION, {}, 42, options)],
+            "2M users": lambda options: [apart(size, MANY_USERS, SHORT_CHAIN, 547, options)],
+        },
+        slow=["1M cells", "2M users"],
     ),
     Table(
         "auto",

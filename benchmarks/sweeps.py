@@ -11,12 +11,15 @@ import numpy as np
 from benchmarks import contenders
 from benchmarks.contenders import Contender, Fit
 from benchmarks.planted import Planted
-from benchmarks.suite import Line, Options, Table, at_least
-from benchmarks.timing import Seconds, apart, now, peak_gib, reset_peak, timed
+from benchmarks.suite import Line, Options, Table, at_least, verdict
+from benchmarks.timing import Seconds, apart, median_seconds, now, peak_gib, reset_peak, timed
 
 SPARSE = Planted((20_000, 10_000, 50), 2_000_000)
 MATRIX = Planted((20_000, 10_000), 2_000_000)
 COMPLETE = Planted((200, 200, 200))
+TEN_MILLION = Planted((100_000, 20_000, 50), 10_000_000)
+WHOLE_SWEEPS = 10
+MOST_REST = 1.5
 
 
 class Cost(NamedTuple):
@@ -74,6 +77,27 @@ def on_two_threads(work: Planted, side: Side, options: Options) -> Iterator[Line
     yield [f"{side.name}, two threads", *two, *at_least(one.wall / two.wall, 1.7)]
 
 
+def whole_fit(contender: Contender, options: Options) -> float:
+    run = partial(
+        contender(COMPLETE.scaled(options.scale).observations(), COMPLETE.rank, options.threads), WHOLE_SWEEPS
+    )
+    run()  # loads its kernels
+    return median_seconds(run, options.repeats).wall
+
+
+def whole_fits(options: Options) -> Iterator[Line]:
+    both = contenders.pyttb_cp, partial(contenders.tuckerbox, {"kind": "cp"})
+    theirs, own = (apart(whole_fit, contender, options) for contender in both)
+    yield ["pyttb, float64", theirs, "", "", ""]
+    yield ["`cp`, float32", own, *at_least(theirs / own, 2)]
+
+
+def rest_of_fit(options: Options) -> Iterator[Line]:
+    cost = apart(ours("cp", (1, 5)).cost, TEN_MILLION, options)
+    yield ["`cp`: a sweep", cost.wall, "", "", ""]
+    yield ["`cp`: all but the sweeps", cost.rest, "", f"≤ {MOST_REST} s", verdict(cost.rest <= MOST_REST)]
+
+
 TABLES = [
     Table(
         "sweeps",
@@ -105,5 +129,12 @@ TABLES = [
             ),
             "two threads": partial(on_two_threads, SPARSE, ours("cp", (5, 13))),
         },
-    )
+    ),
+    Table(
+        "around_sweeps",
+        f"Wall seconds at rank 16. Complete: a whole fit of {WHOLE_SWEEPS} sweeps on 200 x 200 x 200, "
+        "which for `cp` includes its screening, intervals and report. 10M cells: of 100000 x 20000 x 50.",
+        ["fit", "wall s", "faster by", "target", ""],
+        {"complete CP": whole_fits, "10M cells": rest_of_fit},
+    ),
 ]

@@ -10,7 +10,7 @@ from tuckerbox.model.predictor import Predictor
 
 LEAST_BYTES = 16 * 2**20  # of a table that is worth it
 TRIED_CELLS = 2000
-MOST_CHANGE = 0.01  # of a cell's mean and of its standard deviation, as shares of the latter
+MOST_CHANGE = 0.02  # of a cell's mean and of its standard deviation, as shares of the latter
 
 
 def compressed(predictor: Predictor, cells: Observations) -> Predictor:
