@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from benchmarks.sweeps import SPARSE
 from benchmarks.timing import median_seconds
 from tuckerbox.archive import load_model
 from tuckerbox.fitting import fit
+from tuckerbox.parallel import CORES
 from tuckerbox.queries.cells import from_table
 from tuckerbox.queries.impute import impute
 from tuckerbox.spec import parse_spec
@@ -98,6 +100,43 @@ def behind_batches(options: Options) -> Iterator[Line]:
         if any(batch.done() for batch in batches):
             raise RuntimeError("a batch ended before the measurement did; use fewer repeats")
     yield ["`impute`, its p99 against idle", *ours, *at_most(ours.p99_ms / alone.p99_ms, 10)]
+
+
+def behind_streams(options: Options) -> Iterator[Line]:
+    server, alone, done = service.tuckerbox(), load("impute", options), threading.Event()
+
+    def read() -> None:
+        while not done.is_set():
+            with server.stream("GET", f"/v1/models/{served()[1]}/completed") as answer:
+                for _ in answer.raise_for_status().iter_raw():
+                    pass
+
+    with ThreadPoolExecutor(2) as pool:
+        readers = [pool.submit(read) for _ in range(2)]
+        try:
+            ours = load("impute", options)
+        finally:
+            done.set()
+        for reader in readers:
+            reader.result()
+    yield ["`impute`, its p99 against idle", *ours, *at_most(ours.p99_ms / alone.p99_ms, 5)]
+
+
+def every_core(options: Options) -> Iterator[Line]:
+    """wrk shares the cores, so the query is one that costs it little."""
+    archive, rates = service.tuckerbox().call("GET", f"/v1/models/{served()[1]}/export").content, []
+    for count in sorted({1, CORES}):
+        with (
+            tempfile.TemporaryDirectory(prefix="tuckerbox-benchmark-") as folder,
+            service.started(
+                ["tuckerbox_client", "api", f"--data-dir={folder}", f"--processes={count}"], {}
+            ) as api,
+        ):
+            model = api.call("POST", "/v1/models", content=archive).json()["id"]
+            service.until_idle()
+            ours = wrk.load(api, f"/v1/models/{model}/recommend", queries()["recommend"], options, 8 * CORES)
+        rates.append(ours.rate)
+        yield [f"`recommend`, `--processes {count}`", *ours, *at_least(ours.rate / rates[0], None)]
 
 
 def large_catalogue(options: Options) -> Iterator[Line]:
@@ -184,13 +223,16 @@ def tiny_job(options: Options) -> Iterator[Line]:
 TABLES = [
     Table(
         "load",
-        "wrk on loopback, eight connections, one API process. Queries name one cell, or one user, of a "
+        "wrk on loopback, eight connections, one API process; for every core, eight connections a core. "
+        "Queries name one cell, or one user, of a "
         "`bayesian_cp` model at rank 16; the 100,000 items are those of an implicit `cp` model at rank 64.",
         ["server", "requests a second", "p50 ms", "p99 ms", "of the first", "target", ""],
         {
             "idle": idle,
             "while a fit runs": while_fitting,
             "behind eight batches of 10,000 users": behind_batches,
+            "behind two `completed` streams": behind_streams,
+            "every core": every_core,
             "top 10 of 100,000": large_catalogue,
         },
     ),

@@ -126,6 +126,8 @@ def _implied(model: Model) -> dict[str, Any]:
 
 def lacks_context(model: Model, context: Context) -> bool:
     """Whether the query leaves out, or has an unknown label in, each mode of context that was fitted."""
+    if not _fitted_contexts(model):
+        return True
     unknown = model.predictor.unknown(context.positions[:, None], context.times)[0]
     told = (context.positions != AVERAGE) & ~unknown
     told[context.target] = True

@@ -115,8 +115,8 @@ class Profile:
     def __init__(self, catalogue: Catalogue, history: Events, user: int) -> None:
         self.catalogue, self.history = catalogue, history
         latest_first = history.index[catalogue.pair[1], ::-1]
-        self.taken, last, self._which = np.unique(latest_first, return_index=True, return_inverse=True)
-        self._later = np.argsort(np.argsort(last))  # how many other items were taken since
+        # `_later` is how many other items were taken since.
+        self.taken, last, self._which, self._later = distinct(_sorted_keys(latest_first))
         values = history.values[::-1]
         ranks = catalogue.cells.absence.ranks
         self._counts = np.bincount(self._which, values if ranks else None, len(self.taken))
@@ -147,10 +147,9 @@ class Profile:
 
     def rough(self, weights: Weights) -> Floats:
         """All the items' scores, up to a constant."""
-        scores = self.catalogue.codes.scores(weights.views @ self.vectors)
-        scores += weights.items
+        scores = self.catalogue.codes.scores(weights.views @ self.vectors, weights.items)
         for items, extra in self._corrections(weights):
-            scores[items] += extra
+            np.add.at(scores, items, extra.astype(np.float32))
         return scores
 
     def scores(self, weights: Weights, items: Ints) -> Floats:
@@ -192,9 +191,8 @@ class Profile:
         """The items that have followed the latest ones, and by how much more than chance, in logs."""
         tables, (latest, decayed) = self.catalogue.tables, self._followed
         followed = self.taken[latest]
-        keys = tables.neighbours[followed].ravel().astype(np.int64) << 32
-        keys |= np.arange(len(keys))
-        items, sums = summed_by_item(np.sort(keys), tables.shares[followed], decayed)
+        keys = _sorted_keys(tables.neighbours.take(followed, axis=0))
+        items, sums = summed_by_item(keys, tables.shares.take(followed, axis=0), decayed)
         return items, np.log1p(sums * len(tables.signals))
 
     @cached_property
@@ -210,18 +208,41 @@ class Profile:
         return np.array([np.ones(count), np.log1p(self._counts), *if_taken, *np.log1p(lately)]).T
 
 
+def _sorted_keys(items: Ints) -> Ints:
+    """Each has an item in its high half, and its flat place in the low one."""
+    keys = items.ravel().astype(np.int64) << 32
+    keys |= np.arange(len(keys))
+    keys.sort()
+    return keys
+
+
+@kernel
+def distinct(keys: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """The distinct items, the first place of each, which is at each place, and how many come before each."""
+    items, firsts, which, before = np.empty((4, len(keys)), np.int64)
+    count = 0
+    for key in keys:
+        if not count or items[count - 1] != key >> 32:
+            items[count], firsts[count] = key >> 32, key & 0xFFFFFFFF
+            count += 1
+        which[key & 0xFFFFFFFF] = count - 1
+    met = 0
+    for place in range(len(keys)):
+        if firsts[which[place]] == place:
+            before[which[place]] = met
+            met += 1
+    return items[:count], firsts[:count], which, before[:count]
+
+
 @kernel
 def summed_by_item(keys: Ints, shares: Floats, weights: Floats) -> tuple[Ints, Floats]:
-    """Ascending keys have an item in their high half, and a place in `shares` (t, K) in their low one.
-
-    Gives the distinct items, and their shares' sums under each row of `weights` (d, t).
-    """
+    """The distinct items, and the sums of their `shares` (t, K) under each row of `weights` (d, t)."""
     items, sums, count = np.empty(len(keys), np.int64), np.zeros((len(keys), len(weights))), 0
     for key in keys:
         if not count or items[count - 1] != key >> 32:
             items[count] = key >> 32
             count += 1
-        row, column = divmod(key & 0xFFFFFFFF, shares.shape[1])
+        row, column = divmod(np.uint32(key & 0xFFFFFFFF), np.uint32(shares.shape[1]))
         for d in range(len(weights)):
             sums[count - 1, d] += weights[d, row] * shares[row, column]
     return items[:count], sums[:count]

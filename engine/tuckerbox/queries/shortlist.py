@@ -12,6 +12,7 @@ from tuckerbox.queries.cache import derived, slice_metrics
 
 SKETCH_ROWS = 4000
 BLOCK = 2048
+_NO_OFFSETS = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,9 @@ class Codes:
         codes = np.rint(columns / units / lengths).astype(np.int8, order="C")
         return cls((np.pad(reduction, spare) * units).astype(np.float32), codes, lengths.astype(np.float32))
 
-    def scores(self, design: Floats) -> Floats:
+    def scores(self, design: Floats, offsets: Floats = _NO_OFFSETS) -> Floats:
         scores = np.empty(len(self.lengths), np.float32)
-        scan(self.reduction @ design.astype(np.float32), self.codes, self.lengths, scores)
+        scan(self.reduction @ design.astype(np.float32), self.codes, self.lengths, offsets, scores)
         return scores
 
 
@@ -45,8 +46,8 @@ def rough_scores(model: Model, target: int, designs: Floats) -> Floats:
 
 
 @kernel
-def scan(weights: Floats, codes: Ints, lengths: Floats, out: Floats) -> None:
-    """out = lengths * (weights @ codes), for codes (D, I) with D a multiple of 4."""
+def scan(weights: Floats, codes: Ints, lengths: Floats, offsets: Floats, out: Floats) -> None:
+    """out = lengths * (weights @ codes) + any offsets, for codes (D, I) with D a multiple of 4."""
     for start in range(0, len(out), BLOCK):
         sums = out[start : start + BLOCK]
         sums[:] = 0
@@ -57,8 +58,11 @@ def scan(weights: Floats, codes: Ints, lengths: Floats, out: Floats) -> None:
                 sums[i] += (
                     p * np.float32(a[i]) + q * np.float32(b[i]) + r * np.float32(c[i]) + s * np.float32(e[i])
                 )
-    for i in range(len(out)):
-        out[i] *= lengths[i]
+        scales, more = lengths[start:], offsets[start : start + BLOCK]
+        for i in range(len(sums)):
+            sums[i] *= scales[i]
+        for i in range(len(more)):
+            sums[i] += more[i]
 
 
 @derived

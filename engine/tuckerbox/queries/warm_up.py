@@ -13,7 +13,8 @@ from tuckerbox.model.predictor import Predictor
 from tuckerbox.queries.fold_in import solve_members
 from tuckerbox.queries.monitor.course import WINDOWS, fit_courses, follow
 from tuckerbox.queries.monitor.panel import Panel
-from tuckerbox.queries.next_item import summed_by_item
+from tuckerbox.queries.monitor.seasons import seasonal
+from tuckerbox.queries.next_item import distinct, summed_by_item
 from tuckerbox.queries.shortlist import scan
 
 
@@ -35,7 +36,8 @@ def warm_up() -> None:
         solve_members(
             designs, np.ones(1), np.ones(1), np.ones((1, 1, 1)), np.ones((1, 1, 1)), np.zeros(1, int)
         )
-    scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((2, 1), np.float32))
+    scan(np.zeros(4, np.float32), np.zeros((4, 1), np.int8), *np.zeros((3, 1), np.float32))
+    distinct(np.zeros(0, np.int64))
     summed_by_item(np.zeros(0, np.int64), np.zeros((1, 1), np.float32), np.zeros((1, 1)))
     group(np.zeros(1, np.int32), 1)
     logistic.expectations(np.zeros(1), 0.0)
@@ -43,7 +45,8 @@ def warm_up() -> None:
 
 
 def _follow_a_series() -> None:
-    steps, every, one = np.arange(4.0), np.ones(4, bool), np.ones(1)
-    panel = Panel(np.zeros(4, np.intp), np.arange(4), steps, steps, steps)
+    steps, every, one = np.arange(16.0), np.ones(16, bool), np.ones(1)
+    panel = Panel(np.zeros(16, np.intp), np.arange(16), steps, steps, steps, (4,))
+    seasonal(panel, steps, every)
     courses = fit_courses(panel, steps, every, one, one)
     follow(panel, courses, steps, steps, ~every, np.full((1, len(WINDOWS)), np.inf), patience=1)

@@ -1,11 +1,16 @@
 """Series of any lengths, one after another, and sums and quantiles by series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints, Mask, Numbers
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 LEAST_CELLS = 12  # of a series, to tell what is usual in it
 
@@ -23,6 +28,8 @@ class Panel:
     adjusted: Floats
     """The values less the effect of any covariates."""
     periods: tuple[int, ...] = ()
+    phases: dict[int, tuple[Ints, Ints, Ints]] = field(default_factory=dict)
+    """By period, how `seasons` has grouped the cells."""
 
     @cached_property
     def starts(self) -> Ints:
@@ -40,6 +47,10 @@ class Panel:
     def places(self) -> Ints:
         """Each cell's place in its series."""
         return np.arange(len(self.series)) - self.starts[self.series]
+
+    def by_cell(self, by_series: NDArray[Scalar]) -> NDArray[Scalar]:
+        """`by_series[..., self.series]`, several times as fast."""
+        return np.repeat(by_series, self.lengths, axis=-1)
 
     def sums(self, numbers: Floats | Mask) -> Floats:
         return np.add.reduceat(numbers, self.starts[:-1], dtype=np.float64)
@@ -68,10 +79,24 @@ def quantiles(starts: Ints, numbers: Floats, *levels: Numbers) -> Floats:
     found, sizes = np.zeros(by_group.shape), np.frexp(lengths)[1]
     for size in np.unique(sizes[lengths > 0]):  # groups of a like length are sorted as the rows of one table
         groups = np.flatnonzero(sizes == size)
-        table = np.full((len(groups), lengths[groups].max()), np.nan)
-        table[np.arange(table.shape[1]) < lengths[groups, None]] = numbers[np.repeat(sizes == size, lengths)]
+        table = np.empty((len(groups), lengths[groups].max()))
+        counts = _fill_rows(starts[groups], lengths[groups], np.require(numbers, np.float64, "CW"), table)
         table.sort(axis=1)
-        places = by_group[:, groups] * np.maximum(np.count_nonzero(table == table, axis=1) - 1, 0)
+        places = by_group[:, groups] * np.maximum(counts - 1, 0)
         below, above = (table[np.arange(len(groups)), end(places).astype(int)] for end in (np.floor, np.ceil))
         found[:, groups] = np.nan_to_num(below + places % 1 * (above - below))
     return found
+
+
+@kernel
+def _fill_rows(firsts: Ints, lengths: Ints, numbers: Floats, table: Floats) -> Ints:
+    """Each row gets a run of the numbers, and then NaN. Gives how many of each row are not NaN."""
+    counts = np.zeros(len(table), np.int64)
+    for r in range(len(table)):
+        run, count = numbers[firsts[r] : firsts[r] + lengths[r]], 0
+        for n in range(len(run)):
+            table[r, n] = run[n]
+            count += run[n] == run[n]
+        table[r, len(run) :] = np.nan
+        counts[r] = count
+    return counts

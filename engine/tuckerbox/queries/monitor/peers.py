@@ -45,9 +45,9 @@ class Peers:
         """Fitted to the `taught` cells. Only `healthy` ones count as peers."""
         tamed = _tamed(panel, np.where(taught, numbers, np.nan))
         centres = panel.means(tamed, taught)
-        units = np.sqrt(panel.means((tamed - centres[panel.series]) ** 2, taught))
-        taught, units = taught & (units > 0)[panel.series], np.where(units > 0, units, 1.0)
-        levels = np.where(taught, tamed - centres[panel.series], np.nan) / units[panel.series]
+        units = np.sqrt(panel.means((tamed - panel.by_cell(centres)) ** 2, taught))
+        taught, units = taught & panel.by_cell(units > 0), np.where(units > 0, units, 1.0)
+        levels = np.where(taught, tamed - panel.by_cell(centres), np.nan) / panel.by_cell(units)
         lag = int(np.clip(np.median(panel.lengths) // CELLS_A_LAG, 1, LONGEST_LAG))
         changes = _Data.of(panel, _tamed(panel, panel.changes(levels, lag)))
         loadings = _leading(changes.z, rank_for(panel))
@@ -57,7 +57,7 @@ class Peers:
         data = _Data.of(panel, levels)
         for _ in range(LEVEL_STEPS):
             loadings, noise = _improved(data, loadings, noise, learn_loadings=False)
-        z = (numbers - centres[panel.series]) / units[panel.series]
+        z = (numbers - panel.by_cell(centres)) / panel.by_cell(units)
         present, z = _matrix(panel, healthy * 1.0), _matrix(panel, healthy * z)
         return cls(panel, centres, units, loadings, noise, *_posterior(present, z, loadings, noise))
 
@@ -104,8 +104,8 @@ class _Data(NamedTuple):
 
 
 def _tamed(panel: Panel, numbers: Floats) -> Floats:
-    low, high = panel.quantiles(numbers, 0.02, 0.98)[:, panel.series]
-    return np.asarray(numbers.clip(2 * low - high, 2 * high - low))
+    low, high = panel.quantiles(numbers, 0.02, 0.98)
+    return np.asarray(numbers.clip(panel.by_cell(2 * low - high), panel.by_cell(2 * high - low)))
 
 
 def _matrix(panel: Panel, numbers: Floats) -> Any:

@@ -133,7 +133,7 @@ class Watch:
             onsets = np.isin(np.arange(count), view.faults.firsts)
             jumps = view.followed.jumps * faulty
             shifts = np.cumsum(jumps) - jumps
-            shifts -= shifts[panel.starts[panel.series]]
+            shifts -= panel.by_cell(shifts[panel.starts[:-1]])
             filled = self.numbers - faulty * view.followed.excess
         return view
 
@@ -149,7 +149,7 @@ class Watch:
     ) -> View:
         """Learn each series' course and tails from the healthy cells of a part, and follow all by them."""
         panel, patience = self.panel, max(PATIENCE, min(self.panel.periods, default=0))
-        usual = panel.quantiles(variances, 0.25)[0, panel.series]
+        usual = panel.by_cell(panel.quantiles(variances, 0.25)[0])
         extra = np.maximum(variances - usual, 0)
         errors = errors - _trend(panel, np.where(part & ~faulty, errors, np.nan))
         courses = fit_courses(
@@ -161,7 +161,8 @@ class Watch:
         )
         never = np.full((len(panel.lengths), len(WINDOWS)), np.inf)
         calm = follow(panel, courses, errors, extra, faulty, never, patience)
-        calm.scores[:, ~part | (faulty & ~onsets)] = np.nan  # however long, a fault is one sample of the tail
+        # However long, a fault is one sample of the tail.
+        np.copyto(calm.scores, np.nan, where=~part | (faulty & ~onsets))
         floors = np.sqrt(self._least_noise / panel.quantiles(calm.variances, 0.5)[0])
         tails = Tails.fit(panel, calm.scores, floors)
         followed = follow(
@@ -213,6 +214,6 @@ def _faults(panel: Panel, followed: Followed, tails: Tails) -> Faults:
 
 def _trend(panel: Panel, errors: Floats) -> Floats:
     """A line through each series, by the median of its slopes, which no single shift decides."""
-    lags = (panel.lengths // 8 + 1)[panel.series]
+    lags = panel.by_cell(panel.lengths // 8 + 1)
     slopes = panel.quantiles(panel.changes(errors, lags) / panel.changes(panel.steps, lags), 0.5)[0]
-    return np.asarray(slopes[panel.series] * (panel.steps - panel.steps[panel.starts[panel.series]]))
+    return np.asarray(panel.by_cell(slopes) * (panel.steps - panel.by_cell(panel.steps[panel.starts[:-1]])))
