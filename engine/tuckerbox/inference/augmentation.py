@@ -48,7 +48,8 @@ class Augmentation:
             return None
         is_kept = is_listed.copy()
         is_listed[tuple(gaps)], is_kept[tuple(gaps)] = False, is_drawn
-        both, is_listed = DenseLayout(layout.shape, np.array(is_kept.nonzero(), np.int32)), is_listed[is_kept]
+        both = DenseLayout(layout.shape, np.array(is_kept.nonzero(), np.int32), distinct=True)
+        is_listed = is_listed[is_kept]
         return cls(both, is_listed, np.flatnonzero(~is_listed))
 
     def widened(self, equations: Equations) -> Equations:

@@ -11,7 +11,7 @@ MOST_KEPT = 0.5  # or laying the cells out anew would cost what it saves
 
 
 def thinned(equations: Equations, f: Floats, rng: np.random.Generator) -> Equations:
-    """A site stays with the chance p = (w + slope^2) / SLIGHT and counts 1 / p times, so sums are unbiased."""
+    """A site stays with chance p = (w + slope^2) / SLIGHT and counts 1 / p times, so sums are unbiased."""
     layout, weights, targets = equations.layout, equations.sites.weights, equations.sites.targets
     assert weights is not None
     chances = np.minimum((weights + (targets - weights * f) ** 2) / SLIGHT, 1)

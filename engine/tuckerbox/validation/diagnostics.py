@@ -68,19 +68,19 @@ def mode_ranks(form: Canonical, predictor: Predictor, noise: float) -> list[int]
 
 
 def cell_variance(predictor: Predictor, observations: Observations) -> float:
-    """How well one cell pins down its linear predictor, on average over the slices."""
-    slices = predictor.slices if predictor.by is None else predictor.slices[:-1]
-    fitted = {}
-    if not all(part.family.additive for part in slices):  # then it depends on where the cells' means lie
-        cells = observations.sample(CELLS // 10)
-        fitted = {found.number: found.m for _, found in predictor.predict(cells.index) if len(found.m)}
-    means = (fitted.get(number, np.array([part.offset])) for number, part in enumerate(slices))
-    return float(np.mean(list(map(_variance_at, slices, means))))
+    """How well one typical cell pins down its linear predictor, on average over the slices."""
+    slices = list(predictor.slices if predictor.by is None else predictor.slices[:-1])
+    cells = observations.sample(CELLS)
+    for number, places in predictor.slices_of(cells.index):
+        if slices[number].family.binary:  # whose learned offset is far from any typical cell
+            slices[number] = Slice.of(slices[number].name, cells.values[places])
+    return float(np.mean([_variance_at_offset(part) for part in slices]))
 
 
-def _variance_at(part: Slice, m: Floats) -> float:
+def _variance_at_offset(part: Slice) -> float:
+    m = np.array([part.offset])
     expected = part.family.expected(part.family.mean(m, 0.0, part.dispersion), m, 0.0, part.dispersion)
-    return 1 / float(expected.curvature.mean() + 1e-300)
+    return 1 / float(expected.curvature[0] + 1e-300)
 
 
 def _explained_variance(predictor: Predictor, observations: Observations) -> float:
