@@ -23,7 +23,7 @@ MOST_KEPT = 20_000_000  # up to this many cells, values are kept in each mode's 
 class _ByRow:
     """The cells grouped by one mode's label: row i owns order[starts[i]:starts[i + 1]]."""
 
-    order: Ints
+    order: Ints | None  # None if they stand in that order already
     starts: Ints
     cells: Ints  # (n, order - 1) rows of the other modes' table
 
@@ -76,7 +76,8 @@ class SparseLayout:
             starts = np.zeros(self.shape[mode] + 2, np.int64)
             order, cells = np.empty(count, np.int32), np.empty((count, len(rest)), np.int32)
             _deal(index, mode, rest, np.cumsum(sizes) - sizes, starts, order, cells)
-            self._grouped[mode] = _ByRow(order, starts[:-1], cells)
+            in_order = mode == 0 and (order[1:] > order[:-1]).all()
+            self._grouped[mode] = _ByRow(None if in_order else order, starts[:-1], cells)
         return self._grouped[mode]
 
     @cached_property
@@ -160,8 +161,8 @@ class SparseTensor:
         starts = grouped.starts[span.start : span.stop + 1]
         key, cells = (mode, span.start, span.stop), slice(starts[0], starts[-1])
         values = self._gathered.get(key)
-        if values is None and not self._values.strides[0]:
-            values = self._values[cells].copy()  # all the same, so in any order
+        if grouped.order is None or not self._values.strides[0]:  # equal values may stand in any order
+            values = np.require(self._values[cells], requirements="CW")
         elif values is None:
             values = self._values.take(grouped.order[cells])
             if len(self._values) <= MOST_KEPT:

@@ -14,9 +14,10 @@ from tuckerbox.algebra.dense import DenseLayout
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.products import others, unfold
 from tuckerbox.algebra.simd import LANES, kernel, load, prefetch, splat, store
-from tuckerbox.algebra.sparse import aligned_zeros, stack
+from tuckerbox.algebra.sparse import aligned_zeros, stack, table_width
 from tuckerbox.algebra.thin import matmul
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.sorting import blocks
 
 ENOUGH_CELLS = 2_000_000  # a start needs no more of a sparse tensor than this
 POWER_STEPS = 2
@@ -42,11 +43,11 @@ def leading_vectors(
     dense = layout.tensor(values, np.float32).array if isinstance(layout, DenseLayout) else None
     factors = []
     for mode, (size, rank) in enumerate(zip(layout.shape, ranks, strict=True)):
+        factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
         if dense is None:
-            gram = _sparse_gram(layout.shape, index, values, mode, gaps)
+            gram = _sparse_gram(layout.shape, index, values, mode, found, gaps)
         else:
             gram = dense_gram(unfold(dense, mode))
-        factor, found = rng.standard_normal((size, rank)), min(rank, size, MOST_VECTORS)
         basis = subspace(gram, factor[:, :found].astype(np.float32))
         # Some noise stays, as singular vectors of very sparse data sit on few rows, and zeros stay zeros.
         factor[:, :found] = (
@@ -69,7 +70,7 @@ def dense_gram(matrix: Floats) -> Callable[[Floats], Floats]:
 
 
 def _sparse_gram(
-    shape: tuple[int, ...], index: Ints, values: Floats, mode: int, gaps: bool
+    shape: tuple[int, ...], index: Ints, values: Floats, mode: int, rank: int, gaps: bool
 ) -> Callable[[Floats], Floats]:
     """The same. Columns are hashed to about as many as there are cells, since their number may pass 2**63.
 
@@ -78,24 +79,26 @@ def _sparse_gram(
     """
     rest = others(mode, len(shape))
     width = min(math.prod(shape[m] for m in rest), min(len(values), MOST_COLUMNS) // 2 * 2 + 101)
-    columns = np.zeros(len(values), np.int64)
-    for m in rest:
-        columns *= shape[m]
-        columns += index[m]
-        columns -= columns // width * width  # several times quicker than the remainder
-    rows, columns = index[mode].copy(), columns.astype(np.int32)
-
+    rows, columns = index[mode].copy(), np.empty(len(values), np.int32)
+    for block in blocks(len(values)):
+        hashed = np.zeros(block.stop - block.start, np.int64)
+        for m in rest:
+            hashed = hashed * shape[m] + index[m, block]
+            hashed -= hashed // width * width  # several times quicker than the remainder
+        columns[block] = hashed
     diagonal = np.zeros(shape[mode], np.float32)
     if gaps and len(values) < TINY_SHARE * math.prod(shape):
         np.add.at(diagonal, rows, values**2)
+    by_column = aligned_zeros((width, table_width([rank])), np.float32)
 
     def times(basis: Floats) -> Floats:
+        supervision.check()
         table = stack([basis], np.float32)
-        for sources, targets, size in (rows, columns, width), (columns, rows, len(basis)):
-            supervision.check()
-            source, table = table, aligned_zeros((size, table.shape[1]), np.float32)
-            _add_rows(source, sources, values, targets, table)
-        return table[:, : basis.shape[1]] - diagonal[:, None] * basis
+        _add_rows(table, rows, values, columns, by_column)
+        table *= -diagonal[:, None]
+        _add_rows(by_column, columns, values, rows, table)
+        by_column.fill(0)
+        return table[:, :rank]
 
     return times
 

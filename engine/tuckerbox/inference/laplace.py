@@ -40,7 +40,7 @@ def with_empirical_priors(
             continue
         rows = state.blocks.rows[mode].mean
         systems = state.cell_set.equations(state.blocks, dtype, None).rows(state.blocks, mode)
-        if len(rows) < 10 * EM_ROWS:  # the prior is learned from all the rows' sums, so they are kept
+        if few := len(rows) < 10 * EM_ROWS:  # the prior is learned from all the rows' sums, so they are kept
             systems = systems.given(*systems.whole())
         prior: AttributePrior | LearnedPrior
         if isinstance(fitted, AttributePrior):
@@ -52,16 +52,19 @@ def with_empirical_priors(
         else:
             prior = learned = _empirical_prior(systems, rows, moments)
         state = replace(state, priors=(*state.priors[:mode], prior, *state.priors[mode + 1 :]))
-        solved = prior.update(systems, moments, rows)[1]
-        known[mode] = solved.covariance
+        if few:
+            known[mode] = prior.update(systems, moments, rows)[1].covariance
         # A wider prior would only loosen rows that the cells already hold.
         if moving and np.linalg.slogdet(learned.precision)[1] > np.linalg.slogdet(ridge.precision)[1]:
-            state = replace(state, blocks=state.blocks.with_rows(mode, Rows(solved.mean)))
+            _, solved, _ = prior.update(
+                replace(systems, descent=None), replace(moments, treatment="point"), rows
+            )
+            state = replace(state, blocks=state.blocks.with_rows(mode, solved))
             state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
             if (
                 np.linalg.norm(solved.mean - rows, axis=0) > SLIGHT_MOVE * np.linalg.norm(rows, axis=0)
             ).any():
-                known = {mode: known[mode]} if state.cell_set.exact else {}
+                known = {mode: known[mode]} if few and state.cell_set.exact else {}
     return state, known
 
 
