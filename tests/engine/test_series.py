@@ -109,9 +109,8 @@ def test_a_spike_stands_out_from_its_neighbours_and_does_not_blame_them():
 
 def test_auto_finds_a_time_that_is_split_over_two_modes():
     values, kept = wandering((15, 240))
-    model = fit(
-        dense(values.reshape(15, 20, 12), kept.reshape(15, 20, 12)), max_sweeps=30, likelihood="gaussian"
-    )
+    cells = dense(values.reshape(15, 20, 12), kept.reshape(15, 20, 12))
+    model = fit(cells, rank=16, max_sweeps=30, likelihood="gaussian")  # rank 64 would not need the order
     assert model.report.spec.order == ["b", "c"]
     assert model.report.validation.rmse < model.report.validation.series_baseline_rmse
 

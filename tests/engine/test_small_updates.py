@@ -204,7 +204,7 @@ def test_events_are_added_to_the_item_tables_as_a_fit_would_count_them(tmp_path)
 def test_readings_move_the_forecasts_on_step_by_step_and_series_by_series(tmp_path):
     _, values = seasonal(215, drift=0.1, shape=(5, 4))
     values += np.random.default_rng(1).normal(0, 0.2, values.shape).cumsum(axis=2)
-    every, spec = np.ones(values.shape, bool), DRAWS | {"time": {"mode": "c", "seasons": [12]}}
+    every, spec = np.ones(values.shape, bool), DRAWS | {"time": {"mode": "c", "seasons": [12]}, "seed": 1}
     model = parent = fit(part(values, steps(every, 0, 200)), **spec)
     first = (np.arange(5) < 2)[:, None, None]
     for step in range(200, 212):

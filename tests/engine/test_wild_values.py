@@ -15,7 +15,7 @@ from tuckerbox.queries.impute import impute
 SPECS = {
     "cp": {"kind": "cp", "rank": 2},
     "tucker": {"kind": "tucker", "rank": 2},
-    "draws": {"kind": "bayesian_cp", "rank": 3, "max_sweeps": 60, "members": 16},
+    "draws": {"kind": "bayesian_cp", "rank": 3, "max_sweeps": 100, "members": 48},
     "moments": {"kind": "bayesian_cp", "rank": 3, "inference": "moments"},
     "dynamic": {"kind": "dynamic", "rank": 2, "time": {"mode": "c"}, "max_sweeps": 20},
 }

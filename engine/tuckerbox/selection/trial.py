@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tuckerbox.data import gaps
 from tuckerbox.data.folds import Fold, hold_out
 from tuckerbox.data.observations import fibres, first_of_each_cell
 from tuckerbox.data.roles import users_and_items
@@ -18,7 +17,7 @@ from tuckerbox.model.canonical import canonical
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Candidate
 from tuckerbox.selection import ranking, scoring
-from tuckerbox.selection.order import likeliest_order
+from tuckerbox.selection.order import likeliest_order, possible_modes
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, BayesianCpSpec
 from tuckerbox.training.train import TrainResult
@@ -71,7 +70,7 @@ class Trials:
             mode_ranks=mode_ranks(form, predictor, noise) if isinstance(spec, BayesianCpSpec) else None,
             **found,
         )
-        if gaps.ordered_modes(plan.observations) and plan.observations.observed_share >= gaps.LEAST_OBSERVED:
+        if possible_modes(plan.observations):
             self.leaders[:] = nsmallest(LEADERS, [*self.leaders, (outcome, trained)], lambda fit: fit[0].loss)
         return outcome
 
