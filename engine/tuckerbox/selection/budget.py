@@ -23,6 +23,7 @@ from tuckerbox.spec import (
 
 WORK = 1.2e9  # roughly nanoseconds; cheap sweeps are worth running for longer
 SWEEPS = (100, 600)
+ON_FEW_CELLS = 200
 SLOW_TO_START = 2  # times the sweeps, for a chain that has to find its structure or its scale
 MEMBERS = (48, 128)
 MOST_CHAINS = 12
@@ -30,7 +31,7 @@ LEAST_MEMBERS = 8
 TABLE_BYTES = 200e6
 FEW_CELLS = 20_000
 TRIAL_SWEEPS = 40
-DESCENT_SWEEPS = 60
+SLOW_TRIAL_SWEEPS = 60  # of a descent, or with a time mode: neither is over-relaxed
 TRIAL_MEMBERS = 24
 RANKING_SWEEPS = 6
 CONTEXT_SWEEPS = 15  # with a third mode, too strong a ridge takes this long to show that it kills components
@@ -62,7 +63,7 @@ class Budget:
         """The spec as a trial: just long enough to tell it from the others."""
         full = self.full(spec)
         if not (isinstance(full, Bayesian) and full.max_sweeps and full.members and full.chains):
-            most = DESCENT_SWEEPS
+            most = SLOW_TRIAL_SWEEPS
             if self.observations.absence.ranks and spec.kind == "cp":
                 most = RANKING_SWEEPS if len(self.shape) - len(spec.pooled or ()) <= 2 else CONTEXT_SWEEPS
             return spec.model_copy(
@@ -70,7 +71,7 @@ class Budget:
             )
         # On few cells one short chain can go far astray, which the final fit's several would not.
         times = 2 if self.few_cells else 1
-        sweeps = min(full.max_sweeps, TRIAL_SWEEPS * times)
+        sweeps = min(full.max_sweeps, (SLOW_TRIAL_SWEEPS if spec.time else TRIAL_SWEEPS) * times)
         members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
         return full.model_copy(
             update={"max_sweeps": sweeps, "members": members, "chains": min(full.chains, times)}
@@ -90,7 +91,7 @@ class Budget:
         return int(np.clip(in_time // length, 1, MOST_CHAINS))
 
     def _sweeps(self, spec: Bayesian) -> int:
-        affordable = min(WORK / self._sweep_cost(spec), self._cells / 3)
+        affordable = min(WORK / self._sweep_cost(spec), max(self._cells / 3, ON_FEW_CELLS))
         least, most = SWEEPS
         if _binary(spec) or self._unguided(spec):
             affordable, most = SLOW_TO_START * affordable, SLOW_TO_START * most
