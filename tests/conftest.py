@@ -8,7 +8,8 @@ from tests.support.tuckerbox import serve
 def server(tmp_path_factory):
     """One `tuckerbox serve --demo` with default settings, shared by the tests that do it no harm."""
     with serve(tmp_path_factory.mktemp("server"), "--demo") as running:
-        running.client.ended(running.client.everything("jobs", alias="demo")[0]["id"])
+        for job in running.client.everything("jobs"):
+            running.client.ended(job["id"])
         yield running
 
 

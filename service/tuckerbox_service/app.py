@@ -22,8 +22,10 @@ from tuckerbox_service.routes import (
     health,
     jobs,
     keys,
+    labels,
     models,
     observations,
+    previews,
     rankings,
     views,
 )
@@ -47,8 +49,8 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _leave_to_the_gate, RequestValidationError: _leave_to_the_gate},
     )
-    asking = cells, rankings, forecasts, evaluations
-    for part in (datasets, jobs, models, *asking, views, aliases, observations, keys, health):
+    asking = cells, rankings, forecasts, evaluations, views, labels
+    for part in (datasets, previews, jobs, models, *asking, aliases, observations, keys, health):
         app.include_router(part.router)
     dashboard.mount(app)
     app.add_api_route("/docs", _reference, include_in_schema=False)

@@ -31,12 +31,12 @@ def test_the_same_spec_gives_what_the_service_gives(model, ratings):
 
 def test_forecasts_and_completed_are_the_services(client, tmp_path):
     (served := client.model("demo")).export(tmp_path / "demo")
-    own, where = load_model(tmp_path / "demo"), {"carrier": np.array(["UA", "DL"])}
-    options = {"sum_over": "destination", "quantiles": np.array([0.1, 0.9])}
+    own, where = load_model(tmp_path / "demo"), {"airport": np.array(["JFK", "LGA"])}
+    options = {"sum_over": "airport", "quantiles": np.array([0.1, 0.9])}
     pd.testing.assert_frame_equal(
         local.forecast(own, 2, where, 0.5, **options).to_pandas(), served.forecast(2, where, 0.5, **options)
     )
-    options = {"where": where | {"month": 7}, "level": 0.5}
+    options = {"where": where | {"hour": "2013-02-05T08:00:00"}, "level": 0.5}
     pd.testing.assert_frame_equal(local.completed(own, **options).to_pandas(), served.completed(**options))
     with pytest.raises(InvalidInput, match="steps"):
         local.forecast(own, 0)

@@ -18,7 +18,7 @@ def browser():
 def page(browser):
     """A tab that must raise no error, break no security policy, and ask nothing of another host."""
     faults = []
-    with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))

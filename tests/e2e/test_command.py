@@ -4,23 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.client import body
 from tests.support.servers import PASSWORD
 from tests.support.tuckerbox import run
 from tuckerbox_service.listening import is_loopback
 from tuckerbox_store.settings import Settings
-
-
-def test_the_demo_answers_from_the_real_data(api):
-    def on_time(**cell):
-        return api.ask("demo", "impute", cells=[cell], unknown="error")["results"][0]["mean"]
-
-    assert body(api.get("/v1/datasets/dataset_demo"))["observed"] == 2707
-    # Summer storms make July the worst month of the data, and September is the best.
-    assert (
-        on_time(carrier="UA", destination="SFO", month=9)
-        > on_time(carrier="UA", destination="SFO", month=7) + 10
-    )
 
 
 def test_help_loads_neither_the_engine_nor_the_service():

@@ -12,7 +12,7 @@ CONFIG = """
 [dictionaries.models]
 values = ["demo"]
 [dictionaries.modes]
-values = ["carrier", "destination", "month"]
+values = ["airport", "hour"]
 [parameters]
 "path.model" = { dictionary = "models", probability = 0.9 }
 "path.mode" = { dictionary = "modes", probability = 0.7 }
@@ -26,7 +26,7 @@ values = ["carrier", "destination", "month"]
 def test_no_request_gets_a_server_error(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     with serve(tmp_path, "--demo", max_job_seconds=120) as server:
-        server.client.ended(server.client.everything("jobs")[0]["id"])
+        server.client.ended(server.client.everything("jobs", alias="demo")[0]["id"])
         for worker in server.descendants("tuckerbox_client worker"):
             worker.suspend()  # generated jobs stay queued, and leave the processor to the requests
         options = ["--checks", "not_a_server_error", "--seed", "0", "--max-examples", "100"]

@@ -25,7 +25,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_packages(wheel):
     files = (path for path in ROOT.glob("[!.]*/tuckerbox*/**/*.*") if "__pycache__" not in path.parts)
     expected = {Path(*path.relative_to(ROOT).parts[1:]).as_posix() for path in files}
-    assert "tuckerbox_service/demo/punctuality.csv" in expected
+    assert "tuckerbox_service/demo/departures.csv" in expected
     assert expected - set(zipfile.ZipFile(wheel).namelist()) == set()
 
 
@@ -37,8 +37,8 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, wheel, source):
     package = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
     uv("pip", "install", "--python", tmp_path / "venv", package)
     with serve(tmp_path, "--demo", command=[tmp_path / "venv/bin/tuckerbox"], PYTHONPATH="") as server:
-        server.client.ended(server.client.everything("jobs")[0]["id"])
-        assert server.client.ask("demo", "similar", mode="destination", label="SFO")["items"]
+        server.client.ended(server.client.everything("jobs", alias="demo-routes")[0]["id"])
+        assert server.client.ask("demo-routes", "similar", mode="destination", label="SFO")["items"]
         assert server.client.get("/docs").is_success
 
 

@@ -43,7 +43,7 @@ def test_its_own_pages_can(api, server):
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_request_that_offers_http2_keeps_its_body(api, cells, chunked):
     offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
-    content = json.dumps({"cells": [{"carrier": "UA", "destination": "SFO", "month": 7}] * cells}).encode()
+    content = json.dumps({"cells": [{"airport": "JFK", "hour": "2013-02-05T08:00"}] * cells}).encode()
     for _ in range(2):  # on one connection
         answer = api.post("/v1/models/demo/impute", content=[content] if chunked else content, headers=offer)
         assert len(body(answer)["results"]) == cells

@@ -90,37 +90,28 @@ def test_many_contexts_get_what_each_gets_alone(api, model):
 
 def test_a_forecast_needs_a_model_with_time_and_agrees_with_impute(api, model):
     assert "time" in problem(api.post(f"/v1/models/{model}/forecast", json={"steps": 1}), 422)
-    query = {"steps": 2, "given": {"carrier": "UA", "destination": "SFO"}}
+    query = {"steps": 2, "given": {"airport": "JFK"}}
     results = api.ask("demo", "forecast", **query)["results"]
-    assert [result["cell"]["month"] for result in results] == [13, 14]
+    assert [result["cell"]["hour"] for result in results] == ["2013-02-25T00:00:00", "2013-02-25T01:00:00"]
     imputed = api.ask("demo", "impute", cells=[result["cell"] for result in results])["results"]
     assert [result["unknown"] for result in results] == [[], []]
     assert column(results, "upper") == pytest.approx(column(imputed, "upper"))
     rows = READERS["csv"](api.post("/v1/models/demo/forecast?format=csv", json=query).content)
     assert column(rows, "mean") == pytest.approx(column(results, "mean"))
-    assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json={"steps": 5000}), 422)
+    many = {"steps": 100_000, "given": {"airport": list("ABCDEF")}}
+    assert "MAX_ANSWER_ROWS" in problem(api.post("/v1/models/demo/forecast", json=many), 422)
 
 
 def test_totals_and_quantiles_come_in_every_format(api):
-    query = {"steps": 2, "sum_over": ["destination"], "quantiles": [0.95, 0.5]}
+    query = {"steps": 2, "sum_over": ["airport"], "quantiles": [0.95, 0.5]}
     results = api.ask("demo", "forecast", **query)["results"]
-    assert list(results[0]["cell"]) == ["carrier", "month"]
+    assert list(results[0]["cell"]) == ["hour"]
     assert column(results, "quantiles")[:, 0] == pytest.approx(column(results, "upper"))
     for format, read in READERS.items():
         rows = read(api.post(f"/v1/models/demo/forecast?format={format}", json=query).content)
-        assert list(rows[0]) == [
-            "carrier",
-            "month",
-            "mean",
-            "sd",
-            "lower",
-            "upper",
-            "q0.95",
-            "q0.5",
-            "unknown",
-        ]
+        assert list(rows[0]) == ["hour", "mean", "sd", "lower", "upper", "q0.95", "q0.5", "unknown"]
         assert column(rows, "q0.5") == pytest.approx(column(results, "quantiles")[:, 1])
-    for field, wrong in ("sum_over", ["month"]), ("quantiles", [50]), ("quantiles", [0.5, 0.5]):
+    for field, wrong in ("sum_over", ["hour"]), ("quantiles", [50]), ("quantiles", [0.5, 0.5]):
         assert field in problem(api.post("/v1/models/demo/forecast", json=query | {field: wrong}), 422)
 
 
@@ -168,9 +159,9 @@ def test_a_table_of_several_batches_keeps_its_order_and_is_checked_before_any_is
 
 
 def test_a_table_whose_times_are_lists_is_refused(api):
-    table = pa.table({"carrier": ["UA"], "destination": ["SFO"], "month": [[13]]})
+    table = pa.table({"airport": ["JFK"], "hour": [[13]]})
     content, headers = b"".join(encode(table.to_reader(), "arrow")), {"content-type": MEDIA_TYPES["arrow"]}
-    assert "month" in problem(api.post("/v1/models/demo/impute", content=content, headers=headers), 422)
+    assert "hour" in problem(api.post("/v1/models/demo/impute", content=content, headers=headers), 422)
 
 
 def test_the_answers_format_is_apart_from_the_requests(api, model):
@@ -276,7 +267,7 @@ def test_a_body_that_is_wrong_a_million_times_is_refused_at_the_first(
     api, query, field, count, status, cause
 ):
     filler = b"null," if status == 422 else b"1,"
-    content = b'{"mode": "month", "%s": [%s1]}' % (field.encode(), filler * count)
+    content = b'{"mode": "hour", "%s": [%s1]}' % (field.encode(), filler * count)
     detail = problem(api.post(f"/v1/models/demo/{query}", content=content), status)
     assert (cause in detail, f"{field}.1" in detail) == (True, False)
 

@@ -32,7 +32,7 @@ from tuckerbox_store.settings import Settings
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
 
-_CELL = {"carrier": "UA", "destination": "SFO", "month": 7}
+_CELL = {"airport": "JFK", "hour": "2013-02-05T08:00:00"}
 _FOR_TABLES = {"with_cells", "value"}
 _BULK: dict[int | str, dict[str, Any]] = {200: {"content": openapi.TABLES}}
 
@@ -113,7 +113,7 @@ _SCORE = _CellQuery(
     | openapi.takes(
         openapi.json_of(ImputeQuery, {"cells": [_CELL], "level": 0.9}),
         openapi.TABLES,
-        openapi.csv_like("carrier,destination,month\nUA,SFO,7\n"),
+        openapi.csv_like("airport,hour\nJFK,2013-02-05T08:00:00\n"),
     ),
 )
 async def impute_cells(model: ModelName, request: Request) -> Response:
@@ -129,7 +129,7 @@ async def impute_cells(model: ModelName, request: Request) -> Response:
     | openapi.takes(
         openapi.json_of(ScoreQuery, {"cells": [_CELL | {"value": 20}]}),
         openapi.TABLES,
-        openapi.csv_like("carrier,destination,month,value\nUA,SFO,7,20\n"),
+        openapi.csv_like("airport,hour,value\nJFK,2013-02-05T08:00:00,20\n"),
     ),
 )
 async def score_cells(model: ModelName, request: Request) -> Response:

@@ -14,7 +14,7 @@ from tuckerbox_service.routes.parameters import Formatted, ModelName
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
 
-_EXAMPLE = {"steps": 2, "given": {"carrier": "UA", "destination": "SFO"}}
+_EXAMPLE = {"steps": 2, "given": {"airport": "JFK"}}
 
 
 @router.post(

@@ -18,7 +18,7 @@ from tuckerbox_store.records import Job, Name, Page, State
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-_EXAMPLE = {"dataset": "dataset_demo", "spec": {"kind": "cp", "rank": 2}, "alias": "punctuality"}
+_EXAMPLE = {"dataset": "dataset_demo", "spec": {"kind": "cp", "rank": 2}, "alias": "departures"}
 
 
 class SubmitOptions(Strict):
@@ -68,7 +68,7 @@ async def submit_job(
     if asked.validate_only or options.validate_only:
         response.status_code = 200
         parent = await _parent(shared, asked)
-        return await shared.take_in(lambda: intake.check_job(shared.store, asked, parent))
+        return await shared.take_in(lambda: intake.estimate_job(shared.store, asked, parent))
     # First, since the job that this key made may have erased the model that the request names.
     job = await shared.take_in(lambda: shared.store.jobs.created_by(asked.idempotency(idempotency_key)))
     if job is None:

@@ -38,7 +38,7 @@ AliasName = Annotated[str, Path(examples=["demo"])]
 _INLINE_BYTES = 8192
 _BYTES_A_ROW = 1000
 _USABLE_KEY = re.compile(r"[ -~]{1,255}").fullmatch
-_CELL = {"carrier": "UA", "destination": "SFO", "month": 7, "value": 20}
+_CELL = {"airport": "JFK", "hour": "2013-02-25T00:00:00", "value": 1}
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -69,7 +69,7 @@ class TableOptions(Strict):
     | openapi.takes(
         openapi.json_of(Rows, {"cells": [_CELL]}),
         openapi.TABLES,
-        openapi.csv_like("carrier,destination,month,value\nUA,SFO,7,20\n"),
+        openapi.csv_like("airport,hour,value\nLGA,2013-02-25T00:00:00,0\n"),
     ),
 )
 async def append(name: AliasName, request: Request) -> Response:

@@ -24,8 +24,8 @@ from tuckerbox_store.settings import Settings
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["queries"])
 
-_RECOMMEND = {"given": {"destination": "SFO", "month": 7}, "mode": "carrier", "k": 3, "exclude_seen": False}
-_SIMILAR = {"mode": "destination", "label": "SFO", "k": 5}
+_RECOMMEND = {"given": {"hour": "2013-02-05T08:00:00"}, "mode": "airport", "k": 3, "exclude_seen": False}
+_SIMILAR = {"mode": "airport", "label": "JFK", "k": 2}
 
 Ranking = TypeVar("Ranking", RecommendQuery, SimilarQuery)
 

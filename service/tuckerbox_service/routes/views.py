@@ -121,7 +121,7 @@ async def factor_matrix(
     shared: Shared,
     request: Request,
     model: ModelName,
-    mode: Annotated[str, Path(examples=["carrier"])],
+    mode: Annotated[str, Path(examples=["airport"])],
     options: Annotated[MemberOptions, Query()],
 ) -> Response:
     """One row per label of the mode, one column per component."""

@@ -1,19 +1,22 @@
 // The public HTTP API, with the key that the user gave.
 
-const KEY = "tuckerbox-key";
-let askingForKey = null;
+import { currentKey, requireKey } from "./key.js";
 
 export const path = (...steps) => `v1/${steps.map(encodeURIComponent).join("/")}`;
 
 /** `query` is a list of [name, value] pairs, and `body` a FormData or anything that JSON holds. */
-async function send(address, { query = [], body, method = body ? "POST" : "GET", signal } = {}) {
+export async function send(
+  address,
+  { query = [], body, method = body ? "POST" : "GET", signal, ifMatch } = {},
+) {
   const search = String(new URLSearchParams(query));
   const isJson = body && !(body instanceof FormData);
   for (;;) {
-    const key = sessionStorage.getItem(KEY);
+    const key = currentKey();
     const headers = {
       ...(key && { authorization: `Bearer ${key}` }),
       ...(isJson && { "content-type": "application/json" }),
+      ...(ifMatch && { "if-match": `"${ifMatch}"` }),
     };
     const request = { method, headers, signal, body: isJson ? JSON.stringify(body) : body };
     const response = await fetch(search ? `${address}?${search}` : address, request).catch((error) => {
@@ -21,12 +24,31 @@ async function send(address, { query = [], body, method = body ? "POST" : "GET",
     });
     if (response.ok) return response;
     if (response.status !== 401) throw await refusal(response);
-    if (key === sessionStorage.getItem(KEY)) await (askingForKey ??= askForKey(key !== null));
+    if (key === currentKey()) await requireKey();
   }
 }
 
 export async function json(address, options) {
   return parse(await (await send(address, options)).text());
+}
+
+/** Null for what does not exist, or no longer does. */
+export function ifThere(address, options) {
+  return json(address, options).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+}
+
+/** A page of datasets, jobs, models or aliases. */
+export function list(kind, filters = {}) {
+  return json(path(kind), { query: Object.entries(filters).filter(([, value]) => value != null) });
+}
+
+export const remove = (...steps) => send(path(...steps), { method: "DELETE" });
+
+/** A plain link could not carry the key. */
+export async function download(address, name, query) {
+  const href = URL.createObjectURL(await (await send(address, { query })).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** The lines of a streamed answer. Leaving the loop early closes the stream. */
@@ -53,7 +75,7 @@ export function parse(text) {
 /** The same POST for a shell. It names the key's variable and never holds the key. */
 export function curl(address, body) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const key = sessionStorage.getItem(KEY) ? ['-H "Authorization: Bearer $TUCKERBOX_API_KEY"'] : [];
+  const key = currentKey() ? ['-H "Authorization: Bearer $TUCKERBOX_API_KEY"'] : [];
   const parts = [
     `curl ${quoted(new URL(address, location).href)}`,
     ...key,
@@ -64,19 +86,8 @@ export function curl(address, body) {
 
 async function refusal(response) {
   const problem = await response.json().catch(() => ({}));
-  return Object.assign(new Error(problem.detail ?? `HTTP ${response.status}`), { status: response.status });
-}
-
-function askForKey(refused) {
-  const [dialog, input] = ["key-dialog", "key"].map((id) => document.getElementById(id));
-  document.getElementById("key-refused").hidden = !refused;
-  input.value = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      if (input.validity.valid) sessionStorage.setItem(KEY, input.value.trim());
-      askingForKey = null;
-      resolve();
-    };
-  });
+  const detail =
+    problem.detail ?? `The service, or a proxy before it, answered with HTTP ${response.status}.`;
+  const text = detail.replace("this request_id", `the request ${problem.request_id}`);
+  return Object.assign(new Error(text), { status: response.status });
 }

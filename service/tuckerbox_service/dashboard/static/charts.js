@@ -1,15 +1,19 @@
-// Line charts and labelled points, on Chart.js.
+// Line charts, bars and labelled points, on Chart.js.
 
-import { compact, h, number } from "./dom.js";
+import { h } from "./dom.js";
+import { clipped, compact, number, shown } from "./words.js";
 
 export const COLOURS = {
   model: "#0f766e",
-  band: "#0f766e26",
+  band: "#0f766e2e",
   observed: "#1c2b2d",
   trace: "#1c2b2d55",
   alarm: "#d9480f",
 };
 const PALETTE = ["#0f766e", "#d9480f", "#4263eb", "#ae3ec9", "#b08900", "#5c6d70"];
+const OUTAGE_STEPS = 2;
+
+export const colourOf = (n) => PALETTE[n] ?? `hsl(${(n * 137.5) % 360} 55% 45%)`;
 
 Object.assign(Chart.defaults, {
   animation: false,
@@ -26,74 +30,120 @@ Object.assign(Chart.defaults.plugins.legend.labels, {
 
 const tick = Chart.defaults.scales.linear.ticks.callback;
 Chart.defaults.scales.linear.ticks.callback = function (value, place, ticks) {
-  const farApart = ticks.length > 1 && ticks[1].value - ticks[0].value >= Math.max(1e7, Math.abs(value) / 100);
+  const farApart =
+    ticks.length > 1 && ticks[1].value - ticks[0].value >= Math.max(1e7, Math.abs(value) / 100);
   return farApart && Math.abs(value) < 1e15 ? compact(value) : tick.call(this, value, place, ticks);
 };
 
 // Chart.js holds on to a chart until it is destroyed.
-const shown = new Set();
+const placed = new Set();
 new MutationObserver(() => {
   for (const each of Object.values(Chart.instances)) {
-    if (each.canvas.isConnected) shown.add(each);
-    else if (shown.delete(each)) each.destroy();
+    if (each.canvas.isConnected) placed.add(each);
+    else if (placed.delete(each)) each.destroy();
   }
 }).observe(document.body, { childList: true, subtree: true });
 
 const titled = (text) => ({ title: { display: Boolean(text), text } });
-
-/** A label for an axis: a time without its zero seconds, and long text cut short. */
-export function clipped(label, length = 22) {
-  const text = label.replace(/^(\d{4}-\d\d-\d\d)T(\d\d:\d\d):00/, "$1 $2");
-  return text.length > length ? `${text.slice(0, length - 1)}…` : text;
-}
 
 function chart(description, config) {
   const canvas = h("canvas", { role: "img", ariaLabel: description });
   return Object.assign(h("div.chart", canvas), { chart: new Chart(canvas, config) });
 }
 
-export function lineChart(description, labels, datasets, xTitle, yTitle) {
-  function callback(place) {
-    return clipped(this.getLabelForValue(place));
-  }
-  const x = {
-    ...titled(xTitle),
-    grid: { display: false },
-    ticks: { callback, maxRotation: 0, autoSkipPadding: 36 },
+/**
+ * An axis is {mode, labels, places, spacing}, and each dataset has a value for each of its labels.
+ * Lines break where time has no labels, and between labels that have no order.
+ */
+export function lineChart(description, axis, datasets, yTitle) {
+  const { places, spacing } = axis;
+  const joins = (n) =>
+    spacing === "numbers" || (spacing === "steps" && places[n] - places[n - 1] < OUTAGE_STEPS);
+  const slots = places.flatMap((_, n) => (n === 0 || joins(n) ? [n] : [null, n]));
+  const spread = (values) => slots.map((n) => values[n] ?? null);
+  const data = {
+    labels: slots.map((n, at) => places[n] ?? (places[slots[at - 1]] + places[slots[at + 1]]) / 2),
+    names: spread(axis.labels),
+    datasets: datasets.map((dataset) => ({ ...dataset, data: spread(dataset.data) })),
   };
   const tooltip = {
     filter: (item) => item.raw != null,
-    callbacks: { label: ({ dataset, raw }) => `${dataset.tip ?? dataset.label}: ${number(raw)}` },
+    callbacks: {
+      title: ([item]) => item && shown(item.chart.data.names[item.dataIndex]),
+      label: ({ chart: { scales }, dataset, raw }) =>
+        `${dataset.tip ?? dataset.label}: ${number(raw, (scales.y.max - scales.y.min) / 10)}`,
+    },
   };
   return chart(description, {
     type: "line",
-    data: { labels: labels.map(String), datasets },
+    data,
     options: {
       interaction: { mode: "index", intersect: false },
-      scales: { x, y: titled(yTitle) },
+      scales: { x: scaleOf(axis), y: titled(yTitle) },
       plugins: { tooltip, legend: { display: !yTitle } },
     },
+    plugins: [{ id: "intervals", beforeDatasetsDraw: drawLoneIntervals }],
+  });
+}
+
+/** Numbers get round ticks. Any other axis is marked with as many of its own labels as fit. */
+function scaleOf({ mode, labels, places, spacing }) {
+  const scale = { ...titled(mode), type: "linear", bounds: "data", grid: { display: false } };
+  if (spacing === "numbers")
+    return { ...scale, ticks: { format: { useGrouping: false }, includeBounds: false } };
+  const names = new Map(places.map((place, n) => [place, clipped(labels[n])]));
+  const [min, max] = [places[0] - 0.5, places.at(-1) + 0.5];
+  const width = 30 + 7 * [...names.values()].reduce((most, name) => Math.max(most, name.length), 0);
+  function afterBuildTicks(built) {
+    const apart = ((max - min) * width) / Math.max(built.chart.width - 60, width);
+    let free = spacing ? min + apart / 4 : min;
+    built.ticks = [];
+    for (const value of places) {
+      if (value < free || (spacing && value > max - apart / 3)) continue;
+      built.ticks.push({ value });
+      free = value + apart;
+    }
+  }
+  const ticks = { callback: (place) => names.get(place), maxRotation: 0, autoSkip: false };
+  return { ...scale, min, max, afterBuildTicks, ticks };
+}
+
+const isLone = (data, n) => data[n] != null && data[n - 1] == null && data[n + 1] == null;
+
+/** A band needs two points, so an interval without neighbours is drawn as a bar. */
+function drawLoneIntervals({ ctx, data, scales: { x, y } }) {
+  const [upper, lower] = ["upper", "lower"].map((end) => data.datasets.find(({ tip }) => tip === end)?.data);
+  ctx.fillStyle = COLOURS.band;
+  upper?.forEach((_, n) => {
+    const [top, bottom] = [upper[n], lower[n]].map((value) => y.getPixelForValue(value));
+    if (isLone(upper, n)) ctx.fillRect(x.getPixelForValue(data.labels[n]) - 4, top, 8, bottom - top);
   });
 }
 
 export const objectiveChart = (sweeps, objective) =>
-  lineChart("The objective by sweep", sweeps, [line("objective", objective)], "sweep", "objective");
+  lineChart(
+    "The objective by sweep",
+    { mode: "sweep", labels: sweeps, places: sweeps, spacing: "numbers" },
+    [line("objective", objective)],
+    "objective",
+  );
 
-export function line(label, data, colour = 0) {
-  const paint = PALETTE[colour % PALETTE.length];
-  return {
-    label,
-    data,
-    borderColor: paint,
-    backgroundColor: paint,
-    borderWidth: 2,
-    pointRadius: data.length > 1 ? 0 : 3,
-  };
+export function line(label, data, colour = COLOURS.model) {
+  const pointRadius = ({ dataset, dataIndex }) => (isLone(dataset.data, dataIndex) ? 3 : 0);
+  return { label, data, borderColor: colour, backgroundColor: colour, borderWidth: 2, pointRadius };
 }
 
 export function dots(label, data, colour = COLOURS.observed, pointRadius = 2.2) {
-  return { label, data, showLine: false, backgroundColor: colour, borderWidth: 0, pointRadius };
+  return { label, data, clip: false, showLine: false, backgroundColor: colour, borderWidth: 0, pointRadius };
 }
+
+/** Observed values: dots on a faint line. */
+export const trace = (label, data) => ({
+  ...dots(label, data),
+  showLine: true,
+  borderWidth: 1,
+  borderColor: COLOURS.trace,
+});
 
 /** The mean and interval of answers from `impute` or `forecast`. A null among them is a gap. */
 export function band(label, answers) {
@@ -106,16 +156,16 @@ export function band(label, answers) {
   ];
 }
 
-export function bars(description, labels, values, title) {
-  const backgroundColor = values.map((value) => PALETTE[value < 0 ? 1 : 0]);
+/** Each dataset has a value for each label. */
+export function bars(description, labels, datasets) {
   const y = {
     grid: { display: false },
     ticks: { autoSkip: false, callback: (place) => clipped(labels[place]) },
   };
   return chart(description, {
     type: "bar",
-    data: { labels, datasets: [{ data: values, backgroundColor }] },
-    options: { indexAxis: "y", scales: { x: titled(title), y }, plugins: { legend: { display: false } } },
+    data: { labels, datasets },
+    options: { indexAxis: "y", scales: { y } },
   });
 }
 

@@ -1,5 +1,7 @@
 // Building blocks of the page. Text only ever enters it as text nodes, never as markup.
 
+import { plain } from "./words.js";
+
 /** h("p.quiet", {title}, ...children). Props may be left out, and so may a child that is null or false. */
 export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
@@ -14,33 +16,28 @@ export function fill(element, ...children) {
   return element;
 }
 
-export const link = (...steps) => `#${steps.map(encodeURIComponent).join("/")}`;
-export const whole = (count) => count.toLocaleString("en");
-export const shape = (modes) => modes.map((mode) => `${whole(mode.size)} ${mode.name}`).join(" × ");
-export const errorNote = (error) => h("p.error", { role: "alert" }, error.message);
-/** `option` is the API's name for it, which is the one that a refusal uses. */
-export const field = (title, control, option) =>
-  h(
-    "label",
-    h("span", title, option && [" ", h("code", option)]),
-    Object.assign(control, { ariaLabel: title }),
-  );
+/** `name` is the API's, by which a refusal finds the title. */
+export const field = (title, control, name = "") =>
+  h("label", h("span", title), Object.assign(control, { ariaLabel: title, name }));
 export const input = (props = {}) => h("input", { autocomplete: "off", spellcheck: false, ...props });
+export const button = (title, onclick, style = "plain") =>
+  h(`button.${style}`, { type: "button", onclick: () => void onclick() }, title);
 export const tile = (title, figure, remark) =>
   h("div.tile", h("h3", title), h("strong", figure), h("p.quiet", remark));
+export const note = (...text) => h("p.note", { role: "status" }, ...text);
+export const card = (title, ...children) => h("section.card", title && h("h2", title), children);
+export const heading = (title, ...remark) => h("header", h("h1", title), h("p.quiet", ...remark));
 
-export const compact = (value) =>
-  value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 4 });
+const titleOf = (name) => [...document.getElementsByName(name)].find((box) => box.ariaLabel)?.ariaLabel;
 
-export function number(value) {
-  if (value == null) return "";
-  const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e15)) return value.toExponential(1);
-  if (size >= 1e10) return compact(value);
-  return value.toLocaleString(
-    "en",
-    size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 },
-  );
+/** What the page throws on purpose is a plain Error. Any other is its own fault, and tells a user nothing. */
+export function errorNote(error) {
+  const isFault = error instanceof Error && error.constructor !== Error && error.name !== "AbortError";
+  if (isFault) reportError(error);
+  const text = isFault ? "The page could not show this. Try reloading it." : error.message;
+  const pieces = (error.status ? plain(text, titleOf) : text).split("`");
+  const spans = pieces.map((piece, n) => (n % 2 ? h("code", piece) : piece));
+  return h("p.error", { role: "alert" }, spans);
 }
 
 /** Each choice is a value, or [value, text]. */
@@ -52,6 +49,19 @@ export function select(choices, chosen) {
   );
 }
 
+let lists = 0;
+
+/** Goes into the page beside its box. */
+export function suggestions(box, values) {
+  const list = h(
+    "datalist",
+    { id: `list-${++lists}` },
+    values.map((value) => h("option", { value })),
+  );
+  box.setAttribute("list", list.id);
+  return list;
+}
+
 export function form(onSubmit, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();
@@ -60,31 +70,17 @@ export function form(onSubmit, ...children) {
   return h("form.controls", { onsubmit }, children);
 }
 
-/** A column is [title, row => label] or, for a figure to round, [title, row => number, number]. */
-export function table(columns, rows, onChoose) {
-  const cell = (tag, format, text) =>
-    h(format ? `${tag}.number` : text.length <= 20 ? `${tag}.short` : tag, text);
-  const lines = rows.map((row) =>
-    h(
-      "tr",
-      columns.map(([, of, format]) => cell("td", format, (format ?? String)(of(row)))),
-    ),
-  );
-  if (onChoose) lines.forEach((line, n) => makeChoosable(line, lines, () => onChoose(rows[n])));
-  const head = h(
-    "tr",
-    columns.map(([title, , format]) => cell("th", format, title)),
-  );
-  return h("div.scroll", h("table", h("thead", head), h("tbody", lines)));
-}
-
-function makeChoosable(line, lines, choose) {
-  line.tabIndex = 0;
-  line.onkeydown = (event) => event.key === "Enter" && line.click();
-  line.onclick = () => {
-    for (const each of lines) each.ariaCurrent = each === line ? "true" : null;
-    choose();
+/** A form and its answer, a panel that follows every change. While a box is typed in, the answer fades. */
+export function asking(answer, ...controls) {
+  const asked = form(answer.refresh, controls);
+  asked.oninput = () => answer.classList.add("stale");
+  asked.addEventListener("focusout", () => answer.classList.remove("stale"));
+  asked.onchange = () => {
+    answer.classList.remove("stale");
+    answer.refresh();
   };
+  answer.refresh();
+  return [asked, answer];
 }
 
 /** An area that shows what `render` makes, or its error. Of overlapping refreshes, the last one counts. */
@@ -100,6 +96,25 @@ export function panel(render) {
       .catch(errorNote);
     if (own.signal.aborted) return;
     fill(area, content).ariaBusy = null;
+    area.querySelector(":scope > .error")?.scrollIntoView({ block: "nearest" });
   };
   return area;
+}
+
+/** Whether the user goes ahead, once told what will happen. */
+export function confirmed(action, ...consequences) {
+  const answers = [h("button.danger", { value: "yes" }, action), h("button", { autofocus: true }, "Go back")];
+  const told = consequences.filter(Boolean).map((text) => h("p", text));
+  const dialog = h(
+    "dialog",
+    h("form", { method: "dialog" }, h("h2", `${action}?`), told, h("div.controls", answers)),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
 }

@@ -1,22 +1,25 @@
 // What the views of a model ask of the API. Labels are text here, which finds a label of any type.
 
 import { curl, json, lines, parse, path } from "./api.js";
-import { field, h, input } from "./dom.js";
+import { h } from "./dom.js";
 
-const MOST_LABELS = 20000;
+export const MOST_LABELS = 20000;
+const FIRST_LABELS = 2000;
 const MOST_ITEMS = 1000;
-const MOST_SUGGESTIONS = 2000;
+const LONGEST_QUERY = 6000; // proxies refuse a request line of 8 KiB
 
 const filters = (pairs) => pairs.map(([mode, label]) => [`where.${mode}`, label]);
 
+/** Every query goes by the model's id, so that a page never mixes two models while an alias moves. */
 export class Tensor {
-  #factors = new Map();
+  #outlines = new Map();
 
   constructor(model) {
     this.model = model;
     this.modes = model.modes.map((mode) => mode.name);
     this.time = model.spec.time?.mode;
     this.by = model.spec.likelihood.by;
+    this.roles = model.spec.roles || null;
   }
 
   path = (...steps) => path("models", this.model.id, ...steps);
@@ -25,8 +28,16 @@ export class Tensor {
   post = (query, body, signal) => json(this.path(query), { body, signal });
   get = (view, query, signal) => json(this.path(view), { query, signal });
 
-  /** A backend asks by alias, so that it follows the next fit. */
-  curl = (query, body) => curl(path("models", this.model.aliases[0] ?? this.model.id, query), body);
+  /** Each call is [query, body]. */
+  commands(...calls) {
+    const [alias] = this.model.aliases;
+    return h(
+      "div.commands",
+      h("h3", "The same from a shell"),
+      calls.map(([query, body]) => h("pre", curl(this.path(query), body))),
+      alias && h("p.quiet", "To follow later fits, write ", h("code", alias), " in place of the model's id."),
+    );
+  }
 
   /** The modes that make the best axes first: time, then the larger, and last the one of mixed units. */
   get axes() {
@@ -34,87 +45,75 @@ export class Tensor {
     return this.modes.toSorted((a, b) => merit(b) - merit(a));
   }
 
-  /** {label, values} for the mode's first MOST_LABELS labels. */
-  async factors(mode) {
-    if (!this.#factors.has(mode)) this.#factors.set(mode, this.#readFactors(mode));
-    return this.#factors.get(mode).catch((error) => {
-      this.#factors.delete(mode);
-      throw error;
-    });
+  /** Some of a mode's labels as an axis, with the `items` and `attributes` that the API gives. */
+  async labels(mode, query, signal) {
+    const found = await json(this.path("labels", mode), { query, signal });
+    const labels = found.items.map((item) => String(item.label));
+    return { ...found, labels, places: found.items.map((item) => item.coordinate ?? item.position) };
   }
 
-  async #readFactors(mode) {
+  around = (mode, label, limit, signal) => this.labels(mode, { around: label, limit }, signal);
+  last = (mode, limit, signal) =>
+    this.labels(mode, { offset: Math.max(this.size(mode) - limit, 0), limit }, signal);
+
+  /** The mode's first labels, which are read once. */
+  async first(mode) {
+    if (!this.#outlines.has(mode)) this.#outlines.set(mode, await this.labels(mode, { limit: FIRST_LABELS }));
+    return this.#outlines.get(mode);
+  }
+
+  /** The components of each of the mode's first MOST_LABELS labels. */
+  async factors(mode, signal) {
     const rows = [];
-    for await (const text of lines(this.path("factors", mode), { query: [["format", "jsonl"]] })) {
-      const { [mode]: label, ...components } = parse(text);
-      if (rows.push({ label: String(label), values: Object.values(components) }) === MOST_LABELS) break;
+    for await (const text of lines(this.path("factors", mode), { query: { format: "jsonl" }, signal })) {
+      const { [mode]: _, ...components } = parse(text);
+      if (rows.push(Object.values(components)) === MOST_LABELS) break;
     }
     return rows;
   }
 
-  async labels(mode) {
-    return (await this.factors(mode)).map((row) => row.label);
-  }
+  /** Filters that pick an axis' labels. A whole mode needs none, which keeps the URL short. */
+  only = ({ mode, labels }) =>
+    labels.length === this.size(mode) ? [] : labels.map((label) => [mode, label]);
 
-  /** Filters that pick these labels. A whole mode needs none, which keeps the URL short. */
-  only(mode, labels) {
-    return labels.length === this.size(mode) ? [] : labels.map((label) => [mode, label]);
-  }
-
-  async completed(pairs, signal) {
-    return (await this.get("completed", [["format", "json"], ...filters(pairs)], signal)).items;
-  }
-
-  /** The observed value at each of these labels of one mode, or null; `fixed` has the other modes' labels. */
-  async observedAlong(mode, labels, fixed, signal) {
-    const cells = await this.completed([...fixed, ...this.only(mode, labels)], signal);
-    const values = new Map(
-      cells.filter((cell) => cell.observed).map((cell) => [String(cell[mode]), cell.value]),
+  /** The view's items for these [mode, label] filters, asked for in halves if they are too many for a URL. */
+  async #items(view, options, pairs, signal) {
+    const query = [...options, ...filters(pairs)];
+    const [most = []] = [...Map.groupBy(pairs, ([mode]) => mode).values()].sort(
+      (a, b) => b.length - a.length,
     );
-    return labels.map((label) => values.get(label) ?? null);
+    if (most.length < 2 || String(new URLSearchParams(query)).length < LONGEST_QUERY) {
+      return (await this.get(view, query, signal)).items;
+    }
+    const rest = pairs.filter(([mode]) => mode !== most[0][0]);
+    const halves = [most.splice(0, most.length / 2), most];
+    return (
+      await Promise.all(halves.map((half) => this.#items(view, options, [...rest, ...half], signal)))
+    ).flat();
+  }
+
+  completed = (pairs, signal, ...options) =>
+    this.#items("completed", [["format", "json"], ...options], pairs, signal);
+
+  /** The cell at each label of an axis; `fixed` has the other modes' labels. */
+  async along(axis, fixed, signal, ...options) {
+    const cells = await this.completed([...fixed, ...this.only(axis)], signal, ...options);
+    const byLabel = new Map(cells.map((cell) => [String(cell[axis.mode]), cell]));
+    return axis.labels.map((label) => byLabel.get(label));
+  }
+
+  async observedAlong(axis, fixed, signal) {
+    return (await this.along(axis, fixed, signal)).map((cell) => (cell.observed ? cell.value : null));
   }
 
   /** The items of `anomalies` for the same cells, by label. */
-  async leftOutAlong(mode, labels, fixed, signal) {
-    const query = [["limit", MOST_ITEMS], ...filters([...fixed, ...this.only(mode, labels)])];
-    const { items } = await this.get("anomalies", query, signal);
-    return new Map(items.map((item) => [String(item.cell[mode]), item]));
-  }
-
-  /** A box for each mode, which suggests its labels. `chosen()` gives [mode, label] for the filled ones. */
-  async pickers(modes, { filled = modes, required = true } = {}) {
-    const labels = await Promise.all(modes.map((mode) => this.labels(mode)));
-    const boxes = modes.map((mode, n) =>
-      input({
-        value: filled.includes(mode) ? labels[n][0] : "",
-        required,
-        placeholder: required ? labels[n][0] : "any",
-      }),
+  async leftOutAlong(axis, fixed, signal) {
+    const items = await this.#items(
+      "anomalies",
+      [["limit", MOST_ITEMS]],
+      [...fixed, ...this.only(axis)],
+      signal,
     );
-    const fields = modes.map((mode, n) => [field(mode, boxes[n]), suggestions(boxes[n], labels[n])]);
-    const texts = () => boxes.map((box) => box.value || (required ? box.placeholder : ""));
-    const chosen = () =>
-      texts()
-        .map((label, n) => [modes[n], label])
-        .filter(([, label]) => label !== "");
-    return { fields, chosen };
+    return new Map(items.map((item) => [String(item.cell[axis.mode]), item]));
   }
-}
-
-let lists = 0;
-
-function suggestions(box, labels) {
-  const list = h(
-    "datalist",
-    { id: `labels-${++lists}` },
-    labels.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })),
-  );
-  box.setAttribute("list", list.id);
-  // A browser suggests only what matches the box's text, so the text steps aside while the box has the focus.
-  box.onpointerdown = () => {
-    if (box === document.activeElement || !box.required) return;
-    [box.placeholder, box.value] = [box.value, ""];
-  };
-  box.onblur = () => box.required && (box.value ||= box.placeholder);
-  return list;
 }

@@ -1,35 +1,36 @@
 // The cells or labels that fit worst, each shown among its neighbours.
 
+import { choice, remember } from "../address.js";
 import { band, COLOURS, dots, lineChart } from "../charts.js";
-import { field, form, h, number, panel, select, table } from "../dom.js";
+import { asking, h, panel, select } from "../dom.js";
+import { figure } from "../table.js";
+import { LISTED, listing, seriesTitle } from "./listing.js";
 
-const LISTED = 50;
 const NEIGHBOURS = 120;
 const FDR = 0.05;
+const SCORE = figure("Score", (item) => item.score);
 
 export function anomaliesView(tensor) {
   const ranked = select([["", "cells"], ...tensor.modes.map((mode) => [mode, `labels of ${mode}`])]);
   const along = select(tensor.modes, tensor.axes[0]);
-  let chosen;
-  const context = panel((signal) => (chosen ? inContext(tensor, chosen, along.value, signal) : null));
-  const list = panel(async (signal) => {
-    const query = [["limit", LISTED], ...(ranked.value ? [["mode", ranked.value]] : [])];
+  const answer = panel(async (signal) => {
+    const mode = ranked.value;
+    const query = { limit: LISTED, ...(mode && { mode }) };
     const { items } = await tensor.get("anomalies", query, signal);
-    const found = !ranked.value && (await tensor.get("anomalies", [...query, ["fdr", FDR]], signal));
-    const choose = (item) => {
-      chosen = ranked.value ? item.cells[0] : item;
-      context.refresh();
+    if (items.length === 0) return h("p.verdict", "There is nothing to list.");
+    const found = !mode && (await tensor.get("anomalies", { ...query, fdr: FDR }, signal));
+    const draw = (item, own) => {
+      const worst = mode ? item.cells[0] : item;
+      return worst && inContext(tensor, worst, along.value, own);
     };
-    const shown = table(ranked.value ? labelColumns(ranked.value) : cellColumns(tensor), items, choose);
-    shown.querySelector("tbody tr")?.click();
-    return [found && h("p.verdict", verdict(found.items.length)), shown];
+    return [
+      found && h("p.verdict", verdict(found.items.length)),
+      listing(mode ? labelColumns(mode) : cellColumns(tensor), items, draw),
+    ];
   });
-  ranked.onchange = () => list.refresh();
-  along.onchange = () => context.refresh();
-  list.refresh();
+  ranked.onchange = () => remember("row", null);
   return [
-    form(list.refresh, field("List", ranked), field("Show along", along)),
-    h("div.pair", list, context),
+    asking(answer, choice("List", ranked, "mode"), choice("Show along", along, "along")),
     h(
       "p.quiet",
       "A score of 3 means that chance gives a value this far out once in a thousand times. Choose a row to see it in its context.",
@@ -45,55 +46,46 @@ function verdict(count) {
   return `The first ${count === 1 ? "is an anomaly" : `${count} are anomalies`} ${rate}.`;
 }
 
-const figure = (title, name) => [title, (item) => item[name], number];
-const labelColumns = (mode) => [
-  [mode, (item) => item.label],
-  ["Reason", (item) => item.reason],
-  figure("Score", "score"),
-];
+const labelColumns = (mode) => [[mode, (item) => item.label], ["Reason", (item) => item.reason], SCORE];
 
 function cellColumns(tensor) {
-  const labels = tensor.modes.map((mode) => [mode, (item) => item.cell[mode]]);
-  return [...labels, figure("Value", "value"), figure("Expected", "expected"), figure("Score", "score")];
+  const width = (item) => item.upper - item.lower;
+  return [
+    ...tensor.modes.map((mode) => [mode, (item) => item.cell[mode]]),
+    figure("Value", (item) => item.value, width),
+    figure("Expected", (item) => item.expected, width),
+    SCORE,
+  ];
 }
 
 async function inContext(tensor, chosen, mode, signal) {
   const { cell, value } = chosen;
   const own = String(cell[mode]);
-  const labels = around(await tensor.labels(mode), own);
+  const axis = await tensor.around(mode, own, NEIGHBOURS, signal);
   const fixed = tensor.others(mode).map((other) => [other, cell[other]]);
   const [observed, { results }, leftOut] = await Promise.all([
-    tensor.observedAlong(mode, labels, fixed, signal),
-    tensor.post("impute", { cells: labels.map((label) => ({ ...cell, [mode]: label })) }, signal),
-    tensor.leftOutAlong(mode, labels, fixed, signal),
+    tensor.observedAlong(axis, fixed, signal),
+    tensor.post("impute", { cells: axis.labels.map((label) => ({ ...cell, [mode]: label })) }, signal),
+    tensor.leftOutAlong(axis, fixed, signal),
   ]);
   // The fit has followed an observed cell, so it is drawn as the list has it: predicted without itself.
-  const model = labels.map((label, n) => {
+  const model = axis.labels.map((label, n) => {
     const item = label === own ? chosen : leftOut.get(label);
     return item ? { ...item, mean: item.expected } : results[n];
   });
   const marked = dots(
     "this cell",
-    labels.map((label) => (label === own ? value : null)),
+    axis.labels.map((label) => (label === own ? value : null)),
     COLOURS.alarm,
     6,
   );
-  const title = fixed.map((pair) => pair.join(" ")).join(", ");
+  const title = seriesTitle(fixed);
   return [
     h("h3", title),
-    lineChart(
-      `${title}, along ${mode}`,
-      labels,
-      [marked, dots("observed", observed), ...band("expected", model)],
-      mode,
-    ),
+    lineChart(`${title}, along ${mode}`, axis, [
+      marked,
+      dots("observed", observed),
+      ...band("expected", model),
+    ]),
   ];
-}
-
-/** In a very large mode, the label may lie past those that were read. */
-export function around(labels, own) {
-  const place = labels.indexOf(own);
-  if (place < 0) return [...labels.slice(0, NEIGHBOURS - 1), own];
-  const start = Math.max(Math.min(place - NEIGHBOURS / 2, labels.length - NEIGHBOURS), 0);
-  return labels.slice(start, start + NEIGHBOURS);
 }

@@ -1,69 +1,102 @@
-// One mode's factor matrix: a map of its labels, beside the components themselves.
+// One mode's factor matrix: any of its components together, beside a map of its labels.
 
-import { bars, labelledPoints, line, lineChart } from "../charts.js";
-import { field, fill, form, h, panel, select, whole } from "../dom.js";
+import { choice, recall, remember } from "../address.js";
+import { bars, colourOf, labelledPoints, line, lineChart } from "../charts.js";
+import { asking, button, h, input, panel, select } from "../dom.js";
+import { MOST_LABELS } from "../tensor.js";
+import { whole } from "../words.js";
 
-const MOST_BARS = 18;
+const MOST_BARS = 16;
+const AT_FIRST = 4;
 
 export function factorsView(tensor) {
-  const mode = select(tensor.modes);
-  const rest = h("div.group");
-  const plots = panel(async () => components(tensor, mode.value, await tensor.factors(mode.value), rest));
-  mode.onchange = () => plots.refresh();
-  plots.refresh();
-  return [form(plots.refresh, field("Mode", mode), rest), plots];
-}
-
-function components(tensor, mode, rows, controls) {
-  const choices = rows[0].values.map((_, n) => String(n + 1));
-  const pair = [select(choices, "1"), select(choices, "2")];
-  const isOrdered = mode === tensor.time || rows.every(({ label }) => /^-?\d[\d.:T -]*$/.test(label));
-  const plots = panel(() => {
-    const titles = pair.map((control) => `component ${control.value}`);
-    const points = rows.map(({ label, values }) => ({
-      label,
-      x: values[pair[0].value - 1],
-      y: values[pair[1].value - 1],
-    }));
-    const map = labelledPoints(`The labels of ${mode} by two components`, points, ...titles);
-    return h("div.pair", map, isOrdered ? curves(points, mode, titles) : loadings(points, titles[0]));
+  const mode = select(tensor.modes, tensor.roles?.item ?? tensor.axes[0]);
+  const plots = panel(async (signal) => {
+    const [axis, rows] = await Promise.all([
+      tensor.labels(mode.value, { limit: MOST_LABELS }, signal),
+      tensor.factors(mode.value, signal),
+    ]);
+    const remarks = [
+      "A component is a pattern that the model found. Each has unit length, and the strongest comes first.",
+      tensor.model.members > 1 &&
+        `These are from the best-fitting of the model's ${tensor.model.members} members.`,
+      rows.length < axis.size && `Only the first ${whole(rows.length)} labels are shown.`,
+    ];
+    return [components(axis, rows), h("p.quiet", remarks.filter(Boolean).join(" "))];
   });
-  fill(controls, field("Component", pair[0]), field("Against", pair[1])).onchange = () => plots.refresh();
-  plots.refresh();
-  const remarks = [
-    "Components have unit length, and the strongest comes first.",
-    tensor.model.members > 1 &&
-      `These are from the best-fitting of the model's ${tensor.model.members} members.`,
-    rows.length < tensor.size(mode) && `Only the first ${whole(rows.length)} labels are shown.`,
-  ];
-  return [plots, h("p.quiet", remarks.filter(Boolean).join(" "))];
+  return asking(plots, choice("Mode", mode, "mode"));
 }
 
-function curves(points, mode, titles) {
-  const lines = [...new Set(titles)].map((title, n) =>
+const titleOf = (component) => `component ${component + 1}`;
+
+function components(axis, rows) {
+  const recalled = recall("components")
+    ?.split(",")
+    .map((text) => text - 1);
+  const boxes = rows[0].map((_, n) =>
+    input({ type: "checkbox", ariaLabel: titleOf(n), checked: recalled?.includes(n) ?? n < AT_FIRST }),
+  );
+  const chosen = () => boxes.flatMap((box, n) => (box.checked ? [n] : []));
+  const plots = panel(() => {
+    if (chosen().length === 0) return h("p.quiet", "Choose a component.");
+    const [area, draw] = axis.spacing ? ["div.stack", curves] : ["div.pair", loadings];
+    return h(area, draw(axis, rows, chosen()), map(axis, rows, chosen()));
+  });
+  function changed() {
+    remember(
+      "components",
+      chosen()
+        .map((n) => n + 1)
+        .join(","),
+    );
+    plots.refresh();
+  }
+  function setAll(checked) {
+    for (const box of boxes) box.checked = checked;
+    changed();
+  }
+  plots.refresh();
+  const chips = h(
+    "div.chips",
+    { onchange: changed },
+    h("span.quiet", "Components"),
+    boxes.map((box, n) => h("label.chip", box, String(n + 1))),
+    button("all", () => setAll(true), "link"),
+    button("none", () => setAll(false), "link"),
+  );
+  return [chips, plots];
+}
+
+function curves(axis, rows, chosen) {
+  const lines = chosen.map((n) =>
     line(
-      title,
-      points.map((point) => (n ? point.y : point.x)),
-      n,
+      titleOf(n),
+      rows.map((row) => row[n]),
+      colourOf(n),
     ),
   );
-  return lineChart(
-    `Components along ${mode}`,
-    points.map((point) => point.label),
-    lines,
-    mode,
+  return lineChart(`Components along ${axis.mode}`, axis, lines);
+}
+
+/** The labels that weigh most in any of these components. */
+function loadings({ mode, labels }, rows, chosen) {
+  const weight = (place) => Math.max(...chosen.map((n) => Math.abs(rows[place][n])));
+  const heaviest = [...rows.keys()].sort((a, b) => weight(b) - weight(a)).slice(0, MOST_BARS);
+  const places = heaviest.sort((a, b) => rows[b][chosen[0]] - rows[a][chosen[0]]);
+  const datasets = chosen.map((n) => ({
+    label: titleOf(n),
+    data: places.map((place) => rows[place][n]),
+    backgroundColor: colourOf(n),
+  }));
+  return bars(
+    `Components by ${mode}`,
+    places.map((place) => labels[place]),
+    datasets,
   );
 }
 
-function loadings(points, title) {
-  const sorted = points.toSorted((a, b) => b.x - a.x);
-  const ends =
-    sorted.length > MOST_BARS ? sorted.toSpliced(MOST_BARS / 2, sorted.length - MOST_BARS) : sorted;
-  const caption = ends === sorted ? title : `${title}: highest and lowest`;
-  return bars(
-    caption,
-    ends.map((point) => point.label),
-    ends.map((point) => point.x),
-    caption,
-  );
+function map({ mode, labels }, rows, [across, up]) {
+  if (up === undefined) return null;
+  const points = rows.map((row, n) => ({ label: labels[n], x: row[across], y: row[up] }));
+  return labelledPoints(`The labels of ${mode} by two components`, points, titleOf(across), titleOf(up));
 }

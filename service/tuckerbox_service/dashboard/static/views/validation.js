@@ -1,105 +1,125 @@
 // How good the fit is, and how it was chosen.
 
 import { objectiveChart } from "../charts.js";
-import { h, number, table, whole } from "../dom.js";
+import { h, tile } from "../dom.js";
+import { figure, table } from "../table.js";
+import { number, whole } from "../words.js";
 
 const METHODS = {
   held_out: "Errors on cells that were held out of a fit.",
   leave_one_out: "Errors on each cell as if it had been left out, estimated from the fit.",
 };
-
 const DRAWS = "This model averages random draws, so its objective wanders about a level instead of settling.";
-
-const GAPS = { lone: "alone", outage: "in outages", ahead: "ahead of the last time" };
+const GAPS = { lone: "single gaps", outage: "outages", ahead: "the last steps (a backtest)" };
 
 export function validationView({ model }) {
-  const { validation, ranking, convergence, selection, diagnostics, spec } = model;
-  const warnings = [
-    validation &&
-      losesToBaseline(validation) &&
-      "This model predicts unseen cells no better than the baseline.",
-    ranking &&
-      ranking.ndcg <= ranking.baseline_ndcg &&
-      "This model ranks unseen cells no better than the baseline.",
-    convergence.converged === false &&
-      `The fit stopped at its ${convergence.stopped_by} before it had converged.`,
-    diagnostics.degenerate && "Two components mostly cancel each other. Try a lower rank.",
-  ];
+  const { validation, ranking, convergence, selection, spec } = model;
+  const curve = h(
+    "div.stack",
+    objectiveOf(convergence),
+    h("p.quiet", convergence.converged === null ? DRAWS : "Lower is better."),
+  );
   return [
-    warnings.map((text) => text && h("p.note", text)),
-    h(
-      "div.pair",
-      h("div.stack", h("h2", "Against the baseline"), figures(model), selection && candidates(selection)),
-      h(
-        "div.stack",
-        h("h2", "Convergence"),
-        curve(convergence),
-        h("p.quiet", convergence.converged === null ? DRAWS : "Lower is better."),
-      ),
-    ),
+    h("div.tiles", headlines(model)),
+    validation && errors(validation),
+    ranking && rankingFigures(ranking),
+    selection && h("details", h("summary", "What was tried"), candidates(selection)),
+    h("details", h("summary", "Convergence"), curve),
     h("details", h("summary", "The resolved spec"), h("pre", JSON.stringify(spec, null, 2))),
   ];
 }
 
-function losesToBaseline(validation) {
-  const slices = Object.values(validation.slices);
-  return (slices.length ? slices : [validation]).every(({ rmse, baseline_rmse }) => rmse >= baseline_rmse);
+function headlines({ spec, convergence, diagnostics, observed }) {
+  const families = [...new Set(diagnostics.slices.map((slice) => slice.likelihood))];
+  const { explained_variance: explained, set_aside: wild } = diagnostics;
+  return [
+    tile("Model", spec.kind, `rank ${[spec.rank].flat().join(" × ")}, ${families.join(", ")}`),
+    tile(
+      "Values",
+      whole(observed),
+      wild > 0 ? `${whole(wild)} set aside as wild; see Anomalies` : "were fitted",
+    ),
+    explained !== null && tile("Variance explained", `${(100 * explained).toFixed(1)}%`, "by the components"),
+    tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
+  ];
 }
 
-function figures({ validation, ranking, selection }) {
-  if (validation) return errors(validation);
-  if (ranking) return rankingFigures(ranking);
-  return h("p.quiet", selection ? "See the loss of what was tried." : "This model has no validation figures.");
+/** Each row is [name, figures]. Columns without figures are left out. */
+function errorTable(title, rows) {
+  const columns = [
+    ["Its error", "rmse"],
+    ["The mean's", "baseline_rmse"],
+    ["The simple method's", "series_baseline_rmse"],
+    ["Its log loss", "log_loss"],
+    ["The mean's log loss", "baseline_log_loss"],
+  ].filter(([, name]) => rows.some(([, own]) => own[name] !== null));
+  return table(
+    [
+      [title, ([name]) => name],
+      ["Cells", ([, { cells }]) => whole(cells), "number"],
+      ...columns.map(([heading, name]) => figure(heading, ([, own]) => own[name])),
+    ],
+    rows,
+  );
 }
 
 function errors(validation) {
   const slices = Object.entries(validation.slices);
-  const rows = slices.length ? slices : [["all", validation]];
-  const gaps = slices.length ? [] : Object.entries(validation.by_gap);
-  const figure = (title, name) => [title, ([, own]) => own[name], number];
-  const columns = [
-    ["Slice", ([label]) => label],
-    ["Cells", ([, { cells }]) => cells, whole],
-    figure("RMSE", "rmse"),
-    figure("Baseline", "baseline_rmse"),
-    ...(rows.some(([, { log_loss }]) => log_loss !== null)
-      ? [figure("Log loss", "log_loss"), figure("Baseline", "baseline_log_loss")]
-      : []),
-  ];
+  const gaps = Object.entries(validation.by_gap).map(([gap, own]) => [GAPS[gap], own]);
+  const hasSeries = gaps.some(([, own]) => own.series_baseline_rmse !== null);
   return [
-    table(columns, rows),
-    gaps.length > 1 ? table([["Held out", ([gap]) => GAPS[gap]], ...columns.slice(1, 4)], gaps) : null,
-    h("p.quiet", `${METHODS[validation.method]} The baseline predicts the slice's mean.`),
+    h("h2", "Error on unseen values"),
+    slices.length > 0 && errorTable("Slice", slices),
+    (gaps.length > 0 || slices.length === 0) &&
+      errorTable("Hidden", gaps.length ? gaps : [["any cells", validation]]),
+    h(
+      "p.quiet",
+      `${METHODS[validation.method]} Each is a root mean square, in the values' units.`,
+      hasSeries &&
+        " The simple method is linear interpolation or, ahead, repeating the last season or value.",
+    ),
   ];
 }
 
 function rankingFigures(ranking) {
-  const columns = [
-    [`NDCG@${ranking.depth}`, ({ ndcg }) => ndcg, number],
-    ["Baseline", ({ baseline_ndcg }) => baseline_ndcg, number],
+  const columns = [["List", ([name]) => name], figure(`NDCG@${ranking.depth}`, ([, ndcg]) => ndcg)];
+  return [
+    h("h2", "Quality of its lists"),
+    table(columns, [
+      ["this model's", ranking.ndcg],
+      ["the most popular", ranking.baseline_ndcg],
+    ]),
+    h(
+      "p.quiet",
+      `How high hidden items are ranked, from 0 to 1. The difference has a standard error of ${number(ranking.standard_error)}.`,
+    ),
   ];
-  const remark = "How high held-out cells are ranked; 1 is best. The baseline lists the most popular labels.";
-  return [table(columns, [ranking]), h("p.quiet", remark)];
 }
 
 function candidates(selection) {
   const columns = [
     ["Kind", ({ spec }) => spec.kind],
-    ["Rank", ({ spec }) => spec.rank],
+    ["Rank", ({ spec }) => String(spec.rank)],
     ["Likelihood", ({ spec }) => (spec.likelihood.by ? `by ${spec.likelihood.by}` : spec.likelihood)],
     ["Noise", ({ spec }) => spec.noise ?? ""],
-    ["Ridge", ({ spec }) => spec.ridge ?? ""],
-    ["Confidence", ({ spec }) => spec.confidence ?? ""],
+    ["Ridge", ({ spec }) => number(spec.ridge)],
+    ["Confidence", ({ spec }) => number(spec.confidence)],
     ["Pooled", ({ spec }) => spec.pooled?.join(", ") ?? ""],
-    ["Loss", ({ loss }) => loss, number],
+    figure("Loss", ({ loss }) => loss),
   ].filter(([, of]) => selection.candidates.some((candidate) => of(candidate) !== ""));
   const ranked = selection.candidates.toSorted((a, b) => a.loss - b.loss);
   const remarks = [`Loss: ${selection.measure}. The baseline's is 1.`, `Why: ${selection.reason}.`];
-  return [h("h2", "What was tried"), table(columns, ranked), remarks.map((text) => h("p.quiet", text))];
+  return h(
+    "div.stack",
+    table(columns, ranked),
+    remarks.map((text) => h("p.quiet", text)),
+  );
 }
 
 /** A long trace comes thinned, so its points are spread over the sweeps. */
-function curve({ objective, sweeps }) {
-  const labels = objective.map((_, n) => Math.round(((n + 1) * sweeps) / objective.length));
-  return objectiveChart(labels, objective);
+function objectiveOf({ objective, sweeps }) {
+  return objectiveChart(
+    objective.map((_, n) => Math.round(((n + 1) * sweeps) / objective.length)),
+    objective,
+  );
 }

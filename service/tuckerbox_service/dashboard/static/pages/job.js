@@ -1,8 +1,11 @@
 // A fit as it runs.
 
-import { json, lines, parse, path } from "./api.js";
-import { line, objectiveChart } from "./charts.js";
-import { errorNote, fill, h, link, number, panel, tile, whole } from "./dom.js";
+import { link } from "../address.js";
+import { json, lines, parse, path } from "../api.js";
+import { objectiveChart } from "../charts.js";
+import { button, errorNote, fill, h, note, panel, tile } from "../dom.js";
+import { refreshSidebar } from "../sidebar.js";
+import { number, whole } from "../words.js";
 
 const MOST_POINTS = 1000;
 const RECONNECT_MS = 1000;
@@ -13,7 +16,7 @@ const TITLES = {
   canceled: "Stopped fitting",
 };
 
-export const hasEnded = (job) => !["queued", "running"].includes(job.state);
+const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function jobPage(id, signal) {
   const first = await json(path("jobs", id), { signal });
@@ -21,7 +24,7 @@ export async function jobPage(id, signal) {
   const bar = h("progress", { ariaLabel: "Progress" });
   const curve = liveCurve();
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
-  const cancel = h("button", { onclick: () => canceling.refresh() }, "Cancel");
+  const cancel = button("Cancel", canceling.refresh);
   const card = h("section.card", bar, curve, h("div.controls", cancel), canceling);
 
   function show(job) {
@@ -37,13 +40,18 @@ export async function jobPage(id, signal) {
       tile("Done", `${Math.floor(100 * fraction)}%`, job.state === "running" && stage),
       tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
     );
-    fill(notes, job.error && errorNote({ message: job.error }), job.alias_conflict && conflictNote(job));
+    fill(
+      notes,
+      job.error && errorNote({ message: job.error, status: 422 }),
+      job.alias_conflict && conflictNote(job),
+    );
     bar.value = fraction;
     cancel.hidden = bar.hidden = hasEnded(job);
     curve.add(job.progress);
     card.hidden = hasEnded(job) && objective === null;
-    if (job.state === "succeeded" && !job.alias_conflict) location.replace(link("models", job.model));
-    else if (hasEnded(job)) dispatchEvent(new Event("jobended"));
+    if (hasEnded(job)) refreshSidebar();
+    if (job.model && !job.alias_conflict)
+      location.replace(link("models", (job !== first && job.alias) || job.model));
   }
 
   show(first);
@@ -51,9 +59,16 @@ export async function jobPage(id, signal) {
   return [h("header", title, h("p.quiet", id)), tiles, notes, card];
 }
 
-function conflictNote({ alias_conflict, model }) {
-  const made = model && ["The fit made ", h("a", { href: link("models", model) }, model), ", but "];
-  return h("p.note", { role: "status" }, made, alias_conflict);
+function conflictNote({ alias, model }) {
+  const made = model && [
+    " To serve its model after all, open ",
+    h("a", { href: link("models", model, "manage") }, model),
+    " and point the alias there.",
+  ];
+  return note(
+    `Someone changed the alias ${alias} after this job was accepted, so the job leaves it alone.`,
+    made,
+  );
 }
 
 /** A job outlives a restart of the service, so a stream that breaks is opened again. */
@@ -84,10 +99,10 @@ function liveCurve() {
     if (last && (last.stage !== now.stage || last.sweep > now.sweep)) points = [];
     if (points.length >= MOST_POINTS) points = points.filter((_, n) => n % 2);
     points.push(now);
-    const objectives = points.map((point) => point.objective);
-    const labels = points.map((point) => String(point.sweep));
-    const data = { labels, datasets: [line("objective", objectives)] };
-    Object.assign(area.chart, { data }).update();
+    const { data } = area.chart;
+    data.labels = data.names = points.map((point) => point.sweep);
+    data.datasets[0].data = points.map((point) => point.objective);
+    area.chart.update();
   };
   return area;
 }
