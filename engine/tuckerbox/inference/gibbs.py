@@ -11,6 +11,7 @@ from tuckerbox.inference.cell_set import CellSet
 from tuckerbox.inference.member import Member, Run
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.inference.optimise import SETTLING, needed
+from tuckerbox.inference.priors.trend import TrendPrior
 from tuckerbox.inference.sweep import State, Sweep
 from tuckerbox.likelihoods.slices import are_flags, have_fixed_sites
 from tuckerbox.model.kinds import Recipe
@@ -18,6 +19,7 @@ from tuckerbox.model.kinds import Recipe
 BURN_IN = 0.25
 LONG_BURN_IN = 0.5
 SEARCHING = 16
+COOLING = 30  # sweeps in which the noise of smooth series may fall by orders of magnitude
 SPARSE = 0.1  # of the tensor's cells
 NOISE_STRIDE = 4
 MOST_OVERSHOOT = 0.85
@@ -37,14 +39,15 @@ def sample(
     # The factors of flags go on growing for long, and overshooting only holds that up.
     burn_in, most_overshoot = (LONG_BURN_IN, 0.0) if are_flags(slices) else (BURN_IN, MOST_OVERSHOOT)
     searching = _searching_sweeps(state.cell_set)
-    burn_in = max(burn_in, min(searching / max_sweeps, LONG_BURN_IN))
+    cooling = COOLING * any(isinstance(prior, TrendPrior) for prior in state.priors)
+    burn_in = max(burn_in, min(max(searching, cooling) / max_sweeps, LONG_BURN_IN))
     due = list(np.linspace(1.0, max(burn_in, monitor.fraction(max_sweeps)), members - len(kept)))
     first = len(monitor.trace)  # above 0 after a checkpoint
     equations, augmentation, plain = None, None, have_fixed_sites(slices)
     while due:
         done, burning = len(monitor.trace), not kept and monitor.fraction(max_sweeps) < burn_in
         # Noise settles in one draw, and costs more than the rows do, so it is drawn less often than they are.
-        stride = 1 if done < 2 * SETTLING else NOISE_STRIDE if plain else 1 if burning else 2
+        stride = 1 if done < max(2 * SETTLING, cooling) else NOISE_STRIDE if plain else 1 if burning else 2
         renewing = done % stride == 0 or done == first
         if not equations:
             equations = state.cell_set.equations(state.blocks, dtype, sweep.rng)

@@ -144,7 +144,7 @@ class Runner:
     def _prior(self, mode: int) -> Prior:
         rank, variance = self.ranks[mode], self.variances[mode]
         if self.time and mode == self.time.mode:
-            return TrendPrior.around(self.time, rank, variance)
+            return TrendPrior.around(self.time, rank, variance, self.recipe.drawn)
         prior = NormalPrior(np.zeros(rank), np.eye(rank) * max(self.ridge, LEAST_RIDGE) / variance)
         if self.recipe.learned_priors:
             prior = LearnedPrior.around(rank, variance)

@@ -11,6 +11,7 @@ from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.implicit import Confidence
+from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations, first_of_each_cell
 from tuckerbox.inference.cell_set import FIRST_NOISE, LEAST_NOISE
 from tuckerbox.inference.general_cells import GeneralCells, Sample
@@ -18,6 +19,7 @@ from tuckerbox.inference.least_squares_cells import LeastSquaresCells
 from tuckerbox.inference.noise import LabelNoise
 from tuckerbox.inference.normal_equations import Sites
 from tuckerbox.inference.repeats import Repeats
+from tuckerbox.inference.roughness import roughness
 from tuckerbox.likelihoods.slices import Slice, have_fixed_sites, split
 from tuckerbox.model.kinds import MAX_POSTERIOR_CORE, Recipe, unknowns
 from tuckerbox.planning.plan import Plan
@@ -40,6 +42,10 @@ def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells:
         first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
         y[cells] = part.standard(values[cells])
+    if plan.spec.time and recipe.drawn:  # the noise of smooth series would take a short chain to come down
+        time = mode_number(observations.modes, plan.spec.time.mode, "spec.time.mode")
+        most = roughness(index, observations.shape, time, y)
+        slices = [replace(s, dispersion=min(s.dispersion, most)) if s.family.additive else s for s in slices]
     separable = have_fixed_sites(slices)
     layout = _layout(observations, index, recipe, ranks, weighted=True, separable=separable)
     labelled = recipe.label_noise and any(part.family.latent_noise for part in slices)

@@ -70,7 +70,8 @@ class Budget:
                 update={"max_sweeps": min(spec.max_sweeps or most, most), "tolerance": 1e-4}
             )
         # On few cells one short chain can go far astray, which the final fit's several would not.
-        times = 2 if self.few_cells else 1
+        # With a time mode it starts near its end, and one is enough.
+        times = 2 if self.few_cells and not spec.time else 1
         sweeps = min(full.max_sweeps, (SLOW_TRIAL_SWEEPS if spec.time else TRIAL_SWEEPS) * times)
         members = min(full.members, max(TRIAL_MEMBERS, sweeps // 3))
         return full.model_copy(

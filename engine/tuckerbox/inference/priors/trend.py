@@ -28,7 +28,8 @@ from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.inference.solve import Solver
 
 FIRST_DRIFT = 0.01  # as a share of the rows' variance
-LEAST_DRIFT = 1e-4  # of the first: a level that stands still in some direction leaves its chain singular
+FIRST_DRAWN_REST = 0.05  # the same, for the e_t: draws raise it far sooner than they lower it
+LEAST_DRIFT = 1e-4  # of FIRST_DRIFT: a level that stands still in some direction leaves its chain singular
 EARLY = 8  # a chain's first updates, none of which skips the pattern
 STRIDE = 4  # updates from one drawn pattern to the next, once the chain has settled
 
@@ -99,12 +100,13 @@ class TrendPrior:
     updates: int = 0
 
     @classmethod
-    def around(cls, time: TimeAxis, rank: int, variance: float) -> Self:
+    def around(cls, time: TimeAxis, rank: int, variance: float, drawn: bool = False) -> Self:
         times, periods, none = time.times, time.seasons, np.zeros((rank, rank))
         steps, prior = np.rint(times).astype(np.int64), LearnedPrior.around(rank, variance, free_mean=False)
         seasons = tuple(Season(steps % p, Rows(np.zeros((p, rank))), prior) for p in periods)
         drift = LearnedPrior.around(rank, FIRST_DRIFT * variance, free_mean=False, least=LEAST_DRIFT)
         level, rest = Rows(np.zeros((len(times), rank))), LearnedPrior.around(rank, variance)
+        rest = replace(rest, precision=rest.precision / FIRST_DRAWN_REST) if drawn else rest
         return cls(Steps(times, time.closed), level, none, 1.0, drift, seasons, rest, none)
 
     @property
