@@ -164,7 +164,8 @@ class SparseTensor:
         if grouped.order is None or not self._values.strides[0]:  # equal values may stand in any order
             values = np.require(self._values[cells], requirements="CW")
         elif values is None:
-            values = self._values.take(grouped.order[cells])
+            values = np.empty(cells.stop - cells.start, self._values.dtype)
+            _take(self._values, grouped.order[cells], values)
             if len(self._values) <= MOST_KEPT:
                 self._gathered[key] = values
         return grouped.cells[cells], starts - starts[0], values
@@ -229,6 +230,13 @@ def _deal(index: Ints, mode: int, rest: Ints, offsets: Ints, starts: Ints, order
         order[place] = position
         for column in range(len(rest)):
             cells[place, column] = index[np.uint32(rest[column]), position] + offsets[column]
+
+
+@kernel
+def _take(values: Floats, places: Ints, out: Floats) -> None:
+    """Twice as quick as NumPy's, which first copies the places to 64 bits."""
+    for n, place in enumerate(places):
+        out[n] = values[np.uint32(place)]
 
 
 @inlined

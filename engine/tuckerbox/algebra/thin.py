@@ -21,8 +21,13 @@ def matmul(left: Floats, right: Floats) -> Floats:
         return parallel.matmul(left, right)
     padded, out = stack([right], np.float32), aligned_zeros((len(left), LANES), np.float32)
     across = not left.flags.c_contiguous
-    pieces = parallel.spans(tiles, TILE * len(right), shortest=ROWS // TILE if across else 1)
-    parallel.each(lambda s: _tiles(left.T, padded, TILE * s.start, TILE * s.stop, across, out), pieces)
+    pieces = parallel.spans(tiles, TILE * len(right), shortest=LANES if across else 1)
+
+    def fill(span: slice) -> None:
+        for start in range(TILE * span.start, TILE * span.stop, ROWS):
+            _tiles(left.T, padded, start, min(start + ROWS, TILE * span.stop), across, out)
+
+    parallel.each(fill, pieces)
     out[TILE * tiles :] = left[TILE * tiles :] @ padded
     return out[:, :rank]
 

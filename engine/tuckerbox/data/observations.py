@@ -170,12 +170,17 @@ class Observations:
 
     def sample(self, most: int) -> Self:
         """Some of the cells, with their `targets` as values."""
-        count, rng = len(self.values), np.random.default_rng(0)
-        sample = self
-        if count > most:
-            chosen = np.sort(rng.choice(count, most, replace=False, shuffle=False))
-            sample = replace(self, index=self.index.take(chosen, axis=1), values=self.values.take(chosen))
+        if (count := len(self.values)) > most and most not in self._samples:
+            chosen = np.sort(np.random.default_rng(0).choice(count, most, replace=False, shuffle=False))
+            self._samples[most] = replace(
+                self, index=self.index.take(chosen, axis=1), values=self.values[chosen]
+            )
+        sample = self._samples.get(most, self)
         return replace(sample, values=sample.targets)
+
+    @cached_property
+    def _samples(self) -> dict[int, Self]:
+        return {}
 
     def with_zeros_listed(self) -> Self:
         absent = np.ones(self.shape, bool)
