@@ -11,7 +11,8 @@ from tuckerbox.algebra.dense import DenseLayout
 
 @pytest.mark.parametrize("shape", [(5, 220_003), (203, 5001), (9001, 131)])
 @pytest.mark.parametrize("rank", [1, 16])
-def test_a_thin_product_is_the_matrix_product_on_any_number_of_threads(shape, rank):
+def test_a_thin_product_is_the_matrix_product_on_any_number_of_threads(shape, rank, monkeypatch):
+    monkeypatch.setattr(thin, "WIDE_REGISTERS", True)
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal(shape, np.float32)
     for left in matrix, matrix.T:

@@ -59,13 +59,13 @@ def multiply_rows(factors: Floats, cells: Ints, out: Floats) -> None:
 def gather(
     table: Floats, centres: Floats, units: Floats, steps: Floats, starts: Ints, rows: Ints, out: Floats
 ) -> None:
-    """out[n] = row rows[n], in floats. Mode m's block starts at the row starts[m]."""
+    """out[n] = row rows[n] of a table of codes. Mode m's block starts at the row starts[m]."""
     size = table.shape[1] * table.shape[2]
     for n in range(len(rows)):
         mode = len(starts) - 1
         while starts[mode] > rows[n]:
             mode -= 1
-        first, step = rows[n] * size, steps[rows[n]] if len(steps) else 1.0
+        first, step = rows[n] * size, steps[rows[n]]
         for at in range(0, size, LANES):
             store(out, n * size + at, load_coded(table, first + at, centres, units, mode * size + at, step))
 

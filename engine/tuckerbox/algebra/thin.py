@@ -1,6 +1,7 @@
 """A large matrix times one of few columns. BLAS first repacks the large one, which takes as long again."""
 
 import numpy as np
+from llvmlite import binding
 
 from tuckerbox import parallel
 from tuckerbox.algebra.cell_kernels import TILE, add_tile
@@ -12,12 +13,14 @@ LEAST_SIZE = 1_000_000  # a smaller matrix stays in the cache, where BLAS does a
 ROWS = 2048  # of the result or of `right`, that stay in the cache
 STREAMS = 32  # rows of a transposed matrix that are read side by side
 AHEAD = 4 * LANES
+WIDE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)  # in others, a tile's sums do not fit
 
 
 def matmul(left: Floats, right: Floats) -> Floats:
     """`left @ right`. `left` may be the transpose of a contiguous matrix."""
     rank, tiles = right.shape[1], len(left) // TILE
-    if left.dtype != np.float32 or left.size < LEAST_SIZE or rank > LANES or not left.flags.forc:
+    suited = left.dtype == np.float32 and left.flags.forc and left.size >= LEAST_SIZE and rank <= LANES
+    if not (suited and WIDE_REGISTERS):
         return parallel.matmul(left, right)
     padded, out = stack([right], np.float32), aligned_zeros((len(left), LANES), np.float32)
     across = not left.flags.c_contiguous

@@ -74,7 +74,7 @@ class Ensemble:
             and (axes["padded_rank"], axes["padded_packed"]) == (table_width(ranks), covariance_width(ranks))
             and self.table.dtype == (np.int8 if self.quantization else floats)
             and all(array.dtype == floats for array in self._arrays)
-            and (not self.quantization or axes["order"] == len(ranks))
+            and (not self.quantization or (self.drawn and axes["order"] == len(ranks)))
             and self.slots.max() < axes["slots"]
             and (self.cores is not None or len(set(ranks)) == 1)
             and all(
@@ -113,6 +113,10 @@ class Ensemble:
 
     def rows(self, chosen: Ints, out: Floats | None = None) -> Floats:
         """(n, members, padded R): a copy of these rows of the table."""
+        if not self.quantization:
+            return np.asarray(
+                self.table.take(chosen, axis=0, out=out, mode="clip")
+            )  # "raise" would copy again
         out = np.empty((len(chosen), *self.table.shape[1:]), self.dtype) if out is None else out
         query_kernels.gather(self.table, *self._arrays, self._starts, chosen.astype(np.int32), out)
         return out
