@@ -161,8 +161,10 @@ class SparseTensor:
         starts = grouped.starts[span.start : span.stop + 1]
         key, cells = (mode, span.start, span.stop), slice(starts[0], starts[-1])
         values = self._gathered.get(key)
-        if grouped.order is None or not self._values.strides[0]:  # equal values may stand in any order
-            values = np.require(self._values[cells], requirements="CW")
+        if not self._values.strides[0]:
+            values = self._values[cells].copy()  # all the same, so in any order
+        elif grouped.order is None:
+            values = np.ascontiguousarray(self._values[cells])
         elif values is None:
             values = np.empty(cells.stop - cells.start, self._values.dtype)
             _take(self._values, grouped.order[cells], values)
