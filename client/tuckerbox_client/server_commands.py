@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +20,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")
 DataDir = Annotated[
     Path | None, typer.Option(help="Where data is kept. [default: TUCKERBOX_DATA_DIR, or ./tuckerbox-data]")
 ]
-Demo = Annotated[bool, typer.Option("--demo", help="Load a small example and fit it, as the model `demo`.")]
+Demo = Annotated[bool, typer.Option("--demo", help="Fit two small examples, `demo` and `demo-routes`.")]
 Supervised = Annotated[bool, typer.Option(hidden=True)]
 _PROCESSES = "How many API processes. [default: TUCKERBOX_API_PROCESSES, or one for {}, up to 4]"
 
@@ -101,18 +101,18 @@ def _supervise(
 ) -> int:
     from tuckerbox_client.supervisor import Role, supervise
     from tuckerbox_service.board import new_board
+    from tuckerbox_service.listening import split
 
-    with new_board() as board:
-        common = ["--supervised", f"--data-dir={settings.data_dir}"]
-        api = ["api", *common, f"--socket={listener.fileno()}", f"--board={board.fileno()}"]
-        api += [f"--processes={count}", *["--demo"] * demo]
-        roles: dict[str, Role] = {
-            f"api {n}": ([*api, f"--number={n}"], [listener.fileno(), board.fileno()]) for n in range(count)
-        }
+    with new_board() as board, ExitStack() as listening:
+        common, roles = ["--supervised", f"--data-dir={settings.data_dir}"], dict[str, Role]()
+        api = ["api", *common, f"--board={board.fileno()}", f"--processes={count}", *["--demo"] * demo]
+        for number, own in enumerate(map(listening.enter_context, split(listener, count))):
+            arguments = [*api, f"--socket={own.fileno()}", f"--number={number}"]
+            roles[f"api {number}"] = arguments, [own.fileno(), board.fileno()]
         if with_worker:
             roles["worker"] = ["worker", *common], []
-        # While it stays open, new connections wait in vain rather than go elsewhere.
-        return supervise(roles, on_stop=listener.close)
+        # While they stay open, new connections wait in vain rather than go elsewhere.
+        return supervise(roles, on_stop=listening.close)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What the API processes behind one socket keep in common: small documents in shared memory.
+"""What the API processes on one port keep in common: small documents in shared memory.
 
 The system frees a lock when its process dies, and a document changes in one step. So a process may be
 killed at any moment.

@@ -1,4 +1,4 @@
-"""The memory that requests may hold, in all the API processes behind one socket, and the wait for it."""
+"""The memory that requests may hold, in all the API processes on one port, and the wait for it."""
 
 import asyncio
 import ctypes

@@ -1,5 +1,6 @@
 """What the routes of one process share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeAlias, TypeVar
@@ -26,6 +27,8 @@ class Context:
         self.board = board
         self.settings = store.settings
         self.models = ModelCache(store, board.processes)
+        self.quick_query_at = -math.inf
+        """When the last query came that is quick enough for the event loop, by `time.perf_counter`."""
         self.watcher = JobWatcher(store.jobs)
         self.budget = Budget(store.settings, board)
         self.metrics = Metrics(store, self.budget, board)

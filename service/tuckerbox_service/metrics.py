@@ -1,4 +1,4 @@
-"""Prometheus metrics: of the API processes behind one socket, and of the job table."""
+"""Prometheus metrics: of the API processes on one port, and of the job table."""
 
 import asyncio
 import os

@@ -33,7 +33,8 @@ async def run_query(model: str, request: Request, answer: Answering) -> Response
     if len(body) > SMALL_BYTES:
         return await shared.compute(work)
     if served.quick.get(kind):
-        deadline = time.perf_counter() + INLINE_SECONDS
+        shared.quick_query_at = time.perf_counter()
+        deadline = shared.quick_query_at + INLINE_SECONDS
         try:
             if response := current_errand.get().run_here(work, deadline):
                 return response

@@ -12,11 +12,11 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tuckerbox import supervision
+from tuckerbox import parallel, supervision
 from tuckerbox.formats.writers import MEDIA_TYPES, TableFormat, encode
 from tuckerbox.parallel import CORES
 from tuckerbox.queries.sizes import AS_TEXT
-from tuckerbox_service.context import header
+from tuckerbox_service.context import Context, header
 from tuckerbox_service.errand import current_errand
 from tuckerbox_service.threads import Threads
 
@@ -27,6 +27,8 @@ _FORMATS = {media_type.partition(";")[0]: name for name, media_type in MEDIA_TYP
 # Streams do their work as they go. On the common threads, many of them would crowd out the database calls,
 # and on every core, small queries.
 _STREAMING = Threads(max(2, CORES - 1))
+# While small queries keep coming, each thread beyond these takes their core or their turn at the GIL.
+_GIVING_WAY, _GIVING_WAY_SECONDS = Threads(max(1, CORES // 2)), 0.05
 # Loops in Python share the GIL, so a second thread would finish none sooner, and would delay small queries.
 _LOOPING = Threads(1)
 _TURN_SECONDS = 0.002  # the longest that a small query has to share the GIL with them
@@ -51,13 +53,25 @@ class _Stream(StreamingResponse):
 
     def __init__(self, model_id: str, pieces: Iterator[bytes], format: TableFormat, looped: bool) -> None:
         super().__init__((), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format])
-        self._next, self._threads = partial(next, pieces, b""), _LOOPING if looped else _STREAMING
+        self._next, self._looped = partial(next, pieces, b""), looped
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        while piece := await current_errand.get().step(self._next, self._threads):
+        while piece := await self._piece(scope["tuckerbox.context"]):
             await send({"type": "http.response.body", "body": piece, "more_body": True})
         await send({"type": "http.response.body"})
+
+    async def _piece(self, shared: Context) -> bytes:
+        step = current_errand.get().step
+        if self._looped:
+            return await step(self._next, _LOOPING)
+        if time.perf_counter() < shared.quick_query_at + _GIVING_WAY_SECONDS:
+            return await step(self._next_on_one_core, _GIVING_WAY)
+        return await step(self._next, _STREAMING)
+
+    def _next_on_one_core(self) -> bytes:
+        with parallel.threads(1):
+            return self._next()
 
 
 class _Results(Response):

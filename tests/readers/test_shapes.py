@@ -215,6 +215,7 @@ def test_the_reply_names_the_value_and_shows_cells():
         ("lat,lon,day,temp", lambda n: (n % 2 / 2, n % 3 / 2, day(n // 6), n / 2), {"modes": "lat,lon,day"}),
         ("state,people,deaths", lambda n: (f"s{n}", 9 * n, n % 7), {"values": "people,deaths"}),
         ("name,tea,jam,units", lambda n: (f"s{n}", n % 17, n % 13, n % 7), {"values": "tea,jam,units"}),
+        ("user,item,rating,ts", lambda n: (n % 7, f'"1,00{n % 9}"', 4, START + n**3), {"modes": "user,item"}),
         ("page,ts", lambda n: (f"p{n % 3}", START + n**3), {"bucket": "ts:hour", "date_format": "unix"}),
         ("host,ts,load", lambda n: (n % 5, START + n**3, n / 2), {"bucket": "ts:hour", "value": "load"}),
         (",a,b,value", lambda n: (n, f"a{n % 7}", f"b{n % 11}", n), {"modes": "a,b"}),

@@ -1,4 +1,4 @@
-"""Two API processes behind one socket, on the shared server's data."""
+"""Two API processes on one port, on the shared server's data."""
 
 import select
 import socket
@@ -16,7 +16,7 @@ from tests.support.client import Client, body, problem
 from tests.support.processes import eventually, have_ended
 from tests.support.raw import head_of
 from tests.support.samples import CELL, OBSERVED, QUICK, sparse_csv
-from tests.support.tuckerbox import api_alone
+from tests.support.tuckerbox import api_alone, run
 
 BUDGET = 80 * 2**20
 HELD, WAITING = "tuckerbox_request_memory_bytes", "tuckerbox_requests_waiting"
@@ -73,6 +73,11 @@ def stream_from(pair, process, path):
 
 def new_key(pair):
     return body(pair.client.post("/v1/keys", json={"project": "default", "scope": "write"}), 201)
+
+
+def test_another_service_cannot_take_the_port_too(pair, tmp_path):
+    refused = run(tmp_path, "api", "--port", pair.port, "--processes", 2)
+    assert (refused.returncode, "--port" in refused.stderr) == (2, True)
 
 
 def test_a_rate_limit_counts_the_requests_to_both(pair):

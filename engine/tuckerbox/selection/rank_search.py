@@ -23,7 +23,9 @@ def resized(space: SearchSpace, best: Candidate) -> Search:
         # With more unknowns than cells, a short run has not yet shown what its weak components add.
         if not beats(best, lean) if space.determined(best.spec) else beats(lean, best, SHORT_RUN):
             return lean, [f"of {start} components, only {active} stood above the noise"]
-    for factor in (2,) if space.ranking else (2, 0.5):
+    # With cells enough, the priors shrink what is spare, and half the rank could do no better.
+    ample = space.ranking or (space.determined(best.spec) and not space.budget.few_cells)
+    for factor in (2,) if ample else (2, 0.5):
         while spec := space.scaled(best.spec, factor):
             (outcome,) = yield [spec]
             if not beats(outcome, best, 0.0 if factor > 1 else SHORT_RUN):

@@ -18,8 +18,8 @@ ALWAYS_QUICK_RANK = 32
 MOST_UNKNOWNS_A_CELL = 4  # beyond it a long chain drifts into fitting the noise, which a trial does not show
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
 MOST_MEMORY = 4e9  # unless the smallest candidate needs more
-HURRIED_SWEEPS = 80
-HURRIED_RANKS = (3, 8, 16, 32, 48, 64, 96, 128)
+HURRIED_SWEEPS = 50
+HURRIED_RANKS = (16, 32, 48, 64, 96, 128)  # below 16, a sweep costs no less and the start costs more
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +129,6 @@ class SearchSpace:
         cells = self.observations
         supported = max(generous_rank(cells), len(cells.values) / (2 * sum(self.shape)))
         largest = min(supported, useful_rank(cells))
-        specs = [spec.model_copy(update={"rank": rank}) for rank in HURRIED_RANKS if rank <= largest]
+        specs = [spec.model_copy(update={"rank": min(rank, int(largest))}) for rank in HURRIED_RANKS]
         in_time = (spec for spec in reversed(specs) if self.budget.seconds(spec, HURRIED_SWEEPS) <= seconds)
-        return next(in_time, specs[:2][-1])
+        return next(in_time, specs[0])

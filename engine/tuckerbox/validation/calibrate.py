@@ -13,7 +13,7 @@ from tuckerbox.arrays import Mask
 from tuckerbox.data import gaps
 from tuckerbox.data.folds import SHARE, SMALL, SMALL_SHARE, Fold, hold_out
 from tuckerbox.data.observations import Observations
-from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.monitor import LEAST_SWEEPS, Monitor
 from tuckerbox.inference.watch import optional
 from tuckerbox.model.calibration import LEAST_SCORES, NORMAL_REACH, Curve
 from tuckerbox.model.kinds import unknowns
@@ -147,7 +147,7 @@ def _fold_fits(
         plan.observations, plan.spec.seed + 1, plan.spec.time, ahead=False, least=LEAST_SCORES, share=share
     )
     for fold, trained in monitor.paced(cross_fit(_with_few_chains(plan), folds, monitor, start)):
-        alike = len(trained.run.trace) >= LEAST_SWEEPS_SHARE * sweeps
+        alike = len(trained.run.trace) >= max(LEAST_SWEEPS_SHARE * sweeps, min(sweeps, LEAST_SWEEPS))
         if trained.run.stopped_by != "time_limit" or (alike and not hidden):
             yield fold, trained.predictor
         hidden += fold.hidden.distinct

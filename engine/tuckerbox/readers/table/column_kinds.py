@@ -81,7 +81,7 @@ class Column:
         """`first` is the table's first piece."""
         self.place, self.name, self.word = place, name, word_of(name)
         self._entries, self._options = first.column(place), options
-        self.rows = min(len(first), SAMPLE_ROWS)
+        self.rows, self._is_last = min(len(first), SAMPLE_ROWS), place == first.num_columns - 1
 
     @cached_property
     def distinct(self) -> pa.Array:
@@ -180,6 +180,8 @@ class Column:
             return False
         if self.word == "id":
             return self.fractional and words_of(self.name)[-1] in ("index", "number")
+        if self.word in ("user", "item") and not self._is_last:  # even if a spreadsheet wrote it as 1,002
+            return False
         if self.word in ("user", "item", "event", "key"):
             return self.fractional and not re.search("(?i)id$|isbn", self.name)
         return True
