@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -53,7 +52,7 @@ class _Stream(StreamingResponse):
 
     def __init__(self, model_id: str, pieces: Iterator[bytes], format: TableFormat, looped: bool) -> None:
         super().__init__((), headers={MODEL_HEADER: model_id}, media_type=MEDIA_TYPES[format])
-        self._next, self._looped = partial(next, pieces, b""), looped
+        self._pieces, self._looped = pieces, looped
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -68,6 +67,9 @@ class _Stream(StreamingResponse):
         if time.perf_counter() < shared.quick_query_at + _GIVING_WAY_SECONDS:
             return await step(self._next_on_one_core, _GIVING_WAY)
         return await step(self._next, _STREAMING)
+
+    def _next(self) -> bytes:
+        return next(self._pieces, b"")
 
     def _next_on_one_core(self) -> bytes:
         with parallel.threads(1):

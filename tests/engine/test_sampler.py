@@ -55,7 +55,10 @@ def test_drawing_the_gaps_gives_a_row_the_posterior_of_its_own_cells():
     index = np.array(seen.nonzero(), np.int32)
     weights = cp_tensor([factor[:, None] for factor in by_label])[seen]
     sites = Sites(weights * rng.standard_normal(len(weights)), weights, by_label=by_label)
-    equations, blocks = Equations(DenseLayout(shape, index, distinct=True), sites, np.float64), blocks_of(factors)
+    equations, blocks = (
+        Equations(DenseLayout(shape, index, distinct=True), sites, np.float64),
+        blocks_of(factors),
+    )
     augmentation = Augmentation.of(equations, blocks)
     assert set(augmentation.layout.gaps.index[0]) == {0}
     widened, draws = augmentation.widened(equations), []

@@ -66,7 +66,7 @@ def applied(matrices: Floats, vectors: Floats) -> Floats:
     out = np.zeros(vectors.shape)
     for n in range(len(out)):
         at = np.uint64(0)
-        for r in range(np.uint64(out.shape[1])):
+        for r in range(np.uint64(vectors.shape[1])):
             total, weight = matrices[n, at + r] * vectors[n, r], vectors[n, r]
             for s in range(r):
                 total += matrices[n, at + s] * vectors[n, s]
@@ -215,7 +215,8 @@ def _invert(matrices: Floats, n: int, identity: Floats, root: Floats) -> float:
 
 @inlined
 def _entry(array: Floats, position: int) -> float:
-    return array.flat[np.uint64(position)]
+    entry: float = array.flat[np.uint64(position)]
+    return entry
 
 
 @inlined

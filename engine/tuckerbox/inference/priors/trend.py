@@ -67,9 +67,8 @@ class _Sites(NamedTuple):
 
     def rights(self, known: Floats) -> Floats:
         """(T, R): for one part of the pattern, if the others sum to `known`."""
-        return (
-            self.means - known + kalman.applied(self.covariances, known @ self.precision)
-        ) @ self.precision
+        explained = kalman.applied(self.covariances, known @ self.precision)
+        return np.asarray((self.means - known + explained) @ self.precision)
 
     def grams(self, basis: Floats) -> Floats:
         """(T, packed): basis' G basis."""

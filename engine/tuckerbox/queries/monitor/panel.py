@@ -77,10 +77,11 @@ def quantiles(starts: Ints, numbers: Floats, *levels: Numbers) -> Floats:
     """(levels, groups) of numbers[starts[g]:starts[g + 1]]. A level may differ by group."""
     lengths, by_group = np.diff(starts), np.array([np.broadcast_to(each, len(starts) - 1) for each in levels])
     found, sizes = np.zeros(by_group.shape), np.frexp(lengths)[1]
+    numbers = np.require(numbers, np.float64, ["C", "W"])  # one signature for the kernel
     for size in np.unique(sizes[lengths > 0]):  # groups of a like length are sorted as the rows of one table
         groups = np.flatnonzero(sizes == size)
         table = np.empty((len(groups), lengths[groups].max()))
-        counts = _fill_rows(starts[groups], lengths[groups], np.require(numbers, np.float64, "CW"), table)
+        counts = _fill_rows(starts[groups], lengths[groups], numbers, table)
         table.sort(axis=1)
         places = by_group[:, groups] * np.maximum(counts - 1, 0)
         below, above = (table[np.arange(len(groups)), end(places).astype(int)] for end in (np.floor, np.ceil))

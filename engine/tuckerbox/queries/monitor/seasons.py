@@ -26,7 +26,8 @@ def seasonal(panel: Panel, numbers: Floats, healthy: Mask) -> Floats:
 
 def _cycle_means(panel: Panel, numbers: Floats, period: int) -> Floats:
     """Over the cycle around each cell, or the nearest whole one. No lone wild value counts."""
-    return _moving_means(panel.starts, numbers, *panel.quantiles(numbers, 0.01, 0.99), period)
+    lows, highs = panel.quantiles(numbers, 0.01, 0.99)
+    return _moving_means(panel.starts, numbers, lows, highs, period)
 
 
 @kernel
