@@ -15,4 +15,4 @@ def test_the_commands_of_the_api_page_work(server, tmp_path):
     )
     shown = subprocess.run(["bash", "-c", strict + script], cwd=tmp_path, capture_output=True, text=True)
     assert shown.returncode == 0, shown.stdout + shown.stderr
-    assert (tmp_path / "july.parquet").read_bytes().startswith(b"PAR1")
+    assert (tmp_path / "jfk.parquet").read_bytes().startswith(b"PAR1")
