@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import pytest
 
 from examples.make_data import FAULTS, FIRST_HOUR, MENU
 from tests.support.processes import program
+from tuckerbox.spec import AnySpec, FamilyName
 
 ROOT = Path(__file__).parents[2]
 SPICY = {*MENU["spicy"], "phaal"}
@@ -46,6 +48,10 @@ class Reader:
         exec("\n".join(blocks), names := {})
         return names
 
+    def guide(self, name):
+        """Python's variables after that guide."""
+        return self.python(self.blocks((ROOT / f"docs/guides/{name}.md").read_text(), "python"))
+
     def example(self, title):
         """Python's variables and the shell's lines, after the page's start and the section `title`."""
         start, *sections = (ROOT / "docs/examples.md").read_text().split("\n## ")
@@ -71,8 +77,16 @@ def reader(server, tmp_path, monkeypatch):
 def test_the_readme_commands(reader):
     blocks = reader.blocks((ROOT / "README.md").read_text(), "sh")
     calls = [block for block in blocks if "curl " in block and reader.url in block]
-    assert calls
-    assert '"mean"' in reader.shell(calls)
+    shown = reader.shell(calls)
+    assert shown.count('"mean"') == 2
+    assert '"start": "2013-02-09' in shown
+
+
+def test_the_spec_page_names_every_field_kind_and_family():
+    kinds = [kind.model_fields for kind in get_args(AnySpec)]
+    names = {*get_args(FamilyName), *(fields["kind"].default for fields in kinds)}.union(*kinds)
+    page = (ROOT / "docs/spec.md").read_text()
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_client_page(reader):
@@ -83,7 +97,8 @@ def test_the_client_page(reader):
 
 
 def test_the_recommender(reader):
-    names, lines = reader.example("A recommender")
+    _, lines = reader.example("A recommender")
+    names = reader.guide("recommending")
     assert lines[-1].rsplit(maxsplit=1)[0] in SPICY
     seen = set(pd.read_csv("events.csv").query("user == 'u001'")["dish"])
     picks = saved("picks.json")["items"]
@@ -94,18 +109,38 @@ def test_the_recommender(reader):
         len(pd.read_csv("lists.csv")) == len(pd.read_parquet("lists.parquet")) == len(names["lists"]) == 400
     )
     assert {"phaal", "vindaloo", "rendang"} & set(names["lists"]["dish"]) == {"phaal"}
+    assert {*names["alike"]["label"], *names["welcome"]["label"]} <= SPICY - {"laksa"}
+    assert names["ranking"]["ndcg"] > 2 * names["ranking"]["baseline_ndcg"]
 
 
 def test_the_sensors(reader):
-    names, lines = reader.example("Sensor")
+    _, lines = reader.example("Sensor")
     for room, hour in PLANTED:
         assert [room, hour.isoformat()] in [line.split()[:2] for line in lines]
     cells = [item["cell"] for item in saved("faults.json")["items"][:3]]
     assert {(cell["room"], pd.Timestamp(cell["hour"])) for cell in cells} == PLANTED
-    assert set(names["faults"][["room", "hour"]][:3].itertuples(index=False, name=None)) == PLANTED
     assert pd.read_csv("gaps.csv")["hour"].str.startswith("2025-03-12").sum() == 24
+
+    names = reader.guide("gaps-and-forecasts")
     assert 12 <= names["filled"]["mean"].argmax() <= 16  # the north side is warmest at 14:00
-    assert list(names["alerts"]["value"]) == [21]
+    assert names["filled"]["mean"].agg(["min", "max"]).tolist() == pytest.approx([17.5, 22], abs=0.4)
+    assert len(names["gaps"]) + len(names["readings"]) == 12 * 14 * 24
+    assert len(names["tomorrow"]) == len(names["totals"]) == 24
+    assert list(names["errors"].index) == ["lone", "outage", "ahead"]
+    assert (names["errors"]["rmse"] < names["errors"]["series_baseline_rmse"]).all()
+
+    names = reader.guide("alerts")
+    assert set(names["faults"][["room", "hour"]][:3].itertuples(index=False, name=None)) == PLANTED
+    assert list(names["alerts"]["room"]) == ["east-1"]
+    spikes = names["incidents"].query("kind == 'spike'")
+    assert set(spikes[["room", "start"]].itertuples(index=False, name=None)) == PLANTED
+
+
+def test_the_guide_to_decomposing(reader):
+    names = reader.guide("decomposing")
+    assert sorted(names["found"].idxmax()) == [10, 18, 28]
+    assert names["diagnostics"]["effective_rank"] == [3, 3, 3]
+    assert names["diagnostics"]["core_consistency"] > 95
 
 
 def test_the_live_loop(reader):
