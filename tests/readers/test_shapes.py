@@ -14,6 +14,7 @@ from tuckerbox.data.merge import merge
 from tuckerbox.errors import InvalidInput
 from tuckerbox.forgetting import erase_from_dataset
 from tuckerbox.formats.dataset_file import dataset_tree, load_observations, observations_from
+from tuckerbox.readers.table.column_kinds import SAMPLE_ROWS
 
 START = 1_700_000_000
 
@@ -225,6 +226,19 @@ def test_the_reply_names_the_value_and_shows_cells():
         ("a,b,c,d", lambda n: (n % 7, n % 11, n % 5, START + n**3), {"value": "c", "timestamp": "d"}),
         ("shop,tea,jam,Total", lambda n: (f"s{n}", n, n % 3, 2 * n), {"value": "Total"}),
         ("a,b,c", lambda n: (n % 7, n % 11, n), {"modes": "a,b", "value": "c"}),
+        ("land,year,people,gdp", lambda n: ("ab"[n % 2], n // 2, n**2, n / 2), {"values": "people,gdp"}),
+        ("shop,date,stock,sales", lambda n: (n % 4, day(n // 4), n % 17, n), {"modes": "shop,date"}),
+        ("dose,mass,arm", lambda n: (n % 4 / 2, n**2, "ab"[n % 2]), {"value": "mass"}),
+        ("east,west,Date", lambda n: (n**2, 3 * n, 95 + n / 12), {"values": "east,west", "modes": "Date"}),
+        ("date,Line,Plant", lambda n: (day(n), n**2, n % 7), {"values": "Line,Plant"}),
+        ("ts,probe,temp", lambda n: (START + n**3, n % 3, n / 2), {"modes": "ts,probe"}),
+        (
+            "day,mote,temp,light",
+            lambda n: (day(n // 4), n % 4, n / 2, n / 4),
+            {"values": "temp,light", "modes": "day,mote"},
+        ),
+        ("arm,oral,math", lambda n: ("ab"[n % 2], n % 17, n % 7 * 1.0 or ""), {"values": "oral,math"}),
+        ("shop,Q4", lambda n: (f"s{n}", n % 7), {"values": "Q4", "modes": "shop"}),
         (
             "user;isbn;rating",
             lambda n: [f"{n};{'9,78292E+12' if n == 3 else f'0{n}X'};5"],
@@ -239,7 +253,8 @@ def test_a_doubtful_table_is_offered_readings_that_keep_its_rows(header, row, me
     for query in found:
         reading = load(content, **query)
         kept = reading.observations.values.sum() if "count" in query else len(cells(reading))
-        assert (kept + ("duplicates" in query) * reading.summary.repeated) % 40 == 0, query
+        kept += reading.summary.missing + ("duplicates" in query) * reading.summary.repeated
+        assert kept % 40 == 0, query
         assert not [skipped for skipped in reading.summary.skipped if skipped.reason != "above the header"]
 
 
@@ -250,6 +265,36 @@ def test_the_advice_for_blank_labels_keeps_every_value(options):
     assert [(province, value) for province, _, _, value in cells(load(content, **query))] == [
         *(("(blank)", 0), ("(blank)", 2), ("Ontario", 4), ("Ontario", 5), ("Quebec", 6), ("Quebec", 7))
     ]
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_readings_that_repeat_are_not_offered_as_modes(format):
+    rows = [(day(n // 24), n % 24, n % 7 / 2, n % 5, n / 2) for n in range(96)]
+    columns = dict(zip(("date", "hour", "co", "no2", "rain"), zip(*rows, strict=True), strict=True))
+    found = offers(table_file(columns, format))
+    assert found[0] == {"values": "co,no2,rain", "modes": "date,hour"}
+    assert {query["modes"] for query in found} == {"date,hour"}
+
+
+def test_a_long_table_sorted_by_its_series_is_not_taken_for_a_wide_one():
+    rows = ((START + 60 * n, well, n % 9) for well in (1, 2) for n in range(SAMPLE_ROWS))
+    assert {"value": "depth", "modes": "ts,well"} in offers(csv("ts,well,depth", rows))
+
+
+def test_whole_numbers_that_group_a_modes_labels_stay_a_mode():
+    rows = ((day(n // 30), f"s{n % 30}", n % 30 // 2, n + 0.5) for n in range(90))
+    assert load(csv("date,shop,area,sales", rows)).observations.shape == (3, 30, 15)
+
+
+def test_scattered_numbers_that_become_a_mode_are_pointed_out():
+    content = csv("ozone,arm,wind", ((n**2, "ab"[n % 2], n / 2) for n in range(30)))
+    assert "'ozone' holds numbers that differ in most rows" in load(content).summary.notes[0]
+    assert not load(content, value="wind").summary.notes
+
+
+def test_one_year_of_a_wide_table_is_told_its_option():
+    assert "`values`" in refusal("land,2024\nx,1\ny,2\n")
+    assert cells(load("land,2024\nx,1\ny,2\n", values="2024")) == [("x", 2024, 1), ("y", 2024, 2)]
 
 
 def test_years_beside_their_total_are_no_modes():

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.labels import is_text, label_values, matches
 from tuckerbox.data.modes import plain
 from tuckerbox.data.unix_times import units_that_fit
@@ -76,6 +76,10 @@ def word_of(name: str) -> Word | None:
     return last or (first if words[0] in ("time", "timestamp", "date", "price") else None)
 
 
+def names_a_period(name: str) -> bool:
+    return bool(_PERIOD.fullmatch(name.casefold())) or name.casefold() in _PERIOD_NAMES
+
+
 class Column:
     def __init__(self, place: int, name: str, first: pa.Table, options: ReadOptions) -> None:
         """`first` is the table's first piece."""
@@ -98,6 +102,13 @@ class Column:
                 return found.filter(pc.invert(pc.is_in(pc.utf8_lower(found), pa.array(MISSING))))
             return found
         return pa.nulls(0)  # lists and objects
+
+    @cached_property
+    def codes(self) -> Ints:
+        """For each row, the same where the entries are."""
+        sample = self._entries[: self.rows].combine_chunks()
+        entries = sample.indices if pa.types.is_dictionary(sample.type) else plain(sample)
+        return np.asarray(entries.dictionary_encode("encode").indices)
 
     @cached_property
     def numeric(self) -> bool:
@@ -170,6 +181,8 @@ class Column:
         """Dates, or steps such as years. A `time` of 3.5, or a `wait_time`, is a duration."""
         if self.dated or self.word != "time":
             return self.dated
+        if self.named_as_date:
+            return True
         if not self.fractional:
             return not (self.numeric and words_of(self.name)[1:][-1:] == ["time"])
         return self.place == 0 and bool((np.diff(self.numbers) > 0).all())
@@ -204,9 +217,14 @@ class Column:
         return bool(_ROW_ID.fullmatch(self.name.casefold()))
 
     @property
+    def named_as_date(self) -> bool:
+        """Unlike `time` or `day`, such a name is never that of a duration."""
+        return self.name.casefold() in ("date", "year", "datetime", "timestamp")
+
+    @property
     def named_as_total(self) -> bool:
         return words_of(self.name)[-1:] in (["total"], ["sum"])
 
     @property
     def named_as_period(self) -> bool:
-        return bool(_PERIOD.fullmatch(name := self.name.casefold())) or name in _PERIOD_NAMES
+        return names_a_period(self.name)

@@ -138,7 +138,8 @@ def _shape(
     if options.header and not shape.wide and any(_NUMBER.fullmatch(value.name) for value in shape.values):
         raise InvalidInput(
             f"the first row ({listing(header.names)}) looks like data, not column names; "
-            "set `header=false`, or name the column in `value`"
+            "set `header=false`. If it does name them, name the column in `value`, or in `values` if it is "
+            "a period of a wide table"
         )
     return shape
 

@@ -1,6 +1,6 @@
 """For a table whose columns are in doubt: its likely readings, as queries tried on its first rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
 from urllib.parse import urlencode
@@ -16,6 +16,7 @@ from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import Reading
 from tuckerbox.readers.table.column_kinds import SAMPLE_ROWS, Column
 from tuckerbox.readers.table.column_roles import Header, free_columns, listed_columns
+from tuckerbox.readers.table.keys import are_a_key
 
 Query = dict[str, str]
 
@@ -88,6 +89,10 @@ def _as_a_value(column: Column) -> tuple[bool, int, bool, int]:
     return bool(column.unix_unit and not column.word), rank, not column.fractional, -column.place
 
 
+def _may_be_a_level(column: Column) -> bool:
+    return column.word in (None, "time") and 4 * len(column.distinct) <= column.rows
+
+
 class _Readings:
     """The likeliest first."""
 
@@ -113,17 +118,16 @@ class _Readings:
         if self.given.values:
             yield from self._wide(self.fixed)
             return
-        if not (self.fixed or self.given.count) and len(self.headings) > 1:
+        if not (self.fixed or self.given.count) and (
+            self.headings[1:] or self.headings == self.numbers != []
+        ):
             yield from self._wide(self.headings)
             return
         values = [] if self.given.count else self.fixed or sorted(self.numbers, key=_as_a_value)
         logged = bool(self.clock) or any(column.word == "user" for column in self.keys + self.named)
-        ids = self._modes(self.numbers[-1:])
-        wide = (
-            [*self._wide([c for c in self.numbers if c not in ids and not c.named_as_total])]
-            if values[1:] and not logged
-            else []
-        )
+        ids = [column for column in self._modes(self.numbers[-1:]) if column in self.numbers]
+        series = [column for column in self.numbers if column not in ids and not column.named_as_total]
+        wide = [*self._wide(series, ids)] if values[1:] and not logged else []
         counted = [] if self.fixed else [*self._counted(logged)]
         if sum(c.fractional for c in values) > 1 or (values[2:] and any(c.is_time for c in self.keys)):
             yield from wide
@@ -159,7 +163,8 @@ class _Readings:
         whole = [c for c in self.numbers if c not in taken and not (c.fractional or c.word or c.unix_unit)]
         if len(values) == 1:
             front = (column for column in self.numbers if column.place < values[0].place)
-            good += takewhile(lambda c: c.word in (None, "time") and 4 * len(c.distinct) <= c.rows, front)
+            for column in takewhile(_may_be_a_level, front):
+                good += [] if are_a_key(good) else [column]
         spare = [column for column in keys + whole if column not in good]
         spare += [
             c for c in self.columns[:1] if c not in (*spare, *good, *values, self.clock) and not c.fractional
@@ -228,7 +233,8 @@ class _Readings:
                 places = sorted(column.place for column in others if not column.named_as_total)
                 yield self._query([key], values=listed(self.header, places, runs=True))
 
-    def _wide(self, values: list[Column]) -> Iterator[Query]:
-        if len(values) > 1 or self.given.values:
+    def _wide(self, values: list[Column], ids: Sequence[Column] = ()) -> Iterator[Query]:
+        if len(values) > 1 or self.given.values or values == self.headings != []:
             names = listed(self.header, [column.place for column in values], runs=True)
-            yield self._query(self._modes(values), values=names)
+            modes = self.named or sorted({*self._modes(values), *ids}, key=lambda column: column.place)
+            yield self._query(modes, values=names)

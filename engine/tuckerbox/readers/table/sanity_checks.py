@@ -1,5 +1,6 @@
 """Second looks at a dataset that was read without fault, for signs that it is not what was meant."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,9 @@ from tuckerbox.data.unix_times import EPOCH_SECONDS, PER_SECOND
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions
-from tuckerbox.readers.table.column_kinds import ENOUGH_ROWS, word_of
+from tuckerbox.readers.table.column_kinds import ENOUGH_ROWS, names_a_period, word_of
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, folded, no_value_column
+from tuckerbox.readers.table.keys import FEW_CODES
 from tuckerbox.readers.table.numbers import has_fractions
 
 _BATCH_ROWS = 5_000  # in fewer, as in an update, the items may differ in most rows
@@ -61,11 +63,33 @@ def check_default_modes(modes: Sequence[Mode], index: Ints, roles: Roles, header
             )
 
 
-def check_found_wide(modes: Sequence[Mode], values: Floats, header: Header) -> None:
-    """Whole numbers at odd moments are more often the ids in a log than the readings of sensors."""
-    odd = any(len(mode) >= ENOUGH_ROWS and _is_timestamp(mode) and not _on_a_grid(mode) for mode in modes)
-    if odd and not (values > np.floor(values)).any():
+def notes_on_default_modes(modes: Sequence[Mode], rows: int) -> Iterator[str]:
+    """Beside a guessed value. A small table's ids may differ in most rows too, so this is no refusal."""
+    for mode in modes:
+        scattered = len(mode) >= FEW_CODES and len(mode) > rows / 2
+        if scattered and pa.types.is_integer(mode.labels.type) and word_of(mode.name) in (None, "key"):
+            yield (
+                f"column {shown(mode.name)} holds numbers that differ in most rows, and is read as a mode; "
+                "if they are measurements, name it in `value` or `values`, or leave it out with `modes`"
+            )
+
+
+def check_found_wide(modes: Sequence[Mode], values: Floats, first: str, header: Header) -> None:
+    """Whole numbers may be the ids of series, and no readings. `first` names the first column of values.
+
+    They are if the times come round again, and often if the times are odd moments.
+    """
+    if names_a_period(first) or _has_fractions(values[:, 0]):
+        return
+    if 10 * math.prod(map(len, modes)) <= 9 * len(values):  # an hour repeats in autumn
         raise no_value_column(header)
+    odd = any(len(mode) >= ENOUGH_ROWS and _is_timestamp(mode) and not _on_a_grid(mode) for mode in modes)
+    if odd and not (_has_fractions(values) and (word_of(first) or len(np.unique(values[:, 0])) > FEW_CODES)):
+        raise no_value_column(header)
+
+
+def _has_fractions(values: Floats) -> bool:
+    return bool((values > np.floor(values)).any())
 
 
 def _on_a_grid(mode: Mode) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.column_kinds import Column, words_of
+from tuckerbox.readers.table.keys import is_measured_at
 
 _SETTINGS = {"y", "n", "stars", "temp", "temperature", "humidity", "pressure", "load", "frequency"}
 """As whole numbers in front of a measurement, these say where or how it was made."""
@@ -33,11 +34,13 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
     time = time_of_log(free, columns, options)
     numbers = [column for column in free if column.may_be_value and column is not time]
     if not any(map(_measures, numbers)):  # a race's time, with nothing else that was measured
-        numbers += [c for c in free if c.is_time and not c.dated and c.fractional and c is not time]
+        spans = [c for c in free if c.is_time and not (c.dated or c.named_as_date or c is time)]
+        numbers += [column for column in spans if column.fractional]
     rated = [column for column in numbers if column.word == "rating"]
     if len(rated) == 1 and (options.timestamp or _has(columns, "user")):
         others = [c for c in numbers if c not in rated and (c.word or c.place > rated[0].place)]
-        return long_shape(rated[0], free, modes, options, others)
+        shape = long_shape(rated[0], free, modes, options, others)
+        return None if not modes and _has_measured_mode(shape, numbers, columns) else shape
     prices = [column for column in numbers if column.word == "price"]
     if time and not time.has_clock and numbers == prices != [] and _has(columns, "user"):
         return None  # purchases, or each customer's prices by the day
@@ -54,6 +57,8 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
     if not value or _may_be_a_clock(value, columns) or _lists_records(value, numbers, columns):
         return None
     shape = long_shape(value, free, modes, options, [price for price in prices if price not in numbers])
+    if not modes and _has_measured_mode(shape, numbers, columns):
+        return None
     # A quantity in a log of several users may be something to predict, or the weight of a purchase.
     users = any(column.word == "user" and len(column.distinct) > 1 for column in columns)
     return None if shape.timestamp and value.word == "amount" and users else shape
@@ -94,9 +99,21 @@ def _may_be_a_clock(value: Column, columns: list[Column]) -> bool:
 def _lists_records(value: Column, numbers: list[Column], columns: list[Column]) -> bool:
     """Where each row is a thing of its own, its whole numbers are measurements too, and no ids."""
     scattered = [column for column in columns if column is not value and column.mostly_differs]
+    if any(column in numbers and column.place > value.place for column in scattered):
+        return True
     outstanding = value.fractional and not any(column.dated for column in scattered)
     named_rows = len(numbers) == len(columns) - 1 > 2 and columns[0] in scattered
     return not outstanding and (named_rows or (len(scattered) > 1 and any(c in numbers for c in scattered)))
+
+
+def _has_measured_mode(shape: Shape, numbers: list[Column], columns: list[Column]) -> bool:
+    """Whole numbers are no ids where the other modes leave them no rows to tell apart."""
+    modes = [c for c in columns if c not in (*shape.values, *shape.unused, shape.timestamp)]
+    return any(
+        is_measured_at(column, [c for c in modes if c not in numbers or c.place < column.place])
+        for column in modes
+        if column in numbers
+    )
 
 
 def _has(columns: list[Column], *words: str) -> bool:
@@ -144,11 +161,13 @@ def _value_among(numbers: list[Column], columns: list[Column]) -> Column | None:
     if any(column.fractional for column in measured) and not any(column.dated for column in columns):
         settings = _SETTINGS
     measured[:-1] = [c for c in measured[:-1] if c.fractional or settings.isdisjoint(words_of(c.name))]
-    if found := measured or [column for column in numbers if column.has_points]:
+    # Beside other whole numbers, those with gaps may owe their points to the NaN that pandas held.
+    if found := measured or [c for c in numbers if c.has_points and not (c.blanks and numbers[1:])]:
         whole = [column for column in numbers if column.place > found[0].place]
         return found[0] if len(found) == 1 and (found[0].fractional or not whole) else None
     last = len(numbers) == 1 and numbers[0] is columns[-1]
     # Beside times that never repeat, `North Store` is a series like the last column.
-    series = any(c.word == "key" and c.numeric and len(words_of(c.name)) > 1 for c in columns)
+    keys = [column for column in columns if column.word == "key" and column.numeric]
+    series = any(len(words_of(column.name)) > 1 or column.mostly_differs for column in keys)
     wide = series and any(c.is_time and c.mostly_differs and c.never_repeats for c in columns)
     return numbers[0] if last and not wide and not _has(columns, "user") else None

@@ -117,12 +117,16 @@ class _Table:
         if not self.upload.options.modes:
             modes, index = self._without_repeats(modes, index, values.size)
         if self.roles.wide and self.roles.value_guessed:
-            sanity_checks.check_found_wide(modes, values, self.header)
+            sanity_checks.check_found_wide(
+                modes, values, self.header.names[self.roles.values[0]], self.header
+            )
         if self.roles.wide or (len(modes) == 1 and self._is_time(modes[0])):
             return self._melted(modes, index, values, times)
         _check_order(len(modes), self.header, self.upload)
         if not self.upload.options.modes:
             sanity_checks.check_default_modes(modes, index, self.roles, self.header)
+            if self.roles.value_guessed:
+                self.upload.provenance.notes += sanity_checks.notes_on_default_modes(modes, len(values))
         return Entries(tuple(modes), index, values.ravel(), times=times)
 
     def _without_repeats(self, modes: list[Mode], index: Ints, cells: int) -> tuple[list[Mode], Ints]:
