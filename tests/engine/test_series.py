@@ -89,7 +89,7 @@ def test_counts_have_a_process_too():
     models = [
         fit(cells, **SHORT, **TIME, likelihood="negative_binomial", order=order) for order in (None, [])
     ]
-    errors = [rms(imputed(model, (~kept).nonzero())["mean"] - means[~kept]) for model in models]
+    errors = [rms(np.log(imputed(model, (~kept).nonzero())["mean"] / means[~kept])) for model in models]
     assert errors[0] < 0.75 * errors[1]
 
 
@@ -102,9 +102,10 @@ def test_runs_of_like_flags_are_no_process():
 def test_a_spike_stands_out_from_its_neighbours_and_does_not_blame_them():
     values, _ = wandering((40, 200))
     values[3, 100] += 2.5  # far for one step, and ordinary for the series
-    [first, second] = local.anomalies(fit(dense(values), **SHORT, **TIME), 2)
+    first, *others = local.anomalies(fit(dense(values), **SHORT, **TIME), 8000)
     assert first["cell"] == {"a": 3, "b": 100}
-    assert first["score"] > 2 * second["score"]
+    beside = [cell for cell in others if cell["cell"] in ({"a": 3, "b": 99}, {"a": 3, "b": 101})]
+    assert first["p_value"] < 1e-5 < 1e-2 < min(cell["p_value"] for cell in beside)
 
 
 def test_auto_finds_a_time_that_is_split_over_two_modes():

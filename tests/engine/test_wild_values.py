@@ -59,6 +59,23 @@ def test_wild_rows_in_a_first_fit_are_flagged_and_leave_the_other_answers(name, 
     assert sorted(item["value"] for item in worst(model, len(wild))) == sorted(wild)
 
 
+@pytest.mark.parametrize(("shape", "share", "code"), [((12, 40), 0.08, 9999), ((200, 300), 0.3, -200)])
+def test_a_code_is_set_aside_however_many_cells_it_fills(shape, share, code):
+    rng = np.random.default_rng(0)
+    mean = rng.normal(20, 2, (shape[0], 1)) + rng.normal(0, 2, shape[1])
+    coded = rng.random(shape) < share
+    model = fit(dense(np.where(coded, code, rng.normal(mean, 0.3))), kind="cp", rank=2)
+    assert model.report.diagnostics.set_aside == coded.sum()
+    assert rms(everywhere(model) - mean) < 0.3
+
+
+def test_the_zeros_of_closed_days_are_no_code():
+    rng = np.random.default_rng(0)
+    sales, days = rng.normal(1000, 20, (30, 140)), np.arange(140)
+    sales[:, (days % 7 == 6) | np.isin(days, [17, 18, 80])] = 0
+    assert fit(dense(sales), kind="cp", rank=1).report.diagnostics.set_aside == 0
+
+
 def test_a_code_does_not_decide_what_kind_of_values_these_are():
     flags = plant("bernoulli", shape=(30, 20))
     values = flags.values.copy()

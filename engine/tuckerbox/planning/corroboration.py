@@ -44,7 +44,8 @@ class Suspects:
         """Each suspect's label, or -1 if most of that label's cells are ordinary."""
         labels, size = self.cells.index[mode], self.cells.shape[mode]
         label, counted = labels[self.places], scope[self.places]
-        many = np.bincount(label, counted, size) >= LEAST_SHARE * np.bincount(labels[scope], minlength=size)
+        share = max(LEAST_SHARE, 2 * len(label) / len(labels))  # a scattered code fills all labels alike
+        many = np.bincount(label, counted, size) >= share * np.bincount(labels[scope], minlength=size)
         return np.where(counted & many[label], label, -1)
 
     def _runs(self, fibres: Ints) -> Ints:

@@ -20,7 +20,7 @@ from tuckerbox.planning.corroboration import Suspects, medians
 APART = 5.0  # times as far out as any other value
 FAR = 3.0  # times the reach of the model's interval at LEVEL
 LEVEL = 0.999
-MOST_SHARE = 0.05  # of the cells; more than that are the data's nature
+MOST_SHARE = 0.05  # distinct values, as a share of the cells; more than that are the data's nature
 LEAST_CELLS = 8  # from which a usual value and a usual deviation can be told
 SAMPLE = 20_000
 
@@ -95,25 +95,36 @@ def ranges(cells: Observations, by: int | None) -> Floats:
 
 
 def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tuple[Ints, Floats]:
-    """The places of the few values beyond a wide gap, and how many times as far out they are as the rest."""
+    """The places of the few values beyond a wide gap, and how many times as far out they are as the rest.
+
+    Copies count once, since a code for "no reading" may fill many cells.
+    """
     if len(values) < LEAST_CELLS:
         return np.empty(0, np.intp), np.empty(0)
     with np.errstate(over="ignore"):
         sizes_at = _deviations(index, values, shape)
-        sample = sizes_at(slice(None, None, len(values) // SAMPLE + 1))
-        limit = APART * max(np.quantile(sample, 1 - 2 * MOST_SHARE, method="lower"), 1.0)
+        sample = sizes_at(sampled := slice(None, None, len(values) // SAMPLE + 1))
+        usual = np.quantile(sample[_firsts(values[sampled])], 1 - 2 * MOST_SHARE, method="lower")
+        limit = APART * max(usual, 1.0)
         # Of the values within the limit only the farthest matters, and the sample's rules out most.
         floor = sample.max(where=sample <= limit, initial=1.0)
         places = np.concatenate([b.start + np.flatnonzero(sizes_at(b) > floor) for b in blocks(len(values))])
         sizes = sizes_at(places)
-    most = min(int(MOST_SHARE * len(values)) + 1, int(np.count_nonzero(sizes > limit)))
     order = np.argsort(-sizes, kind="stable")
-    far, ranked = places[order], np.append(sizes[order], floor)[: most + 1]
+    far, ranked = places[order[: np.count_nonzero(sizes > limit)]], np.append(sizes[order], floor)
+    distinct = np.cumsum(_firsts(values[far]))
+    most = np.count_nonzero(distinct <= MOST_SHARE * len(values) + 1)
     # The more values there are beyond it, the likelier that they are structure, so the wider the gap must be.
-    gaps = np.flatnonzero(ranked[:-1] / (APART * np.sqrt(np.arange(1, len(ranked)))) > ranked[1:])
+    gaps = np.flatnonzero(ranked[:most] / (APART * np.sqrt(distinct[:most])) > ranked[1 : most + 1])
     count = gaps[-1] + 1 if len(gaps) else 0
     order = np.argsort(far[:count])
     return far[order], ranked[order] / ranked[count]
+
+
+def _firsts(values: Floats) -> Mask:
+    firsts = np.zeros(len(values), bool)
+    firsts[np.unique(values, return_index=True)[1]] = True
+    return firsts
 
 
 def _deviations(index: Ints, values: Floats, shape: tuple[int, ...]) -> Callable[[Places], Floats]:
