@@ -18,6 +18,12 @@ def api(server):
     return server.client
 
 
+@pytest.fixture
+def demo_kept(api):
+    with api.keeping("demo"):
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     with Postgres(tmp_path_factory.mktemp("postgres")) as running:

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.processes import eventually
-from tests.support.samples import CELL, ENDLESS, OBSERVED, ratings_csv
+from tests.support.samples import CELL, ENDLESS, OBSERVED, WAITING, ratings_csv
 from tests.support.tuckerbox import COMMAND
 from tuckerbox_client.cli import app
 
@@ -178,7 +178,8 @@ main()"""
 
 
 def test_fit_and_jobs_tell_of_an_alias_that_was_left_alone(tuckerbox, server, api):
-    arguments = ["fit", "ratings.csv", "--url", server.url, "--alias", "overruled", "--kind", "cp", "--json"]
+    arguments = ["fit", "ratings.csv", "--url", server.url, "--alias", "overruled", "--json"]
+    arguments += ["--spec", json.dumps(WAITING)]
     with api.worker_busy():
         command = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         eventually(lambda: api.everything("jobs", alias="overruled"))

@@ -63,6 +63,7 @@ def test_it_uploads_fits_describes_and_reads_the_completed_tensor(generated, cli
     assert [list(row) for row in csv.DictReader(io.StringIO(completed))] == [list(row) for row in expected]
 
 
+@pytest.mark.usefixtures("demo_kept")
 def test_it_sends_every_json_example_and_reads_the_answer(generated, client, document, api):
     for operation, _, _, sent, names in example_requests(document):
         call = function_of(generated, operation)

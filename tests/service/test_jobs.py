@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.client import body, problem
-from tests.support.samples import CELL, ENDLESS, QUICK, lasting
+from tests.support.samples import CELL, ENDLESS, QUICK, WAITING, lasting
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_an_idempotency_key_stands_for_one_job(api, dataset):
 def test_cancel_frees_the_worker_and_the_dataset(api):
     dataset = api.upload()
     running = api.sweeping(api.submit(dataset, ENDLESS, alias="never"))
-    waiting, last = (api.submit(dataset, QUICK | {"max_sweeps": 1_000_000}) for _ in range(2))  # not "small"
+    waiting, last = api.submit(dataset, WAITING), api.submit(dataset, WAITING)
     assert api.job(running, wait=0.2)["state"] == "running"
     assert [job["id"] for job in api.everything("jobs", state="queued")] == [last, waiting]
     assert running in problem(api.get("/v1/models/never"), 404)

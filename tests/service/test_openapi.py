@@ -18,6 +18,7 @@ def test_a_validator_accepts_it(document):
     validate(document)
 
 
+@pytest.mark.usefixtures("demo_kept")
 def test_every_example_works_and_answers_as_described(api, document):
     requests = list(example_requests(document))
     assert len(requests) > 20

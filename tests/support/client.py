@@ -6,7 +6,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.processes import eventually
-from tests.support.samples import ENDLESS, QUICK, ratings_csv
+from tests.support.samples import ENDLESS, QUICK, WAITING, ratings_csv
 
 
 def body(response, status=200):
@@ -59,17 +59,28 @@ class Client(httpx.Client):
 
     @contextmanager
     def worker_busy(self):
-        """Jobs that are submitted meanwhile wait."""
+        """Jobs that are submitted meanwhile wait, unless they are small."""
         blocker = self.submit(spec=ENDLESS)
         try:
             yield
         finally:
             self.post(f"/v1/jobs/{blocker}/cancel")
 
+    @contextmanager
+    def keeping(self, alias):
+        """Afterwards it names the same model, whatever was appended to it."""
+        path = f"/v1/aliases/{alias}"
+        model = body(self.get(path))["model"]
+        try:
+            yield
+        finally:
+            eventually(lambda: not body(self.get(path))["pending"], 200)
+            body(self.put(path, json={"model": model}))
+
     def overruled_job(self, alias):
         """A refit that has ended, whose alias was set while it waited."""
         with self.worker_busy():
-            job = self.submit(alias=alias)
+            job = self.submit(spec=WAITING, alias=alias)
             body(self.put(f"/v1/aliases/{alias}", json={"model": "demo"}))
         return self.ended(job)
 

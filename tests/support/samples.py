@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 QUICK = {"kind": "cp", "rank": 2}
-ENDLESS = QUICK | {"tolerance": 0, "max_sweeps": 1_000_000}
+WAITING = QUICK | {"max_sweeps": 1_000_000}  # it ends at once, but is no small job, which would not wait
+ENDLESS = WAITING | {"tolerance": 0}
 
 USERS = [f"u{n:02}" for n in range(20)]
 ITEMS = [f"i{n:02}" for n in range(15)]
