@@ -22,9 +22,11 @@ def test_hidden_days_are_filled_better_than_by_any_simple_method(evaluated):
     assert figures["rmse"] < 0.8 * min(baseline["rmse"] for baseline in baselines.values())
 
 
-def test_the_next_week_is_forecast_better_than_by_any_simple_method(evaluated):
-    figures, baselines = evaluated("demo", "departures-next-week.csv")
-    assert figures["rmse"] < min(baseline["rmse"] for baseline in baselines.values())
+def test_the_next_month_is_forecast_clearly_better_than_by_any_simple_method(evaluated):
+    _, baselines = evaluated("demo", "departures-next-month.csv")
+    assert "seasonal_naive" in baselines
+    for baseline in baselines.values():
+        assert baseline["difference"]["rmse"] < -2 * baseline["standard_error"]["rmse"]
 
 
 def test_the_blizzard_is_the_worst_incident_at_every_airport(api):

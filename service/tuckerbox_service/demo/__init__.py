@@ -6,7 +6,7 @@ Hadley Wickham, CC0).
 departures.csv    how many flights left each airport in each hour, less one day at each
 routes.csv        a log of where some aircraft flew
 destinations.csv  those airports' names and time zones
-*-hidden.csv, *-next-week.csv   what the models are not shown, to evaluate them on
+*-hidden.csv, *-next-*.csv   what the models are not shown, to evaluate them on
 """
 
 import hashlib
@@ -27,7 +27,7 @@ _LOG = UploadOptions(timestamp="time")
 _FILES = {
     "departures.csv": UploadOptions(),
     "departures-hidden.csv": UploadOptions(),
-    "departures-next-week.csv": UploadOptions(),
+    "departures-next-month.csv": UploadOptions(),
     "routes.csv": _LOG,
     "routes-next-week.csv": _LOG,
     "destinations.csv": UploadOptions(features_of="destination"),

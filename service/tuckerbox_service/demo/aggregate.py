@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 AIRPORTS = ("EWR", "JFK", "LGA")
-START, END, NEXT_END = datetime(2013, 1, 28), datetime(2013, 2, 25), datetime(2013, 3, 4)
+START, END = datetime(2013, 1, 28), datetime(2013, 2, 25)
+WEEK_LATER = END + timedelta(weeks=1)
+MONTH_LATER = END + timedelta(weeks=4)  # hourly counts are too noisy for one week to tell forecasts apart
 HIDDEN_DAYS = {"EWR": date(2013, 2, 6), "JFK": date(2013, 2, 5), "LGA": date(2013, 2, 7)}
 LEAST_FLIGHTS, EVERY_NTH_AIRCRAFT = 15, 5
 
@@ -46,11 +48,11 @@ def write(name: str, header: str, rows: Iterable[Iterable[object]]) -> None:
 
 def write_departures(flights: list[Flight]) -> None:
     counts = Counter((flight.airport, flight.left.replace(minute=0)) for flight in flights)
-    hours = [START + timedelta(hours=n) for n in range((NEXT_END - START) // timedelta(hours=1))]
+    hours = [START + timedelta(hours=n) for n in range((MONTH_LATER - START) // timedelta(hours=1))]
     files: dict[str, list[tuple[str, str, int]]] = {}
     for airport in AIRPORTS:
         for hour in hours:
-            part = "-next-week" if hour >= END else "-hidden" if hour.date() == HIDDEN_DAYS[airport] else ""
+            part = "-next-month" if hour >= END else "-hidden" if hour.date() == HIDDEN_DAYS[airport] else ""
             row = airport, hour.isoformat(), counts[airport, hour]
             files.setdefault(f"departures{part}.csv", []).append(row)
     for name, rows in files.items():
@@ -63,7 +65,7 @@ def write_routes(flights: list[Flight]) -> None:
         sorted(name for name, count in counts.items() if count >= LEAST_FLIGHTS)[::EVERY_NTH_AIRCRAFT]
     )
     log = [flight for flight in flights if flight.aircraft in fleet]
-    for name, since, until in ("routes.csv", datetime.min, END), ("routes-next-week.csv", END, NEXT_END):
+    for name, since, until in ("routes.csv", datetime.min, END), ("routes-next-week.csv", END, WEEK_LATER):
         rows = ((f.aircraft, f.destination, f.left.isoformat()) for f in log if since <= f.left < until)
         write(name, "aircraft,destination,time", rows)
     served = {flight.destination for flight in log if flight.left < END}
@@ -75,6 +77,6 @@ def write_routes(flights: list[Flight]) -> None:
 
 
 if __name__ == "__main__":
-    until_then = sorted(flight for flight in departed() if flight.left < NEXT_END)
+    until_then = sorted(flight for flight in departed() if flight.left < MONTH_LATER)
     write_departures(until_then)
     write_routes(until_then)
