@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -147,6 +148,41 @@ def test_columns_are_chosen_by_clicking_and_a_second_file_starts_afresh(page, se
     drop(page, "other.csv", "user,item,value\nann,tea,4.5\nbob,soup,3\n")
     assert column(page, 1, table=1) == ["user", "item"]
     expect(page.get_by_label("Alias")).to_have_value("")
+
+
+def test_columns_follow_the_arrow_keys_and_choices_made_while_the_file_is_read(page, server):
+    visit(page, server.url)
+    drop(page, "wide.csv", "a,b,c,d,e\n1,1,4,2,1\n1,2,5,3,7\n2,1,6,5,2\n2,2,8,4,4\n")
+    page.evaluate(
+        """() => {
+            for (const menu of [...document.querySelectorAll(".preview select")].slice(2, 4)) {
+                menu.value = "value";
+                menu.dispatchEvent(new Event("change"));
+            }
+        }"""
+    )
+    settle(page)
+    page.get_by_label("Column e").focus()
+    for _ in range(2):
+        page.keyboard.press("ArrowDown")
+        settle(page)
+    roles = [menu.input_value() for menu in page.locator(".preview select").all()]
+    assert roles == ["modes", "modes", "value", "value", ""]
+    assert column(page, 1, table=1) == ["a", "b", "variable"]
+
+
+def test_advice_on_reading_a_file_is_followed_by_a_click(page, server, tmp_path):
+    arrays = {"spectra": np.array([[1.5, -200, 3], [-200, 2, -200], [4, 5, 6]]), "other": np.eye(2)}
+    np.savez(file := tmp_path / "arrays.npz", **arrays)
+    visit(page, server.url)
+    page.get_by_label("File").set_input_files(file)
+    page.get_by_role("button", name="Read spectra").click()
+    expect(page.locator("main .note")).to_contain_text("if it marks gaps")
+    assert "`" not in page.locator("main").text_content()
+    press(page, "Read with missing=-200")
+    expect(page.locator(".tiles")).to_contain_text("1.5 to 6")
+    drop(page, "tick.csv", "a,b,value\nx,y,1\nx,z,it`s\nw,y,3\n")
+    expect(page.get_by_role("alert")).to_contain_text("'it`s' is not a number")
 
 
 def test_a_file_that_was_corrected_on_disk_is_asked_for_again(page, server, tmp_path):

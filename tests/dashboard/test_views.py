@@ -35,6 +35,12 @@ def figures(text):
 
 
 @pytest.fixture(scope="module")
+def demo(api):
+    """The first model, since the alias moves when other tests append rows to it."""
+    return api.everything("jobs", alias="demo")[-1]["model"]
+
+
+@pytest.fixture(scope="module")
 def pressures(api):
     """Values that differ only in their decimals, with two days missing from all the series."""
     random, start = np.random.default_rng(0), datetime(2024, 1, 1)
@@ -66,7 +72,7 @@ def test_an_outage_keeps_its_length_and_a_single_step_is_drawn(page, server, pre
     last = "canvas => Chart.getChart(canvas).getDatasetMeta(1).data.at(-1).options.radius"
     assert page.locator(".chart canvas").evaluate(last) > 0
     visit(page, f"{server.url}/#models/{pressures}/slice")
-    expect(page.locator("main h3").first).to_have_text("Observed: 1,400 of 1,400 cells")
+    expect(page.locator("main h3").first).to_have_text("Observed: 1,764 of 1,764 cells")
 
 
 def test_uneven_wavelengths_keep_their_places_under_all_the_components(page, server, api):
@@ -96,8 +102,8 @@ def test_a_cell_far_down_a_large_mode_has_its_own_neighbours(page, server, api):
     assert series["observed"] == pytest.approx(values[places, 0])
 
 
-def test_the_keyboard_reads_lists_and_maps_and_the_address_keeps_the_choices(page, server):
-    visit(page, f"{server.url}/#models/demo/anomalies")
+def test_the_keyboard_reads_lists_and_maps_and_the_address_keeps_the_choices(page, server, demo):
+    visit(page, f"{server.url}/#models/{demo}/anomalies")
     enter(page, {"Show along": "airport"})
     page.get_by_label("Show along").focus()
     page.keyboard.press("Tab")
@@ -116,22 +122,54 @@ def test_the_keyboard_reads_lists_and_maps_and_the_address_keeps_the_choices(pag
     expect(page.locator("output")).to_have_text("JFK, 2013-01-28 01:00: 0 (observed)")
 
 
-def test_the_demos_gaps_totals_and_verdict(page, server, api):
-    visit(page, f"{server.url}/#models/demo/gaps?at.airport=JFK")
-    model = body(api.get("/v1/models/demo"))
+def test_the_keyboard_skips_the_lists_and_each_page_has_its_title(page, server):
+    visit(page, f"{server.url}/#models/demo-routes")
+    for key in "Tab", "Enter", "Tab":
+        page.keyboard.press(key)
+    expect(page.get_by_role("link", name="Validation")).to_be_focused()
+    expect(page).to_have_title("demo-routes · Tuckerbox")
+    page.get_by_role("link", name="Jobs").press("Enter")
+    expect(page).to_have_title("Jobs · Tuckerbox")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("State")).to_be_focused()
+
+
+def test_views_start_at_a_series_that_exists_and_warn_of_one_that_does_not(page, server, api):
+    rows = [
+        {"town": town, "good": good, "day": day, "value": 1.5 + day % 3 + len(town)}
+        for town, good in (("ayr", "tea"), ("ayr", "wine"), ("bath", "ale"), ("bath", "tea"))
+        for day in range(12)
+    ]
+    model = fit(api, rows, {"kind": "bayesian_cp", "rank": 2, "max_sweeps": 20, "time": {"mode": "day"}})
+    for tab, warning in ("forecast", "no recent value"), ("gaps", "None of these cells has a value"):
+        visit(page, f"{server.url}/#models/{model}/{tab}")
+        assert (plotted(page)[2]["observed"][:2], page.locator("main .note").count()) == ([4.5, 5.5], 0)
+        enter(page, {"good": "ale"})
+        expect(page.locator("main .note")).to_contain_text(warning)
+
+
+def test_years_make_a_better_axis_than_many_names(page, server, api):
+    rows = [{"land": f"l{n}", "year": 2000 + y, "value": n + y / 2} for n in range(20) for y in range(12)]
+    visit(page, f"{server.url}/#models/{fit(api, rows, {'kind': 'cp', 'rank': 2})}/gaps")
+    assert plotted(page)[1] == list(range(2000, 2012))
+
+
+def test_the_demos_gaps_totals_and_verdict(page, server, api, demo):
+    visit(page, f"{server.url}/#models/{demo}/gaps?at.airport=JFK")
+    model = body(api.get(f"/v1/models/{demo}"))
     outages = model["validation"]["by_gap"]["outage"]
     gain = 1 - outages["rmse"] / outages["series_baseline_rmse"]
     assert verdict(page)[f"Fills outages with {gain:.0%} less error than interpolation."]
     hours, _, series = plotted(page)
-    [filled] = api.ask("demo", "impute", cells=[{"airport": "JFK", "hour": "2013-02-05T08:00"}])["results"]
+    [filled] = api.ask(demo, "impute", cells=[{"airport": "JFK", "hour": "2013-02-05T08:00"}])["results"]
     place = hours.index("2013-02-05T08:00:00")
     assert (series["observed"][place], series["upper"][place]) == (None, pytest.approx(filled["upper"]))
-    visit(page, f"{server.url}/#models/demo/forecast?at.airport=&steps=3")
+    visit(page, f"{server.url}/#models/{demo}/forecast?at.airport=&steps=3")
     hours, _, series = plotted(page)
-    totals = api.ask("demo", "forecast", steps=3, sum_over=["airport"])["results"]
+    totals = api.ask(demo, "forecast", steps=3, sum_over=["airport"])["results"]
     assert series["forecast"][-3:] == [total["mean"] for total in totals]
     noon = {"hour": "2013-02-24T12:00:00", "format": "json"}
-    cells = body(api.get("/v1/models/demo/completed", params=noon))["items"]
+    cells = body(api.get(f"/v1/models/{demo}/completed", params=noon))["items"]
     assert series["total, with gaps filled"][hours.index(noon["hour"])] == sum(
         cell["value"] for cell in cells
     )
@@ -155,13 +193,15 @@ def test_a_history_reasons_and_similar_labels(page, server, api):
     visit(page, f"{server.url}/#models/demo-routes/similar?at.destination=SFO")
     similar = api.ask("demo-routes", "similar", mode="destination", label="SFO")["items"]
     assert column(page, 1) == [item["label"] for item in similar]
+    open_tab(page, "Gaps")
+    expect(page.locator("main")).to_contain_text("A log of events has no gaps")
 
 
-def test_the_page_and_its_command_keep_to_one_model_while_the_alias_moves(page, server, api, pressures):
+def test_the_page_and_its_command_keep_to_one_model_while_the_alias_moves(page, server, api, pressures, demo):
     page.clock.install()
     api.put("/v1/aliases/page-moving", json={"model": pressures})
     visit(page, f"{server.url}/#models/page-moving/predict")
-    moved = body(api.put("/v1/aliases/page-moving", json={"model": "demo"}))["model"]
+    moved = body(api.put("/v1/aliases/page-moving", json={"model": demo}))["model"]
     page.clock.fast_forward(5000)
     expect(page.locator("main .note")).to_contain_text("now points at another model")
     assert run_shown_command(page)["model"] == pressures
@@ -226,9 +266,9 @@ def test_a_ranking_that_popularity_matches_says_so(page, server, api):
     assert "Pooled" in page.locator("th").all_text_contents()
 
 
-def test_no_tab_is_wider_than_a_phone(page, server):
+def test_no_tab_is_wider_than_a_phone(page, server, demo):
     page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(f"{server.url}/#models/demo")
+    page.goto(f"{server.url}/#models/{demo}")
     for title in TABS:
         open_tab(page, title)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, title

@@ -62,6 +62,15 @@ def test_labels_have_their_attributes_and_ids_no_coordinates(api):
     assert found["attributes"][-1] == {"name": "tags", "values": ["all", "t0", "t1", "t2", "t3", "t4"]}
 
 
+def test_the_modes_examples_name_an_observed_cell(api):
+    model = api.fit(
+        api.upload("town,good,value\nayr,tea,1.5\nayr,wine,3\nbath,ale,2\nbath,tea,4\n"),
+        {"kind": "cp", "rank": 1},
+    )
+    found = [body(api.get(f"/v1/models/{model}/labels/{mode}")) for mode in ("town", "good")]
+    assert [mode["example"] for mode in found] == ["ayr", "tea"]
+
+
 def test_an_estimate_counts_the_cells_that_the_model_has_already(api):
     cells = {cell: TRUTH[cell] for cell in [*HIDDEN[:5], *list(OBSERVED)[:3]]}
     job = {"dataset": api.upload(ratings_csv(cells)), "update": api.fit(), "validate_only": True}

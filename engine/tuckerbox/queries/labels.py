@@ -55,6 +55,7 @@ def labels(model: Model, name: str, query: LabelsQuery) -> dict[str, Any]:
         "mode": name,
         "size": len(mode),
         "spacing": axis and axis.spacing,
+        "example": _example(model, number),
         "attributes": _attribute_values(model, number),
         "items": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
     }
@@ -69,6 +70,12 @@ def _positions(model: Model, number: int, query: LabelsQuery) -> Ints:
             raise InvalidInput(f"around: the mode {mode.name!r} has no label {query.around!r}")
         first = max(min(middle - query.limit // 2, len(mode) - query.limit), 0)
     return np.arange(min(first, len(mode)), min(first + query.limit, len(mode)))
+
+
+def _example(model: Model, number: int) -> Any:
+    """The modes' first labels may never occur together, as a town and a state need not."""
+    first = model.observations.index[number, :1]
+    return model.modes[number].labels_at(first if len(first) else np.zeros(1, np.int32))[0]
 
 
 @derived

@@ -36,6 +36,8 @@ class Labels(Items[PlacedLabel]):
     size: int
     spacing: Literal["steps", "numbers"] | None
     """Coordinates count the steps of a calendar, or are the labels' own numbers. Null for names and ids."""
+    example: JsonLabel
+    """The examples of all the modes together name an observed cell."""
     attributes: list[AttributeValues]
 
 

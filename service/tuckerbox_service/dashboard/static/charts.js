@@ -89,8 +89,10 @@ export function lineChart(description, axis, datasets, yTitle) {
 /** Numbers get round ticks. Any other axis is marked with as many of its own labels as fit. */
 function scaleOf({ mode, labels, places, spacing }) {
   const scale = { ...titled(mode), type: "linear", bounds: "data", grid: { display: false } };
-  if (spacing === "numbers")
-    return { ...scale, ticks: { format: { useGrouping: false }, includeBounds: false } };
+  if (spacing === "numbers") {
+    const rounding = places.every(Number.isInteger) && { precision: 0 };
+    return { ...scale, ticks: { format: { useGrouping: false }, includeBounds: false, ...rounding } };
+  }
   const names = new Map(places.map((place, n) => [place, clipped(labels[n])]));
   const [min, max] = [places[0] - 0.5, places.at(-1) + 0.5];
   const width = 30 + 7 * [...names.values()].reduce((most, name) => Math.max(most, name.length), 0);

@@ -30,14 +30,19 @@ export const heading = (title, ...remark) => h("header", h("h1", title), h("p.qu
 
 const titleOf = (name) => [...document.getElementsByName(name)].find((box) => box.ariaLabel)?.ariaLabel;
 
+/** The API's `names` are shown as code. A backtick within a word is the user's, and stays. */
+const withCode = (text) =>
+  text.split(/(?<![^\s(])`([^`]+)`/).map((piece, n) => (n % 2 ? h("code", piece) : piece));
+
+/** A message of the API, in the page's terms. */
+export const reworded = (message) => withCode(plain(message, titleOf));
+
 /** What the page throws on purpose is a plain Error. Any other is its own fault, and tells a user nothing. */
 export function errorNote(error) {
   const isFault = error instanceof Error && error.constructor !== Error && error.name !== "AbortError";
   if (isFault) reportError(error);
   const text = isFault ? "The page could not show this. Try reloading it." : error.message;
-  const pieces = (error.status ? plain(text, titleOf) : text).split("`");
-  const spans = pieces.map((piece, n) => (n % 2 ? h("code", piece) : piece));
-  return h("p.error", { role: "alert" }, spans);
+  return h("p.error", { role: "alert" }, error.status ? reworded(text) : text);
 }
 
 /** Each choice is a value, or [value, text]. */

@@ -23,13 +23,25 @@ const page = panel((signal) => {
   return name ? PAGES.get(kind).one(name, signal, tab) : PAGES.get(kind).all();
 });
 
-function show() {
-  page.refresh();
+const main = fill(document.querySelector("main"), page);
+
+async function show() {
   refreshSidebar();
+  await page.refresh();
+  document.title = [main.querySelector("h1")?.textContent, "Tuckerbox"].filter(Boolean).join(" · ");
 }
 
-fill(document.querySelector("main"), page);
-addEventListener("hashchange", show);
+/** The keyboard starts at the top of a new page, and not among the lists beside it. */
+function enter() {
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+document.getElementById("skip").onclick = enter;
+addEventListener("hashchange", () => {
+  if (!document.activeElement.closest(".tabs")) enter();
+  show();
+});
 addEventListener("outdated", show);
 setInterval(() => document.hidden || document.querySelector("dialog[open]") || refreshSidebar(), REFRESH_MS);
 show();

@@ -4,11 +4,12 @@ import { choice, recall, remember } from "./address.js";
 import { button, field, fill, form, h, input, select, suggestions } from "./dom.js";
 import { shown } from "./words.js";
 
-/** A box for each mode. `blank` says what an empty one means, if it may be empty; those `filled` start with a label. */
+/** A box for each mode. `blank` says what an empty one means, if it may be empty; those `filled` start at an observed cell. */
 export async function labelPickers(tensor, modes, { blank = null, filled = modes } = {}) {
   const boxes = [];
-  const fields = (await Promise.all(modes.map((mode) => tensor.first(mode)))).map(({ mode, labels }) => {
-    const box = input({ value: filled.includes(mode) ? labels[0] : "", placeholder: blank ?? labels[0] });
+  const outlines = await Promise.all(modes.map((mode) => tensor.first(mode)));
+  const fields = outlines.map(({ mode, labels, example }) => {
+    const box = input({ value: filled.includes(mode) ? example : "", placeholder: blank ?? example });
     if (blank === null) neverEmpty(box);
     boxes.push([mode, box]);
     return h("div.group", choice(mode, box, `at.${mode}`), suggestions(box, labels));

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 
 export const MOST_LABELS = 20000;
 const FIRST_LABELS = 2000;
+const SHORTEST_AXIS = 10;
 const MOST_ITEMS = 1000;
 const LONGEST_QUERY = 6000; // proxies refuse a request line of 8 KiB
 
@@ -19,6 +20,7 @@ export class Tensor {
     this.modes = model.modes.map((mode) => mode.name);
     this.time = model.spec.time?.mode;
     this.by = model.spec.likelihood.by;
+    this.isImplicit = model.spec.confidence != null;
     this.roles = model.spec.roles || null;
   }
 
@@ -39,10 +41,12 @@ export class Tensor {
     );
   }
 
-  /** The modes that make the best axes first: time, then the larger, and last the one of mixed units. */
-  get axes() {
-    const merit = (mode) => (mode === this.time ? Infinity : mode === this.by ? 0 : this.size(mode));
-    return this.modes.toSorted((a, b) => merit(b) - merit(a));
+  /** The best axes first: time, those with an order, the rest, and the one of mixed units. Then the larger. */
+  async axes() {
+    const outlines = await Promise.all(this.modes.map((mode) => this.first(mode)));
+    const merit = ({ mode, spacing, size }) =>
+      mode === this.time ? 3 : mode === this.by ? 0 : spacing && size >= SHORTEST_AXIS ? 2 : 1;
+    return outlines.sort((a, b) => merit(b) - merit(a) || b.size - a.size).map(({ mode }) => mode);
   }
 
   /** Some of a mode's labels as an axis, with the `items` and `attributes` that the API gives. */

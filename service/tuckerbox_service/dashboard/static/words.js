@@ -10,6 +10,7 @@ export const compact = (value, maximumSignificantDigits = 4) =>
   value.toLocaleString("en", { notation: "compact", maximumSignificantDigits });
 export const bytes = (count) =>
   count < 1e6 ? `${Math.ceil(count / 1e3)} kB` : `${number(Math.round(count / 1e5) / 10)} MB`;
+export const seconds = (count) => (count < 0.1 ? "under 0.1 s" : `${count.toFixed(1)} s`);
 
 export const modelTitle = (model) =>
   model.aliases.join(", ") || model.modes.map((mode) => mode.name).join(" × ");

@@ -3,14 +3,11 @@
 import { h, select } from "../dom.js";
 import { table } from "../table.js";
 
-const ROLES = [
-  ["modes", "a mode"],
-  ["value", "values"],
-  ["timestamp", "time of the event"],
-  ["features_of", "key of the attributes"],
-  ["", "not used"],
-];
-const OF_ATTRIBUTES = [["attributes", "an attribute"], ...ROLES.slice(-2)];
+// The arrow keys choose each role that they pass, so those that affect other columns come last.
+const UNUSED = ["", "not used"];
+const KEY = ["features_of", "key of the attributes"];
+const ROLES = [["modes", "a mode"], ["value", "values"], UNUSED, ["timestamp", "time of the event"], KEY];
+const OF_ATTRIBUTES = [["attributes", "an attribute"], UNUSED, KEY];
 const MOST_MENUS = 200;
 
 /** The options that say what the columns are. */
@@ -75,11 +72,15 @@ function withRole(options, columns, roles, place, role) {
 export function columnChooser({ columns, rows }, options, dataset, onChoose) {
   const roles = rolesOf(columns, options, dataset);
   const choices = options.has("features_of") ? OF_ATTRIBUTES : ROLES;
+  function choose(place, role) {
+    onChoose(withRole(options, columns, roles, place, role));
+    roles[place] = role; // the next choice may come before the file has been read again
+  }
   const menu = (column, place) =>
     Object.assign(select(choices, roles[place]), {
       ariaLabel: `Column ${column}`,
       className: roles[place],
-      onchange: ({ target }) => onChoose(withRole(options, columns, roles, place, target.value)),
+      onchange: ({ target }) => choose(place, target.value),
     });
   const shownColumns = columns
     .slice(0, MOST_MENUS)

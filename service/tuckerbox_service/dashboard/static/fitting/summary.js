@@ -1,23 +1,25 @@
 // How a file was read.
 
-import { h, note, tile } from "../dom.js";
+import { h, reworded, tile } from "../dom.js";
 import { table } from "../table.js";
 import { number, shape, shown, whole } from "../words.js";
 
 const sample = ["Such as", (part) => part.sample.map(shown).join(", ")];
 
-export function summary(dataset) {
+/** `remedies(note)` gives what may be done about a note. */
+export function summary(dataset, remedies = () => null) {
   const detected = Object.entries({ format: dataset.format, ...dataset.read_as }).map(
     ([name, setting]) => `${name}: ${/^\W$/.test(setting) ? JSON.stringify(setting) : setting}`,
   );
+  const unused = dataset.ignored_columns;
   const notes = [
-    ...dataset.notes,
-    ...dataset.skipped.map(({ rows, reason }) => `Left out ${whole(rows)} of the rows: ${reason}`),
-    ...(dataset.ignored_columns.length ? [`Columns not used: ${dataset.ignored_columns.join(", ")}`] : []),
+    ...dataset.notes.map((text) => [h("p", reworded(text)), remedies(text)]),
+    ...dataset.skipped.map(({ rows, reason }) => h("p", `Left out ${whole(rows)} of the rows: ${reason}`)),
+    ...(unused.length ? [h("p", `Columns not used: ${unused.join(", ")}`)] : []),
   ];
   return [
     dataset.features_of ? attributes(dataset) : cells(dataset),
-    notes.map((text) => note(text)),
+    notes.length > 0 && h("div.note.remarks", { role: "status" }, notes),
     h("p.quiet", detected.join(" · ")),
   ];
 }
@@ -51,7 +53,7 @@ function cells(dataset) {
       ),
     ),
     h(
-      "div.pair",
+      "div.abreast",
       h("div", h("h3", "Its modes"), table(modeColumns, modes)),
       dataset.cells.length > 0 && h("div", h("h3", "Some cells, as read"), table(cellColumns, dataset.cells)),
     ),

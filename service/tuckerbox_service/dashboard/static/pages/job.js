@@ -26,6 +26,7 @@ export async function jobPage(id, signal) {
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
   const cancel = button("Cancel", canceling.refresh);
   const card = h("section.card", bar, curve, h("div.controls", cancel), canceling);
+  let { state } = first;
 
   function show(job) {
     const { fraction, sweep, objective, stage } = job.progress;
@@ -49,7 +50,8 @@ export async function jobPage(id, signal) {
     cancel.hidden = bar.hidden = hasEnded(job);
     curve.add(job.progress);
     card.hidden = hasEnded(job) && objective === null;
-    if (hasEnded(job)) refreshSidebar();
+    if (job.state !== state) refreshSidebar();
+    state = job.state;
     if (job.model && !job.alias_conflict)
       location.replace(link("models", (job !== first && job.alias) || job.model));
   }

@@ -1,7 +1,8 @@
 // Drop a file, see how it is read, and start a fit.
 
 import { json, path } from "../api.js";
-import { button, card, errorNote, fill, form, h, heading, input, note, panel } from "../dom.js";
+import { button, card, errorNote, fill, form, h, heading, input, panel } from "../dom.js";
+import { likelyReadings, remedies } from "../fitting/advice.js";
 import { columnChooser, withoutRoles } from "../fitting/columns.js";
 import { fitCard } from "../fitting/fit.js";
 import { readingOptions } from "../fitting/options.js";
@@ -10,7 +11,6 @@ import { bytes } from "../words.js";
 
 const CHANGED =
   "The file has changed on disk, and a browser cannot read it again by itself. Choose it again: your options stay.";
-const OFFER = /`\?([^`]+)` \((.+?)\)(?=; or `|$)/g;
 
 export function uploadPage(signal) {
   let file = null;
@@ -42,7 +42,7 @@ export function uploadPage(signal) {
     fill(working);
     fitting.inert = false;
     await fitting.offer(dataset);
-    if (dataset) return summary(dataset);
+    if (dataset) return summary(dataset, (text) => remedies(text, query, readWith));
     if (error.message === CHANGED)
       return [
         errorNote(error),
@@ -51,12 +51,20 @@ export function uploadPage(signal) {
           button("Choose it again", () => picker.click()),
         ),
       ];
-    return refusal(error, readWith, details);
+    return likelyReadings(error, readWith) ?? refusal(error, query);
   });
 
   const boxes = Object.assign(form(readAgain, options.fields, h("button", "Read again")), { onchange: read });
   const details = h("details", h("summary", "Options"), boxes);
   const reading = Object.assign(card("How it is read", working, columns, details, result), { hidden: true });
+
+  function refusal(error, query) {
+    const [shown, offers] = [errorNote(error), remedies(error.message, query, readWith)];
+    if (offers) return [shown, offers];
+    details.open = true;
+    const hint = "An option that has no box of its own goes under More options, as name=value.";
+    return [shown, shown.querySelector("code") && h("p.quiet", hint)];
+  }
 
   /** Choosing columns leaves them as they are. A file that has none to show is refused by the reading itself. */
   function firstRows(query) {
@@ -131,27 +139,6 @@ async function upload(file, kind, query, signal) {
         .catch(() => null));
     throw isReadable ? error : new Error(CHANGED);
   }
-}
-
-/** A refusal may end with the likely readings, each as `?query` (what it gives). */
-function refusal({ message, status }, readWith, details) {
-  const offers = [...message.matchAll(OFFER)].map(([, query, told]) =>
-    button(`Read as: ${told}`, () => readWith(new URLSearchParams(query)), "offer"),
-  );
-  if (offers.length) {
-    const text =
-      "This file can be read in several ways. Take one of these, or say above what each column is.";
-    const why = h(
-      "details",
-      h("summary", "Why"),
-      errorNote({ message: message.split(". Likely readings")[0], status }),
-    );
-    return [note(text), h("div.offers", offers), why];
-  }
-  details.open = true;
-  const shown = errorNote({ message, status });
-  const hint = "An option that has no box of its own goes under More options, as name=value.";
-  return [shown, shown.querySelector("code") && h("p.quiet", hint)];
 }
 
 /** The whole window takes the drop: a near miss would make the browser leave the page for the file. */

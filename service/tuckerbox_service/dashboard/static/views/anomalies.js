@@ -10,9 +10,9 @@ const NEIGHBOURS = 120;
 const FDR = 0.05;
 const SCORE = figure("Score", (item) => item.score);
 
-export function anomaliesView(tensor) {
+export async function anomaliesView(tensor) {
   const ranked = select([["", "cells"], ...tensor.modes.map((mode) => [mode, `labels of ${mode}`])]);
-  const along = select(tensor.modes, tensor.axes[0]);
+  const along = select(tensor.modes, (await tensor.axes())[0]);
   const answer = panel(async (signal) => {
     const mode = ranked.value;
     const query = { limit: LISTED, ...(mode && { mode }) };

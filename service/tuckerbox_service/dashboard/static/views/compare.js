@@ -12,6 +12,7 @@ import {
   modelTitle,
   number,
   percent,
+  seconds,
   shape,
   when,
   whole,
@@ -104,7 +105,7 @@ function sideBySide(model, other) {
     ["Values", (each) => whole(each.observed)],
     ["Error on unseen values", (each) => number(each.validation?.rmse)],
     ["Quality of its lists", (each) => number(each.ranking?.ndcg)],
-    ["Fitted in", (each) => `${each.convergence.seconds.toFixed(1)} s`],
+    ["Fitted in", (each) => seconds(each.convergence.seconds)],
     ["Size", (each) => bytes(each.bytes)],
     ["Created", (each) => when(each.created_at)],
   ].filter(([, of]) => of(model) || of(other));

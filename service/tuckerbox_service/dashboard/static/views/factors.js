@@ -9,8 +9,8 @@ import { whole } from "../words.js";
 const MOST_BARS = 16;
 const AT_FIRST = 4;
 
-export function factorsView(tensor) {
-  const mode = select(tensor.modes, tensor.roles?.item ?? tensor.axes[0]);
+export async function factorsView(tensor) {
+  const mode = select(tensor.modes, tensor.roles?.item ?? (await tensor.axes())[0]);
   const plots = panel(async (signal) => {
     const [axis, rows] = await Promise.all([
       tensor.labels(mode.value, { limit: MOST_LABELS }, signal),

@@ -2,13 +2,14 @@
 
 import { choice } from "../address.js";
 import { band, lineChart, trace } from "../charts.js";
-import { asking, h, input, panel } from "../dom.js";
+import { asking, h, input, note, panel } from "../dom.js";
 import { labelPickers } from "../pickers.js";
 import { figure, table } from "../table.js";
 import { whole } from "../words.js";
 
 const PAST_STEPS = 170;
 const MOST_CELLS = 100_000;
+const UNSEEN = "The data have no recent value for these labels together. Check that this series exists.";
 
 export async function forecastView(tensor) {
   const { time } = tensor;
@@ -34,7 +35,9 @@ export async function forecastView(tensor) {
     const { results } = await tensor.post("forecast", { ...body, unknown: "error" }, signal);
     if (results.length === 0) return h("p.verdict", "The data have no series with these labels.");
     const past = await pastOf(tensor, given, summed, signal);
+    const isUnseen = summed.length === 0 && past.values.every((value) => value === null);
     return [
+      isUnseen && note(UNSEEN),
       chart(past, results, summed.length ? "total, with gaps filled" : "observed"),
       h("p.quiet", "Empty a box to forecast the total of its labels. ", backtest(tensor.model)),
       h("div.pair", figures(results, time), tensor.commands(["forecast", body])),

@@ -2,15 +2,17 @@
 
 import { choice } from "../address.js";
 import { band, lineChart, trace } from "../charts.js";
-import { asking, h, input, panel, select, suggestions } from "../dom.js";
+import { asking, h, input, note, panel, select, suggestions } from "../dom.js";
 import { labelPickers } from "../pickers.js";
 import { MOST_LABELS } from "../tensor.js";
 import { counted } from "../words.js";
 
 const SHOWN = 170;
 
-export function gapsView(tensor) {
-  const along = select(tensor.modes, tensor.axes[0]);
+export async function gapsView(tensor) {
+  if (tensor.isImplicit)
+    return h("p.quiet", "A log of events has no gaps to fill. Recommend ranks what has not been seen yet.");
+  const along = select(tensor.modes, (await tensor.axes())[0]);
   const rest = h("div.group");
   const body = panel(() => series(tensor, along.value, rest));
   const [controls] = asking(body, choice("Along", along, "along"));
@@ -40,10 +42,11 @@ async function series(tensor, mode, area) {
     const gaps = cells.filter((cell) => !cell.observed).length;
     const observed = cells.map((cell) => (cell.observed ? cell.value : null));
     return [
+      gaps === cells.length && note("None of these cells has a value, so all are inferred from other cells."),
       lineChart(`Gaps along ${mode}`, axis, [trace("observed", observed), ...band("filled in", filled)]),
       h(
         "p.quiet",
-        `${counted(gaps, "gap")} among these ${cells.length} cells. Slice shows where the others are, and Manage downloads them all.`,
+        `${counted(gaps, "gap")} among these ${cells.length} cells. Slice shows where gaps lie, and Manage downloads them, filled.`,
       ),
     ];
   });

@@ -16,7 +16,8 @@ export const similarView = (tensor) => ranking(tensor, "Mode", neighbours);
 
 /** `view(tensor, mode, showControls)` makes all that depends on the mode. */
 function ranking(tensor, title, view) {
-  const mode = select(tensor.modes, tensor.roles?.item ?? tensor.others(tensor.time).at(-1));
+  const [first, second = first] = tensor.others(tensor.time); // tables tend to say who, then what, then how
+  const mode = select(tensor.modes, tensor.roles?.item ?? second);
   const rest = h("div.group");
   const body = panel(() => view(tensor, mode.value, (controls) => rest.replaceChildren(controls)));
   const [controls] = asking(body, choice(title, mode, "mode"));

@@ -6,11 +6,11 @@ import { heatMaps, isFlat } from "../heat.js";
 import { labelPickers } from "../pickers.js";
 import { whole } from "../words.js";
 
-const MOST = { rows: 60, columns: 200 };
-const MOST_IF_FLAT = 800;
+const PAGE = { rows: 60, columns: 200 };
+const PAGE_IF_FLAT = 800;
 
-export function sliceView(tensor) {
-  const [columns, rows] = tensor.axes.slice(0, 2).map((mode) => select(tensor.modes, mode));
+export async function sliceView(tensor) {
+  const [columns, rows] = (await tensor.axes()).slice(0, 2).map((mode) => select(tensor.modes, mode));
   const rest = h("div.group");
   const body = panel(() => {
     rest.replaceChildren();
@@ -24,8 +24,8 @@ export function sliceView(tensor) {
 /** Fills `area` with what these two modes leave to choose. */
 async function slicer(tensor, rowMode, columnMode, area) {
   const fixed = await labelPickers(tensor, tensor.others(rowMode, columnMode));
-  const across = isFlat(tensor.size(rowMode)) ? MOST_IF_FLAT : MOST.columns;
-  const pagers = [pager(tensor, rowMode, MOST.rows), pager(tensor, columnMode, across)];
+  const across = isFlat(tensor.size(rowMode)) ? PAGE_IF_FLAT : PAGE.columns;
+  const pagers = [pager(tensor, rowMode, PAGE.rows), pager(tensor, columnMode, across)];
   const maps = panel(async (signal) => {
     const [rows, columns] = await Promise.all(pagers.map(({ axis }) => axis(signal)));
     const cells = await tensor.completed(
@@ -44,7 +44,9 @@ async function slicer(tensor, rowMode, columnMode, area) {
   return maps;
 }
 
-function pager(tensor, mode, limit) {
+/** Pages are of one length, near the `usual` one, so that the last is never a sliver. */
+function pager(tensor, mode, usual) {
+  const limit = Math.ceil(tensor.size(mode) / Math.max(Math.round(tensor.size(mode) / usual), 1));
   const pages = Math.ceil(tensor.size(mode) / limit);
   const page = input({ type: "number", min: 1, max: pages, required: true, value: 1 });
   const offset = () => (Math.min(Math.max(Math.floor(page.value), 1), pages) - 1) * limit;

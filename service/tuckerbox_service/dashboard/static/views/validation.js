@@ -3,7 +3,7 @@
 import { objectiveChart } from "../charts.js";
 import { h, tile } from "../dom.js";
 import { figure, table } from "../table.js";
-import { number, whole } from "../words.js";
+import { number, seconds, whole } from "../words.js";
 
 const METHODS = {
   held_out: "Errors on cells that were held out of a fit.",
@@ -40,7 +40,7 @@ function headlines({ spec, convergence, diagnostics, observed }) {
       wild > 0 ? `${whole(wild)} set aside as wild; see Anomalies` : "were fitted",
     ),
     explained !== null && tile("Variance explained", `${(100 * explained).toFixed(1)}%`, "by the components"),
-    tile("Fitted in", `${convergence.seconds.toFixed(1)} s`, `${whole(convergence.sweeps)} sweeps`),
+    tile("Fitted in", seconds(convergence.seconds), `${whole(convergence.sweeps)} sweeps`),
   ];
 }
 
