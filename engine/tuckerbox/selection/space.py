@@ -18,6 +18,7 @@ ALWAYS_QUICK_RANK = 32
 MOST_UNKNOWNS_A_CELL = 4  # beyond it a long chain drifts into fitting the noise, which a trial does not show
 MOST_SECONDS = 120.0  # of a final fit, by the rough cost of a sweep
 MOST_MEMORY = 4e9  # unless the smallest candidate needs more
+LEAST_GROWTH = 1.2  # a trial cannot tell closer ranks apart
 HURRIED_SWEEPS = 50
 HURRIED_RANKS = (16, 32, 48, 64, 96, 128)  # below 16, a sweep costs no less and the start costs more
 
@@ -102,11 +103,12 @@ class SearchSpace:
         return self.spec.model_copy(update={"rank": chosen})
 
     def scaled(self, spec: AnySpec, factor: float) -> AnySpec | None:
-        """The spec at this multiple of its rank, if that is another rank and within reach."""
+        """The spec at this multiple of its rank, if that is a clearly different rank and within reach."""
         assert isinstance(spec.rank, int)
         rank = min(int(spec.rank * factor), LARGEST_RANK, useful_rank(self.observations))
         scaled = spec.model_copy(update={"rank": rank})
-        return scaled if 0 < rank < spec.rank or (rank > spec.rank and self._affordable(scaled)) else None
+        larger = rank >= LEAST_GROWTH * spec.rank and self._affordable(scaled)
+        return scaled if larger or 0 < rank < spec.rank else None
 
     def unknowns(self, spec: AnySpec) -> int:
         ranks = ranks_of(spec, len(self.shape))
