@@ -53,6 +53,7 @@ def served(api, alias):
     return body(api.get(f"/v1/aliases/{alias}"))["model"]
 
 
+@pytest.mark.slow
 def test_the_recommender(page, server, data):
     start(page, server.url, data / "ratings.csv", SMALL | {"Alias": "page-dishes"})
     open_tab(page, "Recommend")
@@ -100,6 +101,7 @@ def test_the_sensors(page, server, api, data):
     assert float(value) == pytest.approx(cell["value"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_indicators(page, server, api, data):
     reading = {"Mode columns": "region,year", "Wide table's columns": "*"}
     reading |= {"More options": "names=region,year,indicator"}
@@ -230,15 +232,23 @@ def test_an_alias_from_its_update_to_its_deletion_behind_a_proxy(page, server, a
         home, astray = f"{nginx.url}/tensors/", []
         page.on("request", lambda sent: sent.url.startswith(home) or astray.append(sent.url))
         visit(page, home)
+        page.get_by_label("File").set_input_files(
+            {"name": "large.csv", "mimeType": "text/csv", "buffer": b"x" * 1_100_000}
+        )
+        expect(page.get_by_role("alert")).to_contain_text("too large for a proxy")
         drop(page, "more.csv", more)
         enter(page, {"Alias": "page-live"})
         press(page, "Start the fit")
         expect(page.get_by_role("dialog")).to_contain_text("page-live now serves a model of 20 user")
         press(page, "Go back")
+        expect(page.get_by_role("button", name="Start the fit")).to_be_focused()
         enter(page, {"Alias": "", "Or add to the model": "page-live"})
         expect(page.locator(".plan")).to_contain_text("The alias page-live then moves to it")
-        page.get_by_role("button", name="Add to the model").click()
+        page.get_by_role("button", name="Add to the model").evaluate(
+            "button => (button.click(), button.click())"
+        )
         open_tab(page, "Predict")
+        assert len(api.everything("jobs", alias="page-live")) == 2
         second = served(api, "page-live")
         assert run_shown_command(page)["model"] == second != first
         assert home in page.locator("pre").text_content()

@@ -146,6 +146,8 @@ def test_views_start_at_a_series_that_exists_and_warn_of_one_that_does_not(page,
         assert (plotted(page)[2]["observed"][:2], page.locator("main .note").count()) == ([4.5, 5.5], 0)
         enter(page, {"good": "ale"})
         expect(page.locator("main .note")).to_contain_text(warning)
+    visit(page, f"{server.url}/#models/{model}/forecast?at.good=soup")
+    assert page.get_by_role("alert").text_content().endswith("'soup'")
 
 
 def test_years_make_a_better_axis_than_many_names(page, server, api):
@@ -195,6 +197,8 @@ def test_a_history_reasons_and_similar_labels(page, server, api):
     assert column(page, 1) == [item["label"] for item in similar]
     open_tab(page, "Gaps")
     expect(page.locator("main")).to_contain_text("A log of events has no gaps")
+    open_tab(page, "Predict")
+    expect(page.locator("main")).to_contain_text("no count, but a preference")
 
 
 def test_the_page_and_its_command_keep_to_one_model_while_the_alias_moves(page, server, api, pressures, demo):
@@ -266,6 +270,7 @@ def test_a_ranking_that_popularity_matches_says_so(page, server, api):
     assert "Pooled" in page.locator("th").all_text_contents()
 
 
+@pytest.mark.slow
 def test_no_tab_is_wider_than_a_phone(page, server, demo):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{server.url}/#models/{demo}")

@@ -86,8 +86,11 @@ export function curl(address, body) {
 
 async function refusal(response) {
   const problem = await response.json().catch(() => ({}));
-  const detail =
-    problem.detail ?? `The service, or a proxy before it, answered with HTTP ${response.status}.`;
+  const unexplained =
+    response.status === 413
+      ? "This is too large for a proxy in front of the service. Its limit on a request's size must be raised."
+      : `The service, or a proxy before it, answered with HTTP ${response.status}.`;
+  const detail = problem.detail ?? unexplained;
   const text = detail.replace("this request_id", `the request ${problem.request_id}`);
   return Object.assign(new Error(text), { status: response.status });
 }

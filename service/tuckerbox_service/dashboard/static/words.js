@@ -45,7 +45,7 @@ export function plain(detail, titleOf) {
   const quoted = (name) => titleOf(name) && `“${titleOf(name)}”`;
   return detail
     .replace(/String should match pattern '\^\[A-Za-z0-9\]\S*'/g, NAME_RULE)
-    .replace(/; [^;]*(\b(GET|PUT|POST|DELETE) \/v1|against \/docs)[^;]*/g, "")
+    .replace(/; [^;]*(\b(GET|PUT|POST|DELETE) \/v1|against \/docs|"unknown": "error")[^;]*/g, "")
     .replace(/Value error, /g, "")
     .replace(/(^|; )([\w.[\]-]+): /g, (_, start, path) => {
       const names = path.split(/[.[\]]+/).filter(Boolean);

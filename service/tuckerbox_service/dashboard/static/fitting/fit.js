@@ -55,12 +55,11 @@ export function fitCard(store, signal) {
     if (!signal.aborted) location.hash = link("jobs", started.id);
   }
 
-  const outcome = panel(() => {
-    start.disabled = true;
-    return submit().finally(() => (start.disabled = false));
-  });
+  const outcome = panel(submit);
+  // One job at a time. A disabled button would see to that too, but lose the keyboard's focus.
+  const submitOnce = () => outcome.ariaBusy || outcome.refresh();
   const names = [field("Alias", alias, "alias"), field("Or add to the model", update, "update"), known];
-  const controls = form(outcome.refresh, names, specFields, h("div.controls.row", start, plan));
+  const controls = form(submitOnce, names, specFields, h("div.controls.row", start, plan));
   controls.oninput = explain;
   const shown = Object.assign(card("What to do with it", controls, outcome), { hidden: true });
   shown.reset = () => {

@@ -7,6 +7,7 @@ import { listed, number } from "../words.js";
 
 const HISTORY =
   "Values that the model has not seen, which count for this answer alone. An empty box takes the label above.";
+const PREFERENCE = "In a log of events a value is no count, but a preference from about 0 to about 1.";
 
 export const unknownNote = (modes) =>
   modes.length > 0 && note(`The model has not seen this ${listed(modes)}, so it answers for a typical one.`);
@@ -30,7 +31,8 @@ export async function predictView(tensor) {
       tile("90% interval", `${number(lower, sd)} to ${number(upper, sd)}`, "for a new observation"),
       scored && tile("Anomaly score", number(scored.score), `p = ${number(scored.p_value)}`),
     ];
-    return [!past && unknownNote(unknown), h("div.tiles", tiles), tensor.commands(...calls)];
+    const remark = tensor.isImplicit && h("p.quiet", PREFERENCE);
+    return [!past && unknownNote(unknown), h("div.tiles", tiles), remark, tensor.commands(...calls)];
   });
   const [controls] = asking(
     answer,
