@@ -45,6 +45,7 @@ def fits():
         "ratings": fit(logged(plant("ordinal", SHAPE), "missing", rng), **DRAWS),
         "attributes": fit(described(walks), **DRAWS, time=TIME),
         "averaged": fit(averaged(planted.observations), kind="cp", rank=2),
+        "quantized": quantized(fit(planted.observations, **DRAWS)),
     }
 
 
@@ -56,6 +57,12 @@ def logged(planted, absent, rng):
 def averaged(cells):
     twice = np.hstack([cells.index, cells.index[:, ::5]]), np.r_[cells.values, cells.values[::5] + 0.1]
     return settled(cells.modes, *twice, "missing", "mean")
+
+
+def quantized(model):
+    predictor = model.predictor
+    low_rank = replace(predictor.low_rank, ensemble=predictor.ensemble.quantized())
+    return replace(model, predictor=replace(predictor, low_rank=low_rank))
 
 
 def described(cells):

@@ -232,6 +232,8 @@ def test_many_users_are_sampled_and_training_events_are_no_test(log, monkeypatch
         0,
         {"ndcg": None, "recall": None},
     )
+    again = local.evaluate(model, train, exclude_seen=False, timestamp="ts")
+    assert ["flatter" in str(each["notes"]) for each in (found, again)] == [False, True]
 
 
 def test_ratings_get_both_groups_and_compare_with_a_model_that_only_ranks(log):

@@ -76,6 +76,18 @@ def test_drawing_the_gaps_gives_a_row_the_posterior_of_its_own_cells():
         assert drawn.std(axis=0) == pytest.approx(spread, rel=0.12)
 
 
+def test_the_gaps_of_an_outage_are_not_drawn():
+    rng, shape = np.random.default_rng(0), (30, 30, 40)
+    seen = rng.random(shape) < 0.9
+    seen[3, 5] = False
+    index = np.array(seen.nonzero(), np.int32)
+    sites = Sites(np.ones(seen.sum()), np.ones(seen.sum()), by_label=tuple(map(np.ones, shape)))
+    equations = Equations(DenseLayout(shape, index, distinct=True), sites, np.float64)
+    blocks = blocks_of([rng.standard_normal((size, 18)) for size in shape])
+    left = Augmentation.of(equations, blocks).layout.gaps.index
+    assert left.T.tolist() == [[3, 5, step] for step in range(40)]
+
+
 def test_thinned_sites_sum_to_what_all_do():
     rng, shape = np.random.default_rng(0), (3, 300, 300)
     index = np.indices(shape, np.int32).reshape(3, -1)

@@ -65,6 +65,15 @@ def test_the_scalar_smoother_is_the_gaussian_posterior(shape):
     assert -(squares + logs + 50 * np.log(2 * np.pi))[1, 0] / 2 == pytest.approx(joint.logpdf(y[own]))
 
 
+def test_nodes_that_say_nothing_keep_a_finite_likelihood():
+    y, noise = np.random.default_rng(0).standard_normal(40) * 1e15, np.full(40, 1e30)
+    squares, logs = autoregression.innovations(
+        np.array([0, 40]), np.arange(40.0), y, noise, np.array([[0.9, 0.5, 1.0]]), np.ones(1)
+    )
+    expected = stats.norm.logpdf(y, scale=1e15).sum()
+    assert -(squares + logs + 40 * np.log(2 * np.pi)).item() / 2 == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("spec", [SHORT, {"kind": "cp", "rank": 1}, SHORT | {"likelihood": "student_t"}])
 def test_gaps_beat_interpolation_and_the_factors_alone_with_intervals_that_hold(spec):
     values, kept = wandering((40, 200))

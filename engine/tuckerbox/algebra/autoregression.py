@@ -35,7 +35,7 @@ def innovations(
     kept, gaps, product = np.empty((USUAL_GAPS + 1, 2, count)), np.full(USUAL_GAPS + 1, -1.0), np.ones(count)
     for s in range(len(squares)):
         a, b, aa, ab, bb = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
-        square = np.zeros(count)
+        square, taken_out = np.zeros(count), 0.0
         for n in range(starts[s], starts[s + 1]):
             gap = times[n] - times[n - 1] if n > starts[s] else 1.0
             row = int(gap) if gap <= USUAL_GAPS and gap == int(gap) else 0
@@ -47,15 +47,18 @@ def innovations(
                     slow_kept[g] = slow_kept[g - 1] if same else _power(slow[g], gap)
                     fast_kept[g] = fast_kept[g - 1] if same else _power(fast[g], gap)
             value, level = values[n], noise[n]
+            unit = 1 / (1 + level)  # or the product could overflow
+            taken_out -= np.log(unit)
             for g in range(count):
                 prior = _carried((a[g], b[g], aa[g], ab[g], bb[g]), slow_kept[g], fast_kept[g])
                 (a[g], b[g], aa[g], ab[g], bb[g]), error, total = _seen(prior, w[g], value, shares[g] * level)
                 square[g] += error**2 / total
-                product[g] *= total
+                product[g] *= total * unit
             if (starts[s + 1] - n) % 16 == 1:  # a logarithm costs more than all the rest
                 logs[s] += np.log(product)
                 product[:] = 1
         squares[s] = square
+        logs[s] += taken_out
     return squares, logs
 
 

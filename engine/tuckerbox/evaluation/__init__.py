@@ -48,7 +48,9 @@ def evaluation(
     trained = sum(len(each.model.observations.values) for each in models.values())
     supervision.reserve("evaluation", 300 * judged + 50 * trained + 2 * len(cells.values))
     found: dict[str, Any] = {"cells": len(cells.values), **models[MODEL].counts}
-    notes, scores, slices = _notes(models), list[Scores](), {}
+    # Lists that exclude what was seen gain nothing from training cells.
+    notes = _notes(models) if valued or not options.exclude_seen else []
+    scores, slices = list[Scores](), {}
     if valued:
         predictions = Predictions.of(models, options.level)
         found |= {"level": options.level, "judged": len(predictions.values)}

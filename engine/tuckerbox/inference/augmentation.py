@@ -16,6 +16,7 @@ from tuckerbox.inference.normal_equations import Equations
 from tuckerbox.model.kinds import SPARE_RANK
 
 LEAST_LISTED = 0.4  # of a label's cells
+LEAST_OF_USUAL = 0.7  # of the tensor's share of listed cells: a fibre with less has had an outage
 
 
 def pays(rank: int) -> bool:
@@ -32,7 +33,7 @@ class Augmentation:
 
     @classmethod
     def of(cls, equations: Equations, blocks: Blocks) -> Self | None:
-        """Drawn gaps hold a row where it is. So those of a label that its cells leave open stay gaps."""
+        """Drawn gaps hold a row where it is. So those that the listed cells leave open stay gaps."""
         layout, rank = equations.layout, blocks.rows[0].mean.shape[1]
         if blocks.core or not (pays(rank) and equations.sites.by_label):
             return None
@@ -40,14 +41,18 @@ class Augmentation:
             return None
         gaps, is_listed = layout.gaps.index, np.ones(layout.shape, bool)
         is_drawn = np.ones(gaps.shape[1], bool)
-        for labels, size in zip(gaps, layout.shape, strict=True):
+        is_listed[tuple(gaps)] = False
+        least = LEAST_OF_USUAL * is_listed.mean()
+        for mode, (labels, size) in enumerate(zip(gaps, layout.shape, strict=True)):
             cells = is_listed.size // size
             listed = cells - np.bincount(labels, minlength=size)
             is_drawn &= (listed >= max(LEAST_LISTED * cells, 2 * rank))[labels]
+            in_fibre = is_listed.sum(axis=mode)[tuple(np.delete(gaps, mode, axis=0))]
+            is_drawn &= in_fibre + 2 >= least * size  # a short fibre lacks a few by chance
         if not is_drawn.any():
             return None
         is_kept = is_listed.copy()
-        is_listed[tuple(gaps)], is_kept[tuple(gaps)] = False, is_drawn
+        is_kept[tuple(gaps)] = is_drawn
         both = DenseLayout(layout.shape, np.array(is_kept.nonzero(), np.int32), distinct=True)
         is_listed = is_listed[is_kept]
         return cls(both, is_listed, np.flatnonzero(~is_listed))

@@ -96,7 +96,9 @@ class Budget:
         least, most = SWEEPS
         if _binary(spec) or self._unguided(spec):
             affordable, most = SLOW_TO_START * affordable, SLOW_TO_START * most
-        return int(np.clip(affordable, least * (SLOW_TO_START if _binary(spec) else 1), most)) // 20 * 20
+        if _binary(spec) or spec.time:  # neither is over-relaxed
+            least *= SLOW_TO_START
+        return int(np.clip(affordable, least, most)) // 20 * 20
 
     def _unguided(self, spec: Bayesian) -> bool:
         """Nothing leads a chain to the structure, so it may need all the sweeps to find any."""

@@ -2,7 +2,7 @@
 
 from tuckerbox.likelihoods import FAMILIES
 from tuckerbox.report import Candidate
-from tuckerbox.selection.rounds import SHORT_RUN, Search, beats, first_unbeaten
+from tuckerbox.selection.rounds import SHORT_RUN, Rounds, Search, beats, first_unbeaten
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec
 
@@ -20,8 +20,7 @@ def resized(space: SearchSpace, best: Candidate) -> Search:
     assert isinstance(start, int)
     if not space.ranking and active and 4 * active <= start:
         (lean,) = yield [best.spec.model_copy(update={"rank": 2 * active})]
-        # With more unknowns than cells, a short run has not yet shown what its weak components add.
-        if not beats(best, lean) if space.determined(best.spec) else beats(lean, best, SHORT_RUN):
+        if (yield from _suffices(space, lean, best)):
             return lean, [f"of {start} components, only {active} stood above the noise"]
     # With cells enough, the priors shrink what is spare, and half the rank could do no better.
     ample = space.ranking or (space.determined(best.spec) and not space.budget.few_cells)
@@ -32,7 +31,8 @@ def resized(space: SearchSpace, best: Candidate) -> Search:
                 near_tie = factor > 1 and _may_need(space, best, spec) and not beats(best, outcome, SHORT_RUN)
                 best = outcome if near_tie else best
                 break
-            further = factor < 1 or space.ranking or _still_gains(outcome, best)
+            # Each doubling costs more, and tends to gain less.
+            further = factor < 1 or space.ranking or beats(outcome, best, SHORT_RUN)
             best = outcome
             if not further:
                 break
@@ -58,15 +58,20 @@ def ladder(space: SearchSpace) -> Search:
     return best, [f"rank {best.spec.rank} is the least that no other clearly beats"]
 
 
+def _suffices(space: SearchSpace, lean: Candidate, best: Candidate) -> Rounds[bool]:
+    # With more unknowns than cells, a short run has not yet shown what its weak components add.
+    if not space.determined(best.spec):
+        return beats(lean, best, SHORT_RUN)
+    if beats(best, lean):
+        return False
+    if lean.loss <= best.loss or not (higher := space.scaled(best.spec, 2)):
+        return True
+    (doubled,) = yield [higher]  # many components that are each below the noise can add up
+    return not beats(doubled, best, SHORT_RUN)
+
+
 def _may_need(space: SearchSpace, best: Candidate, higher: AnySpec) -> bool:
     """A short run is hard on a higher rank, so a near tie will do where that is likely to be needed."""
     saturated = best.active_ranks is not None and best.active_ranks[0] == best.spec.rank
     binary = any(FAMILIES[name].binary for name in space.plan.families.names)
     return binary or ((saturated or space.ranking) and space.determined(higher))
-
-
-def _still_gains(doubled: Candidate, before: Candidate) -> bool:
-    """Each doubling costs more and tends to gain less, and nothing once most components are idle."""
-    assert isinstance(doubled.spec.rank, int)
-    busy = not doubled.active_ranks or 2 * doubled.active_ranks[0] > doubled.spec.rank
-    return busy and beats(doubled, before, SHORT_RUN)

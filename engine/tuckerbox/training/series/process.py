@@ -21,6 +21,7 @@ from tuckerbox.training.series.smoother import Nodes, Pooled, without_spikes
 ODDS = (0.12, 0.35, 1.0, 3.0)
 TIE = 0.01  # of the gain that a series has from its neighbours
 JUDGED_NODES = 40_000
+FLAT = 1e-9  # the least slope, and variance, of a count or a flag: one that is sure says nothing
 
 
 class Residuals(NamedTuple):
@@ -45,10 +46,10 @@ class Residuals(NamedTuple):
                 y, family = left.slice.standard(cells.values[span][places]), left.slice.family
                 m, v, phi = left.m, left.v, left.phi
                 # One step of Fisher scoring, whose weight does not depend on the value.
-                slope = (family.mean(m + 1e-3, 0.0, phi) - family.mean(m - 1e-3, 0.0, phi)) / 2e-3 + 1e-9
+                slope = (family.mean(m + 1e-3, 0.0, phi) - family.mean(m - 1e-3, 0.0, phi)) / 2e-3 + FLAT
                 values, variances = (
                     (y - family.mean(m, v, phi)) / slope,
-                    family.variance(m, v, phi) / slope**2,
+                    (family.variance(m, v, phi) + FLAT * family.discrete) / slope**2,
                 )
                 sampling = (
                     family.discrete
