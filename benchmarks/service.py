@@ -103,7 +103,7 @@ def until_idle() -> None:
         return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
     before = -math.inf
-    while (now := spent()) - before > 0.1:
+    while (now := spent()) - before > IDLE_SECONDS / 2:  # an idle worker still polls its queue
         before = now
         time.sleep(IDLE_SECONDS)
 
