@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.client import Client, body, problem
 from tests.support.processes import eventually
-from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, QUICK, TRUTH, as_cell, lasting
+from tests.support.samples import CELL, ENDLESS, HIDDEN, NOISE, QUICK, TRUTH, as_cell, lasting, sparse_csv
 from tests.support.servers import PASSWORD
 from tests.support.stack import assert_consistent, full_stack
 
@@ -54,7 +54,8 @@ def test_what_goes_in_at_one_api_comes_out_at_the_other(stack):
 
 
 def test_two_workers_run_side_by_side_and_give_the_same_model(stack, api):
-    dataset, spec = api.upload(), {"kind": "bayesian_cp", "rank": 2, "seed": 5}
+    dataset = api.upload(sparse_csv(7000))  # no small job, which a busy worker could take too
+    spec = {"kind": "bayesian_cp", "rank": 2, "seed": 5, "max_sweeps": 40}
     first_blocker = api.sweeping(api.submit(dataset, ENDLESS))
     one = api.ended(api.submit(dataset, spec))
     second_blocker = api.sweeping(api.submit(dataset, ENDLESS))
@@ -62,7 +63,8 @@ def test_two_workers_run_side_by_side_and_give_the_same_model(stack, api):
     other = api.ended(api.submit(dataset, spec))
     api.post(f"/v1/jobs/{second_blocker}/cancel")
     assert worker_of(stack, one["id"]) is not worker_of(stack, other["id"])
-    answers = [api.ask(job["model"], "impute", cells=[CELL])["results"] for job in (one, other)]
+    cell = {"user": "u0", "item": "i1"}
+    answers = [api.ask(job["model"], "impute", cells=[cell])["results"] for job in (one, other)]
     assert answers[0] == answers[1]
 
 
