@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.tuckerbox import serve
+from tests.support.tuckerbox import api_alone, serve
 
 # Mostly the names that exist, so that generated bodies reach the engine. Nothing is deleted under the others.
 CONFIG = """
@@ -27,8 +27,8 @@ def test_no_request_gets_a_server_error(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     with serve(tmp_path, "--demo", max_job_seconds=120) as server:
         server.client.ended(server.client.everything("jobs", alias="demo")[0]["id"])
-        for worker in server.descendants("tuckerbox_client worker"):
-            worker.suspend()  # generated jobs stay queued, and leave the processor to the requests
+    with api_alone(tmp_path) as server:  # generated jobs stay queued, and leave the processor to the requests
+        assert server.client.get("/v1/models/demo").is_success
         options = ["--checks", "not_a_server_error", "--seed", "0", "--max-examples", "100"]
         waiting = ["--exclude-operation-id", "job_events", "--exclude-operation-id", "get_job"]
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]

@@ -74,7 +74,10 @@ def test_a_polars_file_is_sized_before_it_is_unpacked():
 def test_decimals_of_every_width(decimal, format):
     users = pa.array(map(Decimal, "112"), decimal(8, 0))
     values = pa.array(map(Decimal, ["0.10", "2.50", "3.35"]), decimal(5, 2))
-    content = table_file(COLUMNS | {"u": users, "value": values}, format)
+    try:
+        content = table_file(COLUMNS | {"u": users, "value": values}, format)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write narrow decimals as Parquet")
     assert cells(load(content)) == [(1, "x", 0.1), (1, "y", 2.5), (2, "x", 3.35)]
 
 
