@@ -243,3 +243,11 @@ def test_a_late_value_is_left_out_of_the_forecasts_only_if_its_season_does_not_e
         model = fitting.update(model, part(values, steps(every & series, 239, 240)))
     spikes = model.predictor.further_terms[-1].spikes
     assert spikes[:, spikes[2] == 239].T.tolist() == [[3, 0, 239]]
+
+
+def test_a_zero_in_the_very_first_cell_counts_as_new():
+    planted = plant("poisson", (100, 20, 10), observed=0.25)
+    first = np.zeros_like(planted.train)
+    first[0, 0, 0] = True
+    model = fit(part(planted.values, planted.train & ~first), **DRAWS, likelihood="poisson")
+    assert fitting.update(model, part(np.zeros_like(planted.values), first)).report.unswept == 1

@@ -211,7 +211,10 @@ def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -
     order = np.argsort(mine)  # searching in order is several times quicker
     found = np.empty(len(mine), np.intp)
     found[order] = np.searchsorted(theirs, mine[order])
-    return np.asarray(np.append(theirs, np.uint64(0))[np.minimum(found + equals_before, len(theirs))] != mine)
+    found += equals_before
+    known = found < len(theirs)
+    known[known] = theirs[found[known]] == mine[known]
+    return ~known
 
 
 def _fingerprints(index: Ints, values: Floats) -> Ints:
