@@ -88,9 +88,9 @@ def _model(tree: Tree) -> Model:
         _check(_within(set_aside[None], cells.values.shape, np.int64))
         _check(cells.values.dtype == np.float64 and cells.values.shape == cells.index.shape[1:])
         second, likes = (
-            tree.get(name) and _predictor(tree[name], cells) for name in ("without_context", "likes")
+            _predictor(tree[name], cells) if tree.get(name) else None for name in ("without_context", "likes")
         )
-        tables = tree.get("item_tables") and from_tree(ItemTables, tree["item_tables"])
+        tables = from_tree(ItemTables, tree["item_tables"]) if tree.get("item_tables") else None
         _check(
             bool(tables) == bool(report.signals)
             and bool(likes) == bool(report.signals and report.signals.likes)

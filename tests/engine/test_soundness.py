@@ -36,7 +36,17 @@ def test_a_sample_of_changes_does_no_harm(archives, tmp_path):
     assert faults(list(damage.cases(archives, per_kind=1))[::97], tmp_path) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "new"), [("days", ("averaged",), {}), ("ratings", ("item_tables", "centres"), None)]
+)
+def test_a_part_that_only_updates_read_does_no_harm_when_emptied(archives, tmp_path, name, path, new):
+    whole = container.read_as_stored(next(file for file in archives if file.stem == name), "model")
+    harmless = ("unchanged", whole, ("absent",), whole.tree["absent"])
+    assert faults([harmless, (name, whole, path, new)], tmp_path) == []
+
+
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_no_change_of_any_field_does_harm(archives, tmp_path):
     assert faults(damage.cases(archives, per_kind=1, seed=1), tmp_path) == []
 

@@ -48,17 +48,17 @@ def observations_from(tree: dict[str, Any]) -> Observations:
         Mode(name, tree["labels"][str(number)], tree["date_formats"][number], name in tree["mixed"])
         for number, name in enumerate(tree["modes"])
     )
-    buckets = (bucket and Bucket(*bucket) for bucket in tree["buckets"])
+    buckets = (Bucket(*bucket) if bucket else None for bucket in tree["buckets"])
     modes = tuple(replace(mode, bucket=bucket) for mode, bucket in zip(modes, buckets, strict=True))
     if tables := tree.get("attributes"):
         modes = tuple(_described(m, table) if table else m for m, table in zip(modes, tables, strict=True))
-    events = tree.get("events") and Events(*(tree["events"][name] for name in ("index", "values", "times")))
+    events = Events(**tree["events"]) if tree.get("events") else None
     cells = {name: tree[name] for name in ("index", "values", "absent", "gaps", "duplicates")}
     left_out = tuple(
         LeftOut(name, label, twin, pairs and (pairs[0], pairs[1]))
         for (name, label, twin), pairs in zip_longest(tree.get("left_out", ()), tree.get("pairs", ()))
     )
-    averaged = tree.get("averaged") and Tally(**tree["averaged"])
+    averaged = Tally(**tree["averaged"]) if tree.get("averaged") else None
     told = Headings(**tree.get("headings", {}))
     cells |= {"left_out": left_out, "headings": told._replace(unused=tuple(told.unused))}
     return Observations(modes, **cells, events=events, averaged=averaged)
