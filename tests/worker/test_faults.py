@@ -1,4 +1,7 @@
-"""Faults in the processes of `tuckerbox serve`."""
+"""Faults in the processes of `tuckerbox serve`.
+
+No job of the shared server is small, so that it has one fit process at a time.
+"""
 
 import json
 import re
@@ -8,7 +11,7 @@ import signal
 import pytest
 
 from tests.support.processes import eventually, have_ended
-from tests.support.samples import CELL, ENDLESS, lasting
+from tests.support.samples import CELL, ENDLESS, WAITING, lasting
 from tests.support.stack import assert_consistent
 from tests.support.tuckerbox import IMPATIENT, serve
 
@@ -60,21 +63,21 @@ def test_a_killed_fit_goes_on_from_its_checkpoint(server):
 
 
 def test_a_spare_that_died_while_idle_costs_no_attempt(server):
-    server.client.fit()
+    server.client.fit(spec=WAITING)
     [spare] = server.descendants("fit_main")
     spare.kill()
     eventually(lambda: have_ended([spare]))
-    assert server.client.ended(server.client.submit())["attempt"] == 1
+    assert server.client.ended(server.client.submit(spec=WAITING))["attempt"] == 1
 
 
 def test_a_worker_that_once_could_not_start_a_fit_process_goes_on(server):
     dataset, [worker] = server.client.upload(), server.descendants("tuckerbox_client worker")
-    server.client.fit(dataset)
+    server.client.fit(dataset, WAITING)
     kill(server, "fit_main")
     usual = worker.rlimit(resource.RLIMIT_NOFILE)
     worker.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
     try:
-        job = server.client.submit(dataset)
+        job = server.client.submit(dataset, WAITING)
         eventually(lambda: re.search("fit_process.*Too many open files", server.output()))
     finally:
         worker.rlimit(resource.RLIMIT_NOFILE, usual)
@@ -101,7 +104,8 @@ def test_a_killed_api_is_replaced_and_the_fit_never_notices(server):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_work_resumes_after_the_whole_service_ends(server, how):
-    running, waiting = server.client.sweeping(server.client.submit(spec=lasting(2))), server.client.submit()
+    running = server.client.sweeping(server.client.submit(spec=lasting(2)))
+    waiting = server.client.submit(spec=WAITING)
     children = server.descendants()
     if how == signal.SIGKILL:
         server.kill_tree()
@@ -116,7 +120,7 @@ def test_work_resumes_after_the_whole_service_ends(server, how):
 
 def test_a_damaged_dataset_fails_its_job_at_once(server):
     blocker, dataset = server.client.submit(spec=ENDLESS), server.client.upload()
-    job = server.client.submit(dataset)
+    job = server.client.submit(dataset, WAITING)
     (server.data_dir / "files" / dataset).write_bytes(b"overwritten")
     server.client.post(f"/v1/jobs/{blocker}/cancel")
     failed = server.client.ended(job, "failed")
