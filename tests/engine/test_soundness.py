@@ -45,6 +45,13 @@ def test_a_part_that_only_updates_read_does_no_harm_when_emptied(archives, tmp_p
     assert faults([harmless, (name, whole, path, new)], tmp_path) == []
 
 
+def test_centres_of_the_wrong_length_are_refused_even_without_totals(archives, tmp_path):
+    whole = container.read_as_stored(next(file for file in archives if file.stem == "ratings"), "model")
+    tables = whole.tree["item_tables"]
+    changed = tables | {"totals": None, "centres": tables["centres"][:-1]}
+    assert damage.imported(whole, ("item_tables",), changed, tmp_path / "damaged") is None
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_no_change_of_any_field_does_harm(archives, tmp_path):

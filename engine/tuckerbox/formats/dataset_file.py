@@ -55,7 +55,7 @@ def observations_from(tree: dict[str, Any]) -> Observations:
     events = Events(**tree["events"]) if tree.get("events") else None
     cells = {name: tree[name] for name in ("index", "values", "absent", "gaps", "duplicates")}
     left_out = tuple(
-        LeftOut(name, label, twin, pairs and (pairs[0], pairs[1]))
+        LeftOut(name, label, twin, (pairs[0], pairs[1]) if pairs else None)
         for (name, label, twin), pairs in zip_longest(tree.get("left_out", ()), tree.get("pairs", ()))
     )
     averaged = Tally(**tree["averaged"]) if tree.get("averaged") else None

@@ -36,8 +36,9 @@ class ItemTables:
 
     def is_whole(self, items: int) -> bool:
         within = 0 <= self.neighbours.min(initial=0) <= self.neighbours.max(initial=0) < items
-        if self.totals is not None:
-            within = within and self.centres is not None and len(self.centres) == self.signals.shape[1] - 1
+        within = within and (
+            self.totals is None if self.centres is None else len(self.centres) == self.signals.shape[1] - 1
+        )
         return bool(within) and self.signals.shape in ((items, UNTIMED_SIGNALS), (items, len(ITEM_SIGNALS)))
 
 
