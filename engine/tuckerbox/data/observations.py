@@ -9,11 +9,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.cell_rules import ABSENCES, Absence, Absent, Duplicates
 from tuckerbox.data.events import Events
 from tuckerbox.data.modes import Label, Mode
-from tuckerbox.data.sorting import blocks, sort_cells
+from tuckerbox.data.sorting import blocks, searched, sort_cells
 
 
 class Tally(NamedTuple):
@@ -123,7 +124,7 @@ class Observations:
     @property
     def targets(self) -> Floats:
         """What a model predicts of these cells: their values or, for a ranking, whether they are liked."""
-        return (self.values > 0) * 1.0 if self.absence.ranks else self.values
+        return spill.computed(lambda y: (y > 0) * 1.0, self.values) if self.absence.ranks else self.values
 
     @cached_property
     def distinct(self) -> int:
@@ -200,7 +201,9 @@ class Observations:
 
     def only(self, chosen: Mask) -> Self:
         """With these listed cells alone."""
-        return replace(self, index=self.index.compress(chosen, axis=1), values=self.values[chosen])
+        return replace(
+            self, index=spill.compress(chosen, self.index), values=spill.compress(chosen, self.values)
+        )
 
     def with_labels(self, kept: list[Mask]) -> Self:
         """With these labels alone, which must hold all the cells. It is for fitting, and not for storing."""
@@ -215,18 +218,20 @@ class Observations:
             return np.array([place[labels] for place, labels in zip(places, index, strict=True)])
 
         inside = np.all([mask[labels] for mask, labels in zip(kept, self.gaps, strict=True)], axis=0)
-        return replace(self, modes=modes, index=renumbered(self.index), gaps=renumbered(self.gaps[:, inside]))
+        index = spill.computed(renumbered, self.index)
+        return replace(self, modes=modes, index=index, gaps=renumbered(self.gaps[:, inside]))
 
     def without(self, dropped: Mask) -> Self:
         """As if these values were missing."""
         if not dropped.any():
             return self
-        gaps = self.gaps
-        if not self.absence.unknown:
-            first = first_of_each_cell(self.index)
-            first[first] = np.logical_and.reduceat(dropped, np.flatnonzero(first))
-            gaps = np.hstack([gaps, self.index[:, first]])
-        return replace(self.only(~dropped), gaps=gaps)
+        kept = self.only(spill.computed(np.logical_not, dropped))
+        if self.absence.unknown:
+            return kept
+        gone = spill.compress(dropped, self.index)
+        gone = gone.compress(first_of_each_cell(gone), axis=1)
+        emptied = searched(kept.index, gone, "left") == searched(kept.index, gone, "right")
+        return replace(kept, gaps=np.hstack([self.gaps, gone[:, emptied]]))
 
     def cell(self, number: int) -> dict[str, Label]:
         """The labels of the listed cell at this place."""
@@ -235,7 +240,7 @@ class Observations:
 
 def first_of_each_cell(index: Ints) -> Ints:
     """For cells in canonical order, a mask that is False at each repeat."""
-    first = np.zeros(index.shape[1], bool)
+    first = spill.zeros(index.shape[1], bool)
     first[:1] = True
     for block in blocks(len(first) - 1):
         differs = first[1:][block]
