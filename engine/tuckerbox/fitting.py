@@ -14,6 +14,7 @@ from tuckerbox.data.merge import Merged
 from tuckerbox.data.observations import Observations
 from tuckerbox.finishing import finished
 from tuckerbox.inference.monitor import Monitor
+from tuckerbox.inference.sharded import cluster
 from tuckerbox.inference.watch import Watch
 from tuckerbox.model import Model
 from tuckerbox.planning.plan import Plan, plan_fit
@@ -162,7 +163,8 @@ def _fit(
     checkpoint: Checkpoint | None = None,
 ) -> Model:
     screened, done = plan_fit(observations, spec), earlier or Work()
-    space = SearchSpace(screened.prepared())
+    plan = screened.prepared()
+    space = SearchSpace.for_cluster(plan) if cluster.cluster_for(plan) else SearchSpace(plan)
 
     def note(outcome: Candidate) -> None:
         done.candidates.append(outcome)
@@ -170,7 +172,8 @@ def _fit(
             checkpoint.save(done)
 
     choosing = monitor.part("choosing", 0.0, SEARCH_SHARE)
-    choice = Chooser(space).choose([*candidates, *done.candidates], choosing, note)
+    with cluster.using(None):
+        choice = Chooser(space).choose([*candidates, *done.candidates], choosing, note)
     choice = backtested(choice, space, choosing)
     rest = monitor.part("fitting", SEARCH_SHARE if choice.selection else 0.0, 1.0)
     own, of_second, of_ranker = _shares(choice.plan, rest)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuckerbox.arrays import Mask
+from tuckerbox.arrays import Floats, Ints, Mask
 
 PIECE = 1 << 19  # cells
 LEAST_BYTES = 4 << 20
@@ -66,6 +66,35 @@ def compress(chosen: Mask, array: np.ndarray) -> np.ndarray:
         out[..., start : start + part.shape[-1]] = part
         start += part.shape[-1]
     return out
+
+
+def totals(labels: Ints, size: int, weigh: Callable[[slice], np.ndarray] | None = None) -> Floats:
+    """`np.bincount`, with the weights that `weigh` gives for each piece of the cells."""
+    sums = np.zeros(size)
+    for piece in pieces(len(labels)):
+        np.add.at(sums, labels[piece], weigh(piece).astype(float, copy=False) if weigh else 1.0)
+    return sums
+
+
+def nth_places(chosen: Mask, numbers: Ints | slice) -> Ints:
+    """`np.flatnonzero(chosen)[numbers]`."""
+    if isinstance(numbers, slice):
+        numbers = np.arange(*numbers.indices(int(np.count_nonzero(chosen))))
+    places, before = np.empty(len(numbers), np.int64), 0
+    for piece in pieces(len(chosen)):
+        found = np.flatnonzero(chosen[piece])
+        here = (before <= numbers) & (numbers < before + len(found))
+        places[here] = piece.start + found[numbers[here] - before]
+        before += len(found)
+    return places
+
+
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Along the last axis. It may be `first` itself."""
+    if not second.shape[-1]:
+        return first
+    out = empty((*first.shape[:-1], first.shape[-1] + second.shape[-1]), first.dtype)
+    return np.concatenate([first, second], axis=-1, out=out)
 
 
 def _bytes(shape: int | tuple[int, ...], dtype: DTypeLike) -> int:

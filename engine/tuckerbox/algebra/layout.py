@@ -21,7 +21,9 @@ class Tensor(Protocol):
 
 class Layout(Protocol):
     shape: tuple[int, ...]
-    index: Ints
+
+    @property
+    def index(self) -> Ints: ...
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> Tensor:
         """Lay out one value per cell. Contractions of the result run in `dtype`."""

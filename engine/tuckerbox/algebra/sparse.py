@@ -20,7 +20,7 @@ MOST_KEPT = 20_000_000  # up to this many cells, values are kept in each mode's 
 
 
 @dataclass(frozen=True)
-class _ByRow:
+class ByRow:
     """The cells grouped by one mode's label: row i owns order[starts[i]:starts[i + 1]]."""
 
     order: Ints | None  # None if they stand in that order already
@@ -32,7 +32,7 @@ class SparseLayout:
     def __init__(self, shape: tuple[int, ...], index: Ints) -> None:
         self.shape = shape
         self.index = index
-        self._grouped: dict[int, _ByRow] = {}
+        self._grouped: dict[int, ByRow] = {}
         self._spans: dict[tuple[int, float, float], list[slice]] = {}
 
     def tensor(self, values: Floats, dtype: DTypeLike) -> "SparseTensor":
@@ -59,6 +59,10 @@ class SparseLayout:
             self._spans[key] = self._cut(*key)
         return self._spans[key]
 
+    def table(self, factors: Sequence[Floats], mode: int, dtype: DTypeLike) -> Floats:
+        """The other modes' rows, as `by_row` numbers them."""
+        return stack([factors[m] for m in others(mode, len(factors))], dtype)
+
     def _cut(self, mode: int, cell_cost: float, row_cost: float) -> list[slice]:
         starts = self.by_row(mode).starts
         work = starts * float(cell_cost) + np.arange(len(starts)) * float(row_cost)
@@ -68,7 +72,7 @@ class SparseLayout:
         edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
         return [slice(start, stop) for start, stop in pairwise(edges.tolist())]
 
-    def by_row(self, mode: int) -> _ByRow:
+    def by_row(self, mode: int) -> ByRow:
         if mode not in self._grouped:
             rest, count = np.array(others(mode, len(self.shape))), self.index.shape[1]
             sizes, index = np.array(self.shape)[rest], np.ascontiguousarray(self.index).view()
@@ -77,7 +81,7 @@ class SparseLayout:
             order, cells = np.empty(count, np.int32), np.empty((count, len(rest)), np.int32)
             _deal(index, mode, rest, np.cumsum(sizes) - sizes, starts, order, cells)
             in_order = mode == 0 and (order[1:] > order[:-1]).all()
-            self._grouped[mode] = _ByRow(None if in_order else order, starts[:-1], cells)
+            self._grouped[mode] = ByRow(None if in_order else order, starts[:-1], cells)
         return self._grouped[mode]
 
     @cached_property
@@ -153,7 +157,7 @@ class SparseTensor:
         return improve
 
     def _table(self, factors: Sequence[Floats], mode: int) -> Floats:
-        return stack([factors[m] for m in others(mode, len(factors))], self._values.dtype)
+        return self._layout.table(factors, mode, self._values.dtype)
 
     def _piece(self, mode: int, span: slice) -> tuple[Ints, Ints, Floats]:
         """The cells of a span of rows, where each row's cells start, and their values."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import get_args
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data import gaps
 from tuckerbox.data.modes import mode_number
@@ -40,7 +42,7 @@ class Fold:
     def known(self, time: int | None) -> Mask:
         """The hidden cells whose labels all have a kept cell too, or a place in the `time` mode."""
         modes = [mode for mode in range(len(self.kept.modes)) if mode != time]
-        return np.asarray(np.all([np.isin(self.hidden.index[m], self.kept.index[m]) for m in modes], axis=0))
+        return np.asarray(np.all([self.kept.used_labels[m][self.hidden.index[m]] for m in modes], axis=0))
 
     def baseline(self, by: int | None) -> Floats:
         """For each hidden cell, the mean of the kept values in its slice; or 0, among countless zeros."""
@@ -49,9 +51,8 @@ class Fold:
             return np.zeros(len(self.gaps))
         if by is None:
             return np.full(len(self.gaps), values.mean())
-        sums, counts = (
-            np.bincount(self.kept.index[by], weights, self.kept.shape[by]) for weights in (values, None)
-        )
+        sums = spill.totals(self.kept.index[by], self.kept.shape[by], values.__getitem__)
+        counts = self.kept.counts[by]
         means = np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
         return np.asarray(means[self.hidden.index[by]])
 
@@ -77,13 +78,14 @@ def hold_out(
     folds = _folds(observations, along, share - in_blackouts - in_outages, rng)
     complete = observations.distinct == observations.size and not blackouts
     for fold in range(min(int(1 / share), MOST_FOLDS)):
-        kinds = np.where(folds == fold, np.int8(LONE if along is None else OUTAGE), np.int8(KEPT))
+        kinds = spill.computed(partial(_kinds, fold, LONE if along is None else OUTAGE), folds)
         if outages:
             kinds[outages.copied(observations, in_outages * count, rng)] = OUTAGE
         if blackouts:
             kinds[blackouts.copied(observations, in_blackouts, rng)] = OUTAGE
-        kinds[_last_steps(observations, time if ahead else None, 1 - fold % ORIGINS / ORIGINS)] = AHEAD
-        if 0 < (hidden := kinds != KEPT).sum() < count:
+        if time and ahead:
+            kinds[_last_steps(observations, time, 1 - fold % ORIGINS / ORIGINS)] = AHEAD
+        if 0 < np.count_nonzero(hidden := spill.computed(lambda kind: kind != KEPT, kinds)) < count:
             kept, away = observations.without(hidden), observations.only(hidden)
             yield Fold(
                 kept, away, kinds[hidden], runs.mode if (runs := outages or blackouts) else along, complete
@@ -92,11 +94,24 @@ def hold_out(
 
 def _folds(observations: Observations, mode: int | None, share: float, rng: np.random.Generator) -> Ints:
     """Each cell's, in a byte, since they are held while the folds are fitted."""
+
+    def drawn(groups: int) -> Ints:
+        return np.minimum(rng.random(groups) / (share or np.finfo(float).tiny), MOST_FOLDS).astype(np.uint8)
+
+    if mode is not None:
+        groups = fibres(observations.index, observations.shape, mode)
+        return drawn(groups.max() + 1)[groups]
     # A cell's repeats are hidden together, or the kept ones would give the hidden ones away.
     first = first_of_each_cell(observations.index)
-    groups = np.cumsum(first) - 1 if mode is None else fibres(observations.index, observations.shape, mode)
-    folds = rng.random(groups.max() + 1) / (share or np.finfo(float).tiny)
-    return np.asarray(np.minimum(folds, MOST_FOLDS).astype(np.uint8)[groups])
+    folds = spill.zeros(len(first), np.uint8)
+    for piece in spill.pieces(len(first)):
+        begun = np.cumsum(first[piece])
+        folds[piece] = np.r_[folds[piece.start - 1], drawn(begun[-1])][begun]
+    return folds
+
+
+def _kinds(fold: int, kind: int, folds: Ints) -> Ints:
+    return np.where(folds == fold, np.int8(kind), np.int8(KEPT))
 
 
 def rolling_origins(observations: Observations, time: Time) -> Iterator[Fold]:
@@ -110,9 +125,9 @@ def rolling_origins(observations: Observations, time: Time) -> Iterator[Fold]:
         yield Fold(kept, away, np.full(len(away.values), AHEAD), None, complete)
 
 
-def _last_steps(observations: Observations, time: Time | None, share: float = 1.0) -> Mask:
+def _last_steps(observations: Observations, time: Time, share: float = 1.0) -> Mask:
     """This share of a season of them."""
-    if not time or observations.absence.ranks:
+    if observations.absence.ranks:
         return np.zeros(len(observations.values), bool)
     mode = mode_number(observations.modes, time.mode, "spec.time.mode")
     steps, periods = (

@@ -157,6 +157,13 @@ def ordered_modes(observations: Observations) -> list[int]:
     return sorted(ordered, key=lambda mode: -observations.shape[mode])
 
 
+def possible_orders(cells: Observations) -> list[int]:
+    """The modes along which the cells may form series."""
+    if not cells.all_listed or cells.observed_share < LEAST_OBSERVED:
+        return []
+    return [mode for mode in ordered_modes(cells) if cells.shape[mode] >= SHORTEST_FIBRE]
+
+
 def _shaped(observations: Observations) -> bool:
     return len(observations.values) > LEAST_OBSERVED * observations.size and observations.has_gaps
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
@@ -18,14 +19,14 @@ from tuckerbox.spec import AnySpec
 DEFAULT_CONFIDENCE = 2.0
 
 
-def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int) -> float:
+def usual_ridge(targets: Floats, shape: tuple[int, ...], rank: int, scale: float = 1.0) -> float:
     """The weight of the prior that shrinks away components somewhat weaker than chance alone would give.
 
     Cells placed at random would have a strongest component of about sd(targets) sum_m sqrt(I_m). A ridge
     on N factors penalises a component's strength s by s^(2 / N), whose threshold is inverted here.
     """
     order, power = len(shape), 2 / len(shape)
-    least = 0.75 * math.sqrt(float(targets @ targets) / math.prod(shape)) * np.sqrt(shape).sum()
+    least = 0.75 * math.sqrt(float(targets @ targets) / math.prod(shape)) / scale * np.sqrt(shape).sum()
     if order > 2:
         least = (least * (2 - 2 * power) / (2 - power)) ** (2 - power) / (2 - 2 * power)
     return float(least * power * rank ** (-1 / order))
@@ -61,7 +62,9 @@ class Confidence:
         values, dampings = observations.values, {}
         for name, power in (spec.damping or {}).items():
             mode = mode_number(observations.modes, name, "spec.damping")
-            likes = np.bincount(observations.index[mode], values > 0, observations.shape[mode] + 1)
+            likes = spill.totals(
+                observations.index[mode], observations.shape[mode] + 1, lambda at: values[at] > 0
+            )
             dampings[mode] = Damping(power, likes)
         sample = values[:: len(values) // 1000 + 1]
         typical = float(np.median(sample[sample > 0])) if (sample > 0).any() else 1.0

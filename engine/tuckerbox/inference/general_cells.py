@@ -39,6 +39,25 @@ class Sample:
     drawn: bool
     by: int | None = None
 
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        values: Floats,
+        slices: Sequence[Slice],
+        drawn: bool,
+        by: int | None,
+        first: int = 0,
+    ) -> Self:
+        """`first` is the number of the slice that the first label of `by` has."""
+        own = split(layout.index, by, 1 if by is None else layout.shape[by])
+        none = [np.empty(0, np.int32)]
+        selections = [*none * first, *own, *none * (len(slices) - first - len(own))]
+        y = np.empty(len(values))
+        for part, cells in zip(slices, selections, strict=True):
+            y[cells] = part.standard(values[cells])
+        return cls(layout, y, selections, drawn, by)
+
     @cached_property
     def pieces(self) -> list[tuple[int, Places]]:
         """Each slice's number, with its cells a piece at a time."""
@@ -107,7 +126,11 @@ class GeneralCells:
 
     @property
     def loss(self) -> float:
-        return self._sites.loss + (self.labels.penalty if self.labels else 0.0)
+        return self.cells_loss + (self.labels.penalty if self.labels else 0.0)
+
+    @property
+    def cells_loss(self) -> float:
+        return self._sites.loss
 
     @property
     def sharpness(self) -> float:
@@ -119,14 +142,16 @@ class GeneralCells:
     def exact(self) -> bool:
         return all(part.family.additive for part in self.slices)
 
-    def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
+    def sites(self, shifts: Floats, rng: np.random.Generator | None) -> Sites:
         _, weights, targets = self._sites
         if rng and self.f is not None and any(part.family.heavy_tailed for part in self.slices):
             weights, targets = self._with_drawn_weights(weights.copy(), targets.copy(), rng)
-        if (moved := blocks.shifts - self.shifts).any():
+        if (moved := shifts - self.shifts).any():
             targets = targets - weights * (moved[self.sample.slice_of] if len(moved) > 1 else moved[0])
-        sites = Sites(targets, weights, by_label=self._precision_by_label())
-        equations = Equations(self.sample.layout, sites, dtype)
+        return Sites(targets, weights, by_label=self._precision_by_label())
+
+    def equations(self, blocks: Blocks, dtype: DTypeLike, rng: np.random.Generator | None) -> Equations:
+        equations = Equations(self.sample.layout, self.sites(blocks.shifts, rng), dtype)
         if rng and self.f is not None and self.listed > PIECE and are_flags(self.slices):
             return thinned(equations, self.f, rng)
         return equations
@@ -153,11 +178,14 @@ class GeneralCells:
         return replace(self, f=mean, v=squares / max(count - 1, 1))
 
     def learned(self, rng: np.random.Generator | None) -> Self:
+        return self.with_relearned_repeats()._with_learned_noise(rng)
+
+    def with_relearned_repeats(self) -> Self:
         if not self.repeats or self.f is None:
-            return self._with_learned_noise(rng)
+            return self
         probes = self.repeats.probes
         v = np.zeros(len(probes)) if self.v is None else self.v[probes]
-        return self.with_learned_repeats(self.f[probes], v)._with_learned_noise(rng)
+        return self.with_learned_repeats(self.f[probes], v)
 
     def with_noise(self, noise: Noise) -> Self:
         """In the units of its slices too."""
@@ -188,31 +216,52 @@ class GeneralCells:
             variances[places] = weight * v[places]
         return replace(self, repeats=self.repeats.learned(residuals * counted, variances * counted))
 
+    @property
+    def shares(self) -> Floats | None:
+        """The cells' weights, if any are repeats."""
+        return self.repeats.shares if self.repeats else None
+
+    def excess(self, rng: np.random.Generator | None) -> Floats:
+        """Each cell's squared residual over its variance, times its share. NaN where no noise is latent."""
+        excess = np.full(len(self.sample.y), np.nan)
+        for piece in self.sample.pieces:
+            if (family := self.slices[piece[0]].family).latent_noise:
+                _, cells, y, m, v, phi = self._part(*piece)
+                excess[cells] = family.squared_noise(y, m, v, phi, rng)
+        if self.shares is not None:
+            excess *= self.shares
+        return excess
+
+    def slice_totals(self, excess: Floats) -> Floats:
+        """(slices, 2): the sum of `excess`, and the number of cells."""
+        shares, parts = self.shares, ((excess[cells], cells) for cells in self.sample.selections)
+        return np.array([(own.sum(), len(own) if shares is None else shares[at].sum()) for own, at in parts])
+
+    def learned_slices(
+        self, totals: Floats, climbing: Sequence[Places], rng: np.random.Generator | None
+    ) -> tuple[Slice, ...]:
+        """From the `slice_totals` of all the cells and, where there is no formula, from those `climbing`."""
+        slices = list(self.slices)
+        for number, (part, (total, count)) in enumerate(zip(self.slices, totals, strict=True)):
+            if count and part.family.latent_noise:
+                slices[number] = replace(part, dispersion=noise_variance(part.dispersion, total, count, rng))
+            climbs = part.parameters or (part.family.dispersed and not part.family.latent_noise)
+            if count and climbs and (self.sweeps < 30 or self.sweeps % 4 == 0):
+                _, _, y, m, v, phi = self._part(number, climbing[number])
+                slices[number] = climbed(slices[number], y, m, v, phi)
+        return tuple(slices)
+
     def _with_learned_noise(self, rng: np.random.Generator | None) -> Self:
         if not any(part.family.dispersed for part in self.slices):
             return self
-        slices, excess = list(self.slices), np.full(len(self.sample.y), np.nan)
-        for piece in self.sample.pieces:
-            if (family := slices[piece[0]].family).latent_noise:
-                _, cells, y, m, v, phi = self._part(*piece)
-                excess[cells] = family.squared_noise(y, m, v, phi, rng)
-        shares = self.repeats.shares if self.repeats else None
-        if shares is not None:
-            excess *= shares
-        for number, (part, cells) in enumerate(zip(self.slices, self.sample.selections, strict=True)):
-            if not len(squares := excess[cells]):
-                continue
-            if part.family.latent_noise:
-                count = len(squares) if shares is None else shares[cells].sum()
-                variance = noise_variance(part.dispersion, squares.sum(), count, rng)
-                slices[number] = replace(part, dispersion=variance)
-                excess[cells] *= part.dispersion / slices[number].dispersion
-            climbing = part.parameters or (part.family.dispersed and not part.family.latent_noise)
-            if climbing and (self.sweeps < 30 or self.sweeps % 4 == 0):
-                _, _, y, m, v, phi = self._part(number, cells)
-                slices[number] = climbed(slices[number], y, m, v, phi)
-        labels = self.labels and self.labels.learned(excess, shares, rng)
-        return replace(self, slices=tuple(slices), labels=labels)
+        excess, selections = self.excess(rng), self.sample.selections
+        slices = self.learned_slices(self.slice_totals(excess), selections, rng)
+        if not self.labels:
+            return replace(self, slices=slices)
+        for old, new, cells in zip(self.slices, slices, selections, strict=True):
+            if old.family.latent_noise:
+                excess[cells] *= old.dispersion / new.dispersion
+        return replace(self, slices=slices, labels=self.labels.learned(excess, self.shares, rng))
 
     @cached_property
     def _sites(self) -> _Sites:

@@ -36,7 +36,7 @@ def leading_vectors(
     """
     index = layout.index
     if not isinstance(layout, DenseLayout) and len(values) > ENOUGH_CELLS:
-        chosen = np.sort(rng.integers(len(values), size=ENOUGH_CELLS))
+        chosen = enough_cells(len(values), rng)
         index, values = index.take(chosen, axis=1), values.take(chosen)
     largest = max(values.max(initial=0.0), -values.min(initial=0.0)) or 1.0
     values = np.divide(values, largest, out=np.empty(len(values), np.float32))
@@ -55,6 +55,11 @@ def leading_vectors(
         )
         factors.append(factor)
     return factors
+
+
+def enough_cells(count: int, rng: np.random.Generator) -> Ints:
+    """The places of those that a start goes by."""
+    return np.sort(rng.integers(count, size=ENOUGH_CELLS)) if count > ENOUGH_CELLS else np.arange(count)
 
 
 def subspace(gram: Callable[[Floats], Floats], basis: Floats) -> Floats:

@@ -24,6 +24,7 @@ from tuckerbox.inference.sweep import State
 
 EM_STEPS = 4
 EM_ROWS = 2000
+EM_RUN = 20  # rows in a run of them, where there are many
 SLIGHT_MOVE = 0.01  # of a factor, which leaves the other modes' covariances as good as they were
 
 Covariances: TypeAlias = dict[int, Floats | None]
@@ -56,9 +57,7 @@ def with_empirical_priors(
             known[mode] = prior.update(systems, moments, rows)[1].covariance
         # A wider prior would only loosen rows that the cells already hold.
         if moving and np.linalg.slogdet(learned.precision)[1] > np.linalg.slogdet(ridge.precision)[1]:
-            _, solved, _ = prior.update(
-                replace(systems, descent=None), replace(moments, treatment="point"), rows
-            )
+            _, solved, _ = prior.update(systems, replace(moments, treatment="point", exact=True), rows)
             state = replace(state, blocks=state.blocks.with_rows(mode, solved))
             state = state if state.cell_set.exact else state.moved(state.blocks, np.nan, dtype)
             if (
@@ -88,9 +87,11 @@ def _empirical_prior(
     systems: RowSystems, rows: Floats, moments: Solver, shifts: Shifts | None = None
 ) -> LearnedPrior:
     """By EM on some of the rows, from the spread of the point estimates."""
-    spans = systems.spans[:: len(rows) // (10 * EM_ROWS) + 1]
+    stride = len(rows) // (EM_ROWS // EM_RUN)
+    runs = (slice(start, start + EM_RUN) for start in range(0, len(rows) - EM_RUN, stride or 1))
+    spans = systems.spans if len(rows) < 10 * EM_ROWS else list(runs)
     grams, right = replace(systems, spans=spans).whole()
-    some = slice(None, None, len(right) // EM_ROWS + 1)
+    some = slice(None, None, len(right) // EM_ROWS + 1 if spans is systems.spans else 1)
     grams, right = np.ascontiguousarray(grams[some]), right[some]
     if shifts:  # the rows less their shifts m have the right sides b - G m
         means = np.concatenate([shifts.fitted[span] for span in spans])[some]

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tuckerbox import spill
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.arrays import Floats
 from tuckerbox.inference import init_svd
@@ -80,7 +81,7 @@ class LeastSquaresCells:
         return not self.sites.background and self.mean**2 > 0.5
 
     def departures(self) -> Floats:
-        return self.sites.targets / self.scale - self.mean
+        return spill.computed(lambda targets: targets / self.scale - self.mean, self.sites.targets)
 
     def leading_vectors(self, ranks: tuple[int, ...], rng: np.random.Generator) -> list[Floats]:
         if not self.gaps_stand_out:

@@ -21,10 +21,19 @@ def noise_variance(old: float, excess: float, count: float, rng: np.random.Gener
     return float(np.clip(old * excess / (rng.chisquare(count) if rng else count), LEAST_NOISE, 1e4))
 
 
+def climbing_cells(count: int) -> Ints:
+    """Those of a slice's cells that `climbed` goes by."""
+    return (
+        np.random.default_rng(0).integers(count, size=CLIMB_CELLS)
+        if count > CLIMB_CELLS
+        else np.arange(count)
+    )
+
+
 def climbed(part: Slice, y: Floats, m: Floats, v: Numbers, phi: Numbers) -> Slice:
     """A step up the expected log density: of its parameters if it has any, and else Newton's on log phi."""
     if len(y) > CLIMB_CELLS:
-        cells = np.random.default_rng(0).integers(len(y), size=CLIMB_CELLS)
+        cells = climbing_cells(len(y))
         y, m, v, phi = (np.broadcast_to(numbers, len(y))[cells] for numbers in (y, m, v, phi))
     if part.parameters:
         return replace(part, parameters=part.family.learned_parameters(y, m, v, phi))
@@ -69,13 +78,22 @@ class LabelNoise:
         It is overwritten. `shares` are the cells' weights if those are not 1, and `excess` includes them.
         """
         variances = []
-        for labels, old in zip(self.index, self.variances, strict=True):
-            counts, sums = _totals(labels, excess, excess[:0] if shares is None else shares, len(old))
-            shape = LABEL_SHAPE + counts / 2
-            variances.append((LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape))
+        for mode, (labels, old) in enumerate(zip(self.index, self.variances, strict=True)):
+            variances.append(label_variances(old, *self.totals(mode, excess, shares), rng))
             if len(variances) < len(self.variances):
                 _multiply(labels, old / variances[-1], excess)
         return replace(self, variances=tuple(variances))
+
+    def totals(self, mode: int, excess: Floats, shares: Floats | None) -> tuple[Floats, Floats]:
+        """For each label, its cells' number and their sum of `excess`."""
+        shares = excess[:0] if shares is None else shares
+        return _totals(self.index[mode], excess, shares, len(self.variances[mode]))
+
+
+def label_variances(old: Floats, counts: Floats, sums: Floats, rng: np.random.Generator | None) -> Floats:
+    """One mode's new factors, from its `LabelNoise.totals`."""
+    shape = LABEL_SHAPE + counts / 2
+    return np.asarray((LABEL_SHAPE + sums * old / 2) / (rng.standard_gamma(shape) if rng else shape))
 
 
 @kernel

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +24,8 @@ from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks
 
 LEAST_DESCENT_RANK = 24  # below it an exact solve costs little more
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,14 @@ class RowSystems:
     of: Callable[[slice], tuple[Floats, Floats]]
     descent: Callable[[Floats], Callable[[slice, Floats, Floats], float]] | None = None
     """Where `shared` is most of each G: given it with the prior added, a cheaper way to better rows."""
+
+    @property
+    def can_descend(self) -> bool:
+        return self.descent is not None
+
+    def each(self, task: Callable[..., T], *by_row: Floats) -> list[T]:
+        """`task(systems, *arrays)` for each run of rows, where its cells are. An empty array stays empty."""
+        return [task(self, *by_row)]
 
     def whole(self) -> tuple[Floats, Floats]:
         grams, right = zip(*parallel.each(self.of, self.spans), strict=True)
@@ -90,7 +100,7 @@ class Equations:
         if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
             cost = 2 * width + (0 if means.core is None else means.core.size + 500)
             of = self.weights.systems(self.targets, means, mode)
-            if self.sites.background and blocks.core is None and rank >= LEAST_DESCENT_RANK:
+            if self.descends(blocks, mode):
                 descent = partial(self.weights.descent, self.targets, means.factors, mode)
                 return RowSystems(self.layout.spans(mode, 30 * rank, 6 * width), shared, of, descent)
             return RowSystems(self.layout.spans(mode, cost, solving), shared, of)
@@ -107,6 +117,12 @@ class Equations:
         grams = _packed_gradient(self.weights, squares, mode)
         spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
         return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(grams(span)), right(span)))
+
+    def descends(self, blocks: Blocks, mode: int) -> bool:
+        """Whether listed cells' `rows` come with a `descent`."""
+        sites, rank = self.sites, blocks.rows[mode].mean.shape[1]
+        plain = blocks.core is None and blocks.certain(but=mode) and sites.weights is not None
+        return bool(plain and sites.background and rank >= LEAST_DESCENT_RANK)
 
     @cached_property
     def _gaps(self) -> tuple[SparseLayout, SparseTensor] | None:
@@ -146,7 +162,7 @@ class Equations:
         spans = self.layout.spans(mode, _cell_cost(means, mode), _row_cost(means))
         coupling = np.concatenate(parallel.each(gradient(self.weights, means, mode), spans), dtype=np.float64)
         if len(blocks.shifts) == 1:
-            return OffsetSums(coupling, *(values.sum(keepdims=True) for values in sites))
+            return OffsetSums(coupling, *(values.sum(keepdims=True, dtype=float) for values in sites))
         labels = self.layout.index[mode]
         return OffsetSums(coupling, *(np.bincount(labels, values, len(coupling)) for values in sites))
 

@@ -11,7 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox import spill
+from tuckerbox.algebra.simd import kernel
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.observations import first_of_each_cell
 from tuckerbox.likelihoods.slices import repeat_shares
 
@@ -29,19 +31,23 @@ class Repeats:
     correlation: float = 1.0
 
     @classmethod
-    def of(cls, index: Ints, y: Floats) -> Self | None:
-        """None if no cell is repeated, or if what a cell's repeats share may as well be its label's effect.
+    def of(cls, index: Ints) -> Self | None:
+        """None if no cell is repeated, or if what its repeats share may as well be a label's effect."""
+        if (first := first_of_each_cell(index)).all() or _nested(index, first):
+            return None
+        counts = spill.empty(len(first), np.int32)
+        _run_lengths(first, counts)
+        heads = spill.computed(lambda is_first, count: is_first & (count > 1), first, counts)
+        chosen = spill.nth_places(heads, slice(None, None, np.count_nonzero(heads) // PROBED_CELLS + 1))
+        starts = np.cumsum(sizes := counts[chosen], dtype=np.int64) - sizes
+        return cls(counts, np.repeat(chosen - starts, sizes) + np.arange(sizes.sum()), starts)
+
+    def started(self, departures: Floats) -> Self:
+        """From how far the probes' values lie from the mean.
 
         At first all that repeats share counts as error: a fit that had absorbed it would show no trace of it.
         """
-        if (first := first_of_each_cell(index)).all() or _nested(index[:, first]):
-            return None
-        sizes = np.diff(np.flatnonzero(first), append=len(first)).astype(np.int32)
-        repeated, chosen = np.flatnonzero(sizes > 1), np.zeros(len(sizes), bool)
-        chosen[repeated[:: len(repeated) // PROBED_CELLS + 1]] = True
-        probes = np.flatnonzero(np.repeat(chosen, sizes))
-        repeats = cls(np.repeat(sizes, sizes), probes, np.flatnonzero(first[probes]))
-        return repeats.learned(y[probes] - y.mean(), np.zeros(len(probes)))
+        return self.learned(departures, np.zeros(len(departures)))
 
     @cached_property
     def shares(self) -> Floats:
@@ -61,6 +67,16 @@ class Repeats:
         return replace(self, correlation=float(np.clip(shared / whole, 0, 1))) if 0 < whole < np.inf else self
 
 
-def _nested(cells: Ints) -> bool:
+def _nested(index: Ints, first: Mask) -> bool:
     """Whether most cells are told by one mode's label alone, as a class tells its school."""
-    return any(2 * (np.bincount(labels) == 1).sum() > len(labels) for labels in cells)
+    cells = (spill.totals(labels, int(labels.max()) + 1, first.__getitem__) for labels in index)
+    return any(2 * (counts == 1).sum() > counts.sum() for counts in cells)
+
+
+@kernel
+def _run_lengths(first: Mask, out: Ints) -> None:
+    start = 0
+    for stop in range(1, len(first) + 1):
+        if stop == len(first) or first[stop]:
+            out[start:stop] = stop - start
+            start = stop

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.dense import DenseLayout, balanced_split
 from tuckerbox.algebra.layout import Layout
 from tuckerbox.algebra.sparse import SparseLayout
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Places
 from tuckerbox.data.implicit import Confidence
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations, first_of_each_cell
@@ -20,39 +21,55 @@ from tuckerbox.inference.noise import LabelNoise
 from tuckerbox.inference.normal_equations import Sites
 from tuckerbox.inference.repeats import Repeats
 from tuckerbox.inference.roughness import roughness
-from tuckerbox.likelihoods.slices import Slice, have_fixed_sites, split
+from tuckerbox.inference.sharded.cluster import Cluster, cluster_for
+from tuckerbox.inference.sharded.general_cells import ShardedGeneralCells
+from tuckerbox.inference.sharded.least_squares_cells import ShardedLeastSquaresCells
+from tuckerbox.likelihoods.by_slice import slice_values
+from tuckerbox.likelihoods.slices import Slice, have_fixed_sites
 from tuckerbox.model.kinds import MAX_POSTERIOR_CORE, Recipe, unknowns
 from tuckerbox.planning.plan import Plan
-from tuckerbox.spec import AnySpec
 
 FIRST_DISPERSION = 0.1
 MAX_DENSE_CELLS = 300_000_000
 MAX_PARTIAL = 100_000_000  # numbers in the dense layout's largest intermediate product
 
 
-def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells:
+def cell_set_of(plan: Plan) -> LeastSquaresCells | GeneralCells | ShardedGeneralCells:
     observations, families, recipe, ranks = plan.observations, plan.families, plan.recipe, plan.ranks
+    cluster = cluster_for(plan)
     if families.plain and (not recipe.centred or not observations.all_listed):
-        return _least_squares(observations, plan.spec, recipe, ranks)
-    index, values = observations.index, observations.values
-    selections = split(index, families.by, len(families.names))
-    slices, y, first_noise = [], np.empty(len(values)), _first_noise(observations, recipe, ranks)
-    for name, cells in zip(families.names, selections, strict=True):
-        part = Slice.of(name, values[cells] if len(values[cells]) else np.ones(1))
+        return _least_squares(plan, cluster)
+    index, values, by = observations.index, observations.values, families.by
+    slices, first_noise = [], _first_noise(observations, recipe, ranks)
+    for name, own in zip(families.names, slice_values(observations, by), strict=True):
+        part = Slice.of(name, own if len(own) else np.ones(1))
         first = first_noise if part.family.additive else FIRST_DISPERSION
         slices.append(replace(part, dispersion=first if part.family.dispersed else 0.0))
-        y[cells] = part.standard(values[cells])
+    labelled = recipe.label_noise and any(part.family.latent_noise for part in slices)
+    repeats = Repeats.of(index) if recipe.learned_priors else None
+    if repeats:
+        repeats = repeats.started(_departures(observations, repeats.probes, slices, by))
+    if cluster:
+        return ShardedGeneralCells.of(cluster, plan, tuple(slices), labelled, repeats)
+    layout = _layout(observations, index, recipe, ranks, weighted=True, separable=have_fixed_sites(slices))
+    sample = Sample.of(layout, values, slices, recipe.drawn, by)
     if plan.spec.time and recipe.drawn:  # the noise of smooth series would take a short chain to come down
         time = mode_number(observations.modes, plan.spec.time.mode, "spec.time.mode")
-        most = roughness(index, observations.shape, time, y)
+        most = roughness(index, observations.shape, time, sample.y)
         slices = [replace(s, dispersion=min(s.dispersion, most)) if s.family.additive else s for s in slices]
-    separable = have_fixed_sites(slices)
-    layout = _layout(observations, index, recipe, ranks, weighted=True, separable=separable)
-    labelled = recipe.label_noise and any(part.family.latent_noise for part in slices)
     labels = LabelNoise.even(index, observations.shape) if labelled else None
-    sample = Sample(layout, y, selections, recipe.drawn, families.by)
-    repeats = Repeats.of(index, y) if recipe.learned_priors else None
     return GeneralCells(sample, tuple(slices), labels, np.zeros(len(slices)), repeats=repeats)
+
+
+def _departures(observations: Observations, places: Ints, slices: list[Slice], by: int | None) -> Floats:
+    """Of these cells from the mean of all, in their slices' units."""
+
+    def standard(cells: Places) -> Floats:
+        layout = SparseLayout(observations.shape, observations.index[:, cells])
+        return Sample.of(layout, observations.values[cells], slices, False, by).y
+
+    count = len(observations.values)
+    return np.asarray(standard(places) - sum(standard(piece).sum() for piece in spill.pieces(count)) / count)
 
 
 def _first_noise(observations: Observations, recipe: Recipe, ranks: tuple[int, ...]) -> float:
@@ -63,23 +80,27 @@ def _first_noise(observations: Observations, recipe: Recipe, ranks: tuple[int, .
     return max(FIRST_NOISE, 0.3 * min(freedom, 2.0 if len(ranks) == 2 else 1.0))
 
 
-def _least_squares(
-    observations: Observations, spec: AnySpec, recipe: Recipe, ranks: tuple[int, ...]
-) -> LeastSquaresCells:
+def _least_squares(plan: Plan, cluster: Cluster | None) -> LeastSquaresCells:
+    observations, recipe, ranks = plan.observations, plan.recipe, plan.ranks
     y, implicit = observations.targets, observations.absence.ranks
     weights = np.broadcast_to(1.0, len(y))
     if implicit:
-        weights = Confidence.of(observations, spec).weights(observations.index, observations.values)
-    targets = y * weights if implicit else y
+        confidence = Confidence.of(observations, plan.spec)
+        weights = spill.computed(confidence.weights, observations.index, observations.values)
+    targets = spill.computed(np.multiply, y, weights) if implicit else y
     unit, summed, total = _sums(targets, y)
     index, sites, count = _weighted(observations, targets, weights)
     size = math.sqrt(total / count) or 1.0
     mean = summed / size / count
-    weighted = sites.weights is not None
-    layout = _layout(observations, index, recipe, ranks, weighted, separable=bool(sites.by_label))
     # A large mean is no noise: measured against it, the prior would shrink all the variation away.
     first_noise = max(FIRST_NOISE * (1 - mean**2), LEAST_NOISE)
+    layout: Layout = SparseLayout(observations.shape, index)
+    if not cluster:
+        weighted = sites.weights is not None
+        layout = _layout(observations, index, recipe, ranks, weighted, separable=bool(sites.by_label))
     cell_set = LeastSquaresCells(layout, sites, size * unit, mean, count, total / size**2, first_noise)
+    if cluster:
+        cell_set = ShardedLeastSquaresCells.of(cluster, cell_set)
     if implicit:
         # Its errors are nothing like noise of one variance: a learned one would fall as the rank overfits.
         cell_set = replace(cell_set, variance=1.0 if len(ranks) == 2 else FIRST_NOISE, fixed=True)
@@ -104,9 +125,13 @@ def _weighted(observations: Observations, targets: Floats, weights: Floats) -> t
     if observations.all_listed:
         return index, Sites(targets, weights, by_label=tuple(map(np.ones, observations.shape))), len(targets)
     # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
-    extra = np.append(weights - first_of_each_cell(index), np.full(gaps.shape[1], -1.0))
-    sites = Sites(np.append(targets, np.zeros(gaps.shape[1])), extra if extra.any() else None, background=1.0)
-    return np.hstack([index, gaps]), sites, observations.size + float(extra.sum())
+    extra = spill.computed(np.subtract, weights, first_of_each_cell(index))
+    extra, targets = (
+        spill.joined(extra, np.full(gaps.shape[1], -1.0)),
+        spill.joined(targets, np.zeros(gaps.shape[1])),
+    )
+    sites = Sites(targets, extra if extra.any() else None, background=1.0)
+    return spill.joined(index, gaps), sites, observations.size + float(extra.sum())
 
 
 def _layout(

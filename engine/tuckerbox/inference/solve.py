@@ -1,9 +1,8 @@
 """A block's new value from its normal equations and its prior: its mode, its moments or a draw."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
@@ -13,7 +12,7 @@ from tuckerbox import parallel
 from tuckerbox.algebra import cholesky, nonnegative, packed
 from tuckerbox.algebra.products import mode_products
 from tuckerbox.algebra.simd import kernel
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, concatenated
 from tuckerbox.inference.blocks import Blocks, Core, Rows
 from tuckerbox.inference.normal_equations import Equations, RowSystems
 from tuckerbox.model.kinds import Treatment
@@ -40,6 +39,8 @@ class Solver:
     measuring: bool = False
     overshoot: float = 0.0
     """For `relaxed`."""
+    exact: bool = False
+    """Whether point rows are solved even where a few steps of descent are on offer."""
 
     def relaxed(
         self, systems: RowSystems, prior: Normal, old: Floats, *, near: bool = False
@@ -60,46 +61,21 @@ class Solver:
         `near` says that `old` is a good start even though the prior's mean is not 0.
         """
         shared = self.gain * systems.shared + packed.pack(prior.precision)
-        if systems.descent and self.treatment == "point" and (near or not prior.mean.any()):
-            improve, better = systems.descent(packed.unpack(shared) / self.gain), old.copy()
-            pulls = prior.mean @ prior.precision / self.gain if near else cholesky.NOTHING
-            misfits = parallel.each(lambda span: improve(span, better[span], pulls[span]), systems.spans)
-            return self._measured(systems, Rows(better), misfits)
         pull = np.broadcast_to(prior.mean @ prior.precision, old.shape)
+        descends = self.treatment == "point" and not self.exact and (near or not prior.mean.any())
+        descends = descends and systems.can_descend
         noise = self.rng.standard_normal(old.shape) if self.treatment == "draw" else cholesky.NOTHING
-        mean = np.empty(old.shape)
         if overshoot:
             noise *= math.sqrt((1 - overshoot) / (1 + overshoot))
-
-        def solve(span: slice) -> tuple[Floats, float, float]:
-            grams, right = systems.of(span)
-            pulled = np.multiply(right, self.gain, dtype=np.float64, order="C") + pull[span]
-            covariance = np.empty(
-                (len(right) if self.treatment == "moments" else 0, len(shared)), grams.dtype
-            )
-            log_determinant = 0.0
-            if self.treatment == "nonnegative":
-                mean[span] = np.maximum(old[span], 0)
-                matrices = packed.unpack(shared + self.gain * grams if len(grams) else shared[None])
-                nonnegative.descend(matrices, pulled, mean[span])
-            else:
-                log_determinant = cholesky.solve(
-                    shared, self.gain, grams, pulled, noise[span], mean[span], covariance
-                )
-            if overshoot:
-                mean[span] += overshoot * (mean[span] - old[span])
-            misfit = np.nan
-            if self.measuring:
-                misfit = _expected_quadratic(grams, mean[span], covariance) - 2 * np.vdot(mean[span], right)
-            return covariance, log_determinant, misfit
-
-        covariances, log_determinants, parts = zip(*parallel.each(solve, systems.spans), strict=True)
-        rows = Rows(mean)
+        if not (descends or overshoot or self.treatment == "nonnegative"):
+            old = cholesky.NOTHING
+        step = _Step(self.treatment, self.gain, self.measuring, overshoot, descends, shared)
+        means, covariances, log_determinants, misfits = zip(
+            *systems.each(step, pull, noise, old), strict=True
+        )
+        rows = Rows(concatenated(means))
         if self.treatment == "moments":
-            rows = Rows(mean, np.concatenate(covariances), (sum(log_determinants) + mean.size) / 2)
-        return self._measured(systems, rows, parts)
-
-    def _measured(self, systems: RowSystems, rows: Rows, misfits: Sequence[float]) -> tuple[Rows, float]:
+            rows = Rows(rows.mean, concatenated(covariances), (sum(log_determinants) + rows.mean.size) / 2)
         background = np.vdot(packed.unpack(systems.shared), rows.gram) if systems.shared.any() else 0.0
         return rows, float(sum(misfits) + background)
 
@@ -145,6 +121,60 @@ class Solver:
         matrix, guide = (LinearOperator((old.size,) * 2, f, dtype=float) for f in (multiply, precondition))
         core, _ = cg(matrix, right, old.ravel(), rtol=1e-12, maxiter=GRADIENT_STEPS, M=guide)
         return np.asarray(core.reshape(old.shape))
+
+
+class _Solved(NamedTuple):
+    mean: Floats
+    covariance: Floats
+    log_determinant: float
+    misfit: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """The part of `Solver.rows` that is done where the cells are."""
+
+    treatment: Treatment
+    gain: float
+    measuring: bool
+    overshoot: float
+    descends: bool
+    shared: Floats
+    """(P,): the part of A that all rows have."""
+
+    def __call__(self, systems: RowSystems, pull: Floats, noise: Floats, old: Floats) -> _Solved:
+        """`pull` is precision mean. It, the standard normal `noise` and `old` are (I, R), or else unused."""
+        if self.descends and systems.descent:
+            improve, better = systems.descent(packed.unpack(self.shared) / self.gain), old.copy()
+            pulls = pull / self.gain if pull.any() else cholesky.NOTHING
+            misfits = parallel.each(lambda span: improve(span, better[span], pulls[span]), systems.spans)
+            return _Solved(better, cholesky.NOTHING, 0.0, sum(misfits))
+        mean, shared = np.empty(pull.shape), self.shared
+
+        def solve(span: slice) -> tuple[Floats, float, float]:
+            grams, right = systems.of(span)
+            pulled = np.multiply(right, self.gain, dtype=np.float64, order="C") + pull[span]
+            covariance = np.empty(
+                (len(right) if self.treatment == "moments" else 0, len(shared)), grams.dtype
+            )
+            log_determinant = 0.0
+            if self.treatment == "nonnegative":
+                mean[span] = np.maximum(old[span], 0)
+                matrices = packed.unpack(shared + self.gain * grams if len(grams) else shared[None])
+                nonnegative.descend(matrices, pulled, mean[span])
+            else:
+                log_determinant = cholesky.solve(
+                    shared, self.gain, grams, pulled, noise[span], mean[span], covariance
+                )
+            if self.overshoot:
+                mean[span] += self.overshoot * (mean[span] - old[span])
+            misfit = np.nan
+            if self.measuring:
+                misfit = _expected_quadratic(grams, mean[span], covariance) - 2 * np.vdot(mean[span], right)
+            return covariance, log_determinant, misfit
+
+        covariances, log_determinants, parts = zip(*parallel.each(solve, systems.spans), strict=True)
+        return _Solved(mean, concatenated(covariances), sum(log_determinants), sum(parts))
 
 
 def _root(matrix: Floats, rounding: float) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import UNKNOWN, Floats
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
@@ -14,6 +15,7 @@ from tuckerbox.spec import FamilyName, PerSlice
 
 MAX_SLICES = 1000
 ENOUGH_TO_TELL = 30  # values from which a slice's type can be told
+MOST_VALUES = 4_000_000  # that units, types and bounds are told from
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,28 @@ def mixed_mode(observations: Observations, time_mode: str | None = None) -> int 
     return next((m for m in candidates if _unlike(slice_values(sampled, m))), None)
 
 
-def slice_values(observations: Observations, by: int) -> list[Floats]:
-    return [observations.values[cells] for cells in split(observations.index, by, observations.shape[by])]
+def slice_values(observations: Observations, by: int | None) -> list[Floats]:
+    """Each slice's values. Of very many it gives a sample, which has their ends, and any that is no count."""
+    index, values = observations.index, observations.values
+    count = 1 if by is None else observations.shape[by]
+    if len(values) <= MOST_VALUES:
+        return [values[cells] for cells in split(index, by, count)]
+    sizes = [len(values)] if by is None else observations.counts[by]
+    rng, telling = np.random.default_rng(0), [values[:0]] * count
+    samples: list[list[Floats]] = [[] for _ in sizes]
+    for piece in spill.pieces(len(values)):
+        for number, cells in enumerate(split(index[:, piece], by, count)):
+            own, chance = values[piece][cells], min(MOST_VALUES / count / max(sizes[number], 1), 1.0)
+            telling[number] = _telling(np.r_[telling[number], _telling(own)])
+            samples[number].append(rng.choice(own, rng.binomial(len(own), chance), False, shuffle=False))
+    sampled = map(np.concatenate, samples)
+    return [np.r_[some, np.setdiff1d(ends, some)] for some, ends in zip(sampled, telling, strict=True)]
+
+
+def _telling(values: Floats) -> Floats:
+    return (
+        values[[values.argmin(), values.argmax(), are_no_counts(values).argmax()]] if len(values) else values
+    )
 
 
 def _unlike(slices: list[Floats]) -> bool:

@@ -15,7 +15,7 @@ from tuckerbox.data.seasonality import find_seasons
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
 from tuckerbox.likelihoods import FAMILIES
-from tuckerbox.likelihoods.by_slice import ONE_GAUSSIAN, Families, infer, mixed_mode, named
+from tuckerbox.likelihoods.by_slice import ONE_GAUSSIAN, Families, infer, mixed_mode, named, slice_values
 from tuckerbox.model.kinds import MAX_POSTERIOR_CORE, Recipe, recipe_for
 from tuckerbox.planning import checks, roles, support, wild_values
 from tuckerbox.spec import AnySpec, AutoSpec, PerSlice, Time, ranks_of
@@ -50,7 +50,7 @@ class Plan:
     def prepared(self) -> "Plan":
         """With the work done that a submission need not wait for: zeros listed, and seasons found."""
         cells, spec = self.observations, self.spec
-        cells = cells.with_zeros_listed() if self._lists_zeros else cells
+        cells = cells.with_zeros_listed() if self.lists_zeros else cells
         spec = spec.model_copy(update={"time": spec.time and with_seasons(cells, spec.time)})
         return Plan(cells, spec, self.families)
 
@@ -75,7 +75,7 @@ class Plan:
         ranks = (generous_rank(self.observations),) * order if self.spec.rank == "auto" else self.ranks
         if self.spec.rank == "auto" and recipe.core:
             ranks = tuple(min(size, round(MAX_POSTERIOR_CORE ** (1 / order)), 32) for size in shape)
-        cells = self.observations.size if self._lists_zeros else len(self.observations.values)
+        cells = self.observations.size if self.lists_zeros else len(self.observations.values)
         per_cell = 4 * order * (order + 4) + (110 if recipe.centred else 30)
         kept = 12 * min(recipe.members, 8 + 2e8 / (4 * sum(shape) * max(ranks))) if recipe.drawn else 0
         moments = {"draw": 0, "moments": 24 * recipe.members}.get(recipe.rows, 12)
@@ -97,7 +97,7 @@ class Plan:
         )
 
     @property
-    def _lists_zeros(self) -> bool:
+    def lists_zeros(self) -> bool:
         needed = self.observations.absence.measured and not self.families.plain
         return needed or checks.cheap_to_list(self.observations)
 
@@ -154,6 +154,6 @@ def _families(observations: Observations, spec: AnySpec) -> Families:
         return ONE_GAUSSIAN
     if recipe.centred and (by := mixed_mode(observations, spec.time.mode if spec.time else None)) is not None:
         return named(observations, PerSlice(by=observations.modes[by].name))
-    name = infer(observations.values, with_zeros)
+    name = infer(slice_values(observations, None)[0], with_zeros)
     # A kind without an offset is least squares, unless the values are flags.
     return Families(None, (name,)) if recipe.centred or FAMILIES[name].binary else ONE_GAUSSIAN

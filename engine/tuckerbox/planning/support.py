@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox.arrays import UNKNOWN, Floats
+from tuckerbox import spill
+from tuckerbox.arrays import UNKNOWN, Floats, Places
 from tuckerbox.data.observations import Observations
 from tuckerbox.errors import InvalidInput
 from tuckerbox.likelihoods import FAMILIES
-from tuckerbox.likelihoods.by_slice import Families
+from tuckerbox.likelihoods.by_slice import Families, slice_values
 from tuckerbox.likelihoods.slices import Slice, split
 from tuckerbox.spec import AnySpec, FamilyName, PerSlice, Support
 
@@ -48,24 +49,33 @@ def allowing(observations: Observations, spec: AnySpec, families: Families) -> F
 
 def check(observations: Observations, spec: AnySpec, families: Families) -> None:
     """Refuse a value that its slice's family cannot take, or that the spec rules out."""
-    selections = split(observations.index, families.by, len(families.names))
-    for name, support, cells in zip(
-        families.names, given(observations, spec, families.by), selections, strict=True
-    ):
-        family, values = FAMILIES[name], observations.values[cells]
-        low, high = _ends(support or (None, None))
-        rule = f"under {name} a value must be {family.support}"
-        faults = {f"{rule}; correct it, or choose another likelihood": family.outside(values)}
-        if support:
-            fault = f"spec.support is from {low:g} to {high:g}; correct it, or fit with a wider support"
-            faults[fault] = (values < low) | (values > high)
-        for fault, outside in faults.items():
-            if outside.any():
-                first = int(np.arange(len(observations.values))[cells][outside.argmax()])
-                cell, value = observations.cell(first), observations.values[first]
-                raise InvalidInput(f"the cell {cell} has the value {value:g}, but {fault}")
-        if observations.absence.measured and family.outside(np.zeros(1)).any():
-            raise InvalidInput(f"absent cells are 0 in this dataset, but {rule}")
+    rules = list(zip(families.names, given(observations, spec, families.by), strict=True))
+    for piece in spill.pieces(len(observations.values)):
+        part = replace(observations, index=observations.index[:, piece], values=observations.values[piece])
+        for (name, support), cells in zip(rules, split(part.index, families.by, len(rules)), strict=True):
+            _check_slice(part, cells, name, support)
+    for name in families.names if observations.absence.measured else ():
+        if FAMILIES[name].outside(np.zeros(1)).any():
+            raise InvalidInput(f"absent cells are 0 in this dataset, but {_rule(name)}")
+
+
+def _check_slice(
+    observations: Observations, cells: Places, name: FamilyName, support: Support | None
+) -> None:
+    values, (low, high) = observations.values[cells], _ends(support or (None, None))
+    faults = {f"{_rule(name)}; correct it, or choose another likelihood": FAMILIES[name].outside(values)}
+    if support:
+        fault = f"spec.support is from {low:g} to {high:g}; correct it, or fit with a wider support"
+        faults[fault] = (values < low) | (values > high)
+    for fault, outside in faults.items():
+        if outside.any():
+            first = int(np.arange(len(observations.values))[cells][outside.argmax()])
+            cell, value = observations.cell(first), observations.values[first]
+            raise InvalidInput(f"the cell {cell} has the value {value:g}, but {fault}")
+
+
+def _rule(name: FamilyName) -> str:
+    return f"under {name} a value must be {FAMILIES[name].support}"
 
 
 def bounded(
@@ -78,10 +88,13 @@ def bounded(
         return replace(part, low=low, high=high)
 
     supports = given(observations, spec, by)
-    known = zip(slices, split(observations.index, by, len(supports)), supports, strict=False)
-    found = [within(part, observations.values[cells], asked, piles) for part, cells, asked in known]
+    known = zip(slices, slice_values(observations, by), supports, strict=False)
+    found = [within(part, values, asked, piles) for part, values, asked in known]
     asked = spec.support if isinstance(spec.support, tuple) else None
-    return (*found, *(within(part, observations.values, asked, False) for part in slices[len(found) :]))
+    others = (
+        within(part, slice_values(observations, None)[0], asked, False) for part in slices[len(found) :]
+    )
+    return (*found, *others)
 
 
 def _ends(support: Support) -> tuple[float, float]:

@@ -19,7 +19,7 @@ def in_place_of(model: Model, space: SearchSpace, asked: AnySpec) -> Choice | No
     """None if the fit may stand. `asked` is the caller's spec, in which no seasons have been filled in."""
     report = model.report  # whose explained variance is the factorization's alone
     explained = 0.0 if model.predictor.further_terms else report.diagnostics.explained_variance or 0.0
-    if asked.kind != "auto" or asked.rank != "auto" or space.ranking:
+    if asked.kind != "auto" or asked.rank != "auto" or space.ranking or space.whole:
         return None
     if explained >= 0 and not (report.validation and loses(report.validation)):
         return None

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import table_width
 from tuckerbox.data.observations import Observations
@@ -110,11 +111,13 @@ class Budget:
     @cached_property
     def _main_effects(self) -> float:
         """The share of the variance between the labels of each mode, beyond chance, summed over the modes."""
-        values, share = self.observations.values, 0.0
-        deviations = values / (np.abs(values).max() or 1.0)
-        deviations -= deviations.mean()
-        for labels, size in zip(self.observations.index, self.shape, strict=True):
-            between = np.sum(np.bincount(labels, deviations) ** 2 / np.maximum(np.bincount(labels), 1))
+        cells, values, share = self.observations, self.observations.values, 0.0
+        unit = max(values.max(initial=0.0), -values.min(initial=0.0)) or 1.0
+        mean = sum((values[piece] / unit).sum() for piece in spill.pieces(len(values))) / self._cells
+        deviations = spill.computed(lambda y: y / unit - mean, values)
+        for labels, counts, size in zip(cells.index, cells.counts, self.shape, strict=True):
+            sums = spill.totals(labels, len(counts), deviations.__getitem__)
+            between = np.sum(sums**2 / np.maximum(counts, 1))
             share += between / (deviations @ deviations or 1.0) - (size - 1) / len(values)
         return share
 

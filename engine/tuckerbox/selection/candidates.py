@@ -44,7 +44,7 @@ def _likelihoods(observations: Observations, likeliest: Families) -> list[Famili
     if not observations.absence.unknown and not cheap_to_list(observations):
         return [likeliest]
     by = likeliest.by
-    slices = [observations.values] if by is None else slice_values(observations, by)
+    slices = slice_values(observations, by)
     rivals = [
         _rivals(name, values, observations.absence.measured)
         for name, values in zip(likeliest.names, slices, strict=True)

@@ -65,11 +65,17 @@ class Chooser:
             winner, reasons = min(tried, key=attrgetter("loss")), ["the time limit ended the search"]
         choice = self._choice(self._truncated(winner.spec, monitor) if self._by_tolerance else winner.spec)
         selection = self._selection(tried, reasons)
-        return Choice(choice.plan, selection, winner.validation, winner.ranking)
+        # A sample's errors are above those of the whole, which the fit measures itself.
+        return Choice(choice.plan, selection, None if self._sampled else winner.validation, winner.ranking)
 
     def _selection(self, tried: list[Candidate], reasons: list[str]) -> Selection:
         folds, along = self._trials.folds, self._trials.folds[0].along
         details = ("jackknife", "validation", "ranking", "active_ranks", "mode_ranks", "order")
+        if self._sampled:
+            reasons = [
+                *reasons,
+                f"the search ran on a sample of {len(self.space.observations.values):,} cells",
+            ]
         return Selection(
             measure=ranking.RANKING if self.space.ranking else scoring.ERRORS,
             held_out=sum(len(fold.hidden.values) for fold in folds),
@@ -94,7 +100,8 @@ class Chooser:
         return waiting, None, []
 
     def _choice(self, spec: AnySpec) -> Choice:
-        return Choice(self.space.plan.with_spec(self.space.budget.full(spec)))
+        whole = SearchSpace(self.space.whole) if self.space.whole else self.space
+        return Choice(whole.plan.with_spec(whole.budget.full(spec)))
 
     def _given(self, monitor: Monitor) -> AnySpec:
         spec, observations = self.space.spec, self.space.observations
@@ -126,6 +133,10 @@ class Chooser:
     @property
     def _open(self) -> bool:
         return self.space.spec.kind == "auto" or self.space.spec.rank == "auto"
+
+    @property
+    def _sampled(self) -> bool:
+        return bool(self.space.whole and self.space.whole.observations is not self.space.observations)
 
     @property
     def _by_tolerance(self) -> bool:

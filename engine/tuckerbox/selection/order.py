@@ -12,18 +12,11 @@ from tuckerbox.training.series import order_of
 from tuckerbox.training.series.process import Residuals, persistence
 
 MOST_CELLS = 200_000
-LEAST_LABELS = 5
-
-
-def possible_modes(cells: Observations) -> list[int]:
-    if not cells.all_listed or cells.observed_share < gaps.LEAST_OBSERVED:
-        return []
-    return [mode for mode in gaps.ordered_modes(cells) if cells.shape[mode] >= LEAST_LABELS]
 
 
 def likeliest_order(predictor: Predictor, cells: Observations, spec: AnySpec) -> list[str] | None:
     """The one along which the residuals agree most, unless that is the spec's already."""
-    modes = [mode for mode in possible_modes(cells) if mode != predictor.by]
+    modes = [mode for mode in gaps.possible_orders(cells) if mode != predictor.by]
     names, present = [cells.modes[mode].name for mode in modes], series_order(spec)
     if names in ([], present):
         return None

@@ -151,7 +151,7 @@ def _variational(best: Candidate) -> AnySpec | None:
 
 def _with_core(space: SearchSpace, best: Candidate) -> AnySpec | None:
     """The Tucker model that could hold the best CP fit, if it is leaner and not much slower."""
-    if len(space.shape) < 3 or not best.mode_ranks or not space.observations.all_listed:
+    if len(space.shape) < 3 or not best.mode_ranks or not space.observations.all_listed or space.whole:
         return None
     sizes = [min(rank + 1, size) for rank, size in zip(best.mode_ranks, space.shape, strict=True)]
     spec = BayesianTuckerSpec(**best.spec.model_dump(exclude={"kind", "rank"}), rank=sizes)

@@ -1,17 +1,20 @@
 """The data and the spec that a search is for, and which specs are within its reach."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.roles import users_and_items
+from tuckerbox.data.user_sample import of_whole_labels
 from tuckerbox.model.kinds import recipe_for, unknowns
 from tuckerbox.planning.plan import Plan, generous_rank, useful_rank
 from tuckerbox.selection import candidates, implicit_search
 from tuckerbox.selection.budget import RANKING_SWEEPS, SWEEPS, TRIAL_SWEEPS, Budget
 from tuckerbox.spec import AnySpec, Time, ranks_of
 
+SAMPLE = 2_000_000  # cells that the search for a cluster's fit goes by
 LARGEST_RANK = 128
 LARGEST_CORE = 1000
 ALWAYS_QUICK_RANK = 32
@@ -26,6 +29,17 @@ HURRIED_RANKS = (16, 32, 48, 64, 96, 128)  # below 16, a sweep costs no less and
 @dataclass(frozen=True, eq=False)
 class SearchSpace:
     plan: Plan
+    whole: Plan | None = None
+    """If the fit is for a cluster: its plan. This one then has a sample of the cells, and tries only CP."""
+
+    @classmethod
+    def for_cluster(cls, whole: Plan) -> Self:
+        cells, by = whole.observations, whole.families.by
+        if cells.absence.ranks:
+            mode = users_and_items(cells, whole.spec)[0]
+        else:
+            mode = max((mode for mode in range(len(cells.modes)) if mode != by), key=cells.shape.__getitem__)
+        return cls(replace(whole, observations=of_whole_labels(cells, mode, SAMPLE, whole.spec.seed)), whole)
 
     @property
     def observations(self) -> Observations:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tuckerbox.data.folds import Fold, hold_out
+from tuckerbox.data.gaps import possible_orders
 from tuckerbox.data.observations import fibres, first_of_each_cell
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.errors import FitDiverged
@@ -17,7 +18,7 @@ from tuckerbox.model.canonical import canonical
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.report import Candidate
 from tuckerbox.selection import ranking, scoring
-from tuckerbox.selection.order import likeliest_order, possible_modes
+from tuckerbox.selection.order import likeliest_order
 from tuckerbox.selection.space import SearchSpace
 from tuckerbox.spec import AnySpec, BayesianCpSpec
 from tuckerbox.training.train import TrainResult
@@ -70,7 +71,7 @@ class Trials:
             mode_ranks=mode_ranks(form, predictor, noise) if isinstance(spec, BayesianCpSpec) else None,
             **found,
         )
-        if possible_modes(plan.observations):
+        if possible_orders(plan.observations):
             self.leaders[:] = nsmallest(LEADERS, [*self.leaders, (outcome, trained)], lambda fit: fit[0].loss)
         return outcome
 

@@ -18,6 +18,7 @@ from tuckerbox.inference.priors import Prior
 from tuckerbox.inference.priors.attributes import AttributePrior, base_of
 from tuckerbox.inference.priors.normal import LearnedPrior, NormalPrior
 from tuckerbox.inference.priors.trend import TrendPrior
+from tuckerbox.likelihoods.by_slice import slice_values
 from tuckerbox.likelihoods.gaussian import LABEL_SHAPE
 from tuckerbox.likelihoods.slices import Slice, averaged, shifted
 from tuckerbox.model.calibration import Curve
@@ -191,7 +192,7 @@ def _slices(members: Sequence[Member], plan: Plan, informed: list[Mask]) -> tupl
     slices = tuple(map(averaged, zip(*by_member, strict=True)))
     if by is not None:
         # Of a measurement never seen, not even the units are known: all values are pooled to answer for it.
-        pooled = replace(Slice.of("gaussian", cells.values), dispersion=1.0)
+        pooled = replace(Slice.of("gaussian", slice_values(cells, None)[0]), dispersion=1.0)
         known = (part if seen else pooled for part, seen in zip(slices, informed[by], strict=True))
         slices = (*known, pooled)
     if cells.absence.ranks or (is_exact(cells, plan.spec) and not plan.spec.support):

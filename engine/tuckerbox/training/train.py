@@ -204,7 +204,7 @@ class Training:
             ridge = 0.0 if cell_set.whole and not recipe.centred else ridge
         if implicit and isinstance(cell_set, LeastSquaresCells) and not recipe.core:
             return ridge * usual_ridge(
-                cell_set.sites.targets / cell_set.scale, cell_set.shape, self.plan.ranks[0]
+                cell_set.sites.targets, cell_set.shape, self.plan.ranks[0], cell_set.scale
             )
         return ridge
 

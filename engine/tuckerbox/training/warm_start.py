@@ -19,6 +19,7 @@ from tuckerbox.inference.priors.attributes import AttributePrior, Shifts
 from tuckerbox.inference.priors.normal import LearnedPrior
 from tuckerbox.inference.priors.trend import TrendPrior
 from tuckerbox.inference.run import Runner
+from tuckerbox.inference.sharded.general_cells import ShardedGeneralCells
 from tuckerbox.inference.sweep import State
 from tuckerbox.likelihoods.slices import have_fixed_sites
 from tuckerbox.model.predictor import Predictor
@@ -62,7 +63,8 @@ class WarmStart:
 
 def continued(runner: Runner, warm_start: WarmStart, restart: int, monitor: Monitor) -> Run:
     """Sweep in proportion to the share of cells that are new. Draws all move at once, not by restart."""
-    runner = replace(runner, cell_set=_started(with_parents_noise(runner.cell_set, warm_start), warm_start))
+    runner = replace(runner, cell_set=with_parents_noise(runner.cell_set, warm_start))
+    runner = replace(runner, cell_set=_started(runner, warm_start))
     recipe, ensemble = runner.recipe, warm_start.predictor.ensemble
     share = (warm_start.new.sum() + warm_start.unswept) / len(warm_start.new) if len(warm_start.new) else 1.0
     sweeps = recipe.max_sweeps * min(1.0, 2 * share)
@@ -149,15 +151,37 @@ def with_parents_noise(fresh: CellSet, warm_start: WarmStart, judged: Mask | Non
     slices = tuple(part if at is None else parent.slices[at] for part, at in pairs)
     by_label = tuple(parent.noise[warm_start.rows(mode)] for mode in range(len(noise.by_label)))
     cell_set = fresh.with_noise(replace(noise, slices=slices, by_label=by_label))
-    if not (isinstance(cell_set, GeneralCells) and cell_set.repeats):
+    if isinstance(cell_set, ShardedGeneralCells):
+        return replace(cell_set, probe=_with_parents_repeats(cell_set.probe, warm_start, None))
+    return (
+        _with_parents_repeats(cell_set, warm_start, judged)
+        if isinstance(cell_set, GeneralCells)
+        else cell_set
+    )
+
+
+def _with_parents_repeats(cell_set: GeneralCells, warm_start: WarmStart, judged: Mask | None) -> GeneralCells:
+    if not cell_set.repeats:
         return cell_set
     probes = cell_set.repeats.probes
     f, v, _ = warm_start.moments(cell_set.sample.layout.index[:, probes])
     return cell_set.with_learned_repeats(f, v, True if judged is None else judged[probes])
 
 
-def _started(cell_set: CellSet, warm_start: WarmStart) -> CellSet:
-    """Old cells start from the parent's moments. A new one starts from its value, where Newton is safe."""
+def _started(runner: Runner, warm_start: WarmStart) -> CellSet:
+    """Old cells start from the parent's moments. A new one starts from its value, where Newton is safe.
+
+    Shards do not know which are new, so all of theirs start from some of the parent's members.
+    """
+    cell_set = runner.cell_set
+    if isinstance(cell_set, ShardedGeneralCells):
+        fresh = replace(
+            cell_set, probe=replace(cell_set.probe, sample=replace(cell_set.probe.sample, drawn=False))
+        )
+        if have_fixed_sites(fresh.noise.slices):
+            return fresh
+        states = _states(runner, warm_start, slice(warm_draws.MOMENT_DRAWS))
+        return fresh.pooled(fresh.at(state.blocks, np.nan, runner.dtype) for state in states)
     if not isinstance(cell_set, GeneralCells):
         return cell_set
     sample = replace(cell_set.sample, drawn=False)

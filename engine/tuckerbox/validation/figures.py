@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from tuckerbox.arrays import Floats, Mask
+from tuckerbox.data import sorting
 from tuckerbox.data.folds import GAPS
 from tuckerbox.data.observations import Observations
 from tuckerbox.model.predictor import Predictor
@@ -67,13 +68,14 @@ class UnlistedZeros:
     """For errors over a whole tensor whose zeros are too many to list. Random cells stand for them."""
 
     def __init__(self, predictor: Predictor, cells: Observations) -> None:
-        rng, order, listed = np.random.default_rng(0), len(cells.shape), np.hstack([cells.index, cells.gaps])
-        drawn = rng.integers(cells.shape, size=(ZERO_CELLS, order), dtype=np.int32).T
-        mixers = rng.integers(2**63, size=order)
-        zeros = drawn[:, ~np.isin(mixers @ drawn, mixers @ listed) & cells.seen(drawn)]
+        rng, count = np.random.default_rng(0), cells.index.shape[1] + cells.gaps.shape[1]
+        drawn = rng.integers(cells.shape, size=(ZERO_CELLS, len(cells.shape)), dtype=np.int32).T
+        mixers = rng.integers(2**63, size=len(cells.shape))
+        listed = sorting.searched(cells.index, drawn, "left") < sorting.searched(cells.index, drawn, "right")
+        zeros = drawn[:, ~listed & ~np.isin(mixers @ drawn, mixers @ cells.gaps) & cells.seen(drawn)]
         self.errors = predictor.means(zeros) if zeros.size else np.zeros(1)
         # A gap counts as listed, as it is when the cell has been held out.
-        self.listed_share = min(listed.shape[1] / cells.size, 1.0)
+        self.listed_share = min(count / cells.size, 1.0)
 
     def rmse(self, listed: float, zeros: float | None = None) -> float:
         """Overall, from that at the listed cells and that at the zeros, which by default is the model's."""

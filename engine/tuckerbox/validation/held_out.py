@@ -139,7 +139,7 @@ def cross_fit(
             # The ridge is relative to chance, above which the structure stands higher in all the cells.
             fields["ridge"] = plan.spec.ridge * (len(plan.observations.values) / len(kept.values)) ** 0.5
         positions = tuple(np.arange(size, dtype=np.int32) for size in kept.shape)
-        warm_start = WarmStart(start, positions, np.ones(len(kept.values), bool)) if start else None
+        warm_start = WarmStart(start, positions, np.broadcast_to(True, len(kept.values))) if start else None
         training = Training(
             Plan(kept, plan.spec.model_copy(update=fields), plan.families), warm_start, forecasts=forecasts
         )

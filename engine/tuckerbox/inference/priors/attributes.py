@@ -7,6 +7,7 @@ echo from the labels with few cells, whose rows are little more than their prior
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import linalg
 
 from tuckerbox import parallel
 from tuckerbox.algebra import cholesky, packed
-from tuckerbox.arrays import Floats
+from tuckerbox.arrays import Floats, concatenated
 from tuckerbox.inference.blocks import Rows
 from tuckerbox.inference.normal_equations import RowSystems
 from tuckerbox.inference.priors import Prior
@@ -71,22 +72,31 @@ class AttributePrior:
         into, means = precision @ basis, self.base.mean + self.shifts.fitted
         squares = packed.pack(into.T[:, :, None] * into.T[:, None, :]) * packed.multiplicity(len(into))
         shared, pull = gain * systems.shared + packed.pack(precision), means @ precision
-        weights, posterior = np.empty((2, *means.shape))
-
-        def measure(span: slice) -> None:
-            grams, right = systems.of(span)
-            pulled = np.multiply(right, gain, dtype=np.float64, order="C") + pull[span]
-            covariance = np.empty((len(right), len(shared)), grams.dtype)
-            cholesky.solve(shared, gain, grams, pulled, cholesky.NOTHING, posterior[span], covariance)
-            weights[span] = np.clip(1 - covariance @ squares.T, 0, 1)
-
-        parallel.each(measure, systems.spans)
+        parts = systems.each(partial(_measured, shared, gain, squares), pull)
+        weights, posterior = map(concatenated, zip(*parts, strict=True))
         weighted = (posterior - means) @ into + weights * (means @ into)
         fitted, unfitted, variances = regression(weights, weighted, self.shifts.variances)
         return replace(self, shifts=Shifts(fitted @ basis.T, unfitted @ basis.T, variances))
 
     def _unshifted(self, rows: Rows) -> Rows:
         return Rows(rows.mean - self.shifts.fitted, rows.covariance, rows.entropy)
+
+
+def _measured(
+    shared: Floats, gain: float, squares: Floats, systems: RowSystems, pull: Floats
+) -> tuple[Floats, Floats]:
+    """Each row's weights w and its posterior mean, both (I, R)."""
+    weights, posterior = np.empty((2, *pull.shape))
+
+    def measure(span: slice) -> None:
+        grams, right = systems.of(span)
+        pulled = np.multiply(right, gain, dtype=np.float64, order="C") + pull[span]
+        covariance = np.empty((len(right), len(shared)), grams.dtype)
+        cholesky.solve(shared, gain, grams, pulled, cholesky.NOTHING, posterior[span], covariance)
+        weights[span] = np.clip(1 - covariance @ squares.T, 0, 1)
+
+    parallel.each(measure, systems.spans)
+    return weights, posterior
 
 
 def base_of(prior: Prior) -> Prior:

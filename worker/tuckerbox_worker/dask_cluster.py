@@ -1,0 +1,170 @@
+"""A Dask cluster as the engine uses it. The fit process is the client; Dask places and redoes the tasks."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+from distributed import Client, Future, KilledWorker, wait
+
+from tuckerbox import parallel, supervision
+from tuckerbox.errors import TooLarge, TuckerboxError
+from tuckerbox_store.errors import Unavailable
+from tuckerbox_store.shard_files import ShardFiles
+from tuckerbox_worker.cluster_order import ClusterOrder
+from tuckerbox_worker.messages import Fault, Faulted
+
+T = TypeVar("T")
+
+CHECK_SECONDS = 0.2
+ROLL_CALL_SECONDS = 2.0
+_CONFIG = {
+    "distributed.admin.large-graph-warning-threshold": "1PB"
+}  # rows travel as tasks, so Dask can redo them
+
+
+@contextmanager
+def connected(order: ClusterOrder, scratch: Path) -> Iterator["DaskCluster"]:
+    """Leaving it frees all that the fit had on the cluster, as does the end of this process."""
+    with dask.config.set(_CONFIG):
+        with _reaching():
+            client = Client(order.url, timeout=order.patience_seconds, direct_to_workers=True)
+        with client:
+            yield DaskCluster(client, order, scratch)
+
+
+class DaskCluster:
+    def __init__(self, client: Any, order: ClusterOrder, scratch: Path) -> None:
+        self._client, self._order, self._scratch = client, order, scratch
+        self._files, self._numbers = ShardFiles(order.files), count()
+        self.least_cells = order.least_cells
+        self._seats = self._roll_call()
+        self.threads = len(self._seats)
+        self._check_releases()
+
+    def store(self, write: Callable[[Path], None], read: Callable[[Path], object]) -> Future:
+        number, path = next(self._numbers), self._scratch / "shard"
+        write(path)
+        self._files.put(self._order.folder, str(number), path)
+        path.unlink()
+        call = (_fetched, (self._order.files, self._order.folder, str(number), read))
+        seat = {"workers": [self._seats[number % self.threads]], "allow_other_workers": True}
+        with _reaching():
+            future: Future = self._client.submit(_run, _release(), *call, key=self._key("shard"), **seat)
+        return future
+
+    def share(self, value: object) -> Future:
+        with _reaching():
+            future: Future = self._client.submit(_same, value, key=self._key("shared"))
+        return future
+
+    def each(self, task: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
+        name = task.__name__.strip("_")
+        with _reaching():
+            futures = [
+                self._client.submit(_run, _release(), task, call, key=self._key(name)) for call in calls
+            ]
+            due = time.monotonic() + ROLL_CALL_SECONDS
+            while not _ended(futures):
+                supervision.check()
+                if time.monotonic() > due:
+                    self._roll_call()
+                    due = time.monotonic() + ROLL_CALL_SECONDS
+            return list(self._client.gather(futures))
+
+    def _key(self, name: str) -> tuple[str, int]:
+        """Dask learns how long tasks take by their names."""
+        return f"{name}-{self._client.id.rpartition('Client-')[2]}", next(self._numbers)
+
+    def _roll_call(self) -> list[str]:
+        """A worker's address for each of its threads, taking turns. It waits a while for a first worker."""
+        deadline = time.monotonic() + self._order.patience_seconds
+        with _reaching():
+            while not (threads := self._client.nthreads()):
+                supervision.check()
+                if time.monotonic() > deadline:
+                    raise _outage("the cluster has no worker; start one with `dask worker`")
+                time.sleep(CHECK_SECONDS)
+        return [seat for turn in range(max(threads.values())) for seat in threads if turn < threads[seat]]
+
+    def _check_releases(self) -> None:
+        try:
+            with _reaching():
+                found = self._client.run(version, "tuckerbox").values()
+                found = {*found, self._client.run_on_scheduler(version, "tuckerbox")}
+        except PackageNotFoundError:
+            found = {"none"}
+        for release in found:
+            _check_release(release, _release())
+
+
+def _ended(futures: list[Future]) -> bool:
+    with suppress(TimeoutError):
+        wait(futures, CHECK_SECONDS)
+        return True
+    return False
+
+
+def _outage(cause: str) -> Faulted:
+    return Faulted(Fault(cause=cause, retry=True))
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        raise TooLarge(
+            "a shard's task ended every worker of the cluster that took it, which often means that memory "
+            "ran out; add workers, give each more memory, or lower the rank"
+        ) from error
+    except Unavailable as error:
+        raise _outage(f"on the cluster, {error}") from error
+    except (OSError, CancelledError) as error:
+        print(f"the cluster failed: {error!r}", file=sys.stderr)
+        raise _outage("the cluster does not answer; check its scheduler and TUCKERBOX_CLUSTER_URL") from error
+
+
+@cache
+def _release() -> str:
+    return version("tuckerbox")
+
+
+def _check_release(theirs: str, ours: str) -> None:
+    if theirs != ours:
+        raise TuckerboxError(
+            f"a machine of the cluster has another version of Tuckerbox ({theirs}, not {ours}); "
+            "start its scheduler and its workers from the same install, and submit the job again"
+        )
+
+
+# What follows runs on the cluster.
+
+
+def _run(release: str, task: Callable[..., T], call: tuple[Any, ...]) -> T:
+    _check_release(_release(), release)  # a worker may have joined since the fit began
+    with parallel.threads(1):  # Dask's threads fill the cores
+        return task(*call)
+
+
+def _same(value: T) -> T:
+    return value
+
+
+def _fetched(url: str, folder: str, name: str, read: Callable[[Path], T]) -> T:
+    with tempfile.NamedTemporaryFile() as file:
+        try:
+            ShardFiles(url).fetch(folder, name, Path(file.name))
+        except FileNotFoundError:
+            raise TuckerboxError(
+                "a worker of the cluster cannot see the storage; give them all the same folder, or the bucket"
+            ) from None
+        return read(Path(file.name))
