@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import spill
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
-from tuckerbox.data.duplicates import settled
+from tuckerbox.data.duplicates import settled, with_gaps
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import label_values, sort_order
 from tuckerbox.data.modes import Mode
@@ -60,7 +61,7 @@ def restored(cells: Observations, names: Collection[str]) -> Observations:
             lookup[cells.modes[source].positions(column.pairs[0])] = places
 
         def longer(index: Ints, lookup: Ints = lookup, source: int = source) -> Ints:
-            return np.vstack([index, lookup[index[source]]])
+            return spill.computed(lambda some: np.vstack([some, lookup[some[source]]]), index)
 
         cells = replace(
             cells,
@@ -138,9 +139,8 @@ def _without(cells: Observations, column: LeftOut, names: list[str]) -> Observat
 def _from_rows(
     like: Observations, modes: list[Mode], index: Ints, values: Floats, gaps: Ints | None = None
 ) -> Observations:
-    gaps = index[:, :0] if gaps is None else gaps
-    values = np.r_[values, np.full(gaps.shape[1], np.nan)]
-    return settled(tuple(modes), np.hstack([index, gaps]), values, like.absent, like.duplicates)
+    index, values = with_gaps((index, values, index[:, :0] if gaps is None else gaps))
+    return settled(tuple(modes), index, values, like.absent, like.duplicates)
 
 
 def _with_events(cells: Observations, time: int) -> Observations:

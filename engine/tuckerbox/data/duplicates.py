@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations, Tally, first_of_each_cell
-from tuckerbox.data.sorting import sort_cells
+from tuckerbox.data.piecewise import concatenated, interleaved
+from tuckerbox.data.sorting import sort_cells, whole_runs
 
 
 def settled(
@@ -29,20 +31,45 @@ def settled(
 def _last_of_each(index: Ints, values: Floats, modes: tuple[Mode, ...]) -> tuple[Ints, Floats]:
     """The last value of each cell. Missing ones overwrite nothing, and stay to mark gaps."""
     index, values = sort_cells(index, values, [len(mode) for mode in modes], by_value=False)
-    keep = np.isnan(values)
-    present = np.flatnonzero(~keep)
-    keep[present[np.roll(first_of_each_cell(index[:, present]), -1)]] = True
-    return index.compress(keep, axis=1), values[keep]
+    present = spill.computed(lambda some: ~np.isnan(some), values)
+    firsts = first_of_each_cell(spill.compress(present, index))
+    missing = np.broadcast_to(True, len(values) - len(firsts))
+    keep = interleaved(present, concatenated(firsts[1:], firsts[:1]), missing)
+    return spill.compress(keep, index), spill.compress(keep, values)
 
 
 def _added(observations: Observations) -> Observations:
-    starts = np.flatnonzero(first_of_each_cell(observations.index))
-    if len(starts) == len(observations.values):
+    firsts = first_of_each_cell(observations.index)
+    if firsts.all():
         return observations
-    with np.errstate(over="ignore"):
-        values = np.add.reduceat(observations.values, starts)
-    index, averaged = observations.index.take(starts, axis=1), None
-    if observations.duplicates == "mean":
-        values /= (counts := np.diff(starts, append=len(observations.values)).astype(float))
-        averaged = Tally(index.compress(counts > 1, axis=1), counts[counts > 1])
+    index, mean, done = spill.compress(firsts, observations.index), observations.duplicates == "mean", 0
+    values, counts = spill.empty(index.shape[1]), spill.empty(index.shape[1] if mean else 0)
+    for span in whole_runs(firsts):
+        starts = np.flatnonzero(firsts[span])
+        cells, done = slice(done, done + len(starts)), done + len(starts)
+        with np.errstate(over="ignore"):
+            np.add.reduceat(observations.values[span], starts, out=values[cells])
+        if mean:
+            counts[cells] = np.diff(starts, append=span.stop - span.start)
+            values[cells] /= counts[cells]
+    averaged = tally_of(index, counts) if mean else None
     return replace(observations, index=index, values=values, averaged=averaged)
+
+
+def tally_of(index: Ints, counts: Floats) -> Tally:
+    several = spill.computed(lambda some: some > 1, counts)
+    return Tally(spill.compress(several, index), spill.compress(several, counts))
+
+
+def with_gaps(*parts: tuple[Ints, Floats, Ints]) -> tuple[Ints, Floats]:
+    """One list for `settled`, from each part's index, values and gaps."""
+    return (
+        concatenated(*(array for index, _, gaps in parts for array in (index, gaps))),
+        concatenated(
+            *(
+                array
+                for _, values, gaps in parts
+                for array in (values, np.broadcast_to(np.nan, gaps.shape[1]))
+            )
+        ),
+    )

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.cell_rules import Duplicates
 from tuckerbox.data.calendar import Calendar
 from tuckerbox.data.conforming import conformed
-from tuckerbox.data.duplicates import settled
+from tuckerbox.data.duplicates import settled, tally_of, with_gaps
 from tuckerbox.data.events import Events
 from tuckerbox.data.joining import joined
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations, Tally
-from tuckerbox.data.sorting import matches, searched, sort_cells
+from tuckerbox.data.piecewise import interleaved
+from tuckerbox.data.sorting import matches, places_in, searched, sort_cells
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.errors import InvalidInput
 
@@ -41,7 +43,7 @@ class Merged:
 
     def holding(self, old: Observations, chosen: Ints) -> Mask:
         """Where these of the old cells now stand, if they have kept their values."""
-        cells, found = self.observations, np.zeros(len(self.new), bool)
+        cells, found = self.observations, spill.zeros(len(self.new), bool)
         if len(chosen):
             index = moved(old.index[:, chosen], [self.places(mode) for mode in range(len(old.modes))])
             places, which = matches(cells.index, index)
@@ -91,97 +93,95 @@ def merge(old: Observations, new: Observations) -> Merged:
     old, new = _in_modes(old, modes, from_old), _in_modes(new, modes, from_new, order)
     rule = old.duplicates if new.duplicates == "keep" else new.duplicates
     in_order = all((np.diff(places) > 0).all() for places in from_old)  # numbers that become text are not
-    met = np.ones(len(old.values), bool)
     if in_order and rule == old.duplicates and len(new.values) * FEW < len(old.values):
-        met[:] = False
-        met[matches(old.index, np.hstack([new.index, new.gaps]))[0]] = True
-    stays, before = ~met, old.only(met)
+        met = _among(old.index, new.index, new.gaps)
+        before, stays = old.only(met), np.logical_not(met, out=met)
+    else:
+        before, stays = old, spill.zeros(len(old.values), bool)
+    listed = before
     if old.absence.measured:
-        stays &= old.values != 0
-    part = _settled(before.only(before.values != 0) if old.absence.measured else before, new, rule)
+        np.logical_and(stays, old.values, out=stays)
+        listed = before.only(spill.computed(lambda values: values != 0, before.values))
+    part = _settled(listed, new, rule)
     same = tuple(np.arange(len(mode), dtype=np.int32) for mode in modes)
     cells, inserted = _with_inserted(old if stays.all() else old.only(stays), part)
-    inserted[np.flatnonzero(inserted)] = novel(part, same, before)
+    as_before = np.broadcast_to(False, len(inserted) - len(part.values))
+    news = interleaved(inserted, novel(part, same, before), as_before)
     if old.averaged and rule == "mean":
         cells = replace(cells, averaged=_retallied(old.averaged, part))
     if old.events and new.events:
         cells = replace(cells, events=old.events.joined(new.events, in_order))
     cells = replace(cells, left_out=old.left_out, headings=old.headings)
-    added = new.events or Events(new.index, new.values, np.zeros(len(new.values)))
-    return Merged(cells, positions, inserted, before.only(novel(before, same, part)), added)
+    added = new.events or Events(new.index, new.values, spill.zeros(len(new.values)))
+    return Merged(cells, positions, news, before.only(novel(before, same, part)), added)
 
 
 def _in_modes(
-    cells: Observations,
-    modes: tuple[Mode, ...],
-    places: Sequence[Ints],
-    order: list[int] | slice = slice(None),
+    cells: Observations, modes: tuple[Mode, ...], places: Sequence[Ints], order: list[int] | None = None
 ) -> Observations:
     """Renumbered, which may leave them out of order."""
-    if order == slice(None) and cells.shape == tuple(map(len, modes)):  # no label is new, so none has moved
+    if order is None and all(map(_unmoved, places)):
         return replace(cells, modes=modes)
-    events = cells.events and replace(cells.events, index=moved(cells.events.index[order], places))
-    index, gaps = moved(cells.index[order], places), moved(cells.gaps[order], places)
     return replace(
         cells,
         modes=modes,
-        index=index,
-        gaps=gaps,
-        events=events,
+        index=moved(cells.index, places, order),
+        gaps=moved(cells.gaps, places, order),
+        events=cells.events and replace(cells.events, index=moved(cells.events.index, places, order)),
         averaged=moved_tally(cells.averaged, places, order),
     )
 
 
+def _among(index: Ints, *others: Ints) -> Mask:
+    """Which cells of a sorted index are in one of the others too."""
+    found = spill.zeros(index.shape[1], bool)
+    for cells in others:
+        for piece in spill.pieces(cells.shape[1]):
+            found[matches(index, cells[:, piece])[0]] = True
+    return found
+
+
 def _settled(old: Observations, new: Observations, rule: Duplicates) -> Observations:
-    index = np.hstack([old.index, old.gaps, new.index, new.gaps])
-    values = np.r_[
-        old.values, np.full(old.gaps.shape[1], np.nan), new.values, np.full(new.gaps.shape[1], np.nan)
-    ]
-    if rule != "mean" or not (old.averaged or new.averaged):
+    def together(of_old: Floats, of_new: Floats, rule: Duplicates) -> Observations:
+        index, values = with_gaps((old.index, of_old, old.gaps), (new.index, of_new, new.gaps))
         return settled(old.modes, index, values, old.absent, rule)
-    weights = np.r_[
-        _counts(old), np.full(old.gaps.shape[1], np.nan), _counts(new), np.full(new.gaps.shape[1], np.nan)
-    ]
-    sums, counts = (
-        settled(old.modes, index.copy(), terms, old.absent, "sum") for terms in (values * weights, weights)
-    )
-    several = counts.only(counts.values > 1)
-    return replace(
-        sums,
-        values=sums.values / counts.values,
-        duplicates=rule,
-        averaged=Tally(several.index, several.values),
-    )
+
+    if rule != "mean" or not (old.averaged or new.averaged):
+        return together(old.values, new.values, rule)
+    theirs, ours = _counts(old), _counts(new)
+    weighted = spill.computed(np.multiply, old.values, theirs), spill.computed(np.multiply, new.values, ours)
+    sums, counts = together(*weighted, "sum"), together(theirs, ours, "sum")
+    means = spill.computed(np.divide, sums.values, counts.values)
+    return replace(sums, values=means, duplicates=rule, averaged=tally_of(counts.index, counts.values))
 
 
 def _counts(cells: Observations) -> Floats:
     """How many values each one is the mean of."""
-    counts = np.ones(len(cells.values))
-    if cells.averaged:
-        places, which = matches(cells.averaged.index, cells.index)
-        counts[which] = cells.averaged.counts[places]
-    return counts
+
+    def of(index: Ints) -> Floats:
+        counts = np.ones(index.shape[1])
+        if tally := cells.averaged:
+            places = places_in(tally.index, index)
+            counts[places != UNKNOWN] = tally.counts[places[places != UNKNOWN]]
+        return counts
+
+    return spill.computed(of, cells.index)
 
 
 def _retallied(old: Tally, part: Observations) -> Tally:
     """With the counts of the cells that have been settled again."""
-    kept = np.ones(len(old.counts), bool)
-    kept[matches(old.index, part.index)[0]] = False
-    index, counts = old.index.compress(kept, axis=1), old.counts[kept]
-    if not part.averaged:
-        return Tally(index, counts)
-    places = searched(index, part.averaged.index, "left")
-    return Tally(
-        np.insert(index, places, part.averaged.index, axis=1), np.insert(counts, places, part.averaged.counts)
-    )
+    kept = spill.computed(np.logical_not, _among(old.index, part.index))
+    old = Tally(spill.compress(kept, old.index), spill.compress(kept, old.counts))
+    if not (new := part.averaged):
+        return old
+    inserted = _inserted(old.index, new.index)
+    return Tally(interleaved(inserted, new.index, old.index), interleaved(inserted, new.counts, old.counts))
 
 
-def moved_tally(
-    tally: Tally | None, places: Sequence[Ints], order: list[int] | slice = slice(None)
-) -> Tally | None:
+def moved_tally(tally: Tally | None, places: Sequence[Ints], order: list[int] | None = None) -> Tally | None:
     if tally is None:
         return None
-    index = moved(tally.index[order], places)
+    index = moved(tally.index, places, order)
     return Tally(
         *sort_cells(index, tally.counts, (index.max(axis=1, initial=0) + 1).tolist(), by_value=False)
     )
@@ -189,32 +189,40 @@ def moved_tally(
 
 def _with_inserted(old: Observations, new: Observations) -> tuple[Observations, Mask]:
     """The new observations with the old cells, none of which they have; and which cells are theirs."""
-    places = searched(old.index, new.index, "left") + np.arange(len(new.values))
-    inserted = np.zeros(len(old.values) + len(places), bool)
-    inserted[places] = True
-    index, values = np.empty((len(old.index), len(inserted)), np.int32), np.empty(len(inserted))
-    rest = ~inserted
-    for row, theirs, ours in zip(
-        (*index, values), (*old.index, old.values), (*new.index, new.values), strict=True
-    ):
-        row[rest], row[places] = theirs, ours
+    if not len(old.values):
+        return new, np.broadcast_to(True, len(new.values))
+    inserted = _inserted(old.index, new.index)
+    index, values = interleaved(inserted, new.index, old.index), interleaved(inserted, new.values, old.values)
     return replace(new, index=index, values=values), inserted
+
+
+def _inserted(old: Ints, new: Ints) -> Mask:
+    """Of the cells of two sorted indexes in one order, which are the new one's."""
+    inserted = spill.zeros(old.shape[1] + new.shape[1], bool)
+    for piece in spill.pieces(new.shape[1]):
+        inserted[searched(old, new[:, piece], "left") + np.arange(piece.start, piece.stop)] = True
+    return inserted
 
 
 def novel(cells: Observations, positions: tuple[Ints, ...], old: Observations) -> Mask:
     """Which cells are not among the old ones with the same value. Of repeats, the surplus are."""
-    mine = _fingerprints(moved(cells.index, positions), cells.values)
-    theirs = np.sort(_fingerprints(old.index, old.values))
-    again = np.zeros(len(mine), bool)
-    again[1:] = mine[1:] == mine[:-1]
-    equals_before = np.arange(len(mine)) - np.maximum.accumulate(np.where(again, 0, np.arange(len(mine))))
-    order = np.argsort(mine)  # searching in order is several times quicker
-    found = np.empty(len(mine), np.intp)
-    found[order] = np.searchsorted(theirs, mine[order])
-    found += equals_before
-    known = found < len(theirs)
-    known[known] = theirs[found[known]] == mine[known]
-    return ~known
+    theirs = spill.computed(_fingerprints, old.index, old.values)
+    theirs.sort()
+    new, last, equals = spill.empty(len(cells.values), bool), None, 0
+    for piece in spill.pieces(len(new)):
+        mine = _fingerprints(moved(cells.index[:, piece], positions), cells.values[piece])
+        # A run of equals may have begun in an earlier piece.
+        numbers, again = np.arange(len(mine)), np.r_[mine[0] == last, mine[1:] == mine[:-1]]
+        equals_before = numbers - np.maximum.accumulate(np.where(again, -equals, numbers))
+        last, equals = mine[-1], equals_before[-1] + 1
+        order = np.argsort(mine)  # searching in order is several times quicker
+        found = np.empty(len(mine), np.intp)
+        found[order] = np.searchsorted(theirs, mine[order])
+        found += equals_before
+        known = found < len(theirs)
+        known[known] = theirs[found[known]] == mine[known]
+        new[piece] = ~known
+    return new
 
 
 def _fingerprints(index: Ints, values: Floats) -> Ints:
@@ -226,10 +234,17 @@ def _fingerprints(index: Ints, values: Floats) -> Ints:
     return prints
 
 
-def moved(index: Ints, places: Sequence[Ints]) -> Ints:
-    """The cells with each mode's positions replaced by their `places`."""
-    found = np.empty(index.shape, np.int32)
-    for row, lookup, positions in zip(found, places, index, strict=True):
-        unmoved = len(lookup) < len(row) and positions.min() >= 0 and (lookup == np.arange(len(lookup))).all()
-        row[:] = positions if unmoved else lookup.take(positions)
+def moved(index: Ints, places: Sequence[Ints], order: list[int] | None = None) -> Ints:
+    """The cells with each mode's positions replaced by their `places`, once the modes are in that `order`."""
+    found = spill.empty(index.shape, np.int32)
+    for row, lookup, mode in zip(found, places, order or range(len(index)), strict=True):
+        if len(lookup) < len(row) and index[mode].min() >= 0 and _unmoved(lookup):
+            row[:] = index[mode]
+        else:
+            for piece in spill.pieces(len(row)):
+                row[piece] = lookup.take(index[mode, piece])
     return found
+
+
+def _unmoved(places: Ints) -> bool:
+    return bool((places == np.arange(len(places))).all())

@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox import spill
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 
 _BLOCK = 1 << 17  # cells whose temporaries stay in the cache
 
@@ -27,32 +28,41 @@ def sort_cells(
     widths = [(size - 1).bit_length() for size in shape]
     leading = _word_groups(widths, len(values))[0]
     words = _sorted_words(index, widths, leading)
-    as_previous = _as_previous(words)
-    sorted_index = index if reuse_index and len(leading) == len(index) else np.empty(index.shape, np.int32)
+    firsts = _firsts(words)
+    sorted_index = index if reuse_index and len(leading) == len(index) else spill.empty(index.shape, np.int32)
     sorted_values = _unpack(words, index, values, widths, leading, sorted_index)
 
     def break_ties(span: slice) -> None:
-        tied = span.start + np.flatnonzero(as_previous[span] | as_previous[1:][span])
+        tied = span.start + np.flatnonzero(~(firsts[span] & firsts[1:][span]))
         if len(tied):
             keys = sorted_index.take(tied, axis=1)
             order = tied[_full_order(keys, sorted_values[tied] if by_value else None, widths)]
             for row in (*sorted_index[leading.stop :], sorted_values):
                 row[tied] = row[order]
 
-    _each(break_ties, _whole_runs(as_previous))
+    _each(break_ties, whole_runs(firsts[:-1]))
     return sorted_index, sorted_values
 
 
 def searched(index: Ints, cells: Ints, side: Literal["left", "right"]) -> Ints:
     """`np.searchsorted` of these cells in a sorted index, all bisecting at once."""
-    low, high = np.zeros(cells.shape[1], np.intp), np.full(cells.shape[1], index.shape[1])
-    for _ in range(index.shape[1].bit_length()):
+    leading = cells[0].astype(index.dtype, copy=False)  # or NumPy would convert the index
+    low, high = np.searchsorted(index[0], leading, "left"), np.searchsorted(index[0], leading, "right")
+    for _ in range(int((high - low).max(initial=0)).bit_length()):
         middle, below = (low + high) // 2, np.full(len(low), side == "right")
-        for theirs, ours in zip(index[::-1], cells[::-1], strict=True):
+        for theirs, ours in zip(index[:0:-1], cells[:0:-1], strict=True):
             there = theirs.take(middle, mode="clip")
             below = (there < ours) | ((there == ours) & below)
         low, high = np.where(below & (low < high), middle + 1, low), np.where(below, high, middle)
-    return low
+    return np.asarray(low)
+
+
+def places_in(index: Ints, cells: Ints) -> Ints:
+    """Each cell's first place in a sorted index, or UNKNOWN."""
+    if not index.shape[1]:
+        return np.full(cells.shape[1], UNKNOWN)
+    places = searched(index, cells, "left")
+    return np.where((index.take(places, axis=1, mode="clip") == cells).all(axis=0), places, UNKNOWN)
 
 
 def matches(index: Ints, cells: Ints) -> tuple[Ints, Ints]:
@@ -100,7 +110,7 @@ def _word_groups(widths: list[int], count: int) -> list[range]:
 
 
 def _sorted_words(index: Ints, widths: list[int], group: range) -> Ints:
-    words = np.zeros(index.shape[1], np.uint64)
+    words = spill.zeros(index.shape[1], np.uint64)
 
     def pack(block: slice) -> None:
         word = words[block]
@@ -141,21 +151,23 @@ def _unpack(words: Ints, index: Ints, values: Floats, widths: list[int], group: 
     return sorted_values
 
 
-def _as_previous(words: Ints) -> Mask:
-    """Which cells have the leading modes of the cell before, and a last False."""
-    as_previous = np.zeros(len(words) + 1, bool)
+def _firsts(words: Ints) -> Mask:
+    """Which cells differ in their leading modes from the cell before, and a last True."""
+    firsts = spill.empty(len(words) + 1, bool)
+    firsts[[0, -1]] = True
     for block in blocks(len(words) - 1):
-        as_previous[1:][block] = (words[block] ^ words[1:][block]) < (1 << len(words).bit_length())
-    return as_previous
+        firsts[1:][block] = (words[block] ^ words[1:][block]) >= (1 << len(words).bit_length())
+    return firsts
 
 
-def _whole_runs(as_previous: Mask) -> list[slice]:
-    """Spans of about a block that cut through no run of ties."""
+def whole_runs(firsts: Mask) -> list[slice]:
+    """Spans of about a block that cut through no run, given which cells start one."""
     edges = [0]
-    while edges[-1] < len(as_previous) - 1:
-        start = min(edges[-1] + _BLOCK, len(as_previous) - 1)
-        edges.append(start + int(as_previous[start:].argmin()))
-    return [slice(start, stop) for start, stop in pairwise(edges)]
+    while (start := edges[-1] + _BLOCK) < len(firsts) and firsts[
+        edge := start + int(firsts[start:].argmax())
+    ]:
+        edges.append(edge)
+    return [slice(start, stop) for start, stop in pairwise([*edges, len(firsts)])]
 
 
 def _full_order(index: Ints, values: Floats | None, widths: list[int]) -> Ints:

@@ -7,12 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import UNKNOWN, Ints, Mask
+from tuckerbox import spill
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.attribute_table import AttributeTable
-from tuckerbox.data.duplicates import settled
+from tuckerbox.data.duplicates import settled, with_gaps
+from tuckerbox.data.events import Events
 from tuckerbox.data.merge import moved
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import LeftOut, Observations, Tally
+from tuckerbox.data.piecewise import concatenated, in_pieces
 from tuckerbox.errors import InvalidInput
 
 Labels: TypeAlias = Mapping[str, Sequence[Any]]
@@ -50,24 +53,25 @@ def without_keys(table: AttributeTable, labels: Sequence[Any]) -> AttributeTable
 def only_labels(cells: Observations, kept: Sequence[Mask]) -> Observations:
     places = [np.where(mask, np.cumsum(mask) - 1, UNKNOWN) for mask in kept]
 
-    def inside(index: Ints) -> tuple[Ints, Mask]:
-        index = moved(index, places)
-        return index.compress(chosen := (index != UNKNOWN).all(axis=0), axis=1), chosen
+    def stay(index: Ints) -> Mask:
+        return np.asarray(np.all([mask[labels] for mask, labels in zip(kept, index, strict=True)], axis=0))
 
-    (index, chosen), events = inside(cells.index), cells.events
+    def inside(index: Ints, *columns: Floats) -> list[np.ndarray]:
+        chosen = spill.computed(stay, index)
+        return [moved(spill.compress(chosen, index), places), *(spill.compress(chosen, c) for c in columns)]
+
+    (index, values), events = inside(cells.index, cells.values), cells.events
     if events:
-        where, happened = inside(events.index)
-        events = replace(events.only(happened), index=where)
+        events = Events(*inside(events.index, events.values, events.times))
     if averaged := cells.averaged:
-        where, stay = inside(averaged.index)
-        averaged = Tally(where, averaged.counts[stay])
+        averaged = Tally(*inside(*averaged))
     modes = tuple(_narrowed(mode, mask) for mode, mask in zip(cells.modes, kept, strict=True))
     gaps = inside(cells.gaps)[0]
     return replace(
         cells,
         modes=modes,
         index=index,
-        values=cells.values[chosen],
+        values=values,
         gaps=gaps,
         events=events,
         averaged=averaged,
@@ -79,13 +83,10 @@ def events_since(cells: Observations, seconds: float) -> Observations:
     """The cells that the later events make. All the labels stay."""
     assert cells.events
     events = cells.events.only(slice(int(np.searchsorted(cells.events.times, seconds)), None))
-    index, values = (
-        np.hstack([events.index, cells.gaps]),
-        np.r_[events.values, np.full(cells.gaps.shape[1], np.nan)],
-    )
+    index, values = with_gaps((events.index, events.values, cells.gaps))
     return replace(
         settled(cells.modes, index, values, cells.absent, cells.duplicates),
-        events=replace(events, index=np.ascontiguousarray(events.index)),
+        events=replace(events, index=concatenated(events.index)),
         left_out=cells.left_out,
         headings=cells.headings,
     )
@@ -112,8 +113,9 @@ def what_is_left(cells: Observations, forgotten: Labels) -> Observations:
 
 def _without_last_zeros(cells: Observations, forgotten: Labels) -> Observations:
     """The empty periods that led up to a forgotten time go with it."""
-    kept, listed = [np.ones(size, bool) for size in cells.shape], cells.values != 0
-    for mode, mask, positions in zip(cells.modes, kept, cells.index, strict=True):
-        if mode.bucket and mode.name in forgotten and cells.absence.measured and listed.any():
-            mask[positions[listed].max() + 1 :] = False
+    kept = [np.ones(size, bool) for size in cells.shape]
+    for number, (mode, mask) in enumerate(zip(cells.modes, kept, strict=True)):
+        if mode.bucket and mode.name in forgotten and cells.absence.measured and cells.values.any():
+            pieces = in_pieces(cells)
+            mask[max(index[number, values != 0].max(initial=0) for index, values in pieces) + 1 :] = False
     return cells if all(map(np.all, kept)) else only_labels(cells, kept)

@@ -1,15 +1,18 @@
 """A fitted model: immutable, and all that a query needs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tuckerbox.arrays import Ints, Mask
+from tuckerbox import spill
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import in_pieces
 from tuckerbox.model.kinds import Recipe, recipe_for
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.ranker import ItemTables
@@ -46,13 +49,21 @@ class Model:
     @cached_property
     def wild(self) -> Mask:
         """`set_aside`, over the observations."""
-        wild = np.zeros(len(self.observations.values), bool)
+        wild = spill.zeros(len(self.observations.values), bool)
         wild[self.set_aside] = True
         return wild
 
+    def is_wild(self, places: Ints) -> Mask:
+        return np.searchsorted(self.set_aside, places, "right") > np.searchsorted(self.set_aside, places)
+
     @property
     def fitted(self) -> Observations:
-        return self.observations.without(self.wild)
+        """A copy of the cells if any is wild. `fitted_pieces` makes none."""
+        return self.observations.without(self.wild) if len(self.set_aside) else self.observations
+
+    def fitted_pieces(self) -> Iterator[tuple[Ints, Floats]]:
+        """The index and the values of the `fitted` cells."""
+        return in_pieces(self.observations, self.set_aside)
 
     @cached_property
     def context_free(self) -> "Model | None":
