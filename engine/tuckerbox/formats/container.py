@@ -19,6 +19,7 @@ from tuckerbox.errors import DamagedArchive
 from tuckerbox.formats.upgrades import FORMAT_VERSION, upgraded
 
 _WORTH_A_THREAD = 1 << 20
+_LONG_ARRAYS = pa.ipc.IpcWriteOptions(allow_64bit=True)  # an index passes 2**31 entries before its cells do
 MALFORMED = (pa.ArrowException, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -26,7 +27,7 @@ def write(path: Path, holds: str, tree: dict[str, Any]) -> None:
     """The arrays are NumPy's, or Arrow's for labels."""
     batch = _as_batch(holds, tree)
     with path.open("wb") as file, ThreadPoolExecutor(1) as pool:
-        with pa.ipc.new_file(sink := _Summing(file, pool), batch.schema) as writer:
+        with pa.ipc.new_file(sink := _Summing(file, pool), batch.schema, options=_LONG_ARRAYS) as writer:
             writer.write_batch(batch)
         file.write(_trailer(sink.checksum))
 
@@ -34,7 +35,7 @@ def write(path: Path, holds: str, tree: dict[str, Any]) -> None:
 def size(holds: str, tree: dict[str, Any]) -> int:
     """The bytes that `write` would write."""
     batch = _as_batch(holds, tree)
-    with pa.ipc.new_file(sink := pa.MockOutputStream(), batch.schema) as writer:
+    with pa.ipc.new_file(sink := pa.MockOutputStream(), batch.schema, options=_LONG_ARRAYS) as writer:
         writer.write_batch(batch)
     return int(sink.size()) + len(_trailer(0))
 

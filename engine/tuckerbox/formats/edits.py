@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Ints
+from tuckerbox.data.piecewise import places_of
 
 _WINDOW = 32  # the words from a row's start that must match before two arrays count as in step again
 _TABLE_BITS = 16
@@ -38,9 +40,10 @@ class Edit(NamedTuple):
         """The stretches that an old array of this length keeps: where each was, and where it goes."""
         breaks = [places - np.arange(len(places)) for places in self]
         ranks = np.unique(np.concatenate([[0, length - len(self.dropped)], *breaks]))
-        old, new = (_nth_other(places, ranks[:-1]).tolist() for places in self)
-        for was, goes, size in zip(old, new, np.diff(ranks).tolist(), strict=True):
-            yield slice(was, was + size), slice(goes, goes + size)
+        for piece in spill.pieces(len(ranks) - 1):
+            old, new = (_nth_other(places, ranks[piece]).tolist() for places in self)
+            for was, goes, size in zip(old, new, (ranks[1:][piece] - ranks[piece]).tolist(), strict=True):
+                yield slice(was, was + size), slice(goes, goes + size)
 
 
 NO_EDIT = Edit(np.empty(0, np.int64), np.empty(0, np.int64))
@@ -53,9 +56,9 @@ def between(old: np.ndarray, new: np.ndarray) -> Edit:
     words = [_as_words(array) for array in (old, new)]
     if len(old) == len(new) and words[0].ctypes.data == words[1].ctypes.data:
         return NO_EDIT
-    dropped, placed = np.zeros(len(old), bool), np.zeros(len(new), bool)
+    dropped, placed = spill.zeros(len(old), bool), spill.zeros(len(new), bool)
     _align(words[0], words[1], len(words[0]) // len(old), dropped, placed)
-    return Edit(np.flatnonzero(dropped), np.flatnonzero(placed))
+    return Edit(places_of(dropped), places_of(placed))
 
 
 def _nth_other(places: Ints, ranks: Ints) -> Ints:

@@ -4,6 +4,7 @@ A new label renumbers the later ones in every cell. So positions are compared, a
 of their mode's labels.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox import spill
 from tuckerbox.arrays import Ints
 from tuckerbox.formats import edits
 from tuckerbox.formats.container import flattened, unflattened
@@ -91,12 +93,18 @@ class _Joined:
         if isinstance(start, pa.Array):
             order = _Joined(np.arange(len(start)), self.edit, self.sources, [len(start) + np.arange(length)])
             return pa.concat_arrays([start, *self.rows]).take(order.result())
-        size = length * start.itemsize * int(np.prod(start.shape[1:]))
-        result = np.frombuffer(pa.allocate_buffer(size), start.dtype).reshape(length, *start.shape[1:])
+        result = _aligned((length, *start.shape[1:]), start.dtype)
         for was, goes in self.edit.runs(len(start)):
             result[goes] = start[was]
         result[placed] = np.concatenate(self.rows)[self.sources]
         return result
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Starting on a cache line, as the arrays of a file do."""
+    size = math.prod(shape) * dtype.itemsize
+    spare = spill.empty(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _added(old: pa.Array, new: pa.Array) -> Edit | None:
@@ -116,7 +124,9 @@ def _edit(old: Any, new: Any) -> Edit | None:
 
 
 def _taken(array: Any, places: Ints) -> Any:
-    return array[places] if isinstance(array, np.ndarray) else array.take(places)
+    if not isinstance(array, np.ndarray):
+        return array.take(places)
+    return spill.computed(array.take, places) if array.ndim == 1 else array[places]
 
 
 def _numbering(header: Tree, edits: dict[str, Edit | None]) -> dict[str, Edit | None]:
@@ -132,7 +142,7 @@ def _renumbered(positions: Any, labels: Edit | None) -> Any:
         return positions
     if labels.placed[0] > (last := positions.max(initial=-1)):
         return positions
-    return labels.forward(np.arange(last + 1)).astype(positions.dtype).take(positions)
+    return spill.computed(labels.forward(np.arange(last + 1)).astype(positions.dtype).take, positions)
 
 
 def _in_parts(tree: Tree) -> tuple[Tree, dict[str, Any]]:
@@ -149,7 +159,8 @@ def _in_parts(tree: Tree) -> tuple[Tree, dict[str, Any]]:
 def _from_parts(header: Tree, arrays: dict[str, Any]) -> Tree:
     for name in _POSITIONS:
         if f"{name}/0" in arrays:
-            arrays[name] = np.array([arrays.pop(f"{name}/{mode}") for mode in range(len(header["modes"]))])
+            rows = [arrays.pop(f"{name}/{mode}") for mode in range(len(header["modes"]))]
+            arrays[name] = np.stack(rows, out=spill.empty((len(rows), *rows[0].shape), rows[0].dtype))
     for name, array in arrays.items():
         if isinstance(array, np.ndarray):
             arrays[name] = array.cumsum(dtype=array.dtype) if name.endswith("/slots") else array.view()
