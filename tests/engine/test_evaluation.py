@@ -148,7 +148,7 @@ def test_future_cells_are_judged_as_forecasts(panel):
 @pytest.mark.parametrize("listed", [True, False])
 def test_unlisted_zeros_are_judged_too(panel, listed, monkeypatch):
     past, future = panel[panel.day < "2024-03-01"], panel[panel.day >= "2024-03-01"]
-    monkeypatch.setattr("tuckerbox.planning.plan.Plan._lists_zeros", listed)
+    monkeypatch.setattr("tuckerbox.planning.plan.Plan.lists_zeros", listed)
     model = local.fit(past[past.value > 0], TIMED, value="value", absent="zero")
     assert model.observations.all_listed == listed
     future = future.assign(value=future.value.mask(future.shop == "c", 0))  # a shop without a single row

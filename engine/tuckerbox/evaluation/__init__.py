@@ -14,6 +14,7 @@ from tuckerbox.evaluation.matching import Matched
 from tuckerbox.evaluation.rankings import Lists
 from tuckerbox.evaluation.values import MOST_CELLS, Predictions, with_every_series
 from tuckerbox.model import Model
+from tuckerbox.queries.sizes import piece_bytes
 from tuckerbox.spec import Strict
 
 MOST_K = 1000
@@ -45,8 +46,10 @@ def evaluation(
             "against: it only ranks, and the model has no `roles`; evaluate it against the model"
         )
     judged = min(cells.size if cells.has_unlisted_zeros else len(cells.values), MOST_CELLS)
-    trained = sum(len(each.model.observations.values) for each in models.values())
-    supervision.reserve("evaluation", 300 * judged + 50 * trained + 2 * len(cells.values))
+    trained = max(
+        piece_bytes(each.model, 64) + 48 * sum(each.model.observations.shape) for each in models.values()
+    )
+    supervision.reserve("evaluation", 300 * judged + trained + 2 * len(cells.values))
     found: dict[str, Any] = {"cells": len(cells.values), **models[MODEL].counts}
     # Lists that exclude what was seen gain nothing from training cells.
     notes = _notes(models) if valued or not options.exclude_seen else []

@@ -1,15 +1,19 @@
 """What one would say of some cells without a model, from the cells that the model was fitted to."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from tuckerbox import supervision
+from tuckerbox.algebra.products import others
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.folds import Fold
 from tuckerbox.data.observations import Observations
-from tuckerbox.evaluation.matching import CellFinder
+from tuckerbox.data.piecewise import extremes, in_pieces
+from tuckerbox.data.sorting import places_in
 from tuckerbox.model import Model
 from tuckerbox.model.series import Order
 from tuckerbox.spec import series_order
@@ -24,38 +28,42 @@ class Slices:
     """The training values' mean and sd by slice. The last are those of all, and serve an unknown label."""
 
     def __init__(self, model: Model) -> None:
-        self.cells, self._by = model.fitted, model.predictor.by
-        self._count = 1 if self._by is None else self.cells.shape[self._by]
-        self._unit = float(np.abs(self.cells.values).max(initial=0)) or 1.0
+        self.model, self._by = model, model.predictor.by
+        self._count = 1 if self._by is None else model.observations.shape[self._by]
+        self._least, self._most = extremes(model.observations, self._by, model.set_aside)
+        self._unit = float(max(-self._least.min(), self._most.max(), 0)) or 1.0
 
     def of(self, index: Ints) -> Ints:
         return np.zeros(index.shape[1], np.int32) if self._by is None else index[self._by]
 
     @cached_property
     def means(self) -> Floats:
-        return self._averaged(self.cells.values / self._unit, np.zeros(self._count + 1)) * self._unit
+        return self._averaged(lambda _, values: values, np.zeros(self._count + 1)) * self._unit
 
     @cached_property
     def spreads(self) -> Floats:
         centres = self.means / self._unit
-        squares = (self.cells.values / self._unit - centres[self.of(self.cells.index)]) ** 2
-        spreads = np.sqrt(self._averaged(squares, centres**2)) * self._unit
+        squares = self._averaged(lambda numbers, values: (values - centres[numbers]) ** 2, centres**2)
+        spreads = np.sqrt(squares) * self._unit
         return np.where(spreads > 1e-12 * np.abs(self.means), spreads, np.abs(self.means) + (self.means == 0))
 
     def bounded(self, index: Ints, guesses: Floats) -> Floats:
         """Within the range of each slice's values."""
-        values, numbers = self.cells.values, self.of(self.cells.index)
-        low, high = self.means.copy(), self.means.copy()
-        np.minimum.at(low, numbers, values)
-        np.maximum.at(high, numbers, values)
+        low, high = np.minimum(self.means, self._least), np.maximum(self.means, self._most)
         return np.asarray(guesses.clip(low[self.of(index)], high[self.of(index)]))
 
-    def _averaged(self, listed: Floats, at_zeros: Floats) -> Floats:
-        cells, numbers = self.cells, self.of(self.cells.index)
-        sums, counts = (np.bincount(numbers, weights, self._count) * 1.0 for weights in (listed, None))
+    def _averaged(self, term: Callable[[Ints, Floats], Floats], at_zeros: Floats) -> Floats:
+        """`term` takes the listed cells' slices, and their values in units of the largest."""
+        cells, (sums, counts) = self.model.observations, np.zeros((2, self._count))
+        for index, values in self.model.fitted_pieces():
+            numbers = self.of(index).astype(np.intp)
+            sums += np.bincount(numbers, term(numbers, values / self._unit), self._count)
+            counts += np.bincount(numbers, minlength=self._count)
         if cells.has_unlisted_zeros:
-            gaps = np.bincount(self.of(cells.gaps), minlength=self._count)
-            zeros = np.maximum(cells.size / self._count - counts - gaps, 0)
+            gaps = np.hstack([cells.gaps, cells.index[:, self.model.set_aside]])
+            zeros = np.maximum(
+                cells.size / self._count - counts - np.bincount(self.of(gaps), minlength=self._count), 0
+            )
             sums, counts = sums + zeros * at_zeros[:-1], counts + zeros
         overall = sums.sum() / counts.sum()
         return np.append(np.where(counts > 0, sums / np.maximum(counts, 1), overall), overall)
@@ -70,11 +78,12 @@ def series_of(model: Model) -> Order | None:
 def baselines(model: Model, index: Ints, times: Floats | None) -> dict[str, Floats]:
     """By name, for cells at these positions of the model. `times` serve where a time is no label."""
     slices, order = Slices(model), series_of(model)
-    cells, found = slices.cells, {"mean": slices.means[slices.of(index)]}
+    cells, found = model.observations, {"mean": slices.means[slices.of(index)]}
     if cells.has_unlisted_zeros:
         found["zero"] = np.zeros(index.shape[1])
     if order:
-        for name, guesses in _from_series(model, cells, order, index, times).items():
+        supervision.reserve("past values", 50 * len(cells.values))
+        for name, guesses in _from_series(model, model.fitted, order, index, times).items():
             found[name] = np.where(np.isnan(guesses), found["mean"], guesses)
     elif not cells.has_unlisted_zeros:
         found["label_means"] = slices.bounded(index, found["mean"] + _label_effects(slices, index))
@@ -83,15 +92,26 @@ def baselines(model: Model, index: Ints, times: Floats | None) -> dict[str, Floa
 
 def _label_effects(slices: Slices, index: Ints) -> Floats:
     """A sum of one effect for each of a cell's labels, as a user's and an item's bias, by backfitting."""
-    cells, numbers = slices.cells, slices.of(slices.cells.index)
-    rest = (cells.values - slices.means[numbers]) / slices.spreads[numbers]
-    effects = [np.zeros(size + 1) for size in cells.shape]  # the last stays 0, for unknown labels
-    for _ in range(ROUNDS):
-        for effect, labels in zip(effects, cells.index, strict=True):
-            rest += effect[labels]
-            sums, counts = (np.bincount(labels, weights, len(effect)) for weights in (rest, None))
-            effect[:] = sums / (counts + PRIOR_CELLS)
-            rest -= effect[labels]
+    model = slices.model
+    # The last of each stays 0, for unknown labels.
+    effects, sums, counts = ([np.zeros(size + 1) for size in model.observations.shape] for _ in range(3))
+    for cells, values in model.fitted_pieces():
+        numbers = slices.of(cells)
+        standard = (values - slices.means.take(numbers)) / slices.spreads.take(numbers)
+        for mode, labels in enumerate(cells):
+            np.add.at(sums[mode], labels, standard)
+            np.add.at(counts[mode], labels, 1.0)
+    wild = model.observations.index[:, model.set_aside]
+
+    def of_others(mode: int, cells: Ints) -> Floats:
+        return np.asarray(sum(effects[other].take(cells[other]) for other in others(mode, len(cells))))
+
+    for mode in [*range(len(effects))] * ROUNDS:
+        # To take the few wild cells back out is quicker than to copy all the others.
+        rest = sums[mode] + np.bincount(wild[mode], of_others(mode, wild), len(sums[mode]))
+        for cells, _ in in_pieces(model.observations):
+            np.subtract.at(rest, cells[mode], of_others(mode, cells))
+        effects[mode] = rest / (counts[mode] + PRIOR_CELLS)
     total = sum(effect[labels] for effect, labels in zip(effects, index, strict=True))
     return np.asarray(total * slices.spreads[slices.of(index)])
 
@@ -155,5 +175,5 @@ def _looked_up(past: Observations, order: Order, index: Ints, steps: Floats, sea
     outer = np.maximum(np.searchsorted(known, steps / inner, "right") - 1, 0)
     index = index.copy()
     index[list(order.modes)] = np.unravel_index(outer * inner + steps.astype(np.int64) % inner, sizes)
-    places = CellFinder(past.index, past.shape).places(index)
+    places = places_in(past.index, index)
     return np.where(places == UNKNOWN, 0.0, past.values[places])

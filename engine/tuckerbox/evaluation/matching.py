@@ -4,35 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from tuckerbox import supervision
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.merge import moved
-from tuckerbox.data.observations import Observations, fibres
+from tuckerbox.data.observations import Observations
+from tuckerbox.data.sorting import places_in
 from tuckerbox.errors import InvalidInput
 from tuckerbox.model import Model
 from tuckerbox.queries.cells import Cells, from_table
 from tuckerbox.queries.times import times_of
 
 BATCH = 1 << 19
-
-
-class CellFinder:
-    """Looks cells up among others."""
-
-    def __init__(self, index: Ints, shape: tuple[int, ...]) -> None:
-        self._shape, keys = shape, fibres(index, shape, -1)
-        self._order = np.argsort(keys, kind="stable")  # which is quick for cells in canonical order
-        self._keys = keys[self._order]
-
-    def places(self, index: Ints) -> Ints:
-        """UNKNOWN for a cell that is not among them, or has an unknown label."""
-        if not len(self._keys):
-            return np.full(index.shape[1], UNKNOWN)
-        found = np.searchsorted(self._keys, keys := fibres(index, self._shape, -1)) % len(self._keys)
-        return np.where((self._keys[found] == keys) & (index >= 0).all(axis=0), self._order[found], UNKNOWN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +45,7 @@ class Matched:
         return [mode.positions(labels) for mode, labels in zip(self.model.modes, theirs, strict=True)]
 
     def moved(self, index: Ints) -> Ints:
-        return moved(index[self.order], self.positions)
+        return moved(index, self.positions, self.order)
 
     def asked(self, index: Ints) -> Cells:
         """These cells of the dataset, as a request would bring them."""
@@ -77,16 +61,12 @@ class Matched:
         return cells.index, times_of(self.model, cells)
 
     @cached_property
-    def training(self) -> CellFinder:
-        return CellFinder(self.model.observations.index, self.model.observations.shape)
-
-    @cached_property
     def counts(self) -> dict[str, int]:
         """The cells that the model holds, and those with a label that only its prior can answer for."""
         held = unknown = 0
         for start in range(0, len(self.cells.values), BATCH):
             supervision.check()
             index, times = self.located(self.cells.index[:, start : start + BATCH])
-            held += int((self.training.places(index) != UNKNOWN).sum())
+            held += int((places_in(self.model.observations.index, index) != UNKNOWN).sum())
             unknown += int(self.model.predictor.unknown(index, times).any(axis=1).sum())
         return {"held": held, "unknown": unknown}

@@ -9,12 +9,13 @@ import numpy as np
 from tuckerbox import supervision
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import UNKNOWN, Ints, Mask
-from tuckerbox.data.likes import takings
+from tuckerbox.data.label_cells import whole_labels
 from tuckerbox.data.modes import mode_number
 from tuckerbox.evaluation.comparison import MODEL, Figure, Scores
 from tuckerbox.evaluation.matching import Matched
 from tuckerbox.model.ranker import ITEM_SIGNALS
 from tuckerbox.queries.by_value import check_ranks
+from tuckerbox.queries.cache import label_cells
 from tuckerbox.queries.contexts import Context
 from tuckerbox.queries.recommend import Eligible, RecommendQuery, own_cells, ranked
 
@@ -72,15 +73,31 @@ class _Shop:
         return ranked(self.model, self._query, self._context(user), self._eligible).labels
 
     def baselines(self) -> dict[str, Lister]:
-        events, tables = takings(self.model.observations), self.model.item_tables
-        firsts = events.index[self.item, events.firsts([self.user, self.item])]
-        popular = np.argsort(-np.bincount(firsts, minlength=self.size), kind="stable")
+        popular, tables = np.argsort(-self._takers(), kind="stable"), self.model.item_tables
         found = {"popular": self._in_order(popular)}
         if tables and tables.signals.shape[1] > (trend := ITEM_SIGNALS.index("trend_medium")):
             found["popular_now"] = self._in_order(np.lexsort((-tables.signals[:, trend], tables.new)))
         if not self._query.exclude_seen:
             found["own_items"] = lambda user: self._habits(user, popular)
         return found
+
+    def _takers(self) -> Ints:
+        """How many users have taken each item."""
+        cells, takers = self.model.observations, np.zeros(self.size, np.int64)
+        by_user = label_cells(self.model, self.user)
+        for users in whole_labels(np.diff(by_user.starts)):
+            pairs = np.empty(0, np.int64)
+            for places in by_user.pieces(users.start, users.stop):
+                supervision.check()
+                if not cells.absence.unknown:
+                    places = places[
+                        cells.values[places] > 0 if cells.absence.ranks else cells.values[places] != 0
+                    ]
+                user, item = (cells.index[mode].take(places) for mode in (self.user, self.item))
+                pairs = np.sort(np.r_[pairs, user.astype(np.int64) << 32 | item])
+                pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            np.add.at(takers, pairs & 0xFFFFFFFF, 1)
+        return takers
 
     def _in_order(self, items: Ints) -> Lister:
         return lambda user: self._without(items, self._seen(user) if self._query.exclude_seen else items[:0])
@@ -113,7 +130,8 @@ def _wanted(own: _Shop, most: int) -> tuple[dict[int, Ints], list[str]]:
     if cells.absence.unknown and trained.absence.unknown:
         liked[:] = True
         if signals and signals.rated:
-            liked = cells.values >= (usual := own.model.fitted.values.mean())
+            total = sum(values.sum() for _, values in own.model.fitted_pieces())
+            liked = cells.values >= (usual := total / (len(trained.values) - len(own.model.set_aside)))
             notes.append(
                 f"An item counts as liked if it is rated at least {usual:.4g}, the mean in training."
             )

@@ -12,9 +12,10 @@ from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask, Places
 from tuckerbox.data.joining import joined
 from tuckerbox.data.observations import Observations, fibres
+from tuckerbox.data.sorting import places_in
 from tuckerbox.evaluation.baselines import Slices, baselines, series_of
 from tuckerbox.evaluation.comparison import LEAST_CLUSTERS, MODEL, Figure, Scores
-from tuckerbox.evaluation.matching import CellFinder, Matched
+from tuckerbox.evaluation.matching import Matched
 from tuckerbox.model import Model
 from tuckerbox.queries.impute import impute
 from tuckerbox.validation.figures import log_losses
@@ -144,7 +145,8 @@ def _zeros(own: Matched) -> tuple[Ints, float]:
             .integers(cells.shape, size=(MOST_ZEROS, len(cells.shape)), dtype=np.int32)
             .T
         )
-    listed = CellFinder(np.hstack([cells.index, cells.gaps]), cells.shape).places(drawn) != UNKNOWN
-    held = own.training.places(own.moved(drawn))
+    listed = places_in(cells.index, drawn) != UNKNOWN
+    listed |= np.isin(fibres(drawn, cells.shape, -1), fibres(cells.gaps, cells.shape, -1))
+    held = places_in(trained.index, own.moved(drawn))
     valued = (held != UNKNOWN) & (trained.values[held] != 0)
     return drawn[:, ~listed & ~valued], cells.size / drawn.shape[1]

@@ -1,24 +1,26 @@
 """The training cells, and the labels, that the model finds least likely."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from tuckerbox import parallel, supervision
-from tuckerbox.arrays import UNKNOWN, Floats, Ints
+from tuckerbox import parallel, spill, supervision
+from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
 from tuckerbox.data.labels import MIXED
 from tuckerbox.data.modes import mode_number
 from tuckerbox.model import Model
 from tuckerbox.model.leave_one_out import leave_one_out
+from tuckerbox.model.predictive import Predictive
 from tuckerbox.queries.answers import LARGEST
-from tuckerbox.queries.cache import derived, embedding, training_cells
+from tuckerbox.queries.cache import derived, embedding, label_cells
 from tuckerbox.queries.cells import chosen_positions
-from tuckerbox.queries.sizes import item_bytes
+from tuckerbox.queries.sizes import item_bytes, piece_bytes
 from tuckerbox.queries.times import any_timeline, span_of
-from tuckerbox.queries.top_k import best
+from tuckerbox.queries.top_k import best, best_of
 
 CELLS_SHOWN = 3
 LEVEL = 0.9
@@ -40,20 +42,34 @@ def anomalous_cells(
     if since is not None or until is not None:
         span = span_of(model, since, until)
         chosen.append((model.modes.index(any_timeline(model).mode), np.arange(span.start, span.stop)))
-    supervision.reserve("ranked cells", 32 * len(model.observations.values))
-    scores, index = _left_out(model).score, model.observations.index
-    for mode, positions in chosen:
-        scores = np.where(np.isin(index[mode], positions), scores, -np.inf)
+    scores, index = _left_out(model).scores, model.observations.index
+    # What is picked from the scores lies in a file if they do.
+    supervision.reserve("ranked cells", piece_bytes(model, 32) + 3 * scores.nbytes * scores.flags.owndata)
+
+    def passing(cells: Ints) -> Mask:
+        supervision.check()
+        return np.asarray(np.all([np.isin(cells[mode], positions) for mode, positions in chosen], axis=0))
+
+    tested = spill.computed(passing, index) if chosen else np.broadcast_to(True, len(scores))
     if fdr is not None:
-        limit = min(limit, discoveries(scores, fdr, int((scores > -np.inf).sum())))
-    return _described(model, best(scores, limit)) if limit else []
+        theirs = spill.compress(tested, scores) if chosen else scores
+        limit = min(limit, discoveries(theirs, fdr, len(theirs)))
+    worst = (
+        piece.start
+        + best(np.where(tested[piece], scores[piece], -np.inf) if chosen else scores[piece], limit)
+        for piece in spill.pieces(len(scores))
+    )
+    return _described(model, best_of(worst, scores.take, limit)) if limit else []
 
 
 def discoveries(scores: Floats, fdr: float, tested: int) -> int:
     """How many of the highest scores, which are -log10 p, Benjamini and Hochberg keep of so many tests."""
-    ranked = np.sort(scores[scores >= -np.log10(fdr)])[::-1]
-    passing = np.flatnonzero(10.0**-ranked * tested <= fdr * np.arange(1, len(ranked) + 1))
-    return int(passing[-1]) + 1 if len(passing) else 0
+    ranked, count = spill.compress(spill.computed(lambda some: some >= -np.log10(fdr), scores), scores), 0
+    ranked.sort()
+    for piece in spill.pieces(len(ranked)):
+        ranks = 1 + np.arange(piece.start, piece.stop)
+        count = int(ranks[10.0 ** -ranked[::-1][piece] * tested <= fdr * ranks].max(initial=count))
+    return count
 
 
 def anomalous_labels(model: Model, mode: str, *, limit: int) -> list[dict[str, Any]]:
@@ -105,53 +121,57 @@ def _number(name: str) -> pa.Field:
 
 
 class _LeftOut(NamedTuple):
-    """By training cell, each judged without itself."""
+    """Of the training cells, each judged without itself."""
 
-    expected: Floats
-    residual: Floats
-    score: Floats
+    scores: Floats
+    squares: list[Floats]
+    """By mode, the sum of each label's squared residuals."""
 
 
 @derived
 def _left_out(model: Model) -> _LeftOut:
-    index, values = model.observations.index, model.observations.targets
-    supervision.reserve("left-out cells", 32 * len(values))
-    found = _LeftOut(*np.empty((3, len(values))))
-    allowed = np.where(model.wild, 1.0, values) if len(model.set_aside) else values  # every family takes a 1
+    cells = model.observations
+    found = _LeftOut(spill.empty(len(cells.values)), [np.zeros(size) for size in cells.shape])
+    own = found.scores.nbytes * found.scores.flags.owndata  # a file takes none of the process's memory
+    supervision.reserve("left-out cells", own + 8 * sum(cells.shape) + piece_bytes(model, 24))
 
-    def fill(span: slice) -> None:
-        for cells, predictive in leave_one_out(model.predictor, index[:, span], allowed[span]):
-            found.expected[span][cells] = predictive.mean()
-            found.residual[span][cells] = residual = predictive.residual(allowed[span][cells])
-            found.score[span][cells] = predictive.curve.surprise(residual)[1]
+    def squares(span: slice) -> Floats:
+        places, residuals = np.arange(span.start, span.stop), np.empty(span.stop - span.start)
+        for at, predictive, residual in _judged(model, places):
+            found.scores[span][at], residuals[at] = predictive.curve.surprise(residual)[1], residual
+        return np.asarray(np.minimum(np.abs(residuals), 10.0) ** 2)
 
-    parallel.each(fill, parallel.spans(len(values), 200))
-    for cells, predictive in model.predictor.predict(index[:, model.set_aside]):
-        places = model.set_aside[cells]  # they were never in the fit, and the family may not even allow them
-        mean, sd, wild = predictive.mean(), predictive.sd(), values[places]
-        with np.errstate(all="ignore"):
-            residual = np.nan_to_num((wild - mean) / sd)
-        found.expected[places], found.residual[places] = mean, residual
-        found.score[places] = predictive.curve.surprise(residual)[1]
+    for piece in spill.pieces(len(cells.values)):
+        spans = parallel.spans(piece.stop - piece.start, 200)
+        spans = [slice(piece.start + span.start, piece.start + span.stop) for span in spans]
+        squared = np.concatenate(parallel.each(squares, spans))
+        for sums, labels in zip(found.squares, cells.index[:, piece], strict=True):
+            np.add.at(sums, labels, squared)
     return found
 
 
-def _intervals(model: Model, cells: Ints) -> Floats:
-    """(2, cells): the ends, by the same predictions as `_left_out`."""
-    index, ends, wild = model.observations.index[:, cells], np.empty((2, len(cells))), model.wild[cells]
-    for chosen, predictives in (
-        (~wild, leave_one_out(model.predictor, index[:, ~wild], model.observations.targets[cells[~wild]])),
-        (wild, model.predictor.predict(index[:, wild])),
-    ):
-        for places, predictive in predictives:
-            ends[:, np.flatnonzero(chosen)[places]] = predictive.summary(LEVEL)[2:]
-    return ends.clip(-LARGEST, LARGEST)
+def _judged(model: Model, places: Ints) -> Iterator[tuple[Ints, Predictive, Floats]]:
+    """Groups of these training cells, what the model says of each without it, and their residuals."""
+    cells, is_wild = model.observations, model.is_wild(places)
+    cells = replace(cells, index=cells.index.take(places, axis=1), values=cells.values[places])
+    usual, wild, targets = np.flatnonzero(~is_wild), np.flatnonzero(is_wild), cells.targets
+    for at, predictive in leave_one_out(model.predictor, cells.index.take(usual, axis=1), targets[usual]):
+        yield usual[at], predictive, predictive.residual(targets[usual[at]])
+    # These were never in the fit, and the family may not even allow them.
+    for at, predictive in model.predictor.predict(cells.index[:, wild]) if len(wild) else ():
+        mean, sd = predictive.mean(), predictive.sd()
+        with np.errstate(all="ignore"):
+            residual = np.nan_to_num((targets[wild[at]] - mean) / sd)
+        yield wild[at], predictive, residual
 
 
 def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
     supervision.check()
     supervision.reserve("items", len(cells) * cell_item_bytes(model))
-    observations, scores = model.observations, _left_out(model).score[cells]
+    observations, scores = model.observations, _left_out(model).scores[cells]
+    expected, ends = np.empty(len(cells)), np.empty((2, len(cells)))
+    for at, predictive, _ in _judged(model, cells):
+        expected[at], ends[:, at] = predictive.mean(), predictive.summary(LEVEL)[2:]
     labels = [
         mode.labels_at(positions)
         for mode, positions in zip(model.modes, observations.index[:, cells], strict=True)
@@ -159,10 +179,10 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
     names = [mode.name for mode in model.modes]
     numbers = {
         "value": observations.values[cells],
-        "expected": _left_out(model).expected[cells],
+        "expected": expected,
         "p_value": 10.0 ** -scores.clip(max=300),
         "score": scores,
-        **dict(zip(("lower", "upper"), _intervals(model, cells), strict=True)),
+        **dict(zip(("lower", "upper"), ends.clip(-LARGEST, LARGEST), strict=True)),
     }
     rows = np.array([*numbers.values()]).T.tolist()
     return [
@@ -173,32 +193,28 @@ def _described(model: Model, cells: Ints) -> list[dict[str, Any]]:
 
 def _telling(model: Model, mode: int, position: int, distant: bool) -> Ints:
     """The label's worst-fitted cells or, if it is distant, those furthest from an ordinary label's."""
-    places = training_cells(model, mode, position)
-    if not distant:
-        return places[best(_left_out(model).score[places], CELLS_SHOWN)]
-    index, values, gaps = (
-        model.observations.index[:, places],
-        model.observations.values[places],
-        np.empty(len(places)),
-    )
-    if mode != model.predictor.by:
-        index[mode] = UNKNOWN
-    for cells, predictive in model.predictor.predict(index):
-        gaps[cells] = np.abs(predictive.residual(values[cells]))
-    return places[best(gaps, CELLS_SHOWN)]
+
+    def gaps(places: Ints) -> Floats:
+        index, values = model.observations.index[:, places], model.observations.values[places]
+        found = np.empty(len(places))
+        if mode != model.predictor.by:
+            index[mode] = UNKNOWN
+        for cells, predictive in model.predictor.predict(index):
+            supervision.check()
+            found[cells] = np.abs(predictive.residual(values[cells]))
+        return found
+
+    pieces = label_cells(model, mode).pieces(position, position + 1)
+    return best_of(pieces, gaps if distant else _left_out(model).scores.take, CELLS_SHOWN)
 
 
 @derived
 def _misfit(model: Model, mode: int) -> Floats:
     """Each label's mean squared residual, had it not been granted a noise level of its own."""
-    labels, size = model.observations.index[mode], len(model.modes[mode])
-    supervision.reserve("ranked cells", 32 * len(labels))
-    first = model.predictor.ensemble.firsts[mode]
-    squared = np.minimum(np.abs(_left_out(model).residual), 10.0) ** 2 * model.predictor.noise[first + labels]
-    ordinary = PRIOR_CELLS * squared.mean() if len(squared) else 1.0
-    return np.asarray(
-        (np.bincount(labels, squared, size) + ordinary) / (np.bincount(labels, minlength=size) + PRIOR_CELLS)
-    )
+    counts, first = model.observations.counts[mode], model.predictor.ensemble.firsts[mode]
+    squares = _left_out(model).squares[mode] * model.predictor.noise[first : first + len(counts)]
+    ordinary = PRIOR_CELLS * squares.sum() / counts.sum() if counts.any() else 1.0
+    return np.asarray((squares + ordinary) / (counts + PRIOR_CELLS))
 
 
 @derived

@@ -79,6 +79,8 @@ def _shrinkage(model: Model, mode: int) -> Floats | None:
     described = predictor.low_rank.priors_of(mode) is not None
     if described or model.recipe.learned_priors or not cells.absence.unknown or mode == predictor.by or timed:
         return None
-    counts = np.bincount(cells.index[mode], minlength=len(model.modes[mode]))
-    enough = min(ENOUGH_CELLS, int(counts @ counts / counts.sum() / 2))  # or half a typical cell's label
+    counts = cells.counts[mode]
+    enough = min(
+        ENOUGH_CELLS, int(counts @ (counts * 1.0) / counts.sum() / 2)
+    )  # or half a typical cell's label
     return np.minimum(counts / enough, 1).astype(np.float32) ** 2 if 1 < enough > counts.min() else None

@@ -6,9 +6,10 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from tuckerbox import supervision
 from tuckerbox.algebra.products import mode_products, others, unfold
-from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import Floats, Ints
+from tuckerbox.data.label_cells import LabelCells
 from tuckerbox.model import Model
 
 P = ParamSpec("P")
@@ -28,8 +29,19 @@ def derived(compute: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate
 
 def training_cells(model: Model, mode: int, position: int) -> Ints:
     """The places, among the model's observations, of one label's cells."""
-    order, starts = _grouped(model, mode)
-    return order[starts[position] : starts[position + 1]] if position >= 0 else order[:0]
+    if position < 0:
+        return np.empty(0, np.intp)
+    cells = label_cells(model, mode)
+    supervision.reserve("a label's cells", 32 * int(cells.starts[position + 1] - cells.starts[position]))
+    return cells.places(position, position + 1)
+
+
+@derived
+def label_cells(model: Model, mode: int) -> LabelCells:
+    cells = model.observations
+    if mode == 0:
+        return LabelCells.of_sorted(cells.index[0], cells.shape[0])
+    return LabelCells.of(cells.index[mode], cells.counts[mode])
 
 
 @derived
@@ -65,8 +77,3 @@ def embedding(model: Model, mode: int) -> Floats:
         rows = ensemble.factor(mode, member=member).astype(np.float64)
         parts.append((rows - rows.mean(axis=0)) @ (vectors * np.sqrt(np.maximum(values, 0) / len(chosen))))
     return np.hstack(parts, dtype=np.float32)
-
-
-@derived
-def _grouped(model: Model, mode: int) -> tuple[Ints, Ints]:
-    return group(model.observations.index[mode].copy(), len(model.modes[mode]))

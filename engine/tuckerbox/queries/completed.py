@@ -2,30 +2,66 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox import supervision
+from tuckerbox import spill, supervision
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.observations import Observations
+from tuckerbox.data.sorting import searched
 from tuckerbox.errors import TooLarge
 from tuckerbox.model import Model
 from tuckerbox.queries.answers import LARGEST
 from tuckerbox.queries.cells import chosen_positions
 from tuckerbox.queries.impute import check_level
-from tuckerbox.queries.sizes import AS_TEXT, row_bytes
+from tuckerbox.queries.sizes import AS_TEXT, piece_bytes, row_bytes
 
 BATCH_BYTES = 2**20
 MAX_CELLS = 2**62
 
 
-class _Listed(NamedTuple):
-    """The places in the output of the observed cells, their values, and the places of the gaps."""
+class _Output:
+    """The cells that pass the filters, numbered in canonical order."""
 
-    places: Ints
-    values: Floats
-    gaps: Ints
+    def __init__(self, cells: Observations, axes: list[Ints]) -> None:
+        self._cells, self._axes = cells, axes
+        self.shape = tuple(map(len, axes))
+        self._lookups = [np.full(size, -1, np.int32) for size in cells.shape]
+        for axis, lookup in zip(axes, self._lookups, strict=True):
+            lookup[axis] = np.arange(len(axis))
+        self._gaps = np.sort(self._numbers(cells.gaps)[1])
+
+    def batch(self, start: int, stop: int) -> tuple[Ints, Floats, Mask]:
+        """Those cells, their mean values, and which are observed."""
+        cells, at = self._cells, np.unravel_index(np.arange(start, stop), self.shape)
+        index = np.array([axis[places] for axis, places in zip(self._axes, at, strict=True)])
+        [first], [last] = (
+            searched(cells.index, index[:, :1], "left"),
+            searched(cells.index, index[:, -1:], "right"),
+        )
+        sums, repeats = np.zeros(stop - start), np.zeros(stop - start, np.int64)
+        for piece in spill.pieces(last - first):
+            supervision.check()
+            inside, numbers = self._numbers(cells.index[:, first:last][:, piece])
+            np.add.at(sums, numbers - start, cells.values[first:last][piece][inside])
+            np.add.at(repeats, numbers - start, 1)
+        observed = cells.seen(index) if cells.absence.measured else repeats > 0
+        if cells.absence.measured:
+            observed[self._gaps[slice(*np.searchsorted(self._gaps, [start, stop]))] - start] = False
+        return index, sums / np.maximum(repeats, 1), observed
+
+    def _numbers(self, index: Ints) -> tuple[Ints | slice, Ints]:
+        """Which of these cells pass the filters, and their numbers."""
+        inside: Ints | slice = slice(None)
+        for positions, size, lookup in zip(index, self.shape, self._lookups, strict=True):
+            if size < len(lookup):
+                passing = np.flatnonzero(lookup.take(positions[inside]) >= 0)
+                inside = passing if isinstance(inside, slice) else inside[passing]
+        numbers = np.zeros(len(index[0, inside]), np.int64)
+        for positions, size, lookup in zip(index, self.shape, self._lookups, strict=True):
+            numbers = numbers * size + lookup.take(positions[inside])
+        return inside, numbers
 
 
 def cell_count(model: Model, filters: Mapping[str, Sequence[str]]) -> int:
@@ -49,10 +85,8 @@ def completed(
     each = row_bytes(model, 3 if level else 1)
     rows = max(BATCH_BYTES // each, 1)
     supervision.reserve("batches", min(count, rows) * each * AS_TEXT)
-    cells = model.observations
-    inside, places = _flat(cells.index, axes, cells.shape)
-    listed = _Listed(places, cells.values[inside], _flat(cells.gaps, axes, cells.shape)[1])
-    batches = _batches(model, axes, listed, only_missing, level, schema, rows)
+    supervision.reserve("observed cells", piece_bytes(model, 32) + 32 * model.observations.gaps.shape[1])
+    batches = _batches(model, _Output(model.observations, axes), only_missing, level, schema, rows)
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
@@ -62,21 +96,10 @@ def _axes(model: Model, filters: Mapping[str, Sequence[str]]) -> list[Ints]:
 
 
 def _batches(
-    model: Model,
-    axes: list[Ints],
-    listed: _Listed,
-    only_missing: bool,
-    level: float | None,
-    schema: pa.Schema,
-    rows: int,
+    model: Model, output: _Output, only_missing: bool, level: float | None, schema: pa.Schema, rows: int
 ) -> Iterator[pa.RecordBatch]:
-    observations, shape, gaps = model.observations, tuple(map(len, axes)), listed.gaps
-    for start in range(0, math.prod(shape), rows):
-        flat = np.arange(start, min(start + rows, math.prod(shape)))
-        index = np.array([axis[at] for axis, at in zip(axes, np.unravel_index(flat, shape), strict=True)])
-        values, observed = _observed(listed.places, listed.values, start, len(flat))
-        if observations.absence.measured:
-            observed = ~_observed(gaps, np.zeros(len(gaps)), start, len(flat))[1] & observations.seen(index)
+    for start in range(0, count := math.prod(output.shape), rows):
+        index, values, observed = output.batch(start, min(start + rows, count))
         numbers = np.tile(values, (3 if level else 1, 1))
         numbers[:, ~observed] = _filled(model, index[:, ~observed], level)
         if only_missing:
@@ -94,26 +117,3 @@ def _filled(model: Model, index: Ints, level: float | None) -> Floats:
         mean, _, lower, upper = predictive.summary(level)
         numbers[:, places] = mean, lower, upper
     return numbers.clip(-LARGEST, LARGEST)
-
-
-def _flat(index: Ints, axes: list[Ints], shape: tuple[int, ...]) -> tuple[Ints | slice, Ints]:
-    """Which cells pass the filters, and their places in the output, which canonical order keeps sorted."""
-    inside: Ints | slice = slice(None)
-    places = [np.full(size, -1) for size in shape]
-    for positions, axis, lookup in zip(index, axes, places, strict=True):
-        lookup[axis] = np.arange(len(axis))
-        if len(axis) < len(lookup):
-            passing = np.flatnonzero((lookup >= 0)[positions[inside]])
-            inside = passing if isinstance(inside, slice) else inside[passing]
-    count = len(index[0, inside])
-    supervision.reserve("observed cells", 32 * count)
-    flat = np.zeros(count, np.int64)
-    for positions, axis, lookup in zip(index, axes, places, strict=True):
-        flat = flat * len(axis) + lookup[positions[inside]]
-    return inside, flat
-
-
-def _observed(listed: Ints, values: Floats, start: int, count: int) -> tuple[Floats, Mask]:
-    span = slice(*np.searchsorted(listed, [start, start + count]))
-    repeats = np.bincount(listed[span] - start, minlength=count)
-    return np.bincount(listed[span] - start, values[span], count) / np.maximum(repeats, 1), repeats > 0

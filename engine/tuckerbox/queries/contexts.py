@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.labels import meaning
@@ -75,9 +76,10 @@ def dated(model: Model, mode: int) -> bool:
 def idle(model: Model, mode: int) -> frozenset[int]:
     """The labels of implicit feedback that are listed but have liked nothing. Their rows are zero."""
     cells = model.observations
-    if not cells.absence.ranks or (liked := cells.values > 0).all():
+    if not cells.absence.ranks or cells.values.min(initial=1) > 0:
         return frozenset()
-    return frozenset(np.setdiff1d(cells.index[mode, ~liked], cells.index[mode, liked]).tolist())
+    likes = spill.totals(cells.index[mode], cells.shape[mode], lambda piece: cells.values[piece] > 0)
+    return frozenset(np.flatnonzero((cells.counts[mode] > 0) & (likes == 0)).tolist())
 
 
 def subject_history(
@@ -117,7 +119,7 @@ def _implied(model: Model) -> dict[str, Any]:
         return {}
     pair = users_and_items(cells, model.report.spec)
     usual = {
-        mode.name: mode.labels_at(np.array([np.bincount(cells.events.index[m]).argmax()]))[0]
+        mode.name: mode.labels_at(np.array([spill.totals(cells.events.index[m], len(mode)).argmax()]))[0]
         for m, mode in enumerate(cells.modes)
         if m not in pair
     }

@@ -105,16 +105,11 @@ class Evidence:
 
     def solved(self, solve: Solve, owners: Ints, start: Moments | None = None) -> tuple[Floats, Floats]:
         """By Newton's steps, from the values or from `start`. Cell n has row owners[n] of those solved."""
-        predictor, cells = self.model.predictor, self.cells
-        designs, values = (
-            Designs(predictor.low_rank, self.mode, cells),
-            predictor.adjusted(cells, self.values),
-        )
-        f, v = (start.mean, start.variance) if start else (None, np.zeros(len(values)))
+        designs, values, f, v = self._at(start)
         for _ in range(MOST_NEWTON_STEPS):
             supervision.check()
             means, covariances = solve(designs, *self._sites(values, f, v, designs.variance))
-            if have_fixed_sites(predictor.slices):
+            if have_fixed_sites(self.model.predictor.slices):
                 break
             fitted = np.empty(len(values))
             for batch, design in designs:
@@ -124,6 +119,24 @@ class Evidence:
                 break
             f = fitted if f is None else f + np.clip(fitted - f, -1.0, 1.0)
         return means, covariances
+
+    def added_to(
+        self, precision: Floats, pull: Floats, owners: Ints, start: Moments | None
+    ) -> tuple[Floats, Floats]:
+        """The rows' prior with these cells in it. Their sites stay those of the first of Newton's steps."""
+        designs, values, f, v = self._at(start)
+        return _with_sites(designs, *self._sites(values, f, v, designs.variance), precision, pull, owners)
+
+    def _at(self, start: Moments | None) -> tuple[Designs, Floats, Floats | None, Floats]:
+        """The designs, the values, and the mean and the variance at which their sites are first taken."""
+        predictor = self.model.predictor
+        f, v = (start.mean, start.variance) if start else (None, np.zeros(len(self.values)))
+        return (
+            Designs(predictor.low_rank, self.mode, self.cells),
+            predictor.adjusted(self.cells, self.values),
+            f,
+            v,
+        )
 
     def _sites(self, values: Floats, f: Floats | None, v: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The fit's own, each weakened by the `variance` that the other rows put on its cell."""
@@ -153,6 +166,21 @@ def solve_members(
 
     `owners` (n,) are the cells' rows, ascending. With standard normal `noise`, it gives draws alone.
     """
+    precision, pull = _with_sites(designs, weights, targets, precision, pull, owners)
+    means, covariances = np.empty(pull.shape), np.empty(precision.shape if noise is None else (0, 0, 1))
+    arrays = precision, pull, np.empty((0, 0, 1)) if noise is None else noise, means, covariances
+    cholesky.solve(np.zeros(precision.shape[2]), 1.0, *(a.reshape(-1, a.shape[2]) for a in arrays))
+    return means, covariances
+
+
+def _with_sites(
+    designs: Iterable[tuple[Places, Floats]],
+    weights: Floats,
+    targets: Floats,
+    precision: Floats,
+    pull: Floats,
+    owners: Ints,
+) -> tuple[Floats, Floats]:
     precision, pull = np.broadcast_to(precision, (*pull.shape[:2], precision.shape[2])).copy(), pull.copy()
     for cells, design in designs:
         own = owners[cells]
@@ -160,10 +188,7 @@ def solve_members(
         grams, rights = _systems(design, weights[cells], targets[cells], edges, pull.shape[2])
         precision[:, own[0] : own[-1] + 1] += grams
         pull[:, own[0] : own[-1] + 1] += rights
-    means, covariances = np.empty(pull.shape), np.empty(precision.shape if noise is None else (0, 0, 1))
-    arrays = precision, pull, np.empty((0, 0, 1)) if noise is None else noise, means, covariances
-    cholesky.solve(np.zeros(precision.shape[2]), 1.0, *(a.reshape(-1, a.shape[2]) for a in arrays))
-    return means, covariances
+    return precision, pull
 
 
 def _systems(
@@ -242,7 +267,8 @@ def _with_training(
 ) -> tuple[Ints, Floats, Floats | None]:
     index, values, times = past.index[:, chosen], past.values[chosen], times_of(model, past)
     trained = training_cells(model, mode, index[mode, 0])
-    trained = trained[~model.wild[trained]] if len(model.set_aside) else trained
+    supervision.reserve("folded-in cells", 200 * len(trained))
+    trained = trained[~model.is_wild(trained)] if len(model.set_aside) else trained
     if len(trained):
         restated = set(map(tuple, index.T.tolist()))
         trained = trained[

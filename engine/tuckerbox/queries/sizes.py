@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox import spill
 from tuckerbox.data.labels import is_text
 from tuckerbox.model import Model
 from tuckerbox.queries.cache import derived
@@ -18,6 +19,11 @@ def label_bytes(model: Model, mode: int) -> int:
     """In a column, of the mode's longest label."""
     labels = model.modes[mode].labels
     return 8 + (pc.max(pc.binary_length(labels.cast(pa.large_string()))).as_py() if is_text(labels) else 0)
+
+
+def piece_bytes(model: Model, each: int) -> int:
+    """Of work that takes `each` for a cell, and goes through the training cells a piece at a time."""
+    return each * min(len(model.observations.values), spill.PIECE)
 
 
 def row_bytes(model: Model, numbers: int) -> int:

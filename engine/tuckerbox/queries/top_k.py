@@ -1,5 +1,7 @@
 """The best few of many scores."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from tuckerbox.arrays import Floats, Ints
@@ -10,6 +12,16 @@ def best(scores: Floats, k: int) -> Ints:
     chosen = np.arange(len(scores)) if len(scores) <= 4 * k else _at_least_kth(scores, k)
     chosen = chosen[scores[chosen] > -np.inf]
     return chosen[np.argsort(-scores[chosen], kind="stable")[:k]]
+
+
+def best_of(pieces: Iterable[Ints], scores_at: Callable[[Ints], Floats], k: int) -> Ints:
+    """The same among positions that come in pieces, the earlier first."""
+    positions, scores = np.empty(0, np.intp), np.empty(0)
+    for piece in pieces:
+        positions, scores = np.concatenate([positions, piece]), np.concatenate([scores, scores_at(piece)])
+        top = best(scores, k)
+        positions, scores = positions[top], scores[top]
+    return positions
 
 
 def _at_least_kth(scores: Floats, k: int) -> Ints:

@@ -5,6 +5,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from tuckerbox.algebra.sparse import group, table_width
+from tuckerbox.data.label_cells import LabelCells
 from tuckerbox.likelihoods import logistic
 from tuckerbox.likelihoods.slices import Slice
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width
@@ -40,6 +41,7 @@ def warm_up() -> None:
     distinct(np.zeros(0, np.int64))
     summed_by_item(np.zeros(0, np.int64), np.zeros((1, 1), np.float32), np.zeros((1, 1)))
     group(np.zeros(1, np.int32), 1)
+    LabelCells.of(np.zeros(1, np.int32), np.ones(1, np.int64))
     logistic.expectations(np.zeros(1), 0.0)
     _follow_a_series()  # last, since it takes the longest to compile
 

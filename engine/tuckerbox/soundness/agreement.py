@@ -1,6 +1,7 @@
 """The report, its spec, the cells and the fitted arrays must all describe the same model."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def check_agreement(model: Model) -> None:
     require(report.observed == len(cells.values), "the report counts other cells")
     require(0 <= report.unswept < 2**63, "the report's `unswept` is no count")
     require(ASCENDING.holds(model.set_aside), "set_aside must be ascending")
-    require(len(model.fitted.values) or not len(model.set_aside), "all its cells are set aside")
+    require(len(model.set_aside) < max(len(cells.values), 1), "all its cells are set aside")
     require(bool(model.without_context) == bool(second_spec(report.spec)), "its second fit is not the spec's")
     for fit in filter(None, (model, model.context_free, model.of_likes)):
         _check_spec(fit)
@@ -59,7 +60,7 @@ def _check_spec(model: Model) -> None:
 
 
 def _check_slices(model: Model) -> None:
-    likelihood, predictor, cells = model.report.spec.likelihood, model.predictor, model.fitted
+    likelihood, predictor, cells = model.report.spec.likelihood, model.predictor, model.observations
     by = (
         mode_number(cells.modes, likelihood.by, "spec.likelihood")
         if isinstance(likelihood, PerSlice)
@@ -67,12 +68,14 @@ def _check_slices(model: Model) -> None:
     )
     require(by == predictor.by, "its slices are not the spec's")
     require(by is not None or predictor.slices[0].name == likelihood, "its likelihood is not the spec's")
-    for number, places in predictor.slices_of(cells.index):
-        part = predictor.slices[number]
-        require(~part.family.outside(cells.targets[places]), f"it has values that {part.name} cannot take")
-        if by is not None and isinstance(likelihood, PerSlice):
-            named = likelihood.families.get(str(cells.modes[by].labels[number].as_py()), part.name)
-            require(named == part.name, "its likelihoods are not the spec's")
+    for index, values in model.fitted_pieces():
+        targets = replace(cells, index=index, values=values).targets
+        for number, places in predictor.slices_of(index):
+            part = predictor.slices[number]
+            require(~part.family.outside(targets[places]), f"it has values that {part.name} cannot take")
+            if by is not None and isinstance(likelihood, PerSlice):
+                named = likelihood.families.get(str(cells.modes[by].labels[number].as_py()), part.name)
+                require(named == part.name, "its likelihoods are not the spec's")
 
 
 def _check_time(model: Model) -> None:

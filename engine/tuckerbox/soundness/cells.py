@@ -6,13 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuckerbox.arrays import Ints
+from tuckerbox import spill
+from tuckerbox.arrays import UNKNOWN, Ints
 from tuckerbox.cell_rules import ABSENCES, Duplicates
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.joining import TYPE_NAMES
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import RESERVED_NAMES, Mode
 from tuckerbox.data.observations import Observations, fibres
+from tuckerbox.data.sorting import places_in
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.soundness.rules import FINITE, require
 
@@ -29,7 +31,8 @@ def check_cells(cells: Observations) -> None:
     require(len(cells.values) or not cells.absence.unknown, "it has no cells")
     require(FINITE.holds(cells.values), "the values must be finite")
     require(_in_order(cells.index), "the cells must be in order")
-    require(cells.seen(cells.index), "a label with cells is marked as having none")
+    seen = all(cells.seen(cells.index[:, piece]).all() for piece in spill.pieces(len(cells.values)))
+    require(seen, "a label with cells is marked as having none")
     _check_gaps(cells)
     if tally := cells.averaged:
         laid_out = tally.index.dtype == np.int32 and tally.index.shape == (
@@ -40,17 +43,18 @@ def check_cells(cells: Observations) -> None:
             laid_out and tally.counts.dtype == np.float64 and _in_order(tally.index),
             "averaged must be a list of cells",
         )
-        require(
-            (tally.index >= 0) & (np.array(cells.shape) > tally.index.T).T,
-            "averaged must be cells of the tensor",
-        )
-        require((tally.counts > 1) & (tally.counts < 2**53), "averaged must count more than one value")
+        require(_within(tally.index, cells.shape), "averaged must be cells of the tensor")
+        counted = tally.counts.min(initial=2) > 1 and tally.counts.max(initial=2) < 2**53
+        require(counted, "averaged must count more than one value")
     if events := cells.events:
         for name, numbers in ("values", events.values), ("times", events.times):
             finite = numbers.dtype == np.float64 and np.all(FINITE.holds(numbers))
             require(finite, f"the events' {name} must be finite float64")
-        require(events.times[1:] >= events.times[:-1], "the events must be in the order of their times")
-        require(np.abs(events.times) < 1e19, "the events' times must be Unix seconds")
+        require(_in_order(events.times[None]), "the events must be in the order of their times")
+        require(
+            np.abs(np.r_[events.times[:1], events.times[-1:]]) < 1e19,
+            "the events' times must be Unix seconds",
+        )
 
 
 def _check_gaps(cells: Observations) -> None:
@@ -59,17 +63,23 @@ def _check_gaps(cells: Observations) -> None:
     require(laid_out and len(gaps) == len(cells.modes), "gaps must be a list of cells")
     if gaps.size:
         require(not cells.absence.unknown, "under absent=missing there are no gaps to list")
-        require((gaps >= 0) & (np.array(cells.shape) > gaps.T).T, "gaps must be cells of the tensor")
-        keys, listed = (fibres(index, cells.shape, -1) for index in (gaps, cells.index))
-        require(len(np.setdiff1d(keys, listed)) == len(keys), "gaps must be distinct, and have no value")
+        require(_within(gaps, cells.shape), "gaps must be cells of the tensor")
+        distinct = len(np.unique(fibres(gaps, cells.shape, -1))) == gaps.shape[1]
+        unlisted = (places_in(cells.index, gaps) == UNKNOWN).all()
+        require(distinct and unlisted, "gaps must be distinct, and have no value")
+
+
+def _within(index: Ints, shape: tuple[int, ...]) -> bool:
+    return bool(index.min(initial=0) >= 0 and (index.max(axis=1, initial=-1) < shape).all())
 
 
 def _in_order(index: Ints) -> bool:
-    tied = np.ones(max(index.shape[1] - 1, 0), bool)
-    for positions in index:
-        if (tied & (positions[1:] < positions[:-1])).any():
-            return False
-        tied &= positions[1:] == positions[:-1]
+    for piece in spill.pieces(index.shape[1] - 1):
+        tied = np.ones(piece.stop - piece.start, bool)
+        for this, following in zip(index[:, piece], index[:, 1:][:, piece], strict=True):
+            if (tied & (following < this)).any():
+                return False
+            tied &= following == this
     return True
 
 
