@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged, novel
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import concatenated
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
 from tuckerbox.planning.plan import Plan
@@ -28,11 +30,12 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
     places = [merged.places(mode) for mode in range(len(cells.modes))]
     monitor = monitor.begin("updating", 0.0, 1.0)
     predictor = absorbed(parent, cells, places, *_news(parent, merged, new), rng)
+    accepted = spill.computed(lambda new, wild: new & ~wild, merged.new, planned.wild)
     fields = {
         "modes": [ModeSize(name=mode.name, size=len(mode)) for mode in cells.modes],
         "observed": len(cells.values),
         "unswept": before.unswept + len(new.values),
-        "validation": carried_on(parent, merged, merged.observations.only(merged.new & ~planned.wild)),
+        "validation": carried_on(parent, merged, merged.observations.only(accepted)),
         "diagnostics": before.diagnostics.model_copy(update={"set_aside": 0}),
     }
     model = Model(cells, predictor, before.model_copy(update=fields))
@@ -40,9 +43,8 @@ def absorb(parent: Model, planned: UpdatePlan, monitor: Monitor) -> Model:
 
     def of_likes(second: Model) -> Model:
         likes, index = as_likes(model.observations), merged.added.index
-        return Model(
-            likes, absorbed(second, likes, places, index, np.ones(index.shape[1]), rng), second.report
-        )
+        weights = np.broadcast_to(1.0, index.shape[1])
+        return Model(likes, absorbed(second, likes, places, index, weights, rng), second.report)
 
     if second := parent.context_free:
         model = replace(model, without_context=of_likes(second).predictor)
@@ -70,10 +72,14 @@ def with_wild(model: Model, observations: Observations, plan: Plan, wild: Mask |
 
 def _news(parent: Model, merged: Merged, new: Observations) -> tuple[Ints, Floats]:
     """The cells whose values come or go. One that is z standard deviations out counts as z^2 of them."""
-    index, values = np.hstack([new.index, merged.replaced.index]), np.r_[new.values, merged.replaced.values]
-    scores = np.ones(len(values))
-    if len(values) and not new.absence.ranks:
-        for places, predictive in predicted(parent.predictor, merged, index):
-            with np.errstate(over="ignore"):
-                scores[places] = predictive.residual(values[places])
-    return index, np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2
+
+    def weights(index: Ints, values: Floats) -> Floats:
+        scores = np.ones(len(values))
+        if len(values) and not new.absence.ranks:
+            for places, predictive in predicted(parent.predictor, merged, index):
+                with np.errstate(over="ignore"):
+                    scores[places] = predictive.residual(values[places])
+        return np.asarray(np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2)
+
+    index = concatenated(new.index, merged.replaced.index)
+    return index, spill.computed(weights, index, concatenated(new.values, merged.replaced.values))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.observations import Observations, fibres
 
@@ -27,38 +28,57 @@ class Suspects:
 
     def uncorroborated(self, *scopes: Mask) -> Mask:
         """Over all the cells. A label's share of suspects is taken among them all, and within each scope."""
-        wild = np.zeros(len(self.cells.values), bool)
+        wild = spill.zeros(len(self.cells.values), bool)
         if not len(self.places):
             return wild
         values, cleared = self.cells.values[self.places], np.zeros(len(self.places), bool)
         for mode in range(len(self.cells.modes)):
-            numbers = fibres(self.cells.index, self.cells.shape, mode)
-            for groups in (self._runs(numbers), *(self._labels(mode, scope) for scope in (~wild, *scopes))):
+            numbers, fibre = np.unique(
+                fibres(self.cells.index[:, self.places], self.cells.shape, mode), return_inverse=True
+            )
+            of_labels = (self._labels(mode, scope) for scope in (None, *scopes))
+            for groups in (self._runs(mode, numbers, fibre), *of_labels):
                 cleared |= self._borne_out(groups, values)
             # A rhythm is no accident, so there copies count as distinct values.
-            cleared |= self._borne_out(self._rhythms(mode, numbers), self.places)
+            cleared |= self._borne_out(self._rhythms(mode, numbers, fibre), self.places)
         wild[self.places] = ~cleared
         return wild
 
-    def _labels(self, mode: int, scope: Mask) -> Ints:
+    def _labels(self, mode: int, scope: Mask | None) -> Ints:
         """Each suspect's label, or -1 if most of that label's cells are ordinary."""
         labels, size = self.cells.index[mode], self.cells.shape[mode]
-        label, counted = labels[self.places], scope[self.places]
+        label = labels[self.places]
+        if scope is None:
+            counted, counts = np.ones(len(label), bool), self.cells.counts[mode]
+        else:
+            counted, counts = scope[self.places], spill.totals(labels, size, lambda piece: scope[piece])
         share = max(LEAST_SHARE, 2 * len(label) / len(labels))  # a scattered code fills all labels alike
-        many = np.bincount(label, counted, size) >= share * np.bincount(labels[scope], minlength=size)
+        many = np.bincount(label, counted, size) >= share * counts
         return np.where(counted & many[label], label, -1)
 
-    def _runs(self, fibres: Ints) -> Ints:
-        """Each suspect's run: suspects with no ordinary cell between them in their fibre."""
-        near = np.flatnonzero(np.isin(fibres, fibres[self.places]))
-        near = near[np.argsort(fibres[near], kind="stable")]
-        suspect = np.isin(near, self.places)
-        follows = np.r_[False, suspect[:-1] & (fibres[near[1:]] == fibres[near[:-1]])]
-        return np.asarray(np.cumsum(~follows)[suspect][np.argsort(near[suspect])])
+    def _runs(self, mode: int, numbers: Ints, fibre: Ints) -> Ints:
+        """Each suspect's run: suspects with no ordinary cell between them in their fibre, numbers[fibre]."""
+        order, runs = np.argsort(fibre, kind="stable"), np.empty(len(fibre), np.intp)
+        follows = (np.diff(fibre[order]) == 0) & (np.diff(self._ranks(mode, numbers, fibre)[order]) == 1)
+        runs[order] = np.cumsum(np.r_[True, ~follows])
+        return runs
 
-    def _rhythms(self, mode: int, fibres: Ints) -> Ints:
+    def _ranks(self, mode: int, numbers: Ints, fibre: Ints) -> Ints:
+        """How many cells come before each suspect in its fibre."""
+        passed, ranks = np.zeros(len(numbers), np.int64), np.empty(len(fibre), np.int64)
+        for piece in spill.pieces(len(self.cells.values)):
+            theirs = fibres(self.cells.index[:, piece], self.cells.shape, mode)
+            near = np.flatnonzero(np.isin(theirs, numbers))
+            which = np.searchsorted(numbers, theirs[near])
+            here = slice(*np.searchsorted(self.places, [piece.start, piece.stop]))
+            keys, firsts = np.sort(which * len(theirs) + near), fibre[here] * len(theirs)
+            own = np.searchsorted(keys, firsts + self.places[here] - piece.start)
+            ranks[here] = passed[fibre[here]] + own - np.searchsorted(keys, firsts)
+            np.add.at(passed, which, 1)
+        return ranks
+
+    def _rhythms(self, mode: int, numbers: Ints, fibre: Ints) -> Ints:
         """Each suspect's fibre if its suspects come at even intervals, as the rent does. Else -1."""
-        numbers, fibre = np.unique(fibres[self.places], return_inverse=True)
         order = np.argsort(fibre, kind="stable")
         same = np.diff(fibre[order]) == 0
         intervals, owners = np.diff(self.cells.index[mode, self.places[order]])[same], fibre[order][1:][same]

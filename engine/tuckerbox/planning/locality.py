@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tuckerbox.arrays import UNKNOWN
+from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import in_pieces
 from tuckerbox.model import Model
 from tuckerbox.model.last_residuals import LastResiduals
 
@@ -29,7 +30,9 @@ def can_stay_local(parent: Model, merged: Merged, cells: Observations, new: Obse
         count += grown
     if parent.report.unswept + count > MOST_UNSWEPT * len(before.values):
         return False
-    return _in_known_slices(parent, merged, new)
+    if predictor.by is not None and (merged.positions[predictor.by] == UNKNOWN).any():
+        return False
+    return all(_in_known_slices(parent, moved(at, merged.positions), values) for at, values in in_pieces(new))
 
 
 def _goes_on_in_time(parent: Model, merged: Merged, new: Observations) -> bool:
@@ -48,12 +51,10 @@ def _goes_on_in_time(parent: Model, merged: Merged, new: Observations) -> bool:
     return same_series or not (terms or predictor.covariates)
 
 
-def _in_known_slices(parent: Model, merged: Merged, new: Observations) -> bool:
+def _in_known_slices(parent: Model, index: Ints, values: Floats) -> bool:
     """A slice's scale and bounds come from all its values."""
-    predictor, index = parent.predictor, moved(new.index, merged.positions)
-    if (by := predictor.by) is not None and (
-        (merged.positions[by] == UNKNOWN).any() or predictor.unknown(index)[:, by].any()
-    ):
+    predictor = parent.predictor
+    if predictor.by is not None and predictor.unknown(index)[:, predictor.by].any():
         return False
-    parts = ((predictor.slices[number], new.values[at]) for number, at in predictor.slices_of(index))
-    return all(np.array_equal(part.bounded(values), values) for part, values in parts)
+    parts = ((predictor.slices[number], values[at]) for number, at in predictor.slices_of(index))
+    return all(np.array_equal(part.bounded(own), own) for part, own in parts)

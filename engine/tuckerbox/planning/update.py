@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import UNKNOWN, Ints, Mask
 from tuckerbox.data.attributes import no_cells
 from tuckerbox.data.events import Events
 from tuckerbox.data.merge import Merged, merge, moved, novel
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import in_pieces
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.likelihoods.by_slice import Families
 from tuckerbox.model import Model
@@ -44,7 +46,7 @@ class UpdatePlan:
         if (plan := self.plan.prepared()).observations is self.plan.observations:
             return plan, self.unfitted
         unseen = novel(plan.observations, self.merged.positions, parent.fitted)
-        return plan, unseen | self.relearns
+        return plan, np.logical_or(unseen, self.relearns, out=unseen)
 
 
 def plan_update(parent: Model, observations: Observations, sweep: bool = False) -> UpdatePlan:
@@ -54,12 +56,17 @@ def plan_update(parent: Model, observations: Observations, sweep: bool = False) 
         return UpdatePlan(plan_fit(cells, selection.asked), merged, None)
     if _needs_another_calendar(parent, merged) or _attributes(cells) != _attributes(parent.observations):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
-    unfitted = merged.new | merged.holding(parent.observations, parent.set_aside)
-    wild = np.zeros_like(unfitted)
+    unfitted = merged.holding(parent.observations, parent.set_aside)
+    unfitted |= merged.new
+    wild = spill.zeros(len(unfitted), bool)
     if is_screened(cells, spec):
         wild = wild_values.in_update(parent, merged, merged.new, unfitted)
-    wild &= not wild.all()  # every value was replaced, and no other is left to go by
-    kept, new = cells.without(wild), cells.only(unfitted & ~wild)
+    if wild.all():  # every value was replaced, and no other is left to go by
+        wild[:] = False
+    kept = cells.without(wild)
+    if wild.any():
+        unfitted = spill.compress(spill.computed(np.logical_not, wild), unfitted)
+    new = kept.only(unfitted)
     if _in_other_units(parent, kept, merged) or not _covers(parent, new, merged):
         return UpdatePlan(plan_fit(cells, _with_same_seasons(parent, cells)), merged, None)
     if local := not sweep and can_stay_local(parent, merged, kept, new):
@@ -69,7 +76,7 @@ def plan_update(parent: Model, observations: Observations, sweep: bool = False) 
         support.check(new, spec, plan.families)
     else:
         plan = Plan.checked(kept, spec)
-    return UpdatePlan(plan, merged, unfitted[~wild] if wild.any() else unfitted, wild, local=local)
+    return UpdatePlan(plan, merged, unfitted, wild, local=local)
 
 
 def predicted(parent: Predictor, merged: Merged, index: Ints) -> Predictives:
@@ -84,7 +91,7 @@ def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     positions = tuple(old.positions(mode.labels) for old, mode in zip(parent.modes, cells.modes, strict=True))
     nothing = no_cells(cells)
     added = Events(nothing.index, nothing.values, nothing.values)
-    merged = Merged(cells, positions, np.zeros(len(cells.values), bool), nothing, added)
+    merged = Merged(cells, positions, spill.zeros(len(cells.values), bool), nothing, added)
     selection, predictor = parent.report.selection, parent.predictor
     if selection and selection.asked:
         return UpdatePlan(plan_fit(cells, within(selection.asked, cells, predictor.by)), merged, None)
@@ -95,7 +102,7 @@ def plan_relearning(parent: Model, cells: Observations) -> UpdatePlan:
     kept = cells.without(novel(cells, positions, parent.fitted))
     if reshaped or parent.recipe.walks or spec != parent.report.spec or not len(kept.values):
         return UpdatePlan(plan_fit(cells, spec), merged, None)
-    unfitted = None if _in_other_units(parent, kept, merged) else np.ones(len(kept.values), bool)
+    unfitted = None if _in_other_units(parent, kept, merged) else np.broadcast_to(True, len(kept.values))
     return UpdatePlan(Plan.checked(kept, spec), merged, unfitted, relearns=True)
 
 
@@ -160,13 +167,19 @@ def _with_same_seasons(parent: Model, cells: Observations) -> AnySpec:
 
 def _in_other_units(parent: Model, cells: Observations, merged: Merged) -> bool:
     """Whether a slice's range has changed too much for the parent's scale and noise to be a start."""
+    if cells.absence.ranks:
+        return False
     by = parent.predictor.by
-    before = wild_values.ranges(parent.fitted, by)[0 if by is None else merged.positions[by]]
+    before = wild_values.ranges(parent.observations, by, parent.set_aside)
+    before = before[0 if by is None else merged.positions[by]]
     after = wild_values.ranges(cells, by)[:-1]
     changed = np.maximum(before, after) / OTHER_UNITS > np.minimum(before, after)
-    return not cells.absence.ranks and bool(changed.any())
+    return bool(changed.any())
 
 
 def _covers(parent: Model, new: Observations, merged: Merged) -> bool:
-    by_slice = parent.predictor.slices_of(moved(new.index, merged.positions))
-    return all(parent.predictor.slices[number].family.covers(new.values[at]) for number, at in by_slice)
+    return all(
+        parent.predictor.slices[number].family.covers(values[at])
+        for index, values in in_pieces(new)
+        for number, at in parent.predictor.slices_of(moved(index, merged.positions))
+    )

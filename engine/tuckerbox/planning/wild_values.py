@@ -6,14 +6,16 @@ It is wild unless other suspects bear it out (see `corroboration`), as those of 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask, Numbers, Places
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import extremes, places_of
 from tuckerbox.data.sorting import blocks
-from tuckerbox.likelihoods.slices import split
 from tuckerbox.model import Model
 from tuckerbox.planning.corroboration import Suspects, medians
 
@@ -31,34 +33,46 @@ def in_first_fit(cells: Observations) -> Mask:
 
 def in_update(parent: Model, merged: Merged, new: Mask, unfitted: Mask) -> Mask:
     """`unfitted` are the new cells and those that the parent has set aside, which are judged again."""
-    cells, predictor, places = merged.observations, parent.predictor, np.flatnonzero(unfitted)
-    positions, values = cells.index[:, places], cells.values[places]
-    index, time_rows = moved(positions, merged.positions), predictor.time_rows
-    times = merged.times(time_rows.mode, time_rows.calendar)[positions[time_rows.mode]] if time_rows else None
-    errors = _far_errors(parent, index, times, values)
+    cells, predictor, time_rows = merged.observations, parent.predictor, parent.predictor.time_rows
+    judged = places_of(unfitted)
+    index, values = (
+        spill.computed(partial(part.take, axis=-1), judged) for part in (cells.index, cells.values)
+    )
+
+    def located(positions: Ints) -> tuple[Ints, Floats | None]:
+        times = (
+            merged.times(time_rows.mode, time_rows.calendar)[positions[time_rows.mode]] if time_rows else None
+        )
+        return moved(positions, merged.positions), times
+
+    errors = spill.computed(lambda at, some: _far_errors(parent, *located(at), some), index, values)
     # The model is too vague about a new label to suspect its values, which the other new values can.
-    apart, by = _standing_apart(positions, values, cells.shape)
-    excess = np.zeros(len(places))
-    excess[apart] = by * predictor.unknown(index, times)[apart].any(axis=1)
-    if not (suspect := (errors > 0) | (excess > 0))[new[places]].any():
+    apart, by = _standing_apart(index, values, cells.shape)
+    unknown = predictor.unknown(*located(index[:, apart])).any(axis=1)
+    suspects = np.union1d(np.flatnonzero(errors), apart[unknown])
+    if not new[places := judged[suspects]].any():
         # Ordinary values bear nothing out. Only the steps below have to read all the cells.
-        wild = np.zeros(len(new), bool)
-        wild[places[suspect]] = True
+        wild = spill.zeros(len(new), bool)
+        wild[places] = True
         return wild
-    excess = np.maximum(excess, _over_ranges(parent, index, errors))
-    excess[excess > 0] *= _unprecedented(cells, places[excess > 0], ~unfitted)
+    excess = np.zeros(len(places))
+    excess[np.searchsorted(suspects, apart[unknown])] = by[unknown]
+    excess = np.maximum(excess, _over_ranges(parent, located(index[:, suspects])[0], errors[suspects]))
+    excess[excess > 0] *= _unprecedented(cells, places[excess > 0], unfitted)
     return Suspects(cells, places[excess > 0], excess[excess > 0]).uncorroborated(new)
 
 
-def _unprecedented(cells: Observations, places: Ints, fitted: Mask) -> Mask:
+def _unprecedented(cells: Observations, places: Ints, unfitted: Mask) -> Mask:
     """Whether each value lies outside all that one of its labels has shown. Others are no news."""
     values = cells.values[places]
     outside, judged = np.zeros((2, len(places)), bool)
     for labels, size in zip(cells.index, cells.shape, strict=True) if len(places) else ():
-        near = fitted & np.isin(labels, labels[places])
-        least, most = np.full(size, np.inf), np.full(size, -np.inf)
-        np.minimum.at(least, labels[near], cells.values[near])
-        np.maximum.at(most, labels[near], cells.values[near])
+        asked, least, most = np.zeros(size, bool), np.full(size, np.inf), np.full(size, -np.inf)
+        asked[labels[places]] = True
+        for piece in spill.pieces(len(labels)):
+            near = piece.start + np.flatnonzero(asked[labels[piece]] & ~unfitted[piece])
+            np.minimum.at(least, labels[near], cells.values[near])
+            np.maximum.at(most, labels[near], cells.values[near])
         low, high = least[labels[places]], most[labels[places]]
         outside |= (low <= high) & ((values < low) | (values > high))
         judged |= low <= high
@@ -79,19 +93,17 @@ def _far_errors(parent: Model, index: Ints, times: Floats | None, values: Floats
 def _over_ranges(parent: Model, index: Ints, errors: Floats) -> Floats:
     """For a suspect, 1 + its error over the whole range of its slice's values. 0 for any other."""
     by = parent.predictor.by
-    widths = ranges(parent.fitted, by)[0 if by is None else index[by]]
+    widths = ranges(parent.observations, by, parent.set_aside)[0 if by is None else index[by]]
     far = (errors > 0) & (widths != 0)  # a slice that has never varied cannot tell what is far
     with np.errstate(all="ignore"):
         return np.where(far, 1 + np.nan_to_num(errors / widths), 0)
 
 
-def ranges(cells: Observations, by: int | None) -> Floats:
-    """Of each slice's values, with a last for unknown slices. NaN where there are none."""
-    count = 1 if by is None else cells.shape[by]
-    zero = [0.0] * (cells.absence.measured)
-    parts = (cells.values[chosen] for chosen in split(cells.index, by, count))
-    ends = ([part.min(), part.max(), *zero] if len(part) else [np.nan] for part in parts)
-    return np.array([*(max(pair) - min(pair) for pair in ends), np.nan])
+def ranges(cells: Observations, by: int | None, without: Ints | None = None) -> Floats:
+    """Of each slice's values but for those at some places, with a last for unknown slices. NaN for none."""
+    least, most = extremes(cells, by, without)
+    zero = 0.0 if cells.absence.measured else np.nan  # which `fmax` and `fmin` pass over
+    return np.where(least <= most, np.fmax(most, zero) - np.fmin(least, zero), np.nan)
 
 
 def _standing_apart(index: Ints, values: Floats, shape: tuple[int, ...]) -> tuple[Ints, Floats]:

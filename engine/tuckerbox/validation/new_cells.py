@@ -41,7 +41,7 @@ def carried_on(parent: Model, merged: Merged, new: Observations) -> Validation |
 def _errors(parent: Model, merged: Merged, new: Observations) -> Validation | None:
     count, by, past = len(new.values), parent.predictor.by, parent.observations
     every, some = np.ones(count, bool), slice(None, None, len(past.values) // LEFT_OUT_CELLS + 1)
-    usual = ~parent.wild[some]
+    usual = ~parent.is_wild(np.arange(*some.indices(len(past.values))))
     slices = (np.zeros_like(past.index[0, some]) if by is None else past.index[by, some])[usual]
     size = len(parent.predictor.slices)
     means = np.bincount(slices, past.values[some][usual], size) / np.bincount(slices, minlength=size).clip(1)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import Observations
 from tuckerbox.model import Model
@@ -41,7 +42,10 @@ def absorbed(
         narrow = Model(pooling.cells, pooling.narrowed(parent.predictor), report)
         places = [places[mode] for mode in pooling.kept]
         return pooling.widened(absorbed(narrow, pooling.cells, places, new[pooling.kept], weights, rng))
-    news = [np.bincount(labels, weights, size) for labels, size in zip(new, cells.shape, strict=True)]
+    news = [
+        spill.totals(at, size, lambda piece: weights[piece])
+        for at, size in zip(new, cells.shape, strict=True)
+    ]
     table = Table(parent, cells, places, [shares > 0 for shares in news], rng)
     chosen = []
     for mode, labels in enumerate(cells.modes):

@@ -8,6 +8,7 @@ import numpy as np
 from tuckerbox.algebra import batches, packed
 from tuckerbox.algebra.sparse import aligned_zeros
 from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.data.label_cells import LabelCells, whole_labels
 from tuckerbox.data.observations import Observations, first_of_each_cell
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.likelihoods.slices import have_fixed_sites
@@ -15,6 +16,7 @@ from tuckerbox.model import Model
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, first_rows
 from tuckerbox.model.label_priors import LabelPriors
 from tuckerbox.model.predictor import Predictor
+from tuckerbox.model.terms import Moments
 from tuckerbox.model.time_rows import TrendRows
 from tuckerbox.queries.fold_in import Evidence, prior_of, solve_members, with_background
 from tuckerbox.training.local.time_rows import time_prior
@@ -72,33 +74,39 @@ class Table:
         """These labels' rows, each from all its cells."""
         if not len(labels := np.flatnonzero(chosen & (self.counts[mode] > 0))):
             return
-        places = np.flatnonzero(chosen.take(self.cells.index[mode]))
-        places = places[np.argsort(self.cells.index[mode, places], kind="stable")]
-        edges, model = (
-            np.r_[0, np.cumsum(self.counts[mode][labels])],
-            Model(self.cells, self.predictor, self._report),
-        )
+        cells = LabelCells.of(self.cells.index[mode], self.counts[mode] * chosen)
+        model = Model(self.cells, self.predictor, self._report)
         each = 32 * len(self._table[0]) * packed.width(model.predictor.ensemble.ranks[mode])
-        for run in batches.cut(np.full(len(labels), each)):
-            self._solve(model, mode, labels[run], places[edges[run.start] : edges[run.stop]])
+        for batch in (labels[run] for run in batches.cut(np.full(len(labels), each))):
+            precision, pull = self._prior(model, mode, batch)
+            precision = np.broadcast_to(precision, (*pull.shape[:2], precision.shape[2]))
+            noise = self._rng.standard_normal(pull.shape) if self._recipe.drawn else None
+            for run in whole_labels(self.counts[mode][batch]):
+                prior, own_noise = (
+                    (precision[:, run], pull[:, run]),
+                    None if noise is None else noise[:, run].copy(),
+                )
+                self._solve(model, mode, batch[run], cells, prior, own_noise)
         self._informed[self._rows[mode]][labels] = True
         if priors := model.predictor.low_rank.priors_of(mode):
             priors.new[labels] = False
 
-    def _solve(self, model: Model, mode: int, labels: Ints, places: Ints) -> None:
-        low_rank, index = model.predictor.low_rank, self.cells.index.take(places, axis=1)
-        located, owners, copies = low_rank.locate(index), np.searchsorted(labels, index[mode]), None
-        if model.predictor.repeat_correlation:
-            cell = np.cumsum(first_of_each_cell(index))
-            copies = np.bincount(cell)[cell]
-        start = None
-        if not (have_fixed_sites(model.predictor.slices) or low_rank.without_cells(located)[:, mode].any()):
-            start = low_rank.moments(located)
-            start = start._replace(variance=start.variance * (self._recipe.rows != "point"))
-        precision, pull = self._prior(model, mode, labels)
-        noise = self._rng.standard_normal(pull.shape) if self._recipe.drawn else None
-        solve = partial(solve_members, precision=precision, pull=pull, owners=owners, noise=noise)
-        evidence = Evidence(model, mode, located, self.cells.values[places], copies)
+    def _solve(
+        self,
+        model: Model,
+        mode: int,
+        labels: Ints,
+        cells: LabelCells,
+        prior: tuple[Floats, Floats],
+        noise: Floats | None,
+    ) -> None:
+        low_rank = model.predictor.low_rank
+        *earlier, last = cells.pieces(labels[0], labels[-1] + 1)
+        for places in earlier:  # of a label with so many cells that its row hardly moves
+            evidence, owners, start = self._evidence(model, mode, labels, places)
+            prior = evidence.added_to(*prior, owners, start)
+        evidence, owners, start = self._evidence(model, mode, labels, last)
+        solve = partial(solve_members, precision=prior[0], pull=prior[1], owners=owners, noise=noise)
         means, covariances = evidence.solved(solve, owners, start)
         rows = self._rows[mode].start + labels
         padded = np.zeros((len(rows), *self._table.shape[1:]), low_rank.ensemble.dtype)
@@ -111,6 +119,21 @@ class Table:
             self._covariances[self._slots[rows], :, : covariances.shape[2]] = covariances.swapaxes(0, 1)
         else:
             self._slots[rows] = -1
+
+    def _evidence(
+        self, model: Model, mode: int, labels: Ints, places: Ints
+    ) -> tuple[Evidence, Ints, Moments | None]:
+        """With each cell's number among the labels, and where Newton's steps start."""
+        low_rank, index = model.predictor.low_rank, self.cells.index.take(places, axis=1)
+        located, owners, copies = low_rank.locate(index), np.searchsorted(labels, index[mode]), None
+        if model.predictor.repeat_correlation:
+            cell = np.cumsum(first_of_each_cell(index))
+            copies = np.bincount(cell)[cell]
+        start = None
+        if not (have_fixed_sites(model.predictor.slices) or low_rank.without_cells(located)[:, mode].any()):
+            start = low_rank.moments(located)
+            start = start._replace(variance=start.variance * (self._recipe.rows != "point"))
+        return Evidence(model, mode, located, self.cells.values[places], copies), owners, start
 
     def _prior(self, model: Model, mode: int, labels: Ints) -> tuple[Floats, Floats]:
         trend = model.predictor.time_rows
