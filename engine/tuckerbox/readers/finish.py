@@ -1,5 +1,6 @@
 """The one path from any format's cells to checked observations and their summary."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import date, time
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.cell_rules import Duplicates
+from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.labels import label_values
@@ -29,9 +31,28 @@ _LABEL_TYPES |= {"date": "date", "timestamp": "timestamp", "time": "time"}
 _CELLS_SHOWN = 5
 _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 
+Ordering = Callable[[tuple[Mode, ...], Ints, Floats, Floats | None, Absent, Duplicates], Observations]
+
 
 def assemble(entries: Entries, upload: Upload) -> Reading:
-    options, entries = upload.options, without_totals(entries, upload)
+    return reading_of(without_totals(entries, upload), upload, _in_order)
+
+
+def _in_order(
+    modes: tuple[Mode, ...],
+    index: Ints,
+    values: Floats,
+    times: Floats | None,
+    absent: Absent,
+    rule: Duplicates,
+) -> Observations:
+    events = None if times is None else Events.in_order(index, values, times)  # before `index` is used up
+    return replace(settled(modes, index, values, absent, rule), events=events)
+
+
+def reading_of(entries: Entries, upload: Upload, in_order: Ordering) -> Reading:
+    """All but `in_order` goes by pieces, so the entries may lie in files."""
+    options = upload.options
     modes = _named(entries.modes, options)
     absent = options.absent_or_default(entries.sparse_matrix)
     duplicates = _duplicates(options, entries)
@@ -39,11 +60,10 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     index, values = entries.index, entries.values
     _refuse_huge(modes, index, values, "is infinite or beyond 1e300; correct it, or name it in `missing`")
     times = entries.times
-    events = Events.in_order(index, values, times.seconds) if times else None  # before `index` is used up
     renamed = {old.name: new.name for old, new in zip(entries.modes, modes, strict=True)}
     left_out = tuple(replace(column, twin=renamed.get(column.twin or "")) for column in entries.left_out)
-    observations = settled(modes, index, values, absent, duplicates)
-    observations = replace(observations, events=events, left_out=left_out, headings=entries.headings)
+    observations = in_order(modes, index, values, times.seconds if times else None, absent, duplicates)
+    observations = replace(observations, left_out=left_out, headings=entries.headings)
     if times and times.date_format:
         upload.provenance.read_as["date_format"] = times.date_format
     if not len(observations.values):
@@ -51,7 +71,7 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
     if duplicates in ("sum", "mean"):
         fault = "has values whose sum is infinite or beyond 1e300; scale them down"
         _refuse_huge(modes, observations.index, observations.values, fault)
-    missing = int(np.count_nonzero(np.isnan(entries.values)))
+    missing = sum(int(np.count_nonzero(np.isnan(values[piece]))) for piece in spill.pieces(listed))
     summary = DatasetSummary(
         **dict(upload.provenance),
         **describe_cells(observations),
@@ -61,7 +81,9 @@ def assemble(entries: Entries, upload: Upload) -> Reading:
         duplicates=duplicates,
         timestamp=times.summary if times else None,
     )
-    summary.notes.extend(sanity_checks.notes(modes, observations.values, summary.values.min))
+    summary.notes.extend(
+        sanity_checks.notes(modes, _lowest(observations.values, summary.values.min), summary.values.min)
+    )
     value = entries.headings.value or ""
     summary.notes.extend(sanity_checks.notes_on_events(modes, observations.values, value, options))
     return Reading(observations, summary)
@@ -93,12 +115,25 @@ def _duplicates(options: ReadOptions, entries: Entries) -> Duplicates:
 
 
 def _refuse_huge(modes: tuple[Mode, ...], index: Ints, values: Floats, fault: str) -> None:
-    if (huge := (values > _LARGEST) | (values < -_LARGEST)).any():
+    if (huge := spill.computed(lambda piece: (piece > _LARGEST) | (piece < -_LARGEST), values)).any():
         positions = index[:, [huge.argmax()]]
         cell = ", ".join(
             f"{m.name}={shown(m.labels_at(p)[0])}" for m, p in zip(modes, positions, strict=True)
         )
         raise InvalidInput(f"the cell ({cell}) {fault}")
+
+
+def _lowest(values: Floats, low: float) -> Floats:
+    """The lowest value as often as it stands, and the next: enough to tell a mark for gaps, such as -999."""
+    if low >= 0 or not low.is_integer():
+        return values[:0]
+    above = min(
+        values[piece].min(initial=np.inf, where=values[piece] > low) for piece in spill.pieces(len(values))
+    )
+    count = np.count_nonzero(spill.computed(lambda piece: piece == low, values))
+    lowest = spill.empty(int(count + (above < np.inf)))
+    lowest[:count], lowest[count:] = low, above
+    return lowest
 
 
 def describe_cells(observations: Observations) -> dict[str, Any]:
@@ -142,7 +177,9 @@ def _describe_values(values: Floats) -> ValueSummary:
     low, high = float(values.min()), float(values.max())
     with np.errstate(over="ignore", invalid="ignore"):
         mean = values.mean()
-    mean = float(mean if np.isfinite(mean) else (values / len(values)).sum())
+    mean = float(
+        mean if np.isfinite(mean) else spill.computed(lambda piece: piece / len(values), values).sum()
+    )
     kind: Any = "real"
     if all((values[block] == np.floor(values[block])).all() for block in blocks(len(values))):
         kind = "integer" if low < 0 else "count" if high > 1 else "binary"

@@ -16,6 +16,7 @@ from tuckerbox.readers.upload import NeedsSubprocess, Rows, Upload
 
 _PIECE_CELLS = 1 << 22
 _SHORT_TEXT_BYTES = 256
+_BUFFER_BYTES = 1 << 20  # without one, a row group's whole column is read at once
 _FEW_LABELS = 16_000
 _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # zstd and LZ4
 
@@ -23,20 +24,16 @@ _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # zstd and LZ4
 def read_parquet(upload: Upload) -> Rows:
     """Nothing here asks for a column chunk's metadata: where that is damaged, pyarrow ends the process."""
     with parsing(upload):
-        metadata = pq.read_metadata(upload.path)
-        upload.limits.check("rows", metadata.num_rows, "rows")
-        upload.limits.check("columns", metadata.num_columns, "columns")
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        upload.limits.check_unpacked(sum(group.total_byte_size for group in groups), upload.sent_bytes)
-        open_file = partial(pq.ParquetFile, upload.path, metadata=metadata, page_checksum_verification=True)
-        schema = open_file().schema_arrow
-        tags = [field.name for field in schema if upload.options.features_of and _is_tags(field.type)]
-        fields = [
-            field for field in schema if _is_flat(field.type) or is_interval(field) or field.name in tags
-        ]
-        names = [field.name for field in fields]
-        frame = Frame(pa.schema(fields, schema.metadata), lambda: metadata.num_rows, upload.options)
-        upload.provenance.ignored_columns = others = [name for name in schema.names if name not in names]
+        metadata, schema, frame = _footer(upload)
+        names, others = schema.names, upload.provenance.ignored_columns
+        tags = upload.options.features_of and any(map(_is_tags, schema.types))
+        open_file = partial(
+            pq.ParquetFile,
+            upload.path,
+            metadata=metadata,
+            page_checksum_verification=True,
+            buffer_size=_BUFFER_BYTES,
+        )
         texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
         probe = open_file(read_dictionary=texts, pre_buffer=False)
         coded = [name for name in texts if name in names and _keep_coded(probe, name)]
@@ -48,6 +45,31 @@ def read_parquet(upload: Upload) -> Rows:
     return Rows(
         frame.names, _pieces((batch.select(names) if others else batch for batch in batches), frame, upload)
     )
+
+
+def parquet_outline(upload: Upload) -> tuple[int, pa.Schema]:
+    """The number of rows, and the columns that `read_parquet` gives, but for their dictionaries."""
+    with parsing(upload):
+        metadata, schema, frame = _footer(upload)
+        [empty] = frame.restored(
+            [pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)]
+        )
+        return metadata.num_rows, empty.schema
+
+
+def _footer(upload: Upload) -> tuple[pq.FileMetaData, pa.Schema, Frame]:
+    """With the columns that are read. The others are noted as ignored."""
+    metadata = pq.read_metadata(upload.path)
+    upload.limits.check("rows", metadata.num_rows, "rows")
+    upload.limits.check("columns", metadata.num_columns, "columns")
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    upload.limits.check_unpacked(sum(group.total_byte_size for group in groups), upload.sent_bytes)
+    stored = pq.ParquetFile(upload.path, metadata=metadata).schema_arrow
+    with_tags = upload.options.features_of
+    fields = [f for f in stored if _is_flat(f.type) or is_interval(f) or (with_tags and _is_tags(f.type))]
+    schema, names = pa.schema(fields, stored.metadata), {field.name for field in fields}
+    upload.provenance.ignored_columns = [name for name in stored.names if name not in names]
+    return metadata, schema, Frame(schema, lambda: metadata.num_rows, upload.options)
 
 
 def _is_flat(kind: pa.DataType) -> bool:
@@ -145,17 +167,21 @@ def _validated(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], frame: Frame, upload: Upload) -> Iterator[pa.Table]:
+    with parsing(upload):
+        yield from map(pa.Table.from_batches, gathered(frame.restored(_validated(batches))))
+
+
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
     """Batches joined or cut to pieces of about the same size."""
     held: list[pa.RecordBatch] = []
     cells = 0
-    with parsing(upload):
-        for batch in frame.restored(_validated(batches)):
-            step = _PIECE_CELLS // max(batch.num_columns, 1)
-            for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
-                held.append(part)
-                cells += len(part) * part.num_columns
-                if cells >= _PIECE_CELLS // 2:
-                    yield pa.Table.from_batches(held)
-                    held, cells = [], 0
-        if held:
-            yield pa.Table.from_batches(held)
+    for batch in batches:
+        step = _PIECE_CELLS // max(batch.num_columns, 1)
+        for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
+            held.append(part)
+            cells += len(part) * part.num_columns
+            if cells >= _PIECE_CELLS // 2:
+                yield held
+                held, cells = [], 0
+    if held:
+        yield held
