@@ -75,6 +75,14 @@ async def receive_file(request: Request) -> AsyncIterator[Upload]:
         yield upload
 
 
+async def has_body(request: Request) -> bool:
+    """Some clients send an empty one in chunks, so the headers do not tell."""
+    piece, more = b"", True
+    while more and not piece:
+        piece, more = await _next_piece(request, context_of(request).settings.stalled_body_seconds)
+    return bool(piece)
+
+
 async def _spool(request: Request, path: Path) -> None:
     limit, waiting = context_of(request).settings.max_body_bytes, bytearray()
     async with await anyio.open_file(path, "wb") as file:

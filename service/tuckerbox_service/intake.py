@@ -51,6 +51,12 @@ class UploadOptions(ReadOptions):
     """Show how the file would be read, and store nothing."""
 
 
+class DatasetOptions(UploadOptions):
+    source: str | None = Field(None, max_length=2000)
+    """Instead of a body: `s3://bucket/prefix` or `file:///folder`, under a prefix that the operator lists. A
+    job reads the Parquet files there."""
+
+
 class JobRequest(Strict):
     dataset: Name | None = None
     """The cells. A `refit` does without, and so does an `update` with `features` or `forget`."""
@@ -120,6 +126,23 @@ def add_dataset(
         reading.save(folder / "dataset")
         summary = json.loads(reading.summary.model_dump_json())
         return store.datasets.add(folder / "dataset", request, dataset_id, name=name, summary=summary)
+
+
+def submit_source(store: Store, source: str, options: DatasetOptions, key: str | None) -> Job:
+    given = options.model_dump(mode="json", exclude_defaults=True, exclude={"source"})
+    digest = hashlib.sha256(json.dumps([source, given], sort_keys=True).encode()).hexdigest()
+    request = Idempotency(key, digest) if key else None
+    if earlier := store.jobs.created_by(request):
+        return earlier
+    store.sources.check(source)
+    if options.dry_run:
+        raise InvalidInput("dry_run: it is for uploads; to try options, name one file in `source`")
+    if options.format not in (None, "parquet") or options.member:
+        raise InvalidInput("source: it holds plain Parquet files, so leave out `format` and `member`")
+    options.check_fit("parquet")
+    job = store.jobs.submit_source(source, given, request)
+    log.info("job queued", job=job.id, source=source)
+    return job
 
 
 def import_model(store: Store, upload: Upload, key: str | None) -> ModelEntry:

@@ -21,9 +21,9 @@ MULTIPART = {
 }
 
 
-def takes(*contents: dict[str, Any]) -> dict[str, Any]:
+def takes(*contents: dict[str, Any], required: bool = True) -> dict[str, Any]:
     content = {media_type: entry for each in contents for media_type, entry in each.items()}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"required": required, "content": content}}
 
 
 def json_of(shape: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:

@@ -79,18 +79,17 @@ class Jobs(Listing[Job]):
                 return earlier
             order = self._by_alias(connection, _as_stored(order))
             self._check(connection, order)
-            return self.insert(
-                connection,
-                request,
-                **order.model_dump(),
-                **self._placed(connection, order),
-                id=new_id("job"),
-                state="queued",
-                due_at=0,
-                progress=Progress().model_dump(),
-                webhook_url=webhook,
-                webhook_state="waiting" if webhook else None,
+            told = {"webhook_url": webhook, "webhook_state": "waiting" if webhook else None}
+            return self._queue(
+                connection, request, order.model_dump() | self._placed(connection, order) | told
             )
+
+    def submit_source(self, source: str, options: dict[str, Any], request: Idempotency | None = None) -> Job:
+        with self.database.write() as connection:
+            if earlier := self._created_by(connection, request):
+                return earlier
+            self._check_room(connection)
+            return self._queue(connection, request, {"source": source, "options": options})
 
     def cancel(self, job_id: str) -> Job:
         """End the job now. Its worker finds out at the next heartbeat and stops the fit."""
@@ -138,26 +137,37 @@ class Jobs(Listing[Job]):
             return reads(value)
         return super()._has(field, stored_name(value) if field == "alias" else value)
 
+    def _queue(self, connection: sa.Connection, request: Idempotency | None, columns: dict[str, Any]) -> Job:
+        return self.insert(
+            connection,
+            request,
+            **columns,
+            id=new_id("job"),
+            state="queued",
+            turn=next_turn(projects.current.get() or projects.DEFAULT),
+            due_at=0,
+            progress=Progress().model_dump(),
+        )
+
     def _by_alias(self, connection: sa.Connection, order: JobOrder) -> JobOrder:
         """A job on the model that its alias points at is a job on the alias, and takes its turn.
 
         An alias cannot go on serving what it has been told to forget, so such a job always moves it.
         """
-        if order.forget and not order.alias and order.source and self._aliases.find(connection, order.source):
-            return order.model_copy(update={"alias": order.source})
+        if order.forget and not order.alias and order.origin and self._aliases.find(connection, order.origin):
+            return order.model_copy(update={"alias": order.origin})
         alias = self._aliases.find(connection, order.alias) if order.alias else None
-        if alias and alias.model == order.source:
+        if alias and alias.model == order.origin:
             return order.model_copy(update={"update" if order.update else "refit": alias.name})
         return order
 
     def _placed(self, connection: sa.Connection, order: JobOrder) -> dict[str, Any]:
         """The columns that say when the job may run, and which appended rows it will lack."""
-        parent = self._aliases.resolve(connection, order.source) if order.source else None
+        parent = self._aliases.resolve(connection, order.origin) if order.origin else None
         alias = self._aliases.find(connection, order.alias) if order.alias else None
         replaces = order.alias and order.alias != order.update
         return {
             "lineage": parent and parent.lineage,
-            "turn": next_turn(projects.current.get() or projects.DEFAULT),
             "lane": self._lane(connection, order, parent),
             "rewind": (alias.absorbed if alias else 0) if replaces else None,
         }
@@ -176,12 +186,15 @@ class Jobs(Listing[Job]):
 
     def _check(self, connection: sa.Connection, order: JobOrder) -> None:
         self._check_datasets(connection, order)
-        if order.source is not None:
-            refuse_absorbed(parent := self._aliases.resolve(connection, order.source), order.dataset)
+        if order.origin is not None:
+            refuse_absorbed(parent := self._aliases.resolve(connection, order.origin), order.dataset)
             if order.dataset:
-                self._refuse_pending(connection, order.source, order.dataset)
-            if order.alias and order.alias != order.source:
+                self._refuse_pending(connection, order.origin, order.dataset)
+            if order.alias and order.alias != order.origin:
                 self._refuse_undoing(connection, order.alias, order, parent)
+        self._check_room(connection)
+
+    def _check_room(self, connection: sa.Connection) -> None:
         waiting = sa.select(sa.func.count()).where(jobs.c.state == "queued", self.shown, projects.own(jobs))
         queued = connection.execute(waiting).scalar_one()
         if queued >= self._max_queued:
@@ -221,7 +234,7 @@ class Jobs(Listing[Job]):
             raise Conflict(
                 f"{field}: {job} is adding rows to {shown_name(name)!r}, which this job would undo; {remedy}"
             )
-        if order.source == parent.id and (alias := self._aliases.find(connection, name)):
+        if order.origin == parent.id and (alias := self._aliases.find(connection, name)):
             served = self._aliases.resolve(connection, name)
             streamed = (
                 served.interim and served.lineage == parent.lineage and served.created_at > parent.created_at

@@ -1,4 +1,4 @@
-"""The transaction in which a job's model appears, its alias moves and the job ends: all, or nothing."""
+"""The transaction in which a job's result appears, its alias moves and the job ends: all, or nothing."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from tuckerbox.progress import Progress
 from tuckerbox_store.aliases import Aliases
 from tuckerbox_store.appends import Appends
+from tuckerbox_store.catalog import Datasets
 from tuckerbox_store.database import NOW
 from tuckerbox_store.jobs import ending, held
 from tuckerbox_store.leases import requeue
@@ -28,8 +29,9 @@ class Fitted(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, catalog: Models, aliases: Aliases, appends: Appends) -> None:
+    def __init__(self, datasets: Datasets, catalog: Models, aliases: Aliases, appends: Appends) -> None:
         self._database = catalog.database
+        self._datasets = datasets
         self._models = catalog
         self._aliases = aliases
         self._appends = appends
@@ -40,6 +42,18 @@ class Publisher:
                 return False
             self.publish(connection, job, model)
             end(connection, job, progress)
+            return True
+
+    def add_dataset(self, job: Job, progress: Progress, key: str, size: int, summary: dict[str, Any]) -> bool:
+        """For a job with `source`, whose file has been stored under `key`."""
+        name = (job.options or {}).get("name") or (job.source or "")[-200:]
+        with self._database.write() as connection:
+            if not end(connection, job, progress):
+                return False
+            self._datasets.files.adopt(connection, key)
+            row = {"id": key, "project": job.project, "name": name, "bytes": size, "summary": summary}
+            self._datasets.insert(connection, None, **row)
+            connection.execute(jobs.update().filter_by(id=job.id).values(dataset=key))
             return True
 
     def end_batch(self, job: Job, model: Fitted | None, rejected: Mapping[int, str]) -> bool:
@@ -64,7 +78,7 @@ class Publisher:
         noted = jobs.update().filter_by(id=job.id).values(model=model.id)
         row = connection.execute(noted.returning(jobs.c.alias_conflict, jobs.c.rewind)).one()
         if job.alias and not row.alias_conflict:
-            keeps_rows = job.source == job.alias and job.since is None
+            keeps_rows = job.origin == job.alias and job.since is None
             if row.rewind is not None:
                 self._appends.rewind(connection, job.alias, row.rewind)
             self._aliases.move(connection, job.alias, model.id, keeps_rows=keeps_rows, batch=job.batch)

@@ -161,7 +161,7 @@ class JobOrder(Record):
     """Null once the job has ended, so that the labels are stored no longer."""
 
     @property
-    def source(self) -> str | None:
+    def origin(self) -> str | None:
         """The model or alias that the job starts from."""
         return self.update or self.refit
 
@@ -172,6 +172,12 @@ class JobOrder(Record):
 
 
 class Job(JobOrder):
+    dataset: str | None
+    """Null where the job brings no new cells. With `source` it is the result, once the job has succeeded."""
+    source: str | None
+    """The Parquet files that the job reads into a dataset. It then fits nothing."""
+    options: dict[str, Any] | None
+    """With `source`: how they are read."""
     id: str
     project: str
     state: State

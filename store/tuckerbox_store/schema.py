@@ -126,6 +126,8 @@ jobs = _resource(
     "jobs",
     Column("state", Text, nullable=False),
     Column("dataset", Text),
+    Column("source", Text),  # the URL that it reads; `dataset` is then its result
+    Column("options", JSON),
     Column("features", JSON),
     Column("spec", JSON),
     Column("alias", Text),

@@ -29,7 +29,7 @@ def _split(value: Any) -> Any:
 
 
 Secrets = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)]
-Hosts = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Texts = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 def _share_of_memory(share: float) -> ByteSize:
@@ -54,6 +54,11 @@ class Settings(BaseSettings):
 
     api_keys: Secrets = []
     read_only_api_keys: Secrets = []
+
+    sources: Texts = []
+    max_source_rows: PositiveInt = 1_000_000_000
+    max_source_bytes: ByteSize = ByteSize(256 * GIB)
+    max_source_files: PositiveInt = 100_000
 
     max_upload: ReadLimits = ReadLimits()
     max_body_bytes: ByteSize = ByteSize(8 * GIB)
@@ -93,7 +98,7 @@ class Settings(BaseSettings):
     dataset_retention_days: PositiveFloat | None = None
     model_retention_days: PositiveFloat | None = None
 
-    webhook_hosts: Hosts = []
+    webhook_hosts: Texts = []
     webhook_secret: SecretStr | None = None
     webhook_timeout_seconds: PositiveFloat = 15
 

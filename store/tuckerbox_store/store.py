@@ -19,6 +19,7 @@ from tuckerbox_store.room import Reserve, is_full
 from tuckerbox_store.roster import Roster
 from tuckerbox_store.scratch import Scratch
 from tuckerbox_store.settings import Settings
+from tuckerbox_store.sources.allowed import Sources
 from tuckerbox_store.trials import Trials
 from tuckerbox_store.wakeups import Wakeups
 from tuckerbox_store.webhooks import Webhooks
@@ -33,13 +34,14 @@ class Store:
             self.database.migrate()
             self.wakeups = Wakeups(settings)
         self.files = Files(self.database, open_blobs(settings), settings.orphan_seconds)
+        self.sources = Sources(settings)
         self.datasets = Datasets(self.database, self.files)
         self.models = Models(self.database, self.files)
         self.aliases = Aliases(self.database, self.models)
         self.jobs = Jobs(self.database, self.datasets, self.aliases, settings.max_queued_jobs)
         self.appends = Appends(self.aliases, settings)
         self.leases = Leases(self.jobs, self.aliases, self.appends, settings)
-        self.publisher = Publisher(self.models, self.aliases, self.appends)
+        self.publisher = Publisher(self.datasets, self.models, self.aliases, self.appends)
         self.trials = Trials(self.database, self.files, settings.lease_seconds)
         self.checkpoints = Checkpoints(self.database, self.files)
         self.webhooks = Webhooks(self.jobs, settings)

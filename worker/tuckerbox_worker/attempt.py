@@ -31,6 +31,11 @@ class _Interrupted(Exception):
 
 
 class Attempt(ABC):
+    # For the errors at a limit.
+    work = "the fit"
+    for_less_memory = "lower the rank"
+    for_less_time = "set spec.time_limit to keep what it has by then"
+
     def __init__(self, store: Store, stopping: threading.Event, progress: Progress) -> None:
         self.store = store
         self.progress = progress
@@ -82,6 +87,11 @@ class Attempt(ABC):
             if self._stopping.wait(1) or self._lost.is_set():
                 raise _Interrupted
 
+    def heed_interruption(self) -> None:
+        """For long work outside the fit process."""
+        if self._stopping.is_set() or self._lost.is_set():
+            raise _Interrupted
+
     def carry_out(self, process: FitProcess) -> None:
         with self.store.scratch.folder() as folder:
             order = self.order(folder, process.held)
@@ -115,13 +125,13 @@ class Attempt(ABC):
         settings = self.store.settings
         if memory > settings.max_job_memory:
             raise TooLarge(
-                f"the fit needed more than {settings.max_job_memory.human_readable()} of memory; "
-                "lower the rank, or raise TUCKERBOX_MAX_JOB_MEMORY"
+                f"{self.work} needed more than {settings.max_job_memory.human_readable()} of memory; "
+                f"{self.for_less_memory}, or raise TUCKERBOX_MAX_JOB_MEMORY"
             )
         if seconds > settings.max_job_seconds:
             raise TooLarge(
-                f"the fit ran for more than {settings.max_job_seconds:g} seconds; "
-                "set spec.time_limit to keep what it has by then, or raise TUCKERBOX_MAX_JOB_SECONDS"
+                f"{self.work} ran for more than {settings.max_job_seconds:g} seconds; "
+                f"{self.for_less_time}, or raise TUCKERBOX_MAX_JOB_SECONDS"
             )
 
     @contextmanager

@@ -25,6 +25,7 @@ from tuckerbox_worker.batch import Batch
 from tuckerbox_worker.erasing import erase
 from tuckerbox_worker.messages import Order, Result
 from tuckerbox_worker.model_files import held, load_parent, save
+from tuckerbox_worker.source_order import read
 
 __all__ = ["carry_out", "held"]
 
@@ -36,6 +37,8 @@ class _TimeLost(Exception):
 
 
 def carry_out(order: Order, on_progress: OnProgress) -> Result:
+    if order.to_read:
+        return read(order, order.to_read, on_progress)
     parent = load_parent(order.parent) if order.parent else None
     if parent and order.appended:
         batch = Batch(order.appended, lambda model, cells: _updated(model, cells, order, on_progress))

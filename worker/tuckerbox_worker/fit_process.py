@@ -49,8 +49,10 @@ class FitProcess:
         return self._process.poll() is None
 
     def memory_bytes(self) -> int:
+        """Its own. The pages of mapped files do not count, since the system takes them back at need."""
         try:
-            return int(psutil.Process(self._process.pid).memory_info().rss)
+            memory = psutil.Process(self._process.pid).memory_info()
+            return int(memory.rss - memory.shared)
         except psutil.NoSuchProcess:
             return 0
 

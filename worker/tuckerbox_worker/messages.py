@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tuckerbox.errors import TooLarge, TuckerboxError
 from tuckerbox.progress import Progress
+from tuckerbox.readers.options import ReadLimits, ReadOptions
 
 STOP = b"stop\n"
 """Give up the present order."""
@@ -37,6 +38,18 @@ class ToErase(BaseModel):
     attributes: dict[str, Path]
 
 
+class ToRead(BaseModel):
+    """A source."""
+
+    files: dict[str, Path]
+    """In order, by their paths below its prefix."""
+    options: ReadOptions
+    limits: ReadLimits
+    most_rows: int
+    done: float
+    """The share of the job that fetching them was."""
+
+
 class Order(BaseModel):
     folder: Path
     dataset: Path | None
@@ -56,6 +69,8 @@ class Order(BaseModel):
     """A batch's rows: a line for each request, with its place in the log, a space and its cells."""
     forget: dict[str, list[Any]] = {}
     to_erase: ToErase | None = None
+    to_read: ToRead | None = None
+    """Make a dataset of these files, and fit nothing."""
     patch_bytes: int = 0
     """Write the model as a patch on its parent if that takes no more."""
     candidate: dict[str, Any] | None = None
@@ -106,9 +121,11 @@ class Erasures(BaseModel):
 
 
 class Result(BaseModel):
-    """A model, trials to run first, or how a candidate did. Any file is in `Order.output`."""
+    """A model, a dataset, trials to run first, or how a candidate did. Any file is in `Order.output`."""
 
     written: Written | None = None
+    summary: dict[str, Any] | None = None
+    """Of a dataset."""
     rejected: dict[int, str] = {}
     """By their place in the log, the appended requests that the model cannot take, and why."""
     erasures: Erasures | None = None

@@ -3,11 +3,12 @@
 import threading
 from typing import Any
 
-from tuckerbox_store.records import Lane
+from tuckerbox_store.records import Job, Lane
 from tuckerbox_store.store import Store
 from tuckerbox_worker.attempt import Attempt
 from tuckerbox_worker.forget_attempt import ForgetAttempt
 from tuckerbox_worker.job_attempts import BatchAttempt, JobAttempt, TrialAttempt
+from tuckerbox_worker.source_attempt import SourceAttempt
 
 
 def claim_work(
@@ -17,9 +18,14 @@ def claim_work(
     if not lane and (trial := store.trials.claim()):
         return TrialAttempt(store, stopping, trial), {"job": trial.job, "trial": trial.seq}
     if job := store.leases.claim(lane):
-        kind = BatchAttempt if job.batch else ForgetAttempt if job.forget or job.erased else JobAttempt
-        return kind(store, stopping, job), {"job": job.id, "attempt": job.attempt}
+        return _kind_of(job)(store, stopping, job), {"job": job.id, "attempt": job.attempt}
     return None
+
+
+def _kind_of(job: Job) -> type[JobAttempt]:
+    if job.source:
+        return SourceAttempt
+    return BatchAttempt if job.batch else ForgetAttempt if job.forget or job.erased else JobAttempt
 
 
 def work_is_ready(store: Store) -> bool:

@@ -6,12 +6,13 @@ from typing import Annotated, Any, TypeAlias
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
+from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.summary import AttributeTableSummary, DatasetSummary
 from tuckerbox_service import intake, openapi
-from tuckerbox_service.bodies import receive_file
+from tuckerbox_service.bodies import has_body, receive_file
 from tuckerbox_service.context import Shared
 from tuckerbox_service.routes.parameters import IdempotencyKey, Paging
-from tuckerbox_store.records import DatasetEntry, Page
+from tuckerbox_store.records import DatasetEntry, Job, Page
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -53,17 +54,33 @@ def _stored(entry: DatasetEntry) -> AnyDataset:
 @router.post(
     "",
     status_code=201,
-    responses={200: {"model": AnyDataset, "description": "A dry run"}},
-    openapi_extra=openapi.takes(openapi.csv_like(_EXAMPLE), openapi.MULTIPART, openapi.OCTETS),
+    response_model=None,
+    responses={
+        201: {"model": AnyDataset},
+        200: {"model": AnyDataset, "description": "A dry run"},
+        202: {"model": Job, "description": "With `source`: the job, which will name its `dataset`"},
+    },
+    openapi_extra=openapi.takes(
+        openapi.csv_like(_EXAMPLE), openapi.MULTIPART, openapi.OCTETS, required=False
+    ),
 )
 async def upload_dataset(
     shared: Shared,
     request: Request,
     response: Response,
-    options: Annotated[intake.UploadOptions, Query()],
+    options: Annotated[intake.DatasetOptions, Query()],
     idempotency_key: IdempotencyKey = None,
-) -> AnyDataset:
-    """Send a table or an array as the raw body, or as the multipart field `file`."""
+) -> AnyDataset | Job:
+    """Send a table or an array as the raw body or as the multipart field `file`, or name a `source`."""
+    if (source := options.source) is not None:
+        if await has_body(request):
+            raise InvalidInput("source: it stands for the body; send one or the other")
+        job = await shared.take_in(
+            lambda: intake.submit_source(shared.store, source, options, idempotency_key)
+        )
+        shared.store.wakeups.send()
+        response.status_code, response.headers["location"] = 202, f"/v1/jobs/{job.id}"
+        return job
     async with receive_file(request) as upload:
         if options.dry_run:
             reading = await shared.ingest(

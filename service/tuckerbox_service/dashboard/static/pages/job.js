@@ -1,4 +1,4 @@
-// A fit as it runs.
+// A fit, or the reading of a source, as it runs.
 
 import { link } from "../address.js";
 import { json, lines, parse, path } from "../api.js";
@@ -15,6 +15,17 @@ const TITLES = {
   failed: "Could not fit",
   canceled: "Stopped fitting",
 };
+const SOURCE_TITLES = {
+  queued: "Waiting to read",
+  succeeded: "Read",
+  failed: "Could not read",
+  canceled: "Stopped reading",
+};
+
+function titleOf(job) {
+  if (job.source) return `${SOURCE_TITLES[job.state] ?? "Reading"} ${job.source}`;
+  return `${TITLES[job.state] ?? "Fitting"} ${(!job.alias_conflict && job.alias) || "a model"}`;
+}
 
 const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
@@ -25,12 +36,12 @@ export async function jobPage(id, signal) {
   const curve = liveCurve();
   const canceling = panel(async () => void (await json(path("jobs", id, "cancel"), { method: "POST" })));
   const cancel = button("Cancel", canceling.refresh);
-  const card = h("section.card", bar, curve, h("div.controls", cancel), canceling);
+  const card = h("section.card", bar, !first.source && curve, h("div.controls", cancel), canceling);
   let { state } = first;
 
   function show(job) {
     const { fraction, sweep, objective, stage } = job.progress;
-    fill(title, `${TITLES[job.state] ?? "Fitting"} ${(!job.alias_conflict && job.alias) || "a model"}`);
+    fill(title, titleOf(job));
     fill(
       tiles,
       tile(
@@ -39,7 +50,7 @@ export async function jobPage(id, signal) {
         job.attempt > 1 ? `attempt ${job.attempt}` : job.state === "queued" && "waiting for a worker",
       ),
       tile("Done", `${Math.floor(100 * fraction)}%`, job.state === "running" && stage),
-      tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
+      !job.source && tile("Sweep", whole(sweep), objective !== null && `objective ${number(objective)}`),
     );
     fill(
       notes,
@@ -52,6 +63,7 @@ export async function jobPage(id, signal) {
     card.hidden = hasEnded(job) && objective === null;
     if (job.state !== state) refreshSidebar();
     state = job.state;
+    if (job.source && job.dataset) location.replace(link("datasets", job.dataset));
     if (job.model && !job.alias_conflict)
       location.replace(link("models", (job !== first && job.alias) || job.model));
   }

@@ -42,7 +42,7 @@ export function datasetsPage() {
   ];
 }
 
-const jobKind = (job) => (job.refit ? "refit" : job.update ? "update" : "fit");
+const jobKind = (job) => (job.source ? "source" : job.refit ? "refit" : job.update ? "update" : "fit");
 
 export function jobsTable(filters, ifEmpty) {
   const columns = [
@@ -59,7 +59,7 @@ export function jobsPage() {
   const state = select([["", "any"], ...STATES]);
   const jobs = panel(() => jobsTable({ state: state.value || null }, "There are no such jobs."));
   return [
-    heading("Jobs", "A job that has succeeded leads to its model."),
+    heading("Jobs", "A job that has succeeded leads to its model, or to the dataset that it read."),
     card(null, asking(jobs, choice("State", state, "state"))),
   ];
 }
