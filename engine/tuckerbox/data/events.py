@@ -5,7 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.data.external_sort import batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,21 +38,43 @@ class Events:
         """If these are `in_order` still, those from before all the others stay as they are."""
         cut = np.searchsorted(self.times, more.times.min(initial=np.inf)) if in_order else 0
         later = self.only(slice(cut, None)).followed_by(more)
-        return self.only(slice(cut)).followed_by(self.in_order(later.index, later.values, later.times))
+        return self.only(slice(cut)).followed_by(later.ordered())
+
+    def ordered(self) -> Self:
+        """`in_order` for any number of events, none of whose values is NaN."""
+        found, start = type(self)(*(spill.empty(array.shape, array.dtype) for array in self._arrays)), 0
+        for times, *index, values in batches([self.times, *self.index], self.values):
+            batch = self.in_order(np.array(index), values, times)
+            for out, array in zip(found._arrays, batch._arrays, strict=True):
+                out[..., start : start + len(times)] = array
+            start += len(times)
+        return found
 
     def followed_by(self, more: Self) -> Self:
-        index = np.hstack([self.index, more.index])
-        return type(self)(index, np.append(self.values, more.values), np.append(self.times, more.times))
+        return type(self)(*map(spill.joined, self._arrays, more._arrays))
 
     def only(self, chosen: Mask | Ints | slice) -> Self:
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool:
+            return type(self)(*(spill.compress(chosen, array) for array in self._arrays))
         return type(self)(self.index[:, chosen], self.values[chosen], self.times[chosen])
 
     def firsts(self, pair: list[int]) -> Mask:
         """Each user's first event with each item."""
-        first = np.zeros(len(self.times), bool)
-        first[np.unique(self.keys(pair), return_index=True)[1]] = True
+        first, numbers = spill.zeros(len(self.times), bool), spill.empty(len(self.times), np.int64)
+        for piece in spill.pieces(len(numbers)):
+            numbers[piece] = np.arange(piece.start, piece.stop)
+        for users, items, places in batches([self.index[mode] for mode in pair], numbers):
+            first[places[np.unique(_keys(users, items), return_index=True)[1]]] = True
         return first
 
     def keys(self, pair: list[int]) -> Ints:
         """A number for each event's user and item."""
-        return np.asarray(self.index[pair[0]].astype(np.int64) << 32 | self.index[pair[1]])
+        return _keys(self.index[pair[0]], self.index[pair[1]])
+
+    @property
+    def _arrays(self) -> tuple[Ints, Floats, Floats]:
+        return self.index, self.values, self.times
+
+
+def _keys(users: Ints, items: Ints) -> Ints:
+    return np.asarray(users.astype(np.int64) << 32 | items)

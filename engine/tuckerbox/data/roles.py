@@ -74,6 +74,6 @@ def _bursts(observations: Observations, mode: int) -> float:
 
 def _skew(observations: Observations, mode: int) -> float:
     """The squared coefficient of variation of the labels' counts, beyond a Poisson's."""
-    counts = np.bincount(observations.index[mode])
+    counts = observations.counts[mode]
     counts = counts[counts > 0]
     return max(float((counts.var() - counts.mean()) / counts.mean() ** 2), 0.0) if len(counts) else 0.0

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuckerbox import spill
-from tuckerbox.arrays import UNKNOWN, Ints, Mask
+from tuckerbox.arrays import UNKNOWN, Mask
 from tuckerbox.data.attribute_table import AttributeTable
 from tuckerbox.data.attributes import rows_of_labels
 from tuckerbox.data.modes import Mode
-from tuckerbox.data.observations import Observations, Tally
+from tuckerbox.data.observations import Observations
 from tuckerbox.data.subsets import only_labels
 
 
@@ -18,32 +17,14 @@ def of_whole_labels(observations: Observations, mode: int, most_cells: int, seed
 
     If every label has more, the smallest label is taken whole. The other modes keep all their labels.
     """
-    events, averaged = observations.events, observations.averaged
+    events, modes = observations.events, list(observations.modes)
     listed = len(observations.values) + observations.gaps.shape[1]
     if not len(observations.values) or max(listed, len(events.times) if events else 0) <= most_cells:
         return observations
-    kept = _drawn(observations, mode, most_cells, seed)
-
-    def places(index: Ints) -> Ints:
-        found = (p.start + np.flatnonzero(kept.take(index[mode, p])) for p in spill.pieces(index.shape[1]))
-        return np.concatenate([np.empty(0, np.intp), *found])
-
-    cells = places(observations.index)
-    if averaged:
-        several = places(averaged.index)
-        averaged = Tally(averaged.index[:, several], averaged.counts[several])
-    sample = replace(
-        observations,
-        modes=tuple(_described(m, kept) if n == mode else m for n, m in enumerate(observations.modes)),
-        index=observations.index[:, cells],
-        values=observations.values[cells],
-        gaps=observations.gaps[:, places(observations.gaps)],
-        events=events and events.only(places(events.index)),
-        averaged=averaged,
-    )
-    return only_labels(
-        sample, [kept if n == mode else np.ones(len(m), bool) for n, m in enumerate(sample.modes)]
-    )
+    kept = [np.ones(size, bool) for size in observations.shape]
+    kept[mode] = _drawn(observations, mode, most_cells, seed)
+    modes[mode] = _described(modes[mode], kept[mode])
+    return only_labels(replace(observations, modes=tuple(modes)), kept)
 
 
 def _drawn(observations: Observations, mode: int, most: int, seed: int) -> Mask:

@@ -11,13 +11,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra import packed
 from tuckerbox.algebra.sparse import aligned_zeros, table_width
-from tuckerbox.arrays import UNKNOWN, Floats, Ints, Mask
+from tuckerbox.arrays import UNKNOWN, Floats, Mask
 from tuckerbox.data.duplicates import settled
+from tuckerbox.data.external_sort import batches
 from tuckerbox.data.modes import mode_number
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.roles import users_and_items
+from tuckerbox.data.sorting import places_in
 from tuckerbox.data.timeline import Timeline
 from tuckerbox.likelihoods.slices import Slice
 from tuckerbox.model.ensemble import SPECIAL_ROWS, Ensemble, covariance_width, slots_for
@@ -30,9 +33,20 @@ from tuckerbox.spec import AnySpec, CpSpec
 
 def summed_onto(observations: Observations, modes: Sequence[int]) -> Observations:
     """The cells of these modes alone. A like under any label of the others is a like."""
-    index = np.hstack([observations.index[list(modes)], observations.gaps[list(modes)]])
-    values = np.r_[np.maximum(observations.values, 0), np.full(observations.gaps.shape[1], np.nan)]
-    return settled(tuple(observations.modes[mode] for mode in modes), index, values, "implicit", "sum")
+    kept, count = tuple(observations.modes[mode] for mode in modes), 0
+    index, values = (
+        spill.empty((len(kept), len(observations.values)), np.int32),
+        spill.empty(len(observations.values)),
+    )
+    for *labels, listed in batches([observations.index[mode] for mode in modes], observations.values):
+        batch = settled(kept, np.array(labels), np.maximum(listed, 0), "implicit", "sum")
+        at = slice(count, count := count + len(batch.values))
+        index[:, at], values[at] = batch.index, batch.values
+    index = spill.computed(np.ascontiguousarray, index[:, :count])
+    gaps = observations.gaps[list(modes)]
+    gaps = Observations.from_cells(kept, gaps, np.full(gaps.shape[1], np.nan), "implicit").gaps
+    unlisted = places_in(index, gaps) == UNKNOWN
+    return Observations(kept, index, values[:count], "implicit", gaps.compress(unlisted, axis=1), "sum")
 
 
 class _Block(NamedTuple):
@@ -104,9 +118,9 @@ class Pooling:
 
 
 def _shares(observations: Observations, mode: int, rank: int) -> _Block:
-    labels: Ints = observations.index[mode]
-    likes = np.bincount(labels, observations.values > 0, observations.shape[mode])
-    informed = np.bincount(labels, minlength=len(likes)) > 0
+    labels, values = observations.index[mode], observations.values
+    likes = spill.totals(labels, observations.shape[mode], lambda piece: values[piece] > 0)
+    informed = observations.counts[mode] > 0
     shares = (likes + 0.5) / (likes + 0.5)[informed].sum()  # a share of 0 would leave all else unordered
     average = shares[informed].mean()
     column = np.r_[np.full(SPECIAL_ROWS, average), np.where(informed, shares, average)]
