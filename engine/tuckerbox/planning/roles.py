@@ -8,6 +8,7 @@ from tuckerbox.likelihoods.profile import MOST_LEVELS, pile_up
 from tuckerbox.spec import AnySpec
 
 MOST_RATED = 0.25  # of the pairs. Beyond it, as in a questionnaire, nobody chose what to rate.
+LEARNING_EVENTS = 3_000_000  # of more, the ranker learns its few weights from a sample of the users
 
 
 def with_roles(observations: Observations, spec: AnySpec) -> AnySpec:
@@ -34,9 +35,11 @@ def has_ranker(observations: Observations, spec: AnySpec) -> bool:
     return bool(spec.roles and (observations.events or not observations.absence.ranks))
 
 
-def ranker_bytes(observations: Observations, spec: AnySpec) -> int:
-    """Roughly: the sampled choices, the folds' events, and a few fits' rows."""
+def ranker_bytes(observations: Observations, spec: AnySpec, spilled: bool = False) -> int:
+    """Roughly: the sampled choices, the folds' events, the others unless `spilled`, and a few fits' rows."""
     if not has_ranker(observations, spec):
         return 0
     count = len((observations.events or observations).values)
-    return min(1000 * count, 300_000_000) + 200 * count + 3000 * sum(observations.shape)
+    learned = min(count, LEARNING_EVENTS)
+    others = 0 if spilled else 60 * (count - learned)
+    return min(1000 * count, 300_000_000) + 200 * learned + others + 3000 * sum(observations.shape)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.data.likes import as_likes, takings
 from tuckerbox.data.merge import Merged, moved
 from tuckerbox.data.roles import users_and_items
@@ -31,8 +32,9 @@ def likes_spec(model: Model) -> CpSpec | None:
     if cells.absence.ranks and isinstance(spec, CpSpec) and set(spec.pooled or []) == contexts:
         return None
     pairs = [cells.used_shape[mode] for mode in users_and_items(cells, spec)]
+    likes = as_likes(cells)
     # Whoever names a small rank wants a cheap fit.
-    most = generous_rank(as_likes(cells)) if model.report.selection else 4 * max(ranks_of(spec, 1))
+    most = generous_rank(likes) if model.report.selection else 4 * max(ranks_of(spec, 1))
     asked = AutoSpec(
         rank=min(most, signals.RANK, *pairs),
         roles=spec.roles,
@@ -40,7 +42,7 @@ def likes_spec(model: Model) -> CpSpec | None:
         max_sweeps=min(spec.max_sweeps or SWEEPS, SWEEPS),
         time_limit=spec.time_limit and spec.time_limit / 4,
     )
-    return implicit_search.starting_spec(as_likes(cells), asked)
+    return implicit_search.starting_spec(likes, asked)
 
 
 def with_ranker(
@@ -97,6 +99,6 @@ def _with_added(
     )
     active[added.index[user]] = True
     past = takings(parent.observations)
-    past = past.only(np.flatnonzero(active[places[user]].take(past.index[user])))
+    past = past.only(spill.computed(active[places[user]].take, past.index[user]))
     past = replace(past, index=moved(past.index, places))
     return with_events(tables, places[item], cells.shape[item], past, added, pair, span, now)

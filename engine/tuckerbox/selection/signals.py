@@ -14,9 +14,11 @@ from tuckerbox.data.duplicates import settled
 from tuckerbox.data.events import Events
 from tuckerbox.data.folds import LONE, SHARE, Fold
 from tuckerbox.data.likes import as_likes
+from tuckerbox.data.user_sample import of_whole_labels
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.ranker import ITEM_SIGNALS, TRENDS
+from tuckerbox.planning import roles
 from tuckerbox.planning.plan import Plan
 from tuckerbox.queries.next_item import Catalogue, Profile, Weights
 from tuckerbox.queries.top_k import best
@@ -136,6 +138,15 @@ class _Split:
 
 def learn(whole: Catalogue, spec: CpSpec, monitor: Monitor) -> Learned:
     """`spec` is that of the fit of who took what."""
+    cells = replace(whole.cells, events=whole.events)
+    sample = of_whole_labels(cells, whole.pair[0], roles.LEARNING_EVENTS, spec.seed)
+    if not (sample.events and len(sample.events.times)):
+        return unlearned(whole)
+    return _learned(replace(whole, cells=sample, events=sample.events), spec, monitor)
+
+
+def _learned(whole: Catalogue, spec: CpSpec, monitor: Monitor) -> Learned:
+    """Each fold fits factors and counts tables of its own, so those of `whole` may be of more users."""
     assert isinstance(spec.rank, int)
     rng, names = np.random.default_rng([spec.seed, 2]), whole.names
     short = {"rank": min(spec.rank, RANK), "max_sweeps": min(spec.max_sweeps or SWEEPS, SWEEPS)}

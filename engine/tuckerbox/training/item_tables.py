@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tuckerbox import supervision
+from tuckerbox import spill, supervision
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.algebra.sparse import group
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.events import Events
+from tuckerbox.data.external_sort import batches
 from tuckerbox.model.ranker import HALF_LIVES, ItemTables, decays
 
 OUTER, FENCE = 0.05, 2.0  # a stray lies this many times the range of the inner events beyond them
@@ -28,15 +29,14 @@ def period_of(times: Floats) -> tuple[float, float]:
 
 def item_tables(events: Events, pair: list[int], size: int, span: float) -> ItemTables:
     """A user counts once for an item, so that none makes a trend alone. A `span` of 0 means no times."""
-    firsts = events.only(events.firsts(pair))
-    (users, items), now = firsts.index[pair], period_of(events.times)[1]
-    counts = np.bincount(items, minlength=size)
+    first, now = events.firsts(pair), period_of(events.times)[1]
+    users, items = (spill.compress(first, events.index[mode]) for mode in pair)
+    counts = spill.totals(items, size)
     columns = [counts + LEAST_COUNT]
     if span:
-        trends = decays(now - firsts.times, span)
-        columns += [np.bincount(items, weights, size) + LEAST_COUNT for weights in trends]
-        columns += _lifetimes(events.index[pair[1]], np.maximum(now - events.times, 0) / span, size)
-        columns.append((np.bincount(events.index[pair[1]], minlength=size) + 2) / (counts + 1))
+        columns += list(_trends(items, spill.compress(first, events.times), now, span, size) + LEAST_COUNT)
+        columns += _lifetimes(events.index[pair[1]], events.times, now, span, size)
+        columns.append((spill.totals(events.index[pair[1]], size) + 2) / (counts + 1))
     logs, known = np.log(columns).T, counts > 0
     centres, latest = logs[known].mean(axis=0), slice(-MOST_PAIRS, None) if span else slice(0)
     users, items, width = users[latest], items[latest], min(NEIGHBOURS, size, len(items[latest]))
@@ -82,14 +82,16 @@ def with_events(
         for trend, kept, more in zip(trends, decays(np.array([passed]), span), weights, strict=True):
             left = np.where(was_known, np.maximum(trend - LEAST_COUNT, 0) * kept, 0)
             columns.append(left + np.bincount(fresh.index[pair[1]], more, size) + LEAST_COUNT)
-        ages = np.maximum(now - added.times, 0) / span
-        first, last = _lifetimes(added.index[pair[1]], ages, size)
+        first, last = _lifetimes(added.index[pair[1]], added.times, now, span, size)
         age, idle = (np.maximum(since + passed / span, HALF_LIVES["short"]) for since in (age, idle))
         columns.append(np.maximum(first, age * was_known))
         columns.append(np.where(was_known, np.where(taken, np.minimum(last, idle), idle), last))
         columns.append((np.where(was_known, rate * (counts_before + 1), 2) + taken) / (counts + 1))
-        users, items = both.index[pair][:, firsts]
-        _add_neighbours(users, items, np.flatnonzero(firsts) >= len(past.times), neighbours, shares, totals)
+        is_added = spill.zeros(len(firsts), bool)
+        is_added[len(past.times) :] = True
+        users, *rest = (spill.compress(firsts, row) for row in (*(both.index[m] for m in pair), is_added))
+        for some_users, items, are_added in batches([users], *rest):
+            _add_neighbours(some_users, items, are_added, neighbours, shares, totals)
     logs, known = np.log(columns).T, counts > 0
     changed = (taken > 0) | ~was_known | (now != tables.now)
     centres = logs[known].mean(axis=0) if now != tables.now else centres
@@ -107,11 +109,23 @@ def _signals(logs: Floats, known: Mask) -> Floats:
     return np.asarray(np.c_[~known, np.where(known[:, None], logs, 0)], np.float32)
 
 
-def _lifetimes(items: Ints, ages: Floats, size: int) -> list[Floats]:
+def _trends(items: Ints, times: Floats, now: float, span: float, size: int) -> Floats:
+    """(half-lives, items)."""
+    trends = np.zeros((len(HALF_LIVES), size))
+    for piece in spill.pieces(len(items)):
+        supervision.check()
+        for trend, weights in zip(trends, decays(now - times[piece], span), strict=True):
+            np.add.at(trend, items[piece], weights)
+    return trends
+
+
+def _lifetimes(items: Ints, times: Floats, now: float, span: float, size: int) -> list[Floats]:
     """Since each item's first event, and since its last."""
-    age, idle = np.zeros(size), np.full(size, ages.max(initial=0))
-    np.maximum.at(age, items, ages)
-    np.minimum.at(idle, items, ages)
+    age, idle = np.zeros(size), np.full(size, (now - times.min(initial=now)) / span)
+    for piece in spill.pieces(len(items)):
+        ages = np.maximum(now - times[piece], 0) / span
+        np.maximum.at(age, items[piece], ages)
+        np.minimum.at(idle, items[piece], ages)
     return [age + HALF_LIVES["short"], idle + HALF_LIVES["short"]]
 
 
