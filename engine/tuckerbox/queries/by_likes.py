@@ -7,11 +7,11 @@ import numpy as np
 from tuckerbox.algebra.query_kernels import AVERAGE
 from tuckerbox.arrays import UNKNOWN, Floats, Ints
 from tuckerbox.data.events import Events
-from tuckerbox.data.likes import takings
+from tuckerbox.data.likes import all_events, taken
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.model import Model
 from tuckerbox.queries.by_value import ByValue
-from tuckerbox.queries.cache import derived
+from tuckerbox.queries.cache import derived, label_cells
 from tuckerbox.queries.cells import Cells
 from tuckerbox.queries.contexts import Context
 from tuckerbox.queries.next_item import MOST_EVENTS, Catalogue, Profile, Weights
@@ -90,11 +90,20 @@ class _RatingScale(NamedTuple):
 def _rating_scale(model: Model) -> _RatingScale | None:
     if not (model.report.signals and model.report.signals.rated):
         return None
-    part, validation, cells = model.predictor.slices[0], model.report.validation, model.fitted.sample(SAMPLE)
+    part, validation, places = model.predictor.slices[0], model.report.validation, _some_fitted(model)
+    index, values = model.observations.index.take(places, axis=1), model.observations.values[places]
     held_out = validation.rmse / part.scale if validation and part.family.linear else 0.0
-    predictors = np.concatenate([predictive.m for _, predictive in model.predictor.predict(cells.index)])
+    predictors = np.concatenate([predictive.m for _, predictive in model.predictor.predict(index)])
     noise = max(held_out, part.dispersion**0.5 if part.family.additive else 1.0)
-    return _RatingScale(float(cells.values.mean()), float(predictors.mean()), float(noise))
+    return _RatingScale(float(values.mean()), float(predictors.mean()), float(noise))
+
+
+def _some_fitted(model: Model) -> Ints:
+    """The places of a sample of the cells that are not wild. `Model.fitted` would copy all of those."""
+    wild = model.set_aside
+    count = len(model.observations.values) - len(wild)
+    drawn = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False, shuffle=False))
+    return drawn + np.searchsorted(wild - np.arange(len(wild)), drawn, "right")
 
 
 def _joined(catalogue: Catalogue, stored: Events, past: Cells, times: Floats) -> Events:
@@ -118,7 +127,10 @@ def _catalogue(model: Model) -> Catalogue:
     assert model.item_tables
     likes = model.likes or model.without_context or model.predictor
     pair = users_and_items(cells, model.report.spec)
-    return Catalogue(cells, takings(cells), pair, likes, model.item_tables, signals.span)
+    by_user = None if cells.events else label_cells(model, pair[0])
+    return Catalogue(
+        cells, all_events(cells), pair, likes, model.item_tables, signals.span, taken(cells), by_user
+    )
 
 
 @derived

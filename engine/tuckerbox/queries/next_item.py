@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuckerbox import spill
 from tuckerbox.algebra.simd import kernel
-from tuckerbox.algebra.sparse import group
-from tuckerbox.arrays import Floats, Ints
+from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.events import Events
+from tuckerbox.data.label_cells import LabelCells
 from tuckerbox.data.observations import Observations
 from tuckerbox.model.predictor import Predictor
 from tuckerbox.model.ranker import HALF_LIVES, ITEM_SIGNALS, ItemTables, decays
@@ -41,6 +42,10 @@ class Catalogue:
     likes: Predictor
     tables: ItemTables
     span: float
+    taken: Mask | None = None
+    """Which of the events belong in a history, if not all."""
+    by_user: LabelCells | None = None
+    """Of the events, if that is at hand."""
 
     @cached_property
     def rows(self) -> Floats:
@@ -92,13 +97,13 @@ class Catalogue:
         )
 
     def history(self, user: int) -> Events:
-        order, starts = self._by_user
-        own = order[starts[user] : starts[user + 1]][-MOST_EVENTS:] if user >= 0 else order[:0]
-        return self.events.only(own)
+        own = self._by_user.places(user, user + 1) if user >= 0 else np.empty(0, np.intp)
+        return self.events.only((own if self.taken is None else own[self.taken[own]])[-MOST_EVENTS:])
 
     @cached_property
-    def _by_user(self) -> tuple[Ints, Ints]:
-        return group(self.events.index[self.pair[0]].copy(), self.cells.shape[self.pair[0]])
+    def _by_user(self) -> LabelCells:
+        users, size = self.events.index[self.pair[0]], self.cells.shape[self.pair[0]]
+        return self.by_user or LabelCells.of(users, spill.totals(users, size).astype(np.int64))
 
 
 class Weights(NamedTuple):
