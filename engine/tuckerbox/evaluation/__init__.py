@@ -47,7 +47,7 @@ def evaluation(
         )
     judged = min(cells.size if cells.has_unlisted_zeros else len(cells.values), MOST_CELLS)
     trained = max(
-        piece_bytes(each.model, 64) + 48 * sum(each.model.observations.shape) for each in models.values()
+        piece_bytes(each.model, 50) + 48 * sum(each.model.observations.shape) for each in models.values()
     )
     supervision.reserve("evaluation", 300 * judged + trained + 2 * len(cells.values))
     found: dict[str, Any] = {"cells": len(cells.values), **models[MODEL].counts}

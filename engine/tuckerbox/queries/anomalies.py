@@ -44,7 +44,7 @@ def anomalous_cells(
         chosen.append((model.modes.index(any_timeline(model).mode), np.arange(span.start, span.stop)))
     scores, index = _left_out(model).scores, model.observations.index
     # What is picked from the scores lies in a file if they do.
-    supervision.reserve("ranked cells", piece_bytes(model, 32) + 3 * scores.nbytes * scores.flags.owndata)
+    supervision.reserve("ranked cells", piece_bytes(model, 16) + 2 * scores.nbytes * scores.flags.owndata)
 
     def passing(cells: Ints) -> Mask:
         supervision.check()

@@ -85,7 +85,7 @@ def completed(
     each = row_bytes(model, 3 if level else 1)
     rows = max(BATCH_BYTES // each, 1)
     supervision.reserve("batches", min(count, rows) * each * AS_TEXT)
-    supervision.reserve("observed cells", piece_bytes(model, 32) + 32 * model.observations.gaps.shape[1])
+    supervision.reserve("observed cells", piece_bytes(model, 16) + 32 * model.observations.gaps.shape[1])
     batches = _batches(model, _Output(model.observations, axes), only_missing, level, schema, rows)
     return pa.RecordBatchReader.from_batches(schema, batches)
 
