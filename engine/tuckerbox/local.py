@@ -64,7 +64,7 @@ def fit(
 
 def update(model: Model, data: Any, *, features: Mapping[str, Any] | None = None, **options: Any) -> Model:
     """A model of its cells and these. Read them with the options that its own had."""
-    return fitting.update(model, _cells(data, features, options))
+    return fitting.update(model, _cells(data, features, options, model.observations))
 
 
 def refit(model: Model, spec: Mapping[str, Any] | None = None, *, since: Any = None) -> Model:
@@ -250,7 +250,7 @@ def evaluate(
     """Its `figures` on the data, beside `baselines` and `against`. `options` are those of an upload."""
 
     asked = _validated(EvaluateOptions, {"k": k, "level": level, "exclude_seen": exclude_seen})
-    if not isinstance(reading := _read(data, options), Reading):
+    if not isinstance(reading := _read(data, options, model.observations), Reading):
         raise InvalidInput("features_of: a table of attributes has no cells to evaluate")
     with parallel.threads(None):
         return evaluation(model, reading.observations, asked, against)
@@ -292,12 +292,17 @@ def to_tensorly(model: Model, member: int | None = None) -> tuple[Floats, list[F
     return middle, [np.column_stack(pair) for pair in zip(matrices, constant, strict=True)]
 
 
-def _cells(data: Any, features: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Observations:
+def _cells(
+    data: Any,
+    features: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+    like: Observations | None = None,
+) -> Observations:
     if options.get("features_of"):
         raise InvalidInput("features_of: a table of attributes has no cells to fit; pass it in `features`")
     if not isinstance(features, Mapping | None):
         raise InvalidInput('features: give each table under its mode, as in {"item": table}')
-    cells = cast(Reading, _read(data, options)).observations
+    cells = cast(Reading, _read(data, options, like)).observations
     tables = {
         mode: table if isinstance(table, AttributeTable) else attributes(table, mode)
         for mode, table in (features or {}).items()
@@ -305,10 +310,12 @@ def _cells(data: Any, features: Mapping[str, Any] | None, options: Mapping[str, 
     return with_attributes(cells, tables)
 
 
-def _read(data: Any, options: Mapping[str, Any]) -> Reading | AttributeReading:
+def _read(
+    data: Any, options: Mapping[str, Any], like: Observations | None = None
+) -> Reading | AttributeReading:
     how = _validated(ReadOptions, as_options(options))
     with as_file(data) as path:
-        return readers.read(path, how, filename=path.name)
+        return readers.read(path, how, filename=path.name, like=like)
 
 
 def _validated(shape: type[Fields], fields: Mapping[str, Any]) -> Fields:

@@ -3,6 +3,7 @@
 import io
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,17 @@ from tuckerbox.formats.writers import encode
 from tuckerbox.readers.detection import opened
 from tuckerbox.readers.dispatch import read_in_process
 from tuckerbox.readers.options import ReadLimits, ReadOptions
+from tuckerbox.readers.table.later_file import known_columns
 
 
-def load(content, limits=None, **options):
+def load(content, limits=None, like=None, **options):
     """As `read`, but always in this process, which spares the start of another for each workbook."""
     options = ReadOptions(**options)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "upload")
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         with opened(path, options.format, options, ReadLimits(**limits or {})) as upload:
-            return read_in_process(upload)
+            return read_in_process(replace(upload, known=like and known_columns(like)))
 
 
 def refusal(content, error=InvalidInput, **options):

@@ -126,10 +126,12 @@ def test_a_later_file_joins_the_first(header):
     first = observations_from(dataset_tree(load(table(header)).observations))  # as a model stores it
     for kind, numbers in LATER.items():
         both = load(table(header, [*range(90), *numbers]), **TABLES[header][1]).observations
-        merged = merge(first, load(table(header, numbers)).observations).observations
-        assert named(merged) == named(both), kind
-        assert not both.events or merged.events.times.tolist() == both.events.times.tolist(), kind
-        assert merged.left_out == first.left_out
+        # Wells that take turns, a day each, look like a second series to a reader that has no model.
+        for like in [first] if (header, kind) == ("date,well,depth", "scattered") else [first, None]:
+            merged = merge(first, load(table(header, numbers), like=like).observations).observations
+            assert named(merged) == named(both), kind
+            assert not both.events or merged.events.times.tolist() == both.events.times.tolist(), kind
+            assert merged.left_out == first.left_out
 
 
 def test_a_later_file_does_not_bring_another_column_as_the_values():
@@ -284,12 +286,6 @@ def test_a_long_table_sorted_by_its_series_is_not_taken_for_a_wide_one():
 def test_whole_numbers_that_group_a_modes_labels_stay_a_mode():
     rows = ((day(n // 30), f"s{n % 30}", n % 30 // 2, n + 0.5) for n in range(90))
     assert load(csv("date,shop,area,sales", rows)).observations.shape == (3, 30, 15)
-
-
-def test_scattered_numbers_that_become_a_mode_are_pointed_out():
-    content = csv("ozone,arm,wind", ((n**2, "ab"[n % 2], n / 2) for n in range(30)))
-    assert "'ozone' holds numbers that differ in most rows" in load(content).summary.notes[0]
-    assert not load(content, value="wind").summary.notes
 
 
 def test_one_year_of_a_wide_table_is_told_its_option():

@@ -30,17 +30,20 @@ def read(
     content_type: str | None = None,
     filename: str | None = None,
     limits: ReadLimits = _DEFAULT_LIMITS,
+    like: "Observations | None" = None,
 ) -> Reading | AttributeReading:
     """Read an upload: as attributes under `features_of`, else as cells. Raises InvalidInput or TooLarge.
 
-    It blocks: keep it off the event loop.
+    `like` is the cells of a model whose later file this is. It blocks: keep it off the event loop.
     """
     from tuckerbox.readers.detection import format_of, opened
     from tuckerbox.readers.isolation import read_safely
+    from tuckerbox.readers.table.later_file import known_columns
 
     with opened(path, options.format or format_of(content_type, filename), options, limits) as upload:
         options.check_fit(upload.provenance.format)
-        return cast(Reading | AttributeReading, read_safely(upload))
+        known = known_columns(like) if like else None
+        return cast(Reading | AttributeReading, read_safely(replace(upload, known=known)))
 
 
 def preview(

@@ -23,6 +23,19 @@ class NeedsSubprocess(Exception):
 
 
 @dataclass(frozen=True)
+class KnownColumns:
+    """Of the table that a model was fitted on."""
+
+    modes: list[str]
+    left_out: list[str]
+    series: list[str]
+    """The value columns, if it was wide."""
+    headings: Headings
+    counted: bool
+    bucketed: bool
+
+
+@dataclass(frozen=True)
 class Upload:
     path: Path
     """The file, without gzip, zstd or zip around it."""
@@ -33,6 +46,8 @@ class Upload:
     shares_process: bool = False
     preview: bool = False
     """Whether only its first rows are wanted."""
+    known: KnownColumns | None = None
+    """If it is a later file of a model."""
 
     def before_slow_parsing(self, total_bytes: int) -> None:
         if self.shares_process and total_bytes > MAX_SLOW_BYTES:

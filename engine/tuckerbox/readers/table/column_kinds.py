@@ -17,6 +17,7 @@ from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.dates import DateReader
 from tuckerbox.readers.table.numbers import MISSING, has_fractions, is_numeric
+from tuckerbox.readers.table.whole_numbers import Histogram
 
 SAMPLE_ROWS = 1 << 14
 ENOUGH_ROWS = 20
@@ -42,7 +43,8 @@ _WORDS: dict[Word, str] = {
     "amount": "y count counts cnt n qty quantity amount total sum sales units sold demand revenue volume "
     "clicks plays playcount views visits visitors orders trips passengers cases deaths freq frequency "
     "duration spend "
-    "reading measurement val value values load usage consumption temperature temp humidity pressure",
+    "reading measurement val value values load usage consumption temperature temp humidity pressure "
+    "rain rainfall precipitation",
 }
 _WORD_OF = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _ROW_ID = re.compile(
@@ -74,6 +76,11 @@ def word_of(name: str) -> Word | None:
     if before == "event" and words[-1] in ("type", "name"):
         return before
     return last or (first if words[0] in ("time", "timestamp", "date", "price") else None)
+
+
+def may_name_a_measure(name: str) -> bool:
+    """An `age` may index a life table, or be one more thing that is known about a person."""
+    return word_of(name) in (None, "rating", "price", "amount") or words_of(name)[-1:] == ["age"]
 
 
 def names_a_period(name: str) -> bool:
@@ -146,6 +153,15 @@ class Column:
         with suppress(pa.ArrowException):
             return np.asarray(self.distinct.cast(pa.float64(), safe=False) if self.numeric else [], float)
         return np.empty(0)
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        """Of its `numbers`."""
+        sample = self._entries[: self.rows].combine_chunks()
+        sample = plain(sample.dictionary_decode() if pa.types.is_dictionary(sample.type) else sample)
+        sample = pc.utf8_trim_whitespace(sample) if is_text(sample) else sample
+        places = pc.index_in(sample, self.distinct).drop_null() if len(self.numbers) else []
+        return Histogram(*np.unique(self.numbers[np.asarray(places, int)], return_counts=True))
 
     @cached_property
     def unix_unit(self) -> str | None:

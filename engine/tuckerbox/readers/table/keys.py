@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from tuckerbox.readers.table.column_kinds import Column
-
-FEW_CODES = 12
+from tuckerbox.readers.table.whole_numbers import FEW_CODES
 
 
 def are_a_key(columns: list[Column]) -> bool:
@@ -21,7 +20,8 @@ def are_a_key(columns: list[Column]) -> bool:
 
 def is_measured_at(column: Column, keys: list[Column]) -> bool:
     """Whether its whole numbers belong to the cells of these keys, unlike a few codes or a shop's size."""
-    if len(column.distinct) <= FEW_CODES or not are_a_key(keys):
+    tallies = len(column.numbers) > 2 and column.histogram.tallies
+    if (len(column.distinct) <= FEW_CODES and not tallies) or not are_a_key(keys):
         return False
     return all(_combinations([key, column]) > _combinations([key]) for key in keys)
 

@@ -14,7 +14,7 @@ from tuckerbox.errors import InvalidInput, TuckerboxError
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import Reading
-from tuckerbox.readers.table.column_kinds import SAMPLE_ROWS, Column
+from tuckerbox.readers.table.column_kinds import SAMPLE_ROWS, Column, may_name_a_measure
 from tuckerbox.readers.table.column_roles import Header, free_columns, listed_columns
 from tuckerbox.readers.table.keys import are_a_key
 
@@ -59,10 +59,10 @@ def listed(header: Header, places: list[int], runs: bool = False) -> str:
     names = [header.names[place] for place in places]
     if runs and len(places) > 3 and places == [*range(places[0], places[-1] + 1)] and ".." not in names[0]:
         names = [f"{names[0]}..{names[-1]}"]
-    return _joined(names)
+    return joined(names)
 
 
-def _joined(names: list[str]) -> str:
+def joined(names: list[str]) -> str:
     return ",".join(quoted(name) if set(name) & set(',"') else name for name in names)
 
 
@@ -136,6 +136,7 @@ class _Readings:
         yield from () if self.clock or self.fixed or self.given.count else self._as_matrix()
         for value in values[:1]:
             yield from self._long(value, logged)
+        yield from self._by_all(values)
         yield from counted if logged else wide
         for value in values[1:]:
             yield from islice(self._long(value, logged), 1)
@@ -181,7 +182,7 @@ class _Readings:
             query["unlabelled"] = "skip" if any(column.dated for column in lacking) else "keep"
         if not self.given.names and any(column.name in RESERVED_NAMES for column in modes):
             names = [f"{c.name}_label" if c.name in RESERVED_NAMES else c.name for c in modes]
-            query["names"] = _joined(names + [WIDE_MODE] * ("values" in options))
+            query["names"] = joined(names + [WIDE_MODE] * ("values" in options))
         return query
 
     def _as_log(self, modes: list[Column], **options: str) -> Iterator[Query]:
@@ -211,9 +212,20 @@ class _Readings:
             yield from self._as_log(modes, value=value.name, **amounts)
         if not self.clock:
             yield self._query(modes, value=value.name)
+            keys = [c for c in modes if not (may_name_a_measure(c.name) and c.histogram.heaped)]
+            if 2 <= len(keys) < len(modes) and not self.named:
+                yield self._query(keys, value=value.name)
         unshared = len(modes) > 1 and any(c.dated and c.mostly_differs for c in modes)
         if unshared and not logged and len(self.numbers) < 2:
             yield from self._by_time(modes, value=value.name)
+
+    def _by_all(self, values: list[Column]) -> Iterator[Query]:
+        """With all the other numbers taken for ids, if they are whole."""
+        measured = [column for column in values if column.fractional] or values[:1]
+        ids = [column for column in self.numbers if column not in measured]
+        if len(measured) == 1 and ids and not (self.named or self.clock or any(c.word for c in ids)):
+            modes = sorted(self.keys + ids, key=lambda column: column.place)
+            yield self._query(modes, value=measured[0].name)
 
     def _counted(self, logged: bool) -> Iterator[Query]:
         modes = self._modes([], 2)

@@ -20,10 +20,17 @@ from tuckerbox.data.unix_times import EPOCH_SECONDS, PER_SECOND
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions
-from tuckerbox.readers.table.column_kinds import ENOUGH_ROWS, names_a_period, word_of
+from tuckerbox.readers.table.column_kinds import (
+    ENOUGH_ROWS,
+    SAMPLE_ROWS,
+    may_name_a_measure,
+    names_a_period,
+    word_of,
+    words_of,
+)
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, folded, no_value_column
-from tuckerbox.readers.table.keys import FEW_CODES
 from tuckerbox.readers.table.numbers import has_fractions
+from tuckerbox.readers.table.whole_numbers import FEW_CODES, Histogram
 
 _BATCH_ROWS = 5_000  # in fewer, as in an update, the items may differ in most rows
 _NEVER_REPEATED = 100
@@ -63,15 +70,39 @@ def check_default_modes(modes: Sequence[Mode], index: Ints, roles: Roles, header
             )
 
 
-def notes_on_default_modes(modes: Sequence[Mode], rows: int) -> Iterator[str]:
-    """Beside a guessed value. A small table's ids may differ in most rows too, so this is no refusal."""
-    for mode in modes:
-        scattered = len(mode) >= FEW_CODES and len(mode) > rows / 2
-        if scattered and pa.types.is_integer(mode.labels.type) and word_of(mode.name) in (None, "key"):
-            yield (
-                f"column {shown(mode.name)} holds numbers that differ in most rows, and is read as a mode; "
-                "if they are measurements, name it in `value` or `values`, or leave it out with `modes`"
+def check_found_ids(modes: Sequence[Mode], index: Ints) -> None:
+    """Beside a guessed value, whole numbers that no name marks as ids may be measurements too."""
+    coordinates = {"x", "y"} <= {folded(mode.name) for mode in modes}
+    if coordinates or sum(len(mode) > 1 for mode in modes) < 2:
+        return
+    rows, repeated = index.shape[1], _cells_repeat(index)
+    for mode, positions in zip(modes, index, strict=True):
+        keyed = rows >= max(_BATCH_ROWS, 2 * len(mode)) and not repeated  # only ids keep so many rows apart
+        if keyed or not _may_be_measured(mode, positions):
+            continue
+        found = Histogram(mode.labels.to_numpy().astype(float), np.bincount(positions))
+        if (found.heaped and repeated) or ((found.heaped or found.scattered) and not found.numbered):
+            raise UnclearColumns(
+                f"modes: column {shown(mode.name)} holds whole numbers that may be measurements, not ids; "
+                f"set `value`, and `modes` to those of {listing([m.name for m in modes])} that are modes"
             )
+
+
+def _may_be_measured(mode: Mode, positions: Ints) -> bool:
+    if not pa.types.is_integer(mode.labels.type) or mode.bucket or is_dated(mode):
+        return False
+    if word_of(mode.name) == "time" and "time" in words_of(mode.name) and not _is_timestamp(mode):
+        # In no order, these may be durations.
+        steps = np.diff(positions[:SAMPLE_ROWS])
+        return bool(min((steps > 0).sum(), (steps < 0).sum()) > len(steps) / 4)
+    return may_name_a_measure(mode.name)
+
+
+def _cells_repeat(index: Ints) -> bool:
+    """More than by a stray row. Measurements meet by chance."""
+    sample = index[:, :SAMPLE_ROWS]
+    repeats = ~np.diff(sample[:, np.lexsort(sample)]).any(axis=0)
+    return bool(repeats.sum() > sample.shape[1] / 100)
 
 
 def check_found_wide(modes: Sequence[Mode], values: Floats, first: str, header: Header) -> None:

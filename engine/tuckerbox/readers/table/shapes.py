@@ -10,6 +10,7 @@ import numpy as np
 from tuckerbox.readers.options import ReadOptions
 from tuckerbox.readers.table.column_kinds import Column, words_of
 from tuckerbox.readers.table.keys import is_measured_at
+from tuckerbox.readers.table.whole_numbers import FEW_CODES
 
 _SETTINGS = {"y", "n", "stars", "temp", "temperature", "humidity", "pressure", "load", "frequency"}
 """As whole numbers in front of a measurement, these say where or how it was made."""
@@ -52,7 +53,7 @@ def shape_of(free: list[Column], modes: list[Column], options: ReadOptions) -> S
         coarser = [column for column in free if time and column.is_time and column is not time]
         return Shape([], timestamp=time, unused=prices + coarser)
     if not (options.timestamp or modes) and _is_wide(numbers, columns):
-        return Shape(numbers, wide=True)
+        return None if _may_name_series(numbers) else Shape(numbers, wide=True)
     value = _value_among(numbers, columns)
     if not value or _may_be_a_clock(value, columns) or _lists_records(value, numbers, columns):
         return None
@@ -148,6 +149,18 @@ def _is_wide(numbers: list[Column], columns: list[Column]) -> bool:
     # One whole number in front of the one measurement is the id of its series.
     *front, last = numbers
     return not (_measures(last) and all(not _measures(c) and len(c.distinct) == 1 for c in front))
+
+
+def _may_name_series(numbers: list[Column]) -> bool:
+    """Codes before or after the readings, and unlike them, may say whose readings a row holds."""
+    first, last = numbers[0], numbers[-1]
+    flag = set(last.numbers) == {0, 1}  # as in `date,sales,promo`
+    return any(
+        _measures(other) or len(other.distinct) > FEW_CODES + 2 * len(column.distinct)
+        for column in ([first] if flag else [first, last])
+        if not (_measures(column) or column.named_as_period) and column.histogram.may_be_codes
+        for other in numbers
+    )
 
 
 def _value_among(numbers: list[Column], columns: list[Column]) -> Column | None:

@@ -22,8 +22,9 @@ from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import Reading
 from tuckerbox.readers.table import label_types, offers, sanity_checks
 from tuckerbox.readers.table.column_kinds import word_of
-from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, assign_roles
+from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, assign_roles, free_columns
 from tuckerbox.readers.table.dates import DateReader
+from tuckerbox.readers.table.later_file import with_known_roles
 from tuckerbox.readers.table.mode_column import NO_LABEL, ModeReader
 from tuckerbox.readers.table.numbers import NumberReader
 from tuckerbox.readers.table.repeats import note_on, repeats
@@ -35,6 +36,9 @@ _KEEP = f"set `unlabelled=keep` to call it {NO_LABEL!r}, "
 
 def table_cells(rows: Rows, upload: Upload) -> Reading:
     header, (first, pieces) = Header(rows.names), rows.opened(upload.limits)
+    if upload.known:
+        free = free_columns(header, first, upload.options)
+        upload = replace(upload, options=with_known_roles(upload.options, upload.known, header, free))
     untouched = upload.provenance.model_copy(deep=True)
 
     def trial(options: ReadOptions) -> Reading:
@@ -126,7 +130,7 @@ class _Table:
         if not self.upload.options.modes:
             sanity_checks.check_default_modes(modes, index, self.roles, self.header)
             if self.roles.value_guessed:
-                self.upload.provenance.notes += sanity_checks.notes_on_default_modes(modes, len(values))
+                sanity_checks.check_found_ids(modes, index)
         return Entries(tuple(modes), index, values.ravel(), times=times)
 
     def _without_repeats(self, modes: list[Mode], index: Ints, cells: int) -> tuple[list[Mode], Ints]:
