@@ -54,5 +54,4 @@ def _widest(name: str, files: Mapping[pa.DataType, str]) -> pa.DataType:
                 f"{file}: column {shown(name)} holds {kind}, but {widest} in {earlier}; give it one type"
             ) from None
         widest, earlier = joint, earlier if joint == widest else file
-    # Arrow joins int16 and float32 as float32, which a later int32 would not fit.
-    return pa.float64() if pa.types.is_floating(widest) else widest
+    return widest
