@@ -7,13 +7,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, cast, get_args
 
-from tuckerbox.arguments import as_list, check_fit_arguments, library_of
+from tuckerbox.arguments import as_list, as_options, check_fit_arguments, library_of
 from tuckerbox_client import DEFAULT_URL
 from tuckerbox_client.connection import Connection, log, segment
 from tuckerbox_client.documents import Document
 from tuckerbox_client.errors import ApiError, ClientError
 from tuckerbox_client.job import Job
 from tuckerbox_client.model import Frames, Model
+from tuckerbox_client.sources import is_source
 from tuckerbox_client.uploads import append, id_of, is_stored, upload
 
 _POLL_SECONDS = 0.1
@@ -70,7 +71,8 @@ class Client:
         `features` or `forget`, `data` may be None.
         """
         check_fit_arguments(spec, options)
-        dataset = None if data is None else self.upload(data, **options)
+        has_cells = data is not None or "source" in options
+        dataset = self.upload(data, progress=progress, **options) if has_cells else None
         for note in dataset["notes"] if dataset else ():
             log.warning("%s", note)
         with self.discarded_if_refused(dataset, options), self.uploaded_features(features or {}) as tables:
@@ -89,9 +91,27 @@ class Client:
         own = cast(Frames, library) if library in get_args(Frames) else None
         return Model(self._connection, model.name, self._frames or own)
 
-    def upload(self, data: Any, *, idempotency_key: str | None = None, **options: Any) -> Document:
-        """Store a frame, an array or the file at a path. Returns its `id` and how it was read."""
+    def upload(
+        self,
+        data: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Document:
+        """Store a frame, an array or the file at a path. Returns its `id` and how it was read.
+
+        The service reads an `s3://` or `file://` URL, as `data` or `source`, in a job that this waits for.
+        """
+        if source := data if is_source(data) else data is None and options.pop("source", None):
+            job = self.submit_source(source, idempotency_key=idempotency_key, **options)
+            return job.dataset(progress=progress, cancel_on_interrupt=True)
         return upload(self._connection, data, options, idempotency_key)
+
+    def submit_source(self, source: str, *, idempotency_key: str | None = None, **options: Any) -> Job:
+        """Queue the reading of the Parquet files under a URL. The job's `dataset()` waits for the result."""
+        params = as_options(options | {"source": source})
+        return self.job(self._connection.create("datasets", idempotency_key, params=params)["id"])
 
     def submit(
         self,

@@ -23,7 +23,7 @@ class ApiError(ClientError):
 
 
 class JobFailed(ClientError):
-    """A job ended without a model. `job` is the job as it ended."""
+    """A job ended without its model or dataset. `job` is the job as it ended."""
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)

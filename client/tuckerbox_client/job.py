@@ -1,4 +1,4 @@
-"""A fit that is queued, under way or over."""
+"""A fit, or the reading of a source, that is queued, under way or over."""
 
 import math
 import sys
@@ -37,6 +37,23 @@ class Job:
 
         By default a progress bar is drawn on a terminal and in a notebook.
         """
+        job = self._succeeded(timeout, progress, cancel_on_interrupt)
+        if job.get("source"):
+            raise ClientError(f"{self.id} read a source, and made no model; `dataset()` has its result")
+        if conflict := job.get("alias_conflict"):  # an older service has no such field
+            log.warning("%s made %s, but %s", self.id, job["model"], conflict)
+        return Model(self._connection, job["model"], self._frames)
+
+    def dataset(
+        self, timeout: float = math.inf, *, progress: bool | None = None, cancel_on_interrupt: bool = False
+    ) -> Document:
+        """As `wait`, for a job that reads a source: its dataset, as `Client.upload` returns one."""
+        job = self._succeeded(timeout, progress, cancel_on_interrupt)
+        if not job.get("source"):
+            raise ClientError(f"{self.id} read no source; `wait()` has its model")
+        return self._connection.document("GET", f"datasets/{job['dataset']}")
+
+    def _succeeded(self, timeout: float, progress: bool | None, cancel_on_interrupt: bool) -> Document:
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         try:
             return self._follow(timeout, watched if progress is None else progress)
@@ -53,16 +70,14 @@ class Job:
         else:
             log.warning("%s was canceled", self.id)
 
-    def _follow(self, timeout: float, shown: bool) -> Model:
+    def _follow(self, timeout: float, shown: bool) -> Document:
         deadline = time.monotonic() + timeout
         with _progress_bar(shown) as show:
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 show(job := self.describe(min(left, _REDRAW_SECONDS if shown else _LONG_POLL_SECONDS)))
                 if job["state"] == "succeeded":
-                    if conflict := job.get("alias_conflict"):  # an older service has no such field
-                        log.warning("%s made %s, but %s", self.id, job["model"], conflict)
-                    return Model(self._connection, job["model"], self._frames)
+                    return job
                 if job["state"] not in ("queued", "running"):
                     raise JobFailed(job)
                 if not left:
@@ -78,12 +93,13 @@ def _progress_bar(shown: bool) -> Iterator[Callable[[Document], None]]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
     columns = "{task.description:<10}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, "sweep {task.fields[sweep]}", console=Console(stderr=True)) as bar:
-        task = bar.add_task("queued", total=1, sweep=0)
+    with Progress(*columns, "{task.fields[sweep]}", console=Console(stderr=True)) as bar:
+        task = bar.add_task("queued", total=1, sweep="")
 
         def show(job: Document) -> None:
             now = job["progress"]
             stage = now["stage"] if job["state"] == "running" else job["state"]
-            bar.update(task, description=stage, completed=now["fraction"], sweep=now["sweep"])
+            sweep = "" if job.get("source") else f"sweep {now['sweep']}"
+            bar.update(task, description=stage, completed=now["fraction"], sweep=sweep)
 
         yield show

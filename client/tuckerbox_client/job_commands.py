@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from tuckerbox_client.documents import Document, without_none
+from tuckerbox_client.sources import is_source
 from tuckerbox_client.terminal import (
     AsJson,
     Url,
@@ -29,11 +30,24 @@ Read = Annotated[
 ]
 
 
+def _file_or_source(given: str | None) -> str | None:
+    if given is None or is_source(given):
+        return given
+    if not Path(given).exists() or Path(given).is_dir():
+        fault = "is a directory; a source is file:///folder" if Path(given).exists() else "does not exist"
+        raise typer.BadParameter(f"File {given!r} {fault}.")
+    return given
+
+
+_FILE = typer.Argument(
+    callback=_file_or_source,
+    help="A table or an array; or Parquet files, as s3://bucket/prefix or file:///folder.",
+)
+
+
 @commands.command()
 def fit(
-    file: Annotated[
-        Path | None, typer.Argument(exists=True, dir_okay=False, help="A table or an array.")
-    ] = None,
+    file: Annotated[str | None, _FILE] = None,
     alias: Annotated[str | None, Option(help="A name to point at the model.")] = None,
     value: Annotated[str | None, Option(help="The value column.")] = None,
     modes: Annotated[str | None, Option(help="The mode columns, comma-separated.")] = None,
@@ -64,7 +78,7 @@ def fit(
     fields, tables = _spec(spec, kind, rank, time), one_by_name(features)
     if file is None and (options or not (refit or (update and tables))):
         raise typer.BadParameter("give a FILE; only --refit, and --update with --features, do without one")
-    with connected(url) as client:
+    with connected(url, _patience(file)) as client:
         if dataset := client.upload(file, **options) if file else None:
             if options.get("dry_run") and dataset["id"] is None:
                 return print_json(dataset)
@@ -81,14 +95,18 @@ def fit(
 
 @commands.command()
 def upload(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A table or an array.")],
+    file: Annotated[str, _FILE],
     read: Read = None,
+    wait: Annotated[bool, Option(help="With --no-wait, print the id of a source's job and return.")] = True,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a file and print its id, as for attributes that need options of their own."""
     options = upload_options(read)
-    with connected(url) as client:
+    with connected(url, _patience(file)) as client:
+        if is_source(file) and not wait:
+            job = client.submit_source(file, **options)
+            return print_json(job.describe()) if as_json else typer.echo(job.id)
         dataset = client.upload(file, **options)
     if as_json or not dataset["id"]:
         return print_json(dataset)
@@ -103,7 +121,7 @@ def jobs(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the fits."""
+    """List the jobs."""
     with connected(url) as client:
         found = list(islice(client.jobs(state=state), limit))
     print_rows(found if as_json else [_job_row(job) for job in found], as_json)
@@ -113,7 +131,7 @@ def jobs(
 def cancel(
     job: Annotated[str, typer.Argument(help="A job's id.")], url: Url = None, as_json: AsJson = False
 ) -> None:
-    """Stop a fit."""
+    """Stop a job."""
     with connected(url) as client:
         found = client.job(job).cancel()
     return print_json(found) if as_json else print_rows([_job_row(found)], False)
@@ -132,6 +150,11 @@ def models(
             return _print_model(client.model(model).describe(), as_json)
         found = list(islice(client.models(), limit))
     return print_rows(found if as_json else [_model_row(each) for each in found], as_json)
+
+
+def _patience(file: str | None) -> float:
+    """A source's job outlives a restart of the service."""
+    return 120 if is_source(file) else 3
 
 
 def _spec(text: str, kind: str | None, rank: str | None, time: str | None) -> Document:
@@ -172,9 +195,8 @@ def _created(record: Document) -> Document:
 
 def _job_row(job: Document) -> Document:
     row = {"job": job["id"], "state": job["state"], "done": f"{job['progress']['fraction']:.0%}"}
-    return (
-        row | _created(job) | {name: job.get(name) for name in ("alias", "model", "error", "alias_conflict")}
-    )
+    row |= _created(job) | {"source": job.get("source"), "dataset": job.get("source") and job["dataset"]}
+    return row | {name: job.get(name) for name in ("alias", "model", "error", "alias_conflict")}
 
 
 def _model_row(model: Document) -> Document:
