@@ -16,6 +16,14 @@ x-tuckerbox: &tuckerbox
     AWS_ENDPOINT_URL: http://s3-proxy:8333
     AWS_ACCESS_KEY_ID: tuckerbox
     AWS_SECRET_ACCESS_KEY: ${STACK_PASSWORD}
+    TUCKERBOX_SOURCES: ${TUCKERBOX_SOURCES:-}
+    TUCKERBOX_CLUSTER_URL: ${TUCKERBOX_CLUSTER_URL:-}
+    TUCKERBOX_CLUSTER_CELLS: ${TUCKERBOX_CLUSTER_CELLS:-}
+    DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+    DASK_DISTRIBUTED__COMM__TLS__CA_FILE: /tls/cluster.pem
+    DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /tls/cluster.pem
+    DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: /tls/cluster.pem
+    DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /tls/cluster.pem
   depends_on:
     postgres: { condition: service_healthy }
     redis: { condition: service_healthy }
@@ -35,10 +43,41 @@ services:
   worker:
     <<: *tuckerbox
     command: [worker]
+    volumes: [tls:/tls]
     healthcheck:
       test: [CMD-SHELL, 'find "$$TUCKERBOX_DATA_DIR/worker-alive" -mmin -1 | grep -q .']
       interval: 10s
       start_period: 60s
+
+  # The profile `cluster`: docs/cluster.md. Dask runs what it is sent, so it serves only the holders of this key.
+  cluster-key:
+    build: .
+    profiles: [cluster]
+    network_mode: none
+    volumes: [tls:/tls]
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        test -s /tls/cluster.pem ||
+        openssl req -x509 -newkey rsa:3072 -noenc -days 3650 -subj /CN=tuckerbox -keyout /tls/cluster.pem -out /tls/cluster.pem
+
+  scheduler:
+    <<: *tuckerbox
+    profiles: [cluster]
+    entrypoint: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: [--protocol, tls, --port, "8786"]
+    volumes: [tls:/tls]
+    depends_on:
+      cluster-key: { condition: service_completed_successfully }
+
+  dask-worker:
+    <<: *tuckerbox
+    profiles: [cluster]
+    entrypoint: [dask, worker, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: ["tls://scheduler:8786"]
+    volumes: [tls:/tls]
+    depends_on:
+      cluster-key: { condition: service_completed_successfully }
 
   postgres:
     image: postgres:17
@@ -115,3 +154,4 @@ volumes:
   database:
   files:
   sockets:
+  tls:

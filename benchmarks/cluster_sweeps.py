@@ -18,8 +18,8 @@ from benchmarks.suite import Line, Options, Spec, Table, at_least
 from benchmarks.sweeps import TEN_MILLION
 from benchmarks.timing import apart
 from tuckerbox.inference.sharded import cluster
-from tuckerbox_worker.cluster_order import ClusterOrder
 from tuckerbox_worker.dask_cluster import connected
+from tuckerbox_worker.messages import ClusterOrder
 
 MATRIX = Planted(TEN_MILLION.shape[:2], TEN_MILLION.cells)
 WORKERS = 2
@@ -43,8 +43,8 @@ def a_sweep(work: Planted, spec: Spec, meter: Callable[[], float], options: Opti
 def on_a_cluster(workers: int, *arguments: object) -> float:
     with dask_cluster(workers, "3GiB") as url, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        order = ClusterOrder(url=url, least_cells=1, patience_seconds=30, files=folder.as_uri(), folder="fit")
-        with connected(order, folder) as dask, cluster.using(dask):
+        order = ClusterOrder(url=url, least_cells=1, wait_seconds=30, files=folder.as_uri(), folder="fit")
+        with connected(order, folder) as dask, cluster.using(cluster.Offer(1, lambda: dask)):
             return a_sweep(*arguments)  # type: ignore[arg-type]
 
 

@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from tuckerbox import absorbing, parallel
+import numpy as np
+
+from tuckerbox import absorbing, parallel, spill
 from tuckerbox.data.conforming import conformed
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged
@@ -67,7 +69,8 @@ def fit(
 
 def next_candidates(observations: Observations, spec: AnySpec, known: Sequence[Candidate]) -> list[AnySpec]:
     """The specs that the search wants tried next, in any order or at once. Empty when `fit` can take over."""
-    return Chooser(_space(observations, spec)).pending(known)
+    space = _space(observations, spec)
+    return [] if cluster.takes(space.plan) else Chooser(space).pending(known)
 
 
 def try_candidate(
@@ -87,7 +90,9 @@ def planned_restarts(observations: Observations, spec: AnySpec, known: Sequence[
     """Once `next_candidates` is empty: the resolved spec for each restart. Empty if the fit is one run."""
     if not isinstance(spec, AutoSpec | Bayesian):
         return []
-    plan = Chooser(_space(observations, spec)).choose(known, Monitor(None)).plan
+    if cluster.takes((space := _space(observations, spec)).plan):
+        return []
+    plan = Chooser(space).choose(known, Monitor(None)).plan
     return [plan.spec] * plan.recipe.restarts if plan.recipe.restarts > 1 else []
 
 
@@ -245,7 +250,7 @@ def _with_figures(model: Model, parent: Model, merged: Merged) -> Model:
     """Where it has measured none of its own."""
     found, new = model.report.validation, merged.new
     if not found:
-        fitted = new & ~model.wild if len(new) == len(model.wild) else new
+        fitted = spill.computed(np.greater, new, model.wild) if len(new) == len(model.wild) else new
         found = carried_on(parent, merged, merged.observations.only(fitted))
     figures = {"validation": found, "ranking": model.report.ranking or parent.report.ranking}
     return replace(model, report=model.report.model_copy(update=figures))

@@ -21,17 +21,17 @@ from tuckerbox.arrays import Floats, Ints, Mask
 PIECE = 1 << 19  # cells
 LEAST_BYTES = 4 << 20
 
-_folder: ContextVar[Path | None] = ContextVar("spill", default=None)
+folder: ContextVar[Path | None] = ContextVar("spill", default=None)
 
 
 @contextmanager
-def into(folder: Path | None) -> Iterator[None]:
-    """Within this, large arrays from this module lie in nameless files of the folder."""
-    token = _folder.set(folder)
+def into(place: Path | None) -> Iterator[None]:
+    """Within this, large arrays from this module lie in nameless files of that folder."""
+    token = folder.set(place)
     try:
         yield
     finally:
-        _folder.reset(token)
+        folder.reset(token)
 
 
 def pieces(count: int) -> Iterator[slice]:
@@ -62,9 +62,10 @@ def compress(chosen: Mask, array: np.ndarray) -> np.ndarray:
     """The chosen cells, along the last axis."""
     out, start = empty((*array.shape[:-1], int(np.count_nonzero(chosen))), array.dtype), 0
     for piece in pieces(len(chosen)):
-        part = array[..., piece].compress(chosen[piece], axis=-1)
-        out[..., start : start + part.shape[-1]] = part
-        start += part.shape[-1]
+        places = np.flatnonzero(chosen[piece])
+        for source, target in zip(np.atleast_2d(array), np.atleast_2d(out), strict=True):
+            source[piece].take(places, out=target[start : start + len(places)], mode="clip")  # no copy
+        start += len(places)
     return out
 
 
@@ -102,11 +103,11 @@ def _bytes(shape: int | tuple[int, ...], dtype: DTypeLike) -> int:
 
 
 def _spills(shape: int | tuple[int, ...], dtype: DTypeLike) -> bool:
-    return _folder.get() is not None and _bytes(shape, dtype) >= LEAST_BYTES
+    return folder.get() is not None and _bytes(shape, dtype) >= LEAST_BYTES
 
 
 def _in_file(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    with tempfile.TemporaryFile(dir=_folder.get()) as file:
+    with tempfile.TemporaryFile(dir=folder.get()) as file:
         # A full disk is then an error here, and not a signal at some later write.
         os.posix_fallocate(file.fileno(), 0, size := _bytes(shape, dtype))
         return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)

@@ -27,6 +27,8 @@ class Context:
         self.board = board
         self.settings = store.settings
         self.models = ModelCache(store, board.processes)
+        self.spill_folder = store.scratch.own if store.settings.cluster_url else None
+        """With a cluster, a model's cells may outgrow this machine's memory."""
         self.quick_query_at = -math.inf
         """When the last query came that is quick enough for the event loop, by `time.perf_counter`."""
         self.watcher = JobWatcher(store.jobs)

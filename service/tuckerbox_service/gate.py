@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tuckerbox import spill
 from tuckerbox_service.access import Access, Caller, Use, admit
 from tuckerbox_service.context import Context
 from tuckerbox_service.errand import Abandoned, Errand, current_errand
@@ -81,6 +82,7 @@ class Gate:
         exchange = _Exchange(_request_id(headers), send)
         errand = Errand(self._context.budget, scope["state"]["connection"])
         current_errand.set(errand)
+        spill.folder.set(self._context.spill_folder)
         try:
             await self._dispatch(scope, receive, headers, exchange)
         except Exception as error:

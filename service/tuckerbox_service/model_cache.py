@@ -29,13 +29,15 @@ class Served:
     """The alias or id for which it was loaded, as stored: another project may have an alias of that name."""
     mapped: bool
     """Whether it is one file of the storage folder, whose pages all processes share."""
+    paged_bytes: int = 0
+    """Those of its cells, if the system pages them in and out: with a cluster, they may pass the memory."""
     quick: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By path and size, whether the last small request took too little time to be worth a thread."""
 
     def weight(self, processes: int) -> int:
         """What it takes if each of so many processes holds it."""
         tables = MIB + _BYTES_PER_LABEL * sum(map(len, self.model.modes))
-        return processes * tables + (1 if self.mapped else processes) * self.entry.bytes
+        return processes * tables + (1 if self.mapped else processes) * (self.entry.bytes - self.paged_bytes)
 
     def supersedes(self, other: "Served") -> bool:
         return other.entry.id == self.entry.parent or other.name == self.name
@@ -91,7 +93,10 @@ class ModelCache:
         with self._store.scratch.downloads() as folder:
             entry, model = models.get(model_id), models.open(model_id, folder, held)
             mapped = not folder.exists() and len(models.chain(model_id)) == 1
-            return Served(entry, model, stored_name(name), mapped)
+            cells, paged = model.observations, 0
+            if (settings := self._store.settings).cluster_url and len(cells.values) >= settings.cluster_cells:
+                paged = sum(rows.index.nbytes + rows.values.nbytes for rows in (cells, cells.events) if rows)
+            return Served(entry, model, stored_name(name), mapped, paged)
 
     def _make_room(self) -> None:
         weights = (each.weight(self._processes) for each in self._loaded.values())

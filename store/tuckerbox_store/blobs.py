@@ -72,29 +72,29 @@ class Folder:
 
 class Bucket:
     def __init__(self, url: str) -> None:
-        self._bucket = _client(url, timeout=timedelta(hours=1), retries=3)
-        self._probe = _client(url, timeout=timedelta(seconds=3), retries=0)
+        self._bucket = s3_client(url, timeout=timedelta(hours=1), retries=3)
+        self._probe = s3_client(url, timeout=timedelta(seconds=3), retries=0)
 
     def put(self, key: str, source: Path) -> None:
-        with _reaching_storage(FileNotFoundError):  # here it is the bucket that is missing
+        with reaching_storage(FileNotFoundError):  # here it is the bucket that is missing
             self._bucket.put(key, source, chunk_size=16 * 2**20)
 
     def fetch(self, key: str, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        with _reaching_storage(), (folder / key).open("wb") as file:
+        with reaching_storage(), (folder / key).open("wb") as file:
             file.writelines(self._bucket.get(key).stream())
         return folder / key
 
     def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError), _reaching_storage():
+        with suppress(FileNotFoundError), reaching_storage():
             self._bucket.delete(key)
 
     def check(self) -> None:
-        with _reaching_storage():
+        with reaching_storage():
             self._probe.list_with_delimiter("no-such-folder")  # unlike HEAD, fails without the bucket
 
 
-def _client(url: str, timeout: timedelta, retries: int) -> obstore.store.S3Store:
+def s3_client(url: str, timeout: timedelta, retries: int) -> obstore.store.S3Store:
     return obstore.store.S3Store.from_url(
         url,
         # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL says so.
@@ -104,7 +104,7 @@ def _client(url: str, timeout: timedelta, retries: int) -> obstore.store.S3Store
 
 
 @contextmanager
-def _reaching_storage(*other_outages: type[Exception]) -> Iterator[None]:
+def reaching_storage(*other_outages: type[Exception]) -> Iterator[None]:
     outages: tuple[type[Exception], ...] = (obstore.exceptions.BaseError, *other_outages)
     try:
         yield

@@ -3,6 +3,7 @@
 import base64
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -12,6 +13,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -59,6 +61,10 @@ class Settings(BaseSettings):
     max_source_rows: PositiveInt = 1_000_000_000
     max_source_bytes: ByteSize = ByteSize(256 * GIB)
     max_source_files: PositiveInt = 100_000
+
+    cluster_url: str | None = None
+    cluster_cells: PositiveInt = 50_000_000
+    cluster_wait_seconds: PositiveFloat = 30
 
     max_upload: ReadLimits = ReadLimits()
     max_body_bytes: ByteSize = ByteSize(8 * GIB)
@@ -117,6 +123,18 @@ class Settings(BaseSettings):
                 "as from `openssl rand -base64 32`"
             )
         return self
+
+    @field_validator("cluster_url")
+    @classmethod
+    def _cluster_is_private(cls, given: str | None) -> str | None:
+        url = urlsplit(given or "")
+        local = url.scheme == "tcp" and url.hostname in ("127.0.0.1", "::1", "localhost")
+        if given and not (url.port and (local or url.scheme == "tls")):
+            raise ValueError(
+                "use tls://HOST:PORT, or on one machine tcp://127.0.0.1:PORT; Dask runs what it is sent, "
+                "so it must not be open to a network"
+            )
+        return given
 
     @property
     def webhook_key(self) -> bytes:

@@ -19,6 +19,7 @@ from tuckerbox_store.room import Reserve, is_full
 from tuckerbox_store.roster import Roster
 from tuckerbox_store.scratch import Scratch
 from tuckerbox_store.settings import Settings
+from tuckerbox_store.shard_files import ShardFiles
 from tuckerbox_store.sources.allowed import Sources
 from tuckerbox_store.trials import Trials
 from tuckerbox_store.wakeups import Wakeups
@@ -44,6 +45,7 @@ class Store:
         self.publisher = Publisher(self.datasets, self.models, self.aliases, self.appends)
         self.trials = Trials(self.database, self.files, settings.lease_seconds)
         self.checkpoints = Checkpoints(self.database, self.files)
+        self.shard_files = ShardFiles.of(settings)
         self.webhooks = Webhooks(self.jobs, settings)
         self.keys = Keys(self.database)
         self.roster = Roster(self.database)

@@ -18,8 +18,8 @@ from tuckerbox.inference import run
 from tuckerbox.inference.sharded import cluster, shards
 from tuckerbox.selection import space
 from tuckerbox.spec import parse_spec
-from tuckerbox_worker.cluster_order import ClusterOrder
 from tuckerbox_worker.dask_cluster import connected
+from tuckerbox_worker.messages import ClusterOrder
 
 DRAWS = {"kind": "bayesian_cp", "rank": 4, "max_sweeps": 16, "members": 6}
 POINTS = {"kind": "cp", "rank": 3, "max_sweeps": 10}
@@ -97,9 +97,9 @@ def small_pieces(monkeypatch):
 @contextmanager
 def on(scheduler, folder):
     order = ClusterOrder(
-        url=scheduler.url, least_cells=1, patience_seconds=30, files=folder.as_uri(), folder="fit"
+        url=scheduler.url, least_cells=1, wait_seconds=30, files=folder.as_uri(), folder="fit"
     )
-    with connected(order, folder) as dask, cluster.using(dask), spill.into(folder):
+    with connected(order, folder) as dask, cluster.using(cluster.Offer(1, lambda: dask)), spill.into(folder):
         yield
     assert any((folder / "fit").iterdir())
 

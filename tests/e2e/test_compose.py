@@ -8,8 +8,10 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
+from distributed import Client
 
 from tests.support.client import body
+from tests.support.cluster import DASK
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.samples import CELL
 from tests.support.servers import PASSWORD, Redis
@@ -20,7 +22,8 @@ FILE = Path(__file__).parents[2] / "docker-compose.yml"
 
 
 def config(**variables):
-    command = [program("docker-compose"), "-f", FILE, "--env-file", os.devnull, "config", "--format", "json"]
+    command = [program("docker-compose"), "-f", FILE, "--env-file", os.devnull, "--profile", "cluster"]
+    command += ["config", "--format", "json"]
     return subprocess.run(
         command, env={"PATH": os.environ["PATH"]} | variables, capture_output=True, text=True
     )
@@ -69,6 +72,38 @@ def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, 
                 "TUCKERBOX_DATA_DIR": str(next((tmp_path / role).rglob("scratch")).parent)
             }
             assert subprocess.run(check, shell=True, env=variables).returncode == status
+
+
+def test_the_cluster_profile_fits_over_tls_and_refuses_those_without_its_key(services, tmp_path):
+    port = str(free_port())
+
+    def here(text):
+        return text.replace("/tls/", f"{tmp_path}/").replace("scheduler:", "127.0.0.1:").replace("8786", port)
+
+    def command(name):
+        return [here(word) for word in services[name]["entrypoint"] + services[name]["command"]]
+
+    tls = {name: here(text) for name, text in services["worker"]["environment"].items() if "DASK" in name}
+    assert (
+        tls.keys()
+        < services["scheduler"]["environment"].keys() & services["dask-worker"]["environment"].keys()
+    )
+    subprocess.run(command("cluster-key"), check=True, capture_output=True)
+    scheduler, worker = (
+        Process(
+            [DASK, *command(name)[1:], "--host", "127.0.0.1"],
+            tmp_path / f"{name}.log",
+            env=os.environ | tls,
+            cwd=tmp_path,
+        )
+        for name in ("scheduler", "dask-worker")
+    )
+    settings = {"TUCKERBOX_CLUSTER_URL": f"tls://127.0.0.1:{port}", "TUCKERBOX_CLUSTER_CELLS": "1"}
+    with scheduler, worker, Server(tmp_path / "serve", ["serve", "--port", "0"], settings | tls) as server:
+        server.client.fit(spec={"kind": "cp", "rank": 2, "max_sweeps": 3})
+        assert "Receive client connection" in scheduler.output()
+        with pytest.raises(OSError, match="Timed out"):
+            Client(f"tcp://127.0.0.1:{port}", timeout=1)
 
 
 def like_a_container_without_network(files, sockets):

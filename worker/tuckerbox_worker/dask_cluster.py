@@ -19,8 +19,7 @@ from tuckerbox import parallel, supervision
 from tuckerbox.errors import TooLarge, TuckerboxError
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.shard_files import ShardFiles
-from tuckerbox_worker.cluster_order import ClusterOrder
-from tuckerbox_worker.messages import Fault, Faulted
+from tuckerbox_worker.messages import ClusterOrder, Fault, Faulted
 
 T = TypeVar("T")
 
@@ -36,7 +35,7 @@ def connected(order: ClusterOrder, scratch: Path) -> Iterator["DaskCluster"]:
     """Leaving it frees all that the fit had on the cluster, as does the end of this process."""
     with dask.config.set(_CONFIG):
         with _reaching():
-            client = Client(order.url, timeout=order.patience_seconds, direct_to_workers=True)
+            client = Client(order.url, timeout=order.wait_seconds, direct_to_workers=True)
         with client:
             yield DaskCluster(client, order, scratch)
 
@@ -45,7 +44,6 @@ class DaskCluster:
     def __init__(self, client: Any, order: ClusterOrder, scratch: Path) -> None:
         self._client, self._order, self._scratch = client, order, scratch
         self._files, self._numbers = ShardFiles(order.files), count()
-        self.least_cells = order.least_cells
         self._seats = self._roll_call()
         self.threads = len(self._seats)
         self._check_releases()
@@ -86,7 +84,7 @@ class DaskCluster:
 
     def _roll_call(self) -> list[str]:
         """A worker's address for each of its threads, taking turns. It waits a while for a first worker."""
-        deadline = time.monotonic() + self._order.patience_seconds
+        deadline = time.monotonic() + self._order.wait_seconds
         with _reaching():
             while not (threads := self._client.nthreads()):
                 supervision.check()

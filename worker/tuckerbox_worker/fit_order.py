@@ -1,19 +1,23 @@
 """In the fit process: from an order to the engine's calls."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import cast
 
 from numba.core.event import TimingListener, install_listener
 
-from tuckerbox import fitting
+from tuckerbox import fitting, spill
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.subsets import without_labels
+from tuckerbox.errors import TuckerboxError
 from tuckerbox.forgetting import forget
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
+from tuckerbox.inference.sharded import cluster
 from tuckerbox.model import Model
 from tuckerbox.progress import OnProgress, Progress
 from tuckerbox.refitting import refit_of
@@ -23,7 +27,7 @@ from tuckerbox.spec import AnySpec, parse_spec
 from tuckerbox.training.checkpoint import Checkpoint
 from tuckerbox_worker.batch import Batch
 from tuckerbox_worker.erasing import erase
-from tuckerbox_worker.messages import Order, Result
+from tuckerbox_worker.messages import ClusterOrder, Order, Result
 from tuckerbox_worker.model_files import held, load_parent, save
 from tuckerbox_worker.source_order import read
 
@@ -39,6 +43,23 @@ class _TimeLost(Exception):
 def carry_out(order: Order, on_progress: OnProgress) -> Result:
     if order.to_read:
         return read(order, order.to_read, on_progress)
+    with ExitStack() as stack:
+        if order.cluster:
+            connect = cache(partial(_connected, order.cluster, order.folder, stack))
+            stack.enter_context(spill.into(order.folder))
+            stack.enter_context(cluster.using(cluster.Offer(order.cluster.least_cells, connect)))
+        return _carry_out(order, on_progress)
+
+
+def _connected(order: ClusterOrder, folder: Path, stack: ExitStack) -> cluster.Cluster:
+    if not find_spec("distributed"):
+        raise TuckerboxError("TUCKERBOX_CLUSTER_URL needs Dask on the workers; install `tuckerbox[cluster]`")
+    from tuckerbox_worker.dask_cluster import connected
+
+    return stack.enter_context(connected(order, folder))
+
+
+def _carry_out(order: Order, on_progress: OnProgress) -> Result:
     parent = load_parent(order.parent) if order.parent else None
     if parent and order.appended:
         batch = Batch(order.appended, lambda model, cells: _updated(model, cells, order, on_progress))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import structlog
@@ -17,7 +17,7 @@ from tuckerbox_store.store import Store
 from tuckerbox_store.trials import Trial
 from tuckerbox_worker.attempt import Attempt
 from tuckerbox_worker.fit_process import FitProcess
-from tuckerbox_worker.messages import Fault, Order, Parent, Result, Written
+from tuckerbox_worker.messages import ClusterOrder, Fault, Order, Parent, Result, Written
 
 log = structlog.get_logger()
 
@@ -44,7 +44,26 @@ def _plain_order(store: Store, job: Job, folder: Path, held: Collection[str]) ->
     return order
 
 
+def _cluster_order(store: Store, job: Job) -> ClusterOrder | None:
+    settings, files = store.settings, store.shard_files
+    if not settings.cluster_url:
+        return None
+    given = store.datasets.get(job.dataset).summary["observed"] if job.dataset else 0
+    held = store.models.get(job.parent).outline.get("observed", 0) if job.parent else 0
+    if given + held < settings.cluster_cells:
+        return None
+    return ClusterOrder(
+        url=settings.cluster_url,
+        least_cells=settings.cluster_cells,
+        wait_seconds=settings.cluster_wait_seconds,
+        files=files.url,
+        folder=files.folder_of(job),
+    )
+
+
 class JobAttempt(Attempt):
+    _cluster: ClusterOrder | None = None
+
     def __init__(self, store: Store, stopping: threading.Event, job: Job) -> None:
         super().__init__(store, stopping, job.progress)
         self.job = job
@@ -53,9 +72,18 @@ class JobAttempt(Attempt):
         with acting_for(self.job.project):
             super().run(process)
 
+    def carry_out(self, process: FitProcess) -> None:
+        try:
+            super().carry_out(process)
+        finally:
+            if self._cluster:
+                with suppress(Unavailable):  # a sweeper gets them later
+                    self.store.shard_files.remove(self._cluster.folder)
+
     def order(self, folder: Path, held: Collection[str]) -> Order:
         store, job = self.store, self.job
         order = _plain_order(store, job, folder, held)
+        order.cluster = self._cluster = _cluster_order(store, job)
         if job.update:
             return order
         outcomes = store.trials.outcomes(job.id)

@@ -50,6 +50,16 @@ class ToRead(BaseModel):
     """The share of the job that fetching them was."""
 
 
+class ClusterOrder(BaseModel):
+    url: str
+    least_cells: int
+    wait_seconds: float
+    """For the scheduler to answer, and for a first worker."""
+    files: str
+    folder: str
+    """Of `ShardFiles`."""
+
+
 class Order(BaseModel):
     folder: Path
     dataset: Path | None
@@ -84,6 +94,8 @@ class Order(BaseModel):
     share_from_cells: int | None = None
     """On a dataset this large, hand back the candidates or restarts instead of running them."""
     checkpoint_seconds: float = 0
+    cluster: ClusterOrder | None = None
+    """If the cells are enough for it."""
 
     @property
     def output(self) -> Path:

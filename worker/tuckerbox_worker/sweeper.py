@@ -21,7 +21,7 @@ class Sweeper:
         self._store = store
         self._runner = runner
         self._worker = new_id("worker")
-        self._lenient_until = 0.0
+        self._lenient_until = self._shards_due = 0.0
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
@@ -36,6 +36,7 @@ class Sweeper:
             self._runner.let_go,
             store.trials.remove_unwanted,
             store.checkpoints.remove_unwanted,
+            self._remove_shards,
             store.files.remove_overdue,
             store.scratch.remove_abandoned,
             store.wakeups.prune,
@@ -71,6 +72,12 @@ class Sweeper:
     def _wake(self) -> None:
         if self._runner.has_room and work_is_ready(self._store):
             self._store.wakeups.send()
+
+    def _remove_shards(self) -> None:
+        """Seldom, since it lists the storage."""
+        if self._store.settings.cluster_url and time.monotonic() >= self._shards_due:
+            self._shards_due = time.monotonic() + self._store.settings.lease_seconds
+            self._store.shard_files.remove_unwanted(self._store.jobs)
 
     def _expire(self) -> None:
         store, settings = self._store, self._store.settings

@@ -33,7 +33,7 @@ class Outages:
 
     @classmethod
     def of(cls, observations: Observations) -> "Outages | None":
-        if not _shaped(observations) or not (ordered := ordered_modes(observations)):
+        if not are_shaped(observations) or not (ordered := ordered_modes(observations)):
             return None
         mode = ordered[0]
         places = np.sort(_places(observations, mode)[first_of_each_cell(observations.index)])
@@ -133,7 +133,7 @@ def lost_fibres(observations: Observations) -> int | None:
     """The mode whose fibres are mostly either there or wholly missing, such as the slots of a lost day."""
     observations = observations.with_labels([mode.seen for mode in observations.modes])
     count, size = len(observations.values), observations.size
-    if len(observations.shape) < 3 or not _shaped(observations) or count >= 0.98 * size:
+    if len(observations.shape) < 3 or not are_shaped(observations) or count >= 0.98 * size:
         return None
     for mode in np.argsort(observations.shape)[::-1].tolist():
         length = observations.shape[mode]
@@ -164,7 +164,7 @@ def possible_orders(cells: Observations) -> list[int]:
     return [mode for mode in ordered_modes(cells) if cells.shape[mode] >= SHORTEST_FIBRE]
 
 
-def _shaped(observations: Observations) -> bool:
+def are_shaped(observations: Observations) -> bool:
     return len(observations.values) > LEAST_OBSERVED * observations.size and observations.has_gaps
 
 

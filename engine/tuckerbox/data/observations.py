@@ -91,12 +91,15 @@ class Observations:
         values = np.ascontiguousarray(values, np.float64)
         shape = [len(mode) for mode in modes]
         index, values = sort_cells(index, values, shape, by_value=True, reuse_index=reuse_index)
-        missing = np.isnan(values)
+        missing = spill.computed(np.isnan, values)
         gaps = np.empty((len(modes), 0), np.int32)
         if missing.any():
             if absent != "missing":
-                gaps = index.compress(missing & first_of_each_cell(index), axis=1)
-            index, values = index.compress(~missing, axis=1), values[~missing]
+                gaps = spill.compress(
+                    spill.computed(np.logical_and, missing, first_of_each_cell(index)), index
+                )
+            present = spill.computed(np.logical_not, missing)
+            index, values = spill.compress(present, index), spill.compress(present, values)
         return cls(modes, index, values, absent, gaps)
 
     @property

@@ -75,8 +75,6 @@ class Plan:
         ranks = (generous_rank(self.observations),) * order if self.spec.rank == "auto" else self.ranks
         if self.spec.rank == "auto" and recipe.core:
             ranks = tuple(min(size, round(MAX_POSTERIOR_CORE ** (1 / order)), 32) for size in shape)
-        cells = self.observations.size if self.lists_zeros else len(self.observations.values)
-        per_cell = 4 * order * (order + 4) + (110 if recipe.centred else 30)
         kept = 12 * min(recipe.members, 8 + 2e8 / (4 * sum(shape) * max(ranks))) if recipe.drawn else 0
         moments = {"draw": 0, "moments": 24 * recipe.members}.get(recipe.rows, 12)
         by_row = [rank * (64 + kept) + packed.width(rank) * moments for rank in ranks]
@@ -89,12 +87,20 @@ class Plan:
         )
         return int(
             300_000_000
-            + cells * per_cell
+            + self.cell_bytes
             + rows
             + core
             + described
-            + roles.ranker_bytes(self.observations, self.spec)
+            + roles.ranker_bytes(self.observations, self.spec, spilled=True)
         )
+
+    @property
+    def cell_bytes(self) -> int:
+        """The part of `memory_bytes` that a cluster would take over."""
+        cells, order = self.observations, len(self.observations.shape)
+        count = cells.size if self.lists_zeros else len(cells.values)
+        events = roles.ranker_bytes(cells, self.spec) - roles.ranker_bytes(cells, self.spec, spilled=True)
+        return count * (4 * order * (order + 4) + (110 if self.recipe.centred else 30)) + events
 
     @property
     def lists_zeros(self) -> bool:

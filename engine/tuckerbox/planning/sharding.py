@@ -6,10 +6,19 @@ from tuckerbox.planning.plan import Plan
 from tuckerbox.spec import series_order
 
 KINDS = ("cp", "bayesian_cp", "auto")
+SAMPLE_BYTES = 500_000_000  # for the search, the start and the cells' statistics
+GAP_BYTES = 60  # a cell, to find outages in a tensor that is mostly observed
 
 
 def is_sharded(plan: Plan, least_cells: int) -> bool:
     return len(plan.observations.values) >= least_cells and not obstacle(plan)
+
+
+def memory_bytes(plan: Plan) -> int:
+    """`Plan.memory_bytes` for a fit on the cluster."""
+    cells = plan.observations
+    shapes = GAP_BYTES * len(cells.values) if gaps.are_shaped(cells) else 0
+    return plan.memory_bytes - max(plan.cell_bytes - SAMPLE_BYTES, 0) + shapes
 
 
 def obstacle(plan: Plan) -> str | None:

@@ -9,7 +9,7 @@ import obstore.exceptions
 import structlog
 
 from tuckerbox.errors import InvalidInput, TuckerboxError
-from tuckerbox_store.blobs import _client
+from tuckerbox_store.blobs import s3_client
 from tuckerbox_store.sources.allowed import Place
 from tuckerbox_store.sources.parts import Part, is_passed_over
 
@@ -24,7 +24,7 @@ class SourceFailed(TuckerboxError):
 
 class SourceBucket:
     def __init__(self, place: Place) -> None:
-        self._bucket = _client(f"s3://{place.bucket}", timeout=timedelta(hours=6), retries=3)
+        self._bucket = s3_client(f"s3://{place.bucket}", timeout=timedelta(hours=6), retries=3)
         self._prefix = str(place.path).lstrip("/")
 
     def parts(self) -> Iterator[Part]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tuckerbox.planning import sharding
 from tuckerbox.planning.plan import Plan
@@ -16,10 +16,6 @@ Held: TypeAlias = Any
 
 
 class Cluster(Protocol):
-    @property
-    def least_cells(self) -> int:
-        """Smaller fits stay in this process."""
-
     @property
     def threads(self) -> int:
         """How many tasks it runs at once."""
@@ -34,18 +30,30 @@ class Cluster(Protocol):
         """`[task(*call) for call in calls]`, each where its `Held` arguments are."""
 
 
-_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+class Offer(NamedTuple):
+    least_cells: int
+    """Smaller fits stay in this process."""
+    connect: Callable[[], Cluster]
+    """Work that needs no cluster, such as a small update, never calls it."""
+
+
+_offer: ContextVar[Offer | None] = ContextVar("cluster", default=None)
 
 
 @contextmanager
-def using(cluster: Cluster | None) -> Iterator[None]:
-    token = _cluster.set(cluster)
+def using(offer: Offer | None) -> Iterator[None]:
+    token = _offer.set(offer)
     try:
         yield
     finally:
-        _cluster.reset(token)
+        _offer.reset(token)
+
+
+def takes(plan: Plan) -> bool:
+    offer = _offer.get()
+    return bool(offer and sharding.is_sharded(plan, offer.least_cells))
 
 
 def cluster_for(plan: Plan) -> Cluster | None:
-    cluster = _cluster.get()
-    return cluster if cluster and sharding.is_sharded(plan, cluster.least_cells) else None
+    offer = _offer.get()
+    return offer.connect() if offer and takes(plan) else None
