@@ -72,6 +72,8 @@ class Client:
         """
         check_fit_arguments(spec, options)
         has_cells = data is not None or "source" in options
+        if (parent := update or refit) and data is not None and not is_source(data):
+            options.setdefault("like", _name(parent))
         dataset = self.upload(data, progress=progress, **options) if has_cells else None
         for note in dataset["notes"] if dataset else ():
             log.warning("%s", note)

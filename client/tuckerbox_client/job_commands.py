@@ -78,6 +78,8 @@ def fit(
     fields, tables = _spec(spec, kind, rank, time), one_by_name(features)
     if file is None and (options or not (refit or (update and tables))):
         raise typer.BadParameter("give a FILE; only --refit, and --update with --features, do without one")
+    if (parent := update or refit) and not is_source(file):
+        options.setdefault("like", parent)
     with connected(url, _patience(file)) as client:
         if dataset := client.upload(file, **options) if file else None:
             if options.get("dry_run") and dataset["id"] is None:

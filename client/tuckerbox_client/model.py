@@ -12,7 +12,7 @@ import orjson
 from tuckerbox.arguments import as_list, is_many
 from tuckerbox_client.connection import Connection, file_part, segment
 from tuckerbox_client.documents import Document, encode_json
-from tuckerbox_client.uploads import borrowed
+from tuckerbox_client.uploads import borrowed, is_stored
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -190,6 +190,7 @@ class Model:
         Data that is not stored yet is read with `options`, as in a fit, and deleted afterwards.
         """
         query = {"k": k, "against": getattr(against, "name", against), "level": level}
+        options = options if is_stored(dataset) else {"like": self.name} | options
         with borrowed(self._connection, dataset, options) as stored:
             query |= {"dataset": stored, "exclude_seen": exclude_seen}
             return self._connection.document("POST", f"{self._path}/evaluate", json=query)

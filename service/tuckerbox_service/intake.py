@@ -55,6 +55,8 @@ class DatasetOptions(UploadOptions):
     source: str | None = Field(None, max_length=2000)
     """Instead of a body: `s3://bucket/prefix` or `file:///folder`, under a prefix that the operator lists. A
     job reads the Parquet files there."""
+    like: Name | None = None
+    """A model or alias whose later file this is. Its columns get the roles that they have there."""
 
 
 class JobRequest(Strict):
@@ -107,20 +109,32 @@ class Estimate(Record):
     """Of the dataset's cells, those for which the model of an `update` or a `refit` has a value already."""
 
 
-def read_upload(store: Store, upload: Upload, options: UploadOptions) -> Reading | AttributeReading:
+def read_upload(
+    store: Store, upload: Upload, options: UploadOptions, like: Observations | None = None
+) -> Reading | AttributeReading:
     limits = store.settings.max_upload
     return read(
-        upload.path, options, content_type=upload.content_type, filename=upload.filename, limits=limits
+        upload.path,
+        options,
+        content_type=upload.content_type,
+        filename=upload.filename,
+        limits=limits,
+        like=like,
     )
 
 
 def add_dataset(
-    store: Store, upload: Upload, options: UploadOptions, key: str | None = None, dataset_id: str = ""
+    store: Store,
+    upload: Upload,
+    options: UploadOptions,
+    key: str | None = None,
+    dataset_id: str = "",
+    like: Observations | None = None,
 ) -> DatasetEntry:
     request = upload.idempotency(key, options.model_dump_json(exclude_defaults=True))
     if earlier := store.datasets.created_by(request):
         return earlier
-    reading = read_upload(store, upload, options)
+    reading = read_upload(store, upload, options, like)
     name = options.name or "".join(filter(str.isprintable, upload.filename or ""))[:200] or None
     with store.scratch.folder() as folder:
         reading.save(folder / "dataset")
@@ -137,6 +151,8 @@ def submit_source(store: Store, source: str, options: DatasetOptions, key: str |
     store.sources.check(source)
     if options.dry_run:
         raise InvalidInput("dry_run: it is for uploads; to try options, name one file in `source`")
+    if options.like:
+        raise InvalidInput("like: it is for uploads; with `source`, set `modes` and `value`")
     if options.format not in (None, "parquet") or options.member:
         raise InvalidInput("source: it holds plain Parquet files, so leave out `format` and `member`")
     options.check_fit("parquet")

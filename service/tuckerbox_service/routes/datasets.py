@@ -81,15 +81,16 @@ async def upload_dataset(
         shared.store.wakeups.send()
         response.status_code, response.headers["location"] = 202, f"/v1/jobs/{job.id}"
         return job
+    like = (await shared.models.get(options.like)).model.observations if options.like else None
     async with receive_file(request) as upload:
         if options.dry_run:
             reading = await shared.ingest(
-                upload.path, lambda: intake.read_upload(shared.store, upload, options)
+                upload.path, lambda: intake.read_upload(shared.store, upload, options, like)
             )
             response.status_code = 200
             return _described(dict(reading.summary))
         entry = await shared.ingest(
-            upload.path, lambda: intake.add_dataset(shared.store, upload, options, idempotency_key)
+            upload.path, lambda: intake.add_dataset(shared.store, upload, options, idempotency_key, like=like)
         )
     response.headers["location"] = f"/v1/datasets/{entry.id}"
     return _stored(entry)
