@@ -21,7 +21,7 @@ MODULES = {
     "survey": ["survey"],
     "whole_job": ["whole_job"],
     "speed": ["sweeps", "races", "scale", "serving"],
-    "cluster": ["cluster_sweeps"],
+    "cluster": ["cluster_sweeps", "cluster_scale"],
     "kernels": ["kernels"],
     "time": ["fresh_data"],
     "live": ["live"],

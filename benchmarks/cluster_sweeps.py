@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +31,7 @@ CP, DRAWS = {"kind": "cp"}, {"kind": "bayesian_cp", "members": 1}
 
 def a_sweep(work: Planted, spec: Spec, meter: Callable[[], float], options: Options) -> float:
     """How far the meter goes in a sweep."""
-    fit = contenders.tuckerbox(spec, work.scaled(options.scale).observations(), work.rank, 1)
+    fit = contenders.tuckerbox(spec, work.scaled(options.scale).observations(), work.rank, options.threads)
 
     def once() -> float:
         readings: dict[int, float] = {}
@@ -75,8 +76,9 @@ def spark_sweep(work: Planted, options: Options) -> float:
 def times(work: Planted, spec: Spec, target: float | None, options: Options) -> Iterator[Line]:
     own = apart(on_a_cluster, WORKERS, work, spec, time.perf_counter, options)
     yield ["two workers", own, "", "", ""]
-    alone = apart(a_sweep, work, spec, time.perf_counter, options)
-    yield ["one thread", alone, *at_least(alone / own, target)]
+    one, two = (apart(a_sweep, work, spec, time.perf_counter, replace(options, threads=n)) for n in (1, 2))
+    yield ["one process, one thread", one, *at_least(one / own, target)]
+    yield ["one process, two threads", two, *at_least(two / own, None)]
     if work is MATRIX and spec is CP:
         theirs = apart(spark_sweep, work, options)
         yield ["Spark's ALS, two cores", theirs, *at_least(theirs / own, 5)]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, cast
 import structlog
 from pydantic import ByteSize, Field, field_validator
 
+from tuckerbox import spill
 from tuckerbox.archive import load_model
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.conforming import conformed
@@ -18,6 +19,7 @@ from tuckerbox.evaluation.matching import Matched
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
 from tuckerbox.model import Model
+from tuckerbox.planning import sharding
 from tuckerbox.planning.plan import Plan, plan_fit
 from tuckerbox.planning.update import plan_update
 from tuckerbox.readers import read
@@ -39,6 +41,7 @@ from tuckerbox_store.records import (
     Name,
     Record,
 )
+from tuckerbox_store.settings import Settings
 from tuckerbox_store.store import Store
 
 log = structlog.get_logger()
@@ -105,6 +108,8 @@ class Estimate(Record):
     """With what can be decided before the fit filled in."""
     memory_bytes: int
     memory_limit_bytes: int
+    on_cluster: bool = False
+    """Whether its sweeps run there. The memory is then that of the fit process alone."""
     held: int = 0
     """Of the dataset's cells, those for which the model of an `update` or a `refit` has a value already."""
 
@@ -204,20 +209,34 @@ def check_job(store: Store, asked: JobRequest, parent: Model | None = None) -> E
         store.webhooks.check(asked.webhook)
     store.jobs.check(asked.order())
     planned = _plan(store, asked.order(), asked.spec, parent)
-    needed, limit = ByteSize(planned.memory_bytes), store.settings.max_job_memory
-    if needed > limit:
+    settings = store.settings
+    clustered = bool(settings.cluster_url) and sharding.is_sharded(planned, settings.cluster_cells)
+    needed = ByteSize(sharding.memory_bytes(planned) if clustered else planned.memory_bytes)
+    if needed > (limit := settings.max_job_memory):
         raise InvalidInput(
             f"spec: the fit needs about {needed.human_readable()} of memory and a job may use "
             f"{limit.human_readable()}; lower the rank, or raise TUCKERBOX_MAX_JOB_MEMORY"
+            + ("" if clustered else _on_a_cluster(planned, settings))
         )
-    return Estimate(spec=planned.spec.model_dump(mode="json"), memory_bytes=needed, memory_limit_bytes=limit)
+    spec = planned.spec.model_dump(mode="json")
+    return Estimate(spec=spec, memory_bytes=needed, memory_limit_bytes=limit, on_cluster=clustered)
+
+
+def _on_a_cluster(plan: Plan, settings: Settings) -> str:
+    """What it would take, if a cluster would help."""
+    if sharding.memory_bytes(plan) > settings.max_job_memory:
+        return ""
+    if obstacle := sharding.obstacle(plan):
+        return f"; {obstacle}" if settings.cluster_url else ""
+    return f"; or {'lower TUCKERBOX_CLUSTER_CELLS' if settings.cluster_url else 'set TUCKERBOX_CLUSTER_URL'}"
 
 
 def _planning_bytes(cells: Observations, parent: Model | None) -> int:
     """At the peak of screening the values, or of merging them with the parent's."""
 
     def rows(some: Observations) -> int:
-        return len(some.values) + (len(some.events.times) if some.events else 0)
+        count = len(some.values) + (len(some.events.times) if some.events else 0)
+        return min(count, 4 * spill.PIECE) if spill.folder.get() else count
 
     return 60 * rows(parent.observations) + 170 * rows(cells) if parent else 60 * rows(cells)
 

@@ -97,7 +97,7 @@ def small_pieces(monkeypatch):
 @contextmanager
 def on(scheduler, folder):
     order = ClusterOrder(
-        url=scheduler.url, least_cells=1, wait_seconds=30, files=folder.as_uri(), folder="fit"
+        url=scheduler.url, least_cells=1, wait_seconds=5, files=folder.as_uri(), folder="fit"
     )
     with connected(order, folder) as dask, cluster.using(cluster.Offer(1, lambda: dask)), spill.into(folder):
         yield

@@ -12,11 +12,12 @@ from tests.support.processes import Process, eventually, free_port
 
 DASK = Path(sys.executable).with_name("dask")
 UNWATCHED = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s"}  # for a worker that has been killed
 
 
 class Scheduler(Process):
     def __init__(self, folder, protocol="tcp", **environment):
-        self.port, self.folder, self.environment = free_port(), folder, os.environ | environment
+        self.port, self.folder, self.environment = free_port(), folder, os.environ | IMPATIENT | environment
         self.url = f"{protocol}://127.0.0.1:{self.port}"
         command = [DASK, "scheduler", "--protocol", protocol, "--port", self.port, *UNWATCHED]
         super().__init__(command, folder / "scheduler.log", env=self.environment, cwd=folder)

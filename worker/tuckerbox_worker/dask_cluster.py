@@ -1,11 +1,13 @@
 """A Dask cluster as the engine uses it. The fit process is the client; Dask places and redoes the tasks."""
 
+import ctypes
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
@@ -13,6 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
+from dask.sizeof import sizeof
+from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker, wait
 
 from tuckerbox import parallel, supervision
@@ -24,20 +28,19 @@ from tuckerbox_worker.messages import ClusterOrder, Fault, Faulted
 T = TypeVar("T")
 
 CHECK_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 ROLL_CALL_SECONDS = 2.0
-_CONFIG = {
-    "distributed.admin.large-graph-warning-threshold": "1PB"
-}  # rows travel as tasks, so Dask can redo them
+RESENDS = 3
+LARGE_BYTES = 10_000
 
 
 @contextmanager
 def connected(order: ClusterOrder, scratch: Path) -> Iterator["DaskCluster"]:
     """Leaving it frees all that the fit had on the cluster, as does the end of this process."""
-    with dask.config.set(_CONFIG):
-        with _reaching():
-            client = Client(order.url, timeout=order.wait_seconds, direct_to_workers=True)
-        with client:
-            yield DaskCluster(client, order, scratch)
+    with _reaching():
+        client = Client(order.url, timeout=order.wait_seconds, direct_to_workers=True)
+    with client:
+        yield DaskCluster(client, order, scratch)
 
 
 class DaskCluster:
@@ -45,6 +48,7 @@ class DaskCluster:
         self._client, self._order, self._scratch = client, order, scratch
         self._files, self._numbers = ShardFiles(order.files), count()
         self._seats = self._roll_call()
+        self._seat_of: dict[object, list[str]] = {}
         self.threads = len(self._seats)
         self._check_releases()
 
@@ -53,30 +57,56 @@ class DaskCluster:
         write(path)
         self._files.put(self._order.folder, str(number), path)
         path.unlink()
-        call = (_fetched, (self._order.files, self._order.folder, str(number), read))
-        seat = {"workers": [self._seats[number % self.threads]], "allow_other_workers": True}
+        call = (_fetched, self._order.files, self._order.folder, str(number), read)
+        key = self._key("shard")
+        seat = self._seat_of[key] = [self._seats[len(self._seat_of) % self.threads]]
         with _reaching():
-            future: Future = self._client.submit(_run, _release(), *call, key=self._key("shard"), **seat)
+            future: Future = self._client.submit(
+                _run, _release(), *call, key=key, workers=seat, allow_other_workers=True
+            )
         return future
 
-    def share(self, value: object) -> Future:
-        with _reaching():
-            future: Future = self._client.submit(_same, value, key=self._key("shared"))
-        return future
+    def share(self, value: object) -> "_Parcel":
+        return _Parcel(value)
 
     def each(self, task: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-        name = task.__name__.strip("_")
+        """Dask reads a lost shard anew. The rows that were lost with it came from here, and are sent again."""
+        packed = [[a if isinstance(a, Future | _Parcel) else _Parcel(a) for a in call] for call in calls]
+        large = {a: None for call in packed for a in call if isinstance(a, _Parcel) and a.is_large}
         with _reaching():
-            futures = [
-                self._client.submit(_run, _release(), task, call, key=self._key(name)) for call in calls
-            ]
-            due = time.monotonic() + ROLL_CALL_SECONDS
-            while not _ended(futures):
-                supervision.check()
-                if time.monotonic() > due:
-                    self._roll_call()
-                    due = time.monotonic() + ROLL_CALL_SECONDS
-            return list(self._client.gather(futures))
+            for _ in range(RESENDS):
+                with suppress(CancelledError, OSError):
+                    return self._gathered(self._submitted(task, packed, [a for a in large if not a.future]))
+                if self._client.status != "running":
+                    break
+                for parcel in large:
+                    parcel.future = None
+                self._roll_call()
+            raise OSError("the tasks were canceled")
+
+    def _submitted(
+        self, task: Callable[..., T], calls: list[list[Any]], unsent: list["_Parcel"]
+    ) -> list[Future]:
+        """As one graph, since each message to the scheduler may wait 10 ms for company."""
+        if unsent:
+            sent = self._client.scatter([parcel.value for parcel in unsent], hash=False)
+            for parcel, future in zip(unsent, sent, strict=True):
+                parcel.future = future
+        keyed = {self._key(task.__name__.strip("_")): call for call in calls}
+        graph = {key: Task(key, _run, _release(), task, *map(_node, call)) for key, call in keyed.items()}
+        # Left to itself, Dask moves shards about for the sake of a short task.
+        seats = {key: self._seat_of[shard.key] for key, (shard, *_) in keyed.items()}
+        with dask.annotate(workers=seats.get, allow_other_workers=True):
+            return list(self._client.get(graph, [*graph], sync=False)) if graph else []
+
+    def _gathered(self, futures: list[Future]) -> list[Any]:
+        due = time.monotonic() + ROLL_CALL_SECONDS
+        while not _ended(futures):
+            supervision.check()
+            if time.monotonic() > due:
+                self._roll_call()
+                due = time.monotonic() + ROLL_CALL_SECONDS
+        return list(self._client.gather(futures))
 
     def _key(self, name: str) -> tuple[str, int]:
         """Dask learns how long tasks take by their names."""
@@ -102,6 +132,23 @@ class DaskCluster:
             found = {"none"}
         for release in found:
             _check_release(release, _release())
+
+
+@dataclass(eq=False)
+class _Parcel:
+    """A task's argument. A large one goes straight to a worker, and not through the scheduler."""
+
+    value: object
+    future: Future | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return bool(sizeof(self.value) > LARGE_BYTES)
+
+
+def _node(argument: Future | _Parcel) -> object:
+    future = argument.future if isinstance(argument, _Parcel) else argument
+    return TaskRef(future.key) if future else DataNode(None, argument.value)
 
 
 def _ended(futures: list[Future]) -> bool:
@@ -147,14 +194,19 @@ def _check_release(theirs: str, ours: str) -> None:
 # What follows runs on the cluster.
 
 
-def _run(release: str, task: Callable[..., T], call: tuple[Any, ...]) -> T:
+def _run(release: str, task: Callable[..., T], *call: Any) -> T:
     _check_release(_release(), release)  # a worker may have joined since the fit began
+    _reuse_freed_memory()
     with parallel.threads(1):  # Dask's threads fill the cores
         return task(*call)
 
 
-def _same(value: T) -> T:
-    return value
+@cache
+def _reuse_freed_memory() -> None:
+    """Dask has glibc give back all that is freed, and each task would then fault in every temporary anew."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # as glibc would come to choose by itself
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _fetched(url: str, folder: str, name: str, read: Callable[[Path], T]) -> T:

@@ -27,7 +27,7 @@ class Cluster(Protocol):
         """For many tasks. Each machine gets it once."""
 
     def each(self, task: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-        """`[task(*call) for call in calls]`, each where its `Held` arguments are."""
+        """`[task(*call) for call in calls]`, each where its first argument is, which was stored."""
 
 
 class Offer(NamedTuple):

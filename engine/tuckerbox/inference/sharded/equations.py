@@ -40,7 +40,7 @@ class ShardedEquations(Equations):
         return _ShardedSystems(spans, shared, lambda span: step.sums([span]), step=step)
 
     def offset_sums(self, blocks: Blocks, mode: int) -> OffsetSums:
-        parts = _Step(self, blocks, mode).on(_offset_sums, self.shards.by_mode[mode], lambda _: ())
+        parts = _Step(self, blocks, mode).on(Equations.offset_sums, self.shards.by_mode[mode], lambda _: ())
         by_row = zip(*(map(sum, zip(*part, strict=True)) for part in parts), strict=True)
         coupling, *totals = map(np.concatenate, by_row)
         single = len(blocks.shifts) == 1
@@ -55,7 +55,6 @@ class _Others:
     """Without that mode's rows."""
     sites_of: SitesOf
     dtype: DTypeLike
-    only_grams: bool
     tables: dict[Hashable, Floats] = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
@@ -63,18 +62,6 @@ class _Others:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"tables": {}}
-
-    def on(self, shard: Shard, held: tuple[Any, ...]) -> tuple[Equations, Blocks]:
-        rank = self.blocks.rows[shard.mode].mean.shape[1]
-        blocks = self.blocks.with_rows(
-            shard.mode, Rows(np.broadcast_to(0.0, (shard.shape[shard.mode], rank)))
-        )
-        sites = self.sites_of(shard, self.dtype, *held)
-        return Equations(ShardLayout(shard, self.tables), sites, self.dtype), blocks
-
-    def systems(self, shard: Shard, held: tuple[Any, ...]) -> RowSystems:
-        equations, blocks = self.on(shard, held)
-        return equations.rows(blocks, shard.mode, only_grams=self.only_grams)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +74,9 @@ class _Step:
     def on(
         self, task: Callable[..., T], parts: list[Part], arguments: Callable[[Part], tuple[Any, ...]]
     ) -> list[list[T]]:
-        shared = self._others, self.equations.held
-        return self.equations.shards.each(task, parts, lambda part: (*shared, *arguments(part)))
+        """`task(equations, blocks, mode, *arguments(part))` on each shard of the parts."""
+        shared = self._others, *self.equations.held
+        return self.equations.shards.each(_on_shard, parts, lambda part: (task, arguments(part), *shared))
 
     def sums(self, spans: list[slice]) -> tuple[Floats, Floats]:
         """`RowSystems.of` for ascending spans."""
@@ -99,7 +87,7 @@ class _Step:
             return [slice(start - first, stop - first) for start, stop in ends if start < stop]
 
         parts = [part for part in self.equations.shards.by_mode[self.mode] if within(part)]
-        found = self.on(_sums, parts, lambda part: (within(part),))
+        found = self.on(_sums, parts, lambda part: (self.only_grams, within(part)))
         grams, right = zip(*(map(sum, zip(*part, strict=True)) for part in found), strict=True)
         return np.concatenate(grams), np.concatenate(right)
 
@@ -111,9 +99,7 @@ class _Step:
         if equations.sites.background:
             for copy, rows in zip(sent, blocks.rows, strict=True):
                 vars(copy)["gram"] = rows.gram
-        others = _Others(
-            replace(blocks, rows=tuple(sent)), equations.sites_of, equations.dtype, self.only_grams
-        )
+        others = _Others(replace(blocks, rows=tuple(sent)), equations.sites_of, equations.dtype)
         return equations.shards.cluster.share(others)
 
 
@@ -131,7 +117,11 @@ class _ShardedSystems(RowSystems):
         whole, split = (
             [part for part in parts if (len(part.shards) > 1) == several] for several in (False, True)
         )
-        there = self.step.on(_on_systems, whole, lambda part: (task, *(_cut(a, part.rows) for a in by_row)))
+        there = self.step.on(
+            _on_systems,
+            whole,
+            lambda part: (self.step.only_grams, task, *(_cut(a, part.rows) for a in by_row)),
+        )
         results = {part.rows.start: result for part, (result,) in zip(whole, there, strict=True)}
         if split:
             grams, right = self.step.sums([part.rows for part in split])
@@ -145,37 +135,36 @@ class _ShardedSystems(RowSystems):
         return self.step.sums(self.spans)
 
 
-@dataclass(frozen=True)
-class _Repeated:
-    """Travels as one row, and arrives as the array."""
-
-    row: Floats
-    shape: tuple[int, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.broadcast_to, (self.row, self.shape)
-
-
 def rounded(rows: Rows, dtype: DTypeLike) -> Rows:
     """With no more digits than the contractions use, since they have to travel."""
     return Rows(rows.mean.astype(dtype, copy=False), rows.covariance)
 
 
-def _cut(array: Floats, rows: slice) -> Floats | _Repeated:
-    own = array[rows]
-    return _Repeated(own[0], own.shape) if len(own) > 1 and not own.strides[0] else own
+def _cut(array: Floats, rows: slice) -> Floats:
+    """A row that all share travels once."""
+    return array[rows] if array.strides[0] else array[:1]
+
+
+def _on_shard(
+    shard: Shard, task: Callable[..., T], arguments: tuple[Any, ...], others: _Others, *held: Any
+) -> T:
+    rank = others.blocks.rows[shard.mode].mean.shape[1]
+    blocks = others.blocks.with_rows(shard.mode, Rows(np.broadcast_to(0.0, (shard.shape[shard.mode], rank))))
+    sites = others.sites_of(shard, others.dtype, *held)
+    return task(
+        Equations(ShardLayout(shard, others.tables), sites, others.dtype), blocks, shard.mode, *arguments
+    )
 
 
 def _on_systems(
-    shard: Shard, others: _Others, held: tuple[Any, ...], task: Callable[..., T], *by_row: Floats
+    equations: Equations, blocks: Blocks, mode: int, only_grams: bool, task: Callable[..., T], *by_row: Floats
 ) -> T:
-    return task(others.systems(shard, held), *by_row)
+    shape = blocks.rows[mode].mean.shape
+    arrays = (np.broadcast_to(array, shape) if len(array) == 1 else array for array in by_row)
+    return task(equations.rows(blocks, mode, only_grams=only_grams), *arrays)
 
 
-def _sums(shard: Shard, others: _Others, held: tuple[Any, ...], spans: list[slice]) -> tuple[Floats, Floats]:
-    return replace(others.systems(shard, held), spans=spans).whole()
-
-
-def _offset_sums(shard: Shard, others: _Others, held: tuple[Any, ...]) -> OffsetSums:
-    equations, blocks = others.on(shard, held)
-    return equations.offset_sums(blocks, shard.mode)
+def _sums(
+    equations: Equations, blocks: Blocks, mode: int, only_grams: bool, spans: list[slice]
+) -> tuple[Floats, Floats]:
+    return replace(equations.rows(blocks, mode, only_grams=only_grams), spans=spans).whole()

@@ -61,6 +61,9 @@ class _Setting:
     shifts: Floats
     sweeps: int
 
+    def __sizeof__(self) -> int:
+        return sum(variances.nbytes for variances in self.noise.by_label)
+
 
 @dataclass(frozen=True, eq=False)
 class ShardedGeneralCells:
