@@ -15,7 +15,8 @@ from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.readers import read
 from tuckerbox.readers.formats import parquet_arrow
 from tuckerbox.readers.options import ReadLimits, ReadOptions
-from tuckerbox.readers.source import read_source, witnesses
+from tuckerbox.readers.source import read_source
+from tuckerbox.readers.table import repeats
 
 ROWS = 6000
 rng = np.random.default_rng(0)
@@ -26,7 +27,7 @@ def tiny_pieces(monkeypatch, tmp_path):
     monkeypatch.setattr(spill, "PIECE", 128)
     monkeypatch.setattr(spill, "LEAST_BYTES", 1)
     monkeypatch.setattr(parquet_arrow, "_PIECE_CELLS", 4096)
-    monkeypatch.setattr(witnesses, "SAMPLE_ROWS", 100)
+    monkeypatch.setattr(repeats, "SAMPLE_ROWS", 100)
 
 
 def ids(size, rows=ROWS):
@@ -245,21 +246,28 @@ def test_it_has_a_limit_of_its_own(tmp_path):
         from_source(tmp_path, files, most_rows=ROWS)
 
 
-def test_memory_does_not_follow_the_rows(tmp_path, monkeypatch):
-    """Not by a byte for each, though all are of one cell and one time."""
+def one_event(rows):
+    columns = {"user": holed(ids(1, rows)), "item": ids(1, rows), "when": 1_700_000_000_000 + ids(1, rows)}
+    return columns, {"timestamp": "when"}
+
+
+def whole_readings(cells):
+    columns = {"day": days(np.arange(rows := cells // 25))}
+    return columns | {f"m{n}": holed(100 + ids(10**5, rows)) for n in range(25)}, {}
+
+
+@pytest.mark.parametrize("table", [one_event, whole_readings])
+def test_memory_does_not_follow_the_rows(tmp_path, monkeypatch, table):
+    """Not by a byte for each, though all are of one cell and one time, or the table is wide."""
     monkeypatch.setattr(spill, "PIECE", 4096)
     monkeypatch.setattr(parquet_arrow, "_PIECE_CELLS", 1 << 15)
 
     def peak(rows):
-        columns = {
-            "user": holed(ids(1, rows)),
-            "item": ids(1, rows),
-            "when": days(ids(1, rows)),
-        }
+        columns, options = table(rows)
         pq.write_table(pa.table(columns), tmp_path / "one")
         tracemalloc.start()
         try:
-            reading = from_source(tmp_path, {"one": tmp_path / "one"}, unlabelled="skip", timestamp="when")
+            reading = from_source(tmp_path, {"one": tmp_path / "one"}, unlabelled="skip", **options)
             reading.save(tmp_path / "dataset")
             return tracemalloc.get_traced_memory()[1]
         finally:

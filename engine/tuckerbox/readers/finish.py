@@ -34,11 +34,7 @@ _LARGEST = 1e300  # a fit's errors and intervals must stay finite too
 Ordering = Callable[[tuple[Mode, ...], Ints, Floats, Floats | None, Absent, Duplicates], Observations]
 
 
-def assemble(entries: Entries, upload: Upload) -> Reading:
-    return reading_of(without_totals(entries, upload), upload, _in_order)
-
-
-def _in_order(
+def in_memory(
     modes: tuple[Mode, ...],
     index: Ints,
     values: Floats,
@@ -50,9 +46,9 @@ def _in_order(
     return replace(settled(modes, index, values, absent, rule), events=events)
 
 
-def reading_of(entries: Entries, upload: Upload, in_order: Ordering) -> Reading:
+def assemble(entries: Entries, upload: Upload, in_order: Ordering = in_memory) -> Reading:
     """All but `in_order` goes by pieces, so the entries may lie in files."""
-    options = upload.options
+    entries, options = without_totals(entries, upload), upload.options
     modes = _named(entries.modes, options)
     absent = options.absent_or_default(entries.sparse_matrix)
     duplicates = _duplicates(options, entries)

@@ -75,6 +75,12 @@ class Rows:
     row_number: Callable[[int], int] = lambda place: place + 1
     """The number by which a person would find the row at this place."""
     faults: Sequence[Fault] = ()
+    count: int | None = None
+    """If it is known beforehand, the rows need not wait in memory until the last has come."""
+
+    def check_size(self, count: int, width: int, limits: ReadLimits) -> None:
+        """Of that many rows, with `width` values each."""
+        limits.check("rows", count * width, "rows")
 
     def check_columns(self, used: Collection[int | None], values: Collection[int] = ()) -> None:
         for fault in self.faults:

@@ -1,6 +1,7 @@
 """Cells and events that lie in files, put in order with their repeats settled.
 
-The result is that of `duplicates.settled` and `Events.in_order`, to the last bit.
+The result is that of `duplicates.settled` and `Events.in_order`, to the last bit. Those hold all the rows of
+one cell in memory, and a source may have few cells.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -8,13 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tuckerbox import spill
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.cell_rules import Absent, Duplicates
+from tuckerbox.data.duplicates import tally_of
 from tuckerbox.data.events import Events
 from tuckerbox.data.external_sort import batches
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations, Tally, first_of_each_cell
-from tuckerbox.data.sorting import searched, sort_cells
+from tuckerbox.data.sorting import searched, sort_cells, whole_runs
 
 Report = Callable[[float], None]
 
@@ -86,29 +88,17 @@ def _settled(index: Ints, values: Floats, rule: Duplicates) -> tuple[Ints, Float
         return index, values, None
     index = spill.compress(first, index)
     settled, counts = spill.empty(index.shape[1]), spill.empty(index.shape[1] if rule == "mean" else 0)
-    for span, edges in _runs(first):
-        if rule == "last":
-            settled[span] = values[edges[1:] - 1]
-            continue
+    done = 0
+    for rows in whole_runs(first):
+        starts = np.flatnonzero(first[rows])
+        span, sizes = slice(done, done := done + len(starts)), np.diff(starts, append=rows.stop - rows.start)
         with np.errstate(over="ignore"):
-            settled[span] = np.add.reduceat(values[: edges[-1]], edges[:-1])
+            own = values[rows]
+            settled[span] = own[starts + sizes - 1] if rule == "last" else np.add.reduceat(own, starts)
         if rule == "mean":
-            counts[span] = np.diff(edges)
-            settled[span] /= counts[span]
-    if rule != "mean":
-        return index, settled, None
-    several = spill.computed(lambda piece: piece > 1, counts)
-    return index, settled, Tally(spill.compress(several, index), spill.compress(several, counts))
-
-
-def _runs(first: Mask) -> Iterator[tuple[slice, Ints]]:
-    """Some of the distinct cells at a time: their places, and the edges of their runs of rows."""
-    edges, done = np.empty(0, np.intp), 0
-    for piece in spill.pieces(len(first)):
-        end = np.full(int(piece.stop == len(first)), piece.stop)
-        edges = np.concatenate([edges[-1:], piece.start + np.flatnonzero(first[piece]), end])
-        if len(edges) > 1:
-            yield slice(done, done := done + len(edges) - 1), edges
+            counts[span] = sizes
+            settled[span] /= sizes
+    return index, settled, tally_of(index, counts) if rule == "mean" else None
 
 
 def _gaps(missing: Ints, index: Ints, shape: list[int]) -> Ints:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from tuckerbox.errors import InvalidInput, TooLarge
 from tuckerbox.readers.formats.parquet_arrow import gathered, parquet_outline, read_parquet
 from tuckerbox.readers.messages import shown
+from tuckerbox.readers.options import ReadLimits
 from tuckerbox.readers.source.column_types import common_types
 from tuckerbox.readers.source.partitions import partition_columns
 from tuckerbox.readers.summary import Provenance
@@ -22,6 +23,14 @@ from tuckerbox.readers.upload import Rows, Upload
 class _RowsOfFiles(Rows):
     files: Sequence[str] = ()
     starts: Sequence[int] = ()
+    most: int = 0
+
+    def check_size(self, count: int, width: int, limits: ReadLimits) -> None:
+        if count * width > self.most:
+            raise TooLarge(
+                f"source: it has {count * width:,} {'cells' if width > 1 else 'rows'}, "
+                f"and the limit is {self.most:,} (TUCKERBOX_MAX_SOURCE_ROWS)"
+            )
 
     def where(self, place: int, column: str) -> str:
         number = bisect_right(self.starts, place) - 1
@@ -53,9 +62,16 @@ class Parts:
         self.count = sum(self._counts.values())
         upload.provenance.ignored_columns = [*ignored]
 
-    def rows(self, report: Callable[[float], None]) -> Rows:
+    def rows(self, most: int, report: Callable[[float], None]) -> Rows:
         starts = [0, *accumulate(self._counts.values())]
-        return _RowsOfFiles([*self._types], self._pieces(report), files=[*self._counts], starts=starts)
+        return _RowsOfFiles(
+            [*self._types],
+            self._pieces(report),
+            count=self.count,
+            files=[*self._counts],
+            starts=starts,
+            most=most,
+        )
 
     def _pieces(self, report: Callable[[float], None]) -> Iterator[pa.Table]:
         """As large as an upload's, however small the files are: the first decides the columns' roles."""
@@ -76,7 +92,7 @@ class Parts:
                 raise InvalidInput("it changed while it was read, or is damaged")
 
     def _column(self, batch: pa.RecordBatch, key: str, name: str) -> pa.Array:
-        if key in batch.schema.names:
+        if batch.schema.get_field_index(key) >= 0:
             column = batch.column(key)
         elif key in self._partitions[name]:
             column = pa.repeat(self._partitions[name][key], len(batch))

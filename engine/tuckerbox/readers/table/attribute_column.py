@@ -56,7 +56,7 @@ class AttributeReader:
             return
         self._coder.flush()
         self.row_of = np.concatenate(self._row_pieces)
-        self._distinct, self._codes = used_only(self._coder.distinct, np.concatenate(self._coder.codes))
+        self._distinct, self._codes = used_only(self._coder.distinct, self._coder.codes.joined())
         self._tidy()
         if not len(self._codes):
             return

@@ -12,6 +12,7 @@ from tuckerbox.data.modes import plain
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
 from tuckerbox.readers.options import ReadLimits
+from tuckerbox.readers.table.row_pieces import RowPieces
 
 _MAX_UNHASHED = 1 << 22  # smaller whole numbers serve as codes, which saves a fifth to two fifths of a read
 
@@ -21,7 +22,7 @@ class LabelCoder:
 
     def __init__(self, column: str, limits: ReadLimits) -> None:
         self.column, self.limits = column, limits
-        self.codes: list[Ints] = []
+        self.codes = RowPieces()
         self.distinct = pa.array([], pa.int64())
         self._hashed = self._spelled = False
         self._waiting: list[pa.Array] = []
@@ -56,10 +57,11 @@ class LabelCoder:
         if numbers is None or not pa.types.is_signed_integer(numbers.type) or numbers.null_count:
             return False
         low, high = (bound.as_py() for bound in pc.min_max(numbers).values())
-        if low < 0 or high >= min(_MAX_UNHASHED, 1024 + 4 * (len(piece) + sum(map(len, self.codes)))):
+        if low < 0 or high >= min(_MAX_UNHASHED, 1024 + 4 * (len(piece) + self.codes.count)):
             return False
         self._spelled |= numbers is not piece
-        self.codes += [chunk.to_numpy().astype(np.int32, copy=False) for chunk in numbers.chunks]
+        for chunk in numbers.chunks:
+            self.codes.append(chunk.to_numpy().astype(np.int32, copy=False))
         if high >= len(self.distinct):
             self.distinct = pa.array(np.arange(high + 1))
         return True
@@ -88,7 +90,7 @@ def coded(column: pa.ChunkedArray, name: str, limits: ReadLimits) -> tuple[pa.Ar
     coder = LabelCoder(name, limits)
     coder.add(column)
     coder.flush()
-    return used_only(coder.distinct, np.concatenate(coder.codes))
+    return used_only(coder.distinct, coder.codes.joined())
 
 
 def used_only(distinct: pa.Array, codes: Ints) -> tuple[pa.Array, Ints]:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox import spill
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.modes import Bucket, Mode
 from tuckerbox.data.sorting import blocks
@@ -26,6 +27,7 @@ class ModeReader:
     def __init__(self, column: ModeColumn, heading: str, rows: Rows, upload: Upload) -> None:
         self.column, self.heading, self.rows, self.upload = column, heading, rows, upload
         self._coder = LabelCoder(heading, upload.limits)
+        self.codes = self._coder.codes
         self._dates = DateReader(upload.options, heading)
 
     def where(self, place: int) -> str:
@@ -35,14 +37,15 @@ class ModeReader:
         entries = piece.column(self.column.place)
         self._coder.add(self._bucket(entries, self.column.bucket, start) if self.column.bucket else entries)
 
-    def write_codes(self, codes: Ints) -> Mask | None:
-        """Fill `codes` with a code for each row. Returns which rows lack a label, if any may."""
+    def close(self) -> None:
+        """After the last piece."""
         self._coder.flush()
-        np.concatenate(self._coder.codes, out=codes)
-        self._coder.codes.clear()
         self._entries = self._tidy(self._coder.distinct)
+
+    def lacking(self) -> Mask | None:
+        """Which rows lack a label, if any may."""
         blank = label_types.blank(self._entries)
-        return blank[codes] if blank.any() else None
+        return spill.computed(blank.take, self.codes.joined()) if blank.any() else None
 
     @property
     def may_name_blanks(self) -> bool:
@@ -65,8 +68,9 @@ class ModeReader:
         places = np.flatnonzero(used)
 
         def where(label: int) -> str:
-            place = int(np.argmax(codes == places[label]))
-            return self.where(place if kept is None else int(np.flatnonzero(kept)[place]))
+            block = next(block for block in blocks(len(codes)) if places[label] in codes[block])
+            place = block.start + int(np.argmax(codes[block] == places[label]))
+            return self.where(place if kept is None else int(spill.nth_places(kept, np.array([place]))[0]))
 
         labels = self._entries.take(places)
         if not self.column.bucket:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import spill
 from tuckerbox.arrays import Ints
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import LeftOut
@@ -69,8 +70,9 @@ def _has_twin(found: list[LeftOut], mode: Mode) -> bool:
 def _paired(keys: Ints, positions: Ints, size: int) -> Ints | None:
     """The one position that goes with each key, if no key has two. The first rows settle most columns."""
     places = np.zeros(size, np.int32)
-    for rows in (slice(SAMPLE_ROWS), slice(None)):
-        places[keys[rows]] = positions[rows]
-        if (places[keys[rows]] != positions[rows]).any():
+    for spans in ([slice(SAMPLE_ROWS)], [*spill.pieces(len(keys))]):
+        for rows in spans:
+            places[keys[rows]] = positions[rows]
+        if any((places[keys[rows]] != positions[rows]).any() for rows in spans):
             return None
     return places

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.conforming import label_seconds
 from tuckerbox.data.labels import is_text, label_values, matches, meaning
@@ -30,6 +31,7 @@ from tuckerbox.readers.table.column_kinds import (
 )
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, folded, no_value_column
 from tuckerbox.readers.table.numbers import has_fractions
+from tuckerbox.readers.table.row_pieces import whole_rows
 from tuckerbox.readers.table.whole_numbers import FEW_CODES, Histogram
 
 _BATCH_ROWS = 5_000  # in fewer, as in an update, the items may differ in most rows
@@ -80,7 +82,7 @@ def check_found_ids(modes: Sequence[Mode], index: Ints) -> None:
         keyed = rows >= max(_BATCH_ROWS, 2 * len(mode)) and not repeated  # only ids keep so many rows apart
         if keyed or not _may_be_measured(mode, positions):
             continue
-        found = Histogram(mode.labels.to_numpy().astype(float), np.bincount(positions))
+        found = Histogram(mode.labels.to_numpy().astype(float), spill.totals(positions, len(mode)))
         if (found.heaped and repeated) or ((found.heaped or found.scattered) and not found.numbered):
             raise UnclearColumns(
                 f"modes: column {shown(mode.name)} holds whole numbers that may be measurements, not ids; "
@@ -110,7 +112,7 @@ def check_found_wide(modes: Sequence[Mode], values: Floats, first: str, header: 
 
     They are if the times come round again, and often if the times are odd moments.
     """
-    if names_a_period(first) or _has_fractions(values[:, 0]):
+    if names_a_period(first) or _has_fractions(values[:, :1]):
         return
     if 10 * math.prod(map(len, modes)) <= 9 * len(values):  # an hour repeats in autumn
         raise no_value_column(header)
@@ -120,7 +122,7 @@ def check_found_wide(modes: Sequence[Mode], values: Floats, first: str, header: 
 
 
 def _has_fractions(values: Floats) -> bool:
-    return bool((values > np.floor(values)).any())
+    return any((values[span] > np.floor(values[span])).any() for span in whole_rows(values))
 
 
 def _on_a_grid(mode: Mode) -> bool:

@@ -76,8 +76,9 @@ def _is_usable(column: pa.ChunkedArray) -> bool:
 def _keys(key: ModeReader, readers: list[AttributeReader], count: int, mark: str | None) -> tuple[Mode, Ints]:
     """The keys as a mode, and each row's position in it: -1 for a row that is left out."""
     codes = np.empty(count, np.int32)
-    lacking = key.write_codes(codes)
-    if lacking is None:
+    key.codes.write_to(codes)
+    key.close()
+    if (lacking := key.lacking()) is None:
         return key.finish(codes, None, mark), codes
     _account_for(lacking, key, readers)
     positions = codes[~lacking]

@@ -1,4 +1,8 @@
-"""Tables of any format as cells: long ones, wide ones and event logs."""
+"""Tables of any format as cells: long ones, wide ones and event logs.
+
+All that has an entry for each row comes from `spill`, and is worked on by pieces, since a source's rows may
+outgrow the memory.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -9,14 +13,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tuckerbox.arrays import Floats, Ints, Mask
+from tuckerbox import spill
+from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.conforming import WIDE_MODE
 from tuckerbox.data.labels import is_text
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Headings, LeftOut
 from tuckerbox.data.timeline import is_dated
 from tuckerbox.errors import InvalidInput
-from tuckerbox.readers.finish import assemble
+from tuckerbox.readers.finish import Ordering, assemble, in_memory
 from tuckerbox.readers.messages import listing, shown
 from tuckerbox.readers.options import ReadOptions, split
 from tuckerbox.readers.summary import Reading
@@ -25,16 +30,16 @@ from tuckerbox.readers.table.column_kinds import word_of
 from tuckerbox.readers.table.column_roles import Header, Roles, UnclearColumns, assign_roles, free_columns
 from tuckerbox.readers.table.dates import DateReader
 from tuckerbox.readers.table.later_file import with_known_roles
-from tuckerbox.readers.table.mode_column import NO_LABEL, ModeReader
+from tuckerbox.readers.table.mode_column import ModeReader
 from tuckerbox.readers.table.numbers import NumberReader
 from tuckerbox.readers.table.repeats import note_on, repeats
+from tuckerbox.readers.table.row_pieces import RowPieces, whole_rows
 from tuckerbox.readers.table.time_column import TimeReader
+from tuckerbox.readers.table.unlabelled import labelled_rows
 from tuckerbox.readers.upload import Entries, Rows, Times, Upload
 
-_KEEP = f"set `unlabelled=keep` to call it {NO_LABEL!r}, "
 
-
-def table_cells(rows: Rows, upload: Upload) -> Reading:
+def table_cells(rows: Rows, upload: Upload, in_order: Ordering = in_memory) -> Reading:
     header, (first, pieces) = Header(rows.names), rows.opened(upload.limits)
     if upload.known:
         free = free_columns(header, first, upload.options)
@@ -43,15 +48,19 @@ def table_cells(rows: Rows, upload: Upload) -> Reading:
 
     def trial(options: ReadOptions) -> Reading:
         tried = replace(upload, options=options, provenance=untouched.model_copy(deep=True))
-        return _read(rows, header, first[: offers.trial_rows(first)], iter(()), tried)
+        some = first[: offers.trial_rows(first)]
+        return assemble(*_read(replace(rows, count=len(some)), header, some, iter(()), tried))
 
     try:
-        return _read(rows, header, first, pieces, upload)
+        return assemble(*_read(rows, header, first, pieces, upload), in_order)
     except UnclearColumns as error:
         raise InvalidInput(f"{error}{offers.advice(header, first, upload.options, trial)}") from None
 
 
-def _read(rows: Rows, header: Header, first: pa.Table, pieces: Iterator[pa.Table], upload: Upload) -> Reading:
+def _read(
+    rows: Rows, header: Header, first: pa.Table, pieces: Iterator[pa.Table], upload: Upload
+) -> tuple[Entries, Upload]:
+    """The cells, and the upload with the roles that were found."""
     roles = assign_roles(header, first, upload.options)
     order = len(roles.modes) + roles.wide
     if not order == len(roles.modes) == len(roles.values) == 1:  # which may be a single series
@@ -66,7 +75,7 @@ def _read(rows: Rows, header: Header, first: pa.Table, pieces: Iterator[pa.Table
         entries = table.entries(chain([first], pieces))
     told = upload.provenance.read_as
     headings = Headings(told.get("value"), told.get("timestamp"), unused, roles.value_guessed)
-    return assemble(replace(entries, left_out=table.left_out, headings=headings), upload)
+    return replace(entries, left_out=table.left_out, headings=headings), upload
 
 
 def _with_roles(upload: Upload, roles: Roles, header: Header) -> Upload:
@@ -96,22 +105,20 @@ class _Table:
         self.clock = None if time is None else TimeReader(time, header.names[time], rows, upload)
         self.columns: list[ModeReader | TimeReader] = [*self.readers, *filter(None, [self.clock])]
         self.numbers = NumberReader(upload)
-        self.value_pieces: list[Floats] = []
+        self.value_pieces, self.width = RowPieces(), max(len(roles.values), 1)
         self.left_out: tuple[LeftOut, ...] = ()
 
     def entries(self, pieces: Iterator[pa.Table]) -> Entries:
-        count = self._scan(pieces)
-        joining = self.pool.submit(self._values, count)
-        index = np.empty((len(self.readers), count), np.int32)
-        lacking = list(self.pool.map(ModeReader.write_codes, self.readers, index))
-        lacking += [self.clock.lacking()] if self.clock else []
-        values = joining.result()
-        if self.upload.options.unlabelled == "keep":
-            self._name_blanks(lacking, values)
-        kept = self._labelled(lacking, values)
+        if self.rows.count is None:
+            index, values = self._arrays(self._scan(pieces))
+        else:
+            index, values = self._arrays(self.rows.count)
+            self._scan(pieces)
+        list(self.pool.map(ModeReader.close, self.readers))
+        kept = labelled_rows(self.columns, values if self.roles.values else None, self.rows, self.upload)
         pa.default_memory_pool().release_unused()
         if kept is not None:
-            index, values = index.compress(kept, axis=1), values[kept]
+            index, values = spill.compress(kept, index), spill.compress(kept, values.T).T
         modes = list(
             self.pool.map(lambda r, codes: r.finish(codes, kept, self.numbers.mark), self.readers, index)
         )
@@ -142,7 +149,19 @@ class _Table:
         self.upload.provenance.ignored_columns += (gone := [column.name for column in self.left_out])
         self.upload.provenance.notes += map(note_on, self.left_out)
         kept = [number for number, mode in enumerate(modes) if mode.name not in gone]
-        return [modes[number] for number in kept], index[kept]
+        return [modes[number] for number in kept], spill.computed(lambda some: some[kept], index)
+
+    def _arrays(self, count: int) -> tuple[Ints, Floats]:
+        """The index and the values, which the columns' pieces fill."""
+        self.rows.check_size(count, self.width, self.upload.limits)
+        index, values = spill.empty((len(self.readers), count), np.int32), spill.empty((count, self.width))
+        if not self.roles.values:
+            values.fill(1)
+        pieces, arrays = [self.value_pieces, *(reader.codes for reader in self.readers)], [values, *index]
+        list(self.pool.map(RowPieces.write_to, pieces, arrays))
+        if self.clock:
+            self.clock.times.write_to(spill.empty(count))
+        return index, values
 
     def _scan(self, pieces: Iterator[pa.Table]) -> int:
         """Convert each piece's columns side by side, while the next piece is parsed."""
@@ -151,7 +170,7 @@ class _Table:
         for piece in pieces:
             for task in running:
                 task.result()
-            self.upload.limits.check("rows", (count + len(piece)) * max(len(self.roles.values), 1), "rows")
+            self.rows.check_size(count + len(piece), self.width, self.upload.limits)
             running = [self.pool.submit(reader.add, piece, count) for reader in self.columns]
             running += [self.pool.submit(self._add_values, piece, count)] if self.roles.values else []
             count += len(piece)
@@ -181,46 +200,6 @@ class _Table:
         joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks])
         return self.numbers.read(joined, where).reshape(len(places), -1)
 
-    def _values(self, count: int) -> Floats:
-        pieces, self.value_pieces = self.value_pieces, []
-        return np.concatenate(pieces) if self.roles.values else np.ones((count, 1))
-
-    def _name_blanks(self, lacking: list[Mask | None], values: Floats) -> None:
-        """Rows that hold nothing else are still blank."""
-        empty = np.isnan(values).all(axis=1)
-        if not self.roles.values:
-            empty = np.logical_and.reduce([empty if mask is None else mask for mask in lacking])
-        for number, (reader, mask) in enumerate(zip(self.readers, lacking, strict=False)):
-            if mask is not None and (mask & ~empty).any() and reader.may_name_blanks:
-                reader.name_blanks()
-                lacking[number] = mask & empty
-
-    def _labelled(self, lacking: list[Mask | None], values: Floats) -> Mask | None:
-        """Which rows have all their labels, or None if every row has."""
-        masks = [mask for mask in lacking if mask is not None and mask.any()]
-        if not masks:
-            return None
-        unlabelled = np.logical_or.reduce(masks)
-        nameless = np.logical_and.reduce(masks) & (len(masks) == len(lacking))
-        empty = unlabelled & (np.isnan(values).all(axis=1) if self.roles.values else nameless)
-        if (lost := unlabelled & ~empty).any() and self.upload.options.unlabelled != "skip":
-            place = int(lost.argmax())
-            reader = next(r for r, m in zip(self.columns, lacking, strict=True) if m is not None and m[place])
-            lacks = "time" if reader is self.clock else "label"
-            keep = _KEEP if isinstance(reader, ModeReader) and reader.may_name_blanks else ""
-            raise UnclearColumns(
-                f"{reader.where(place)} has no {lacks}; fill it in, {keep}or set `unlabelled=skip` to leave "
-                f"out the {lost.sum():,} such rows, and lose their values"
-            )
-        reasons = {"blank": empty & nameless, "no label and no value": empty & ~nameless, "no label": lost}
-        if self.clock:
-            reasons |= {"no label": lost & ~self.clock.lacking(), "no time": lost & self.clock.lacking()}
-        for reason, mask in reasons.items():
-            self.upload.provenance.skip(reason, int(mask.sum()), self.rows.row_number(int(mask.argmax())))
-        if unlabelled.all():
-            raise InvalidInput(f"no row has a label in each of {listing([r.heading for r in self.columns])}")
-        return np.asarray(~unlabelled)
-
     def _is_time(self, mode: Mode) -> bool:
         """Plain numbers may as well be ids, unless the caller has named their column, or its name tells."""
         kind = mode.labels.type
@@ -239,8 +218,13 @@ class _Table:
         if len(last) < len(headings):
             twice = headings[int(np.argmax(np.bincount(positions)[positions] > 1))].as_py()
             raise InvalidInput(f"values: several columns are called {shown(twice)}; rename all but one")
-        melted = np.empty((len(modes) + 1, *values.shape), np.int32)
+        melted = spill.empty((len(modes) + 1, *values.shape), np.int32)
         melted[:-1], melted[-1] = index[:, :, None], np.arange(len(last))
-        values = values.take(np.argsort(positions), 1).ravel()
-        times = times and replace(times, seconds=times.seconds.repeat(len(last)))
-        return Entries((*modes, last), melted.reshape(len(melted), -1), values, times=times)
+        ordered, order = spill.empty(values.shape), np.argsort(positions)
+        for span in whole_rows(values):
+            values[span].take(order, 1, ordered[span], "clip")  # "raise" would copy
+        if times:
+            seconds = spill.empty(values.shape)
+            seconds[:] = times.seconds[:, None]
+            times = replace(times, seconds=seconds.ravel())
+        return Entries((*modes, last), melted.reshape(len(melted), -1), ordered.ravel(), times=times)

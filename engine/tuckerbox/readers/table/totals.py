@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tuckerbox import spill
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.conforming import WIDE_MODE
 from tuckerbox.data.labels import is_text, matches
@@ -30,7 +31,7 @@ def without_totals(entries: Entries, upload: Upload) -> Entries:
     options = upload.options
     if options.count or options.keeps_totals:
         return entries
-    kept = np.ones(len(entries.values), bool)
+    kept: Mask | None = None
     for mode, positions in zip(entries.modes, entries.index, strict=True):
         if (totals := _totals(mode, positions, entries.values)) is None:
             continue
@@ -41,24 +42,27 @@ def without_totals(entries: Entries, upload: Upload) -> Entries:
             continue
         if options.totals != "skip":
             raise InvalidInput(f"totals: {finding}; set `totals=skip` to leave them out, or `totals=keep`")
-        dropped = totals[positions]
-        kept &= ~dropped
+        others = spill.computed((~totals).take, positions)
+        kept = others if kept is None else spill.computed(np.logical_and, kept, others)
         upload.provenance.notes.append(
-            f"{dropped.sum():,} totals are left out: {listing(labels)} in {shown(mode.name)}"
+            f"{len(others) - np.count_nonzero(others):,} totals are left out: "
+            f"{listing(labels)} in {shown(mode.name)}"
         )
-    if kept.all():
-        return entries
-    rebuilt = [_rebuilt(*pair, kept, upload) for pair in zip(entries.modes, entries.index, strict=True)]
-    modes, index = zip(*rebuilt, strict=True)
-    times = entries.times and replace(entries.times, seconds=entries.times.seconds[kept])
-    return replace(entries, modes=modes, index=np.stack(index), values=entries.values[kept], times=times)
+    return entries if kept is None else _only(entries, kept, upload)
+
+
+def _only(entries: Entries, kept: Mask, upload: Upload) -> Entries:
+    index, values = spill.compress(kept, entries.index), spill.compress(kept, entries.values)
+    modes = tuple(_rebuilt(*each, upload) for each in zip(entries.modes, entries.index, index, strict=True))
+    times = entries.times and replace(entries.times, seconds=spill.compress(kept, entries.times.seconds))
+    return replace(entries, modes=modes, index=index, values=values, times=times)
 
 
 def _totals(mode: Mode, positions: Ints, values: Floats) -> Mask | None:
     """Which labels are totals, with any average that stands beside them."""
     if not is_text(mode.labels) or not (named := np.asarray(matches(mode.labels, _TOTAL))).any():
         return None
-    sums = np.bincount(positions, np.nan_to_num(values), len(mode))
+    sums = spill.totals(positions, len(mode), lambda piece: np.nan_to_num(values[piece]))
     derived = named | np.asarray(matches(mode.labels, _AVERAGE))
     # An ordinary label may sound like a total, as a film called Total Recall does.
     for totals, parts in ((named, ~derived), (largest := _largest(sums, named), ~largest)):
@@ -72,15 +76,20 @@ def _largest(sums: Floats, among: Mask) -> Mask:
     return np.asarray(np.arange(len(sums)) == np.where(among, abs(sums), -1).argmax())
 
 
-def _rebuilt(mode: Mode, positions: Ints, kept: Mask, upload: Upload) -> tuple[Mode, Ints]:
-    """Without the labels that only totals had. The word among years or dates had made them all text."""
-    stays = np.ones(len(mode), bool)
-    stays[positions], stays[positions[kept]] = False, True
+def _rebuilt(mode: Mode, before: Ints, after: Ints, upload: Upload) -> Mode:
+    """Without the labels that only totals had. The word among years or dates had made them all text.
+
+    `after` holds the positions of the cells that stay, and is renumbered.
+    """
+    stays = (spill.totals(before, len(mode)) == 0) | (spill.totals(after, len(mode)) > 0)
     if stays.all():
-        return mode, positions[kept]
+        return mode
     dates = DateReader(upload.options, mode.name)
     labels: pa.Array = dates.as_labels(mode.labels.filter(stays), lambda _: f"mode {shown(mode.name)}")
     if upload.provenance.format in ("csv", "xlsx") or mode.name == WIDE_MODE:
         labels = label_types.inferred(labels, upload.provenance.read_as.get("decimal"))
     smaller, places = label_types.sorted_mode(mode.name, labels, dates.format or mode.date_format)
-    return replace(smaller, bucket=mode.bucket), places[(np.cumsum(stays) - 1)[positions[kept]]]
+    renumbered = places[np.cumsum(stays) - 1]
+    for piece in spill.pieces(len(after)):
+        after[piece] = renumbered[after[piece]]
+    return replace(smaller, bucket=mode.bucket)
