@@ -100,12 +100,14 @@ def _steps(
     def fit() -> str:
         made["model"] = server.fit(made["dataset"], spec).model
         found = server.show(made["model"])
-        return f"`{found['spec']['kind']}`, rank {found['spec']['rank']}, {found['convergence']['sweeps']} sweeps"
+        kind, rank = found["spec"]["kind"], found["spec"]["rank"]
+        return f"`{kind}`, rank {rank}, {found['convergence']['sweeps']} sweeps"
 
     def impute() -> str:
         found = server.impute(made["model"], unseen.to_pandas())
         inside = (found.lower <= unseen["value"]) & (found.upper >= unseen["value"])
-        return f"RMSE {rmse(unseen['value'].to_numpy(), found['mean']):.3f}; {inside.mean():.1%} in the 90% intervals"
+        error = rmse(unseen["value"].to_numpy(), found["mean"])
+        return f"RMSE {error:.3f}; {inside.mean():.1%} in the 90% intervals"
 
     def recommend() -> str:
         items = server.ask(made["model"], "recommend", given={"user": 7}, mode="item")["items"]
@@ -135,8 +137,8 @@ ROWS = {
 TABLES = [
     Table(
         "cluster_scale",
-        "100M rows of 1M users and 100,000 items, through HTTP. The cells have rank 8 and noise 0.3. Memory is "
-        "the peak `RssAnon` in MiB of any one such process, sampled ten times a second.",
+        "100M rows of 1M users and 100,000 items, through HTTP. The cells have rank 8 and noise 0.3. "
+        "Memory is the peak `RssAnon` in MiB of any one such process, sampled ten times a second.",
         ["step", "wall s", "API", "fit process", "Dask worker", "scheduler", "outcome"],
         ROWS,
         slow=[*ROWS],

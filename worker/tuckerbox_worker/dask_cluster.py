@@ -1,11 +1,12 @@
 """A Dask cluster as the engine uses it. The fit process is the client; Dask places and redoes the tasks."""
 
+import asyncio
 import ctypes
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 import dask
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 
 from tuckerbox import parallel, supervision
 from tuckerbox.errors import TooLarge, TuckerboxError
@@ -70,7 +71,7 @@ class DaskCluster:
         return _Parcel(value)
 
     def each(self, task: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-        """Dask reads a lost shard anew. The rows that were lost with it came from here, and are sent again."""
+        """Dask reads a lost shard anew. Rows that were lost with it came from here, and are sent again."""
         packed = [[a if isinstance(a, Future | _Parcel) else _Parcel(a) for a in call] for call in calls]
         large = {a: None for call in packed for a in call if isinstance(a, _Parcel) and a.is_large}
         with _reaching():
@@ -100,13 +101,22 @@ class DaskCluster:
             return list(self._client.get(graph, [*graph], sync=False)) if graph else []
 
     def _gathered(self, futures: list[Future]) -> list[Any]:
+        """A timeout of Dask's would leave a cycle of frames, with the step's rows, to the collector."""
+
+        async def gather() -> list[Any]:
+            return list(await self._client.gather(futures, asynchronous=True))
+
+        gathering = asyncio.run_coroutine_threadsafe(gather(), self._client.loop.asyncio_loop)
         due = time.monotonic() + ROLL_CALL_SECONDS
-        while not _ended(futures):
-            supervision.check()
-            if time.monotonic() > due:
-                self._roll_call()
-                due = time.monotonic() + ROLL_CALL_SECONDS
-        return list(self._client.gather(futures))
+        try:
+            while not wait([gathering], CHECK_SECONDS).done:
+                supervision.check()
+                if time.monotonic() > due:
+                    self._roll_call()
+                    due = time.monotonic() + ROLL_CALL_SECONDS
+            return gathering.result()
+        finally:
+            gathering.cancel()
 
     def _key(self, name: str) -> tuple[str, int]:
         """Dask learns how long tasks take by their names."""
@@ -149,13 +159,6 @@ class _Parcel:
 def _node(argument: Future | _Parcel) -> object:
     future = argument.future if isinstance(argument, _Parcel) else argument
     return TaskRef(future.key) if future else DataNode(None, argument.value)
-
-
-def _ended(futures: list[Future]) -> bool:
-    with suppress(TimeoutError):
-        wait(futures, CHECK_SECONDS)
-        return True
-    return False
 
 
 def _outage(cause: str) -> Faulted:

@@ -35,6 +35,8 @@ class SearchSpace:
     @classmethod
     def for_cluster(cls, whole: Plan) -> Self:
         cells, by = whole.observations, whole.families.by
+        if "auto" not in (whole.spec.kind, whole.spec.rank):
+            return cls(whole, whole)
         if cells.absence.ranks:
             mode = users_and_items(cells, whole.spec)[0]
         else:
