@@ -15,7 +15,7 @@ from tests.support.cluster import DASK
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.samples import CELL
 from tests.support.servers import PASSWORD, Redis
-from tests.support.tuckerbox import Server, Worker
+from tests.support.tuckerbox import Server, Worker, serve
 from tuckerbox_store.blobs import Bucket
 
 FILE = Path(__file__).parents[2] / "docker-compose.yml"
@@ -74,7 +74,7 @@ def test_its_commands_and_variables_work_as_plain_processes(services, tmp_path, 
             assert subprocess.run(check, shell=True, env=variables).returncode == status
 
 
-def test_the_cluster_profile_fits_over_tls_and_refuses_those_without_its_key(services, tmp_path):
+def test_the_cluster_profile_fits_over_tls_and_refuses_those_without_its_key(services, tmp_path, s3):
     port = str(free_port())
 
     def here(text):
@@ -93,16 +93,17 @@ def test_the_cluster_profile_fits_over_tls_and_refuses_those_without_its_key(ser
         Process(
             [DASK, *command(name)[1:], "--host", "127.0.0.1"],
             tmp_path / f"{name}.log",
-            env=os.environ | tls,
+            env=os.environ | tls | s3.environment,
             cwd=tmp_path,
         )
         for name in ("scheduler", "dask-worker")
     )
-    settings = {"TUCKERBOX_CLUSTER_URL": f"tls://127.0.0.1:{port}", "TUCKERBOX_CLUSTER_CELLS": "1"}
-    with scheduler, worker, Server(tmp_path / "serve", ["serve", "--port", "0"], settings | tls) as server:
+    settings = {"cluster_url": f"tls://127.0.0.1:{port}", "cluster_cells": 1, "storage_url": s3.new_bucket()}
+    with scheduler, worker, serve(tmp_path / "serve", **settings | tls | s3.environment) as server:
         server.client.fit(spec={"kind": "cp", "rank": 2, "max_sweeps": 3})
         assert "Receive client connection" in scheduler.output()
-        with pytest.raises(OSError, match="Timed out"):
+        eventually(lambda: not any(key.startswith("shards") for key in s3.keys(settings["storage_url"])))
+        with pytest.raises(OSError, match=r"closed|Timed out"):
             Client(f"tcp://127.0.0.1:{port}", timeout=1)
 
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -31,7 +31,7 @@ T = TypeVar("T")
 CHECK_SECONDS = 0.2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 ROLL_CALL_SECONDS = 2.0
-RESENDS = 3
+MOST_RESENDS = 2
 LARGE_BYTES = 10_000
 
 
@@ -75,15 +75,16 @@ class DaskCluster:
         packed = [[a if isinstance(a, Future | _Parcel) else _Parcel(a) for a in call] for call in calls]
         large = {a: None for call in packed for a in call if isinstance(a, _Parcel) and a.is_large}
         with _reaching():
-            for _ in range(RESENDS):
-                with suppress(CancelledError, OSError):
+            resends = 0
+            while True:
+                try:
                     return self._gathered(self._submitted(task, packed, [a for a in large if not a.future]))
-                if self._client.status != "running":
-                    break
+                except (CancelledError, OSError):
+                    if (resends := resends + 1) > MOST_RESENDS or self._client.status != "running":
+                        raise
                 for parcel in large:
                     parcel.future = None
                 self._roll_call()
-            raise OSError("the tasks were canceled")
 
     def _submitted(
         self, task: Callable[..., T], calls: list[list[Any]], unsent: list["_Parcel"]

@@ -21,6 +21,8 @@ from tuckerbox_worker.messages import ClusterOrder, Fault, Order, Parent, Result
 
 log = structlog.get_logger()
 
+LEAST_FURTHER_CELLS = 4_000_000  # for a large job's folds and second fits, which have fewer than the job
+
 
 def _plain_order(store: Store, job: Job, folder: Path, held: Collection[str]) -> Order:
     files = {dataset: store.datasets.fetch(dataset, folder) for dataset in job.datasets()}
@@ -54,7 +56,7 @@ def _cluster_order(store: Store, job: Job) -> ClusterOrder | None:
         return None
     return ClusterOrder(
         url=settings.cluster_url,
-        least_cells=settings.cluster_cells,
+        least_cells=min(settings.cluster_cells, LEAST_FURTHER_CELLS),
         wait_seconds=settings.cluster_wait_seconds,
         files=files.url,
         folder=files.folder_of(job),

@@ -1,10 +1,11 @@
 """The data and the spec that a search is for, and which specs are within its reach."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from tuckerbox.data.gaps import possible_orders
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.roles import users_and_items
 from tuckerbox.data.user_sample import of_whole_labels
@@ -41,7 +42,10 @@ class SearchSpace:
             mode = users_and_items(cells, whole.spec)[0]
         else:
             mode = max((mode for mode in range(len(cells.modes)) if mode != by), key=cells.shape.__getitem__)
-        return cls(replace(whole, observations=of_whole_labels(cells, mode, SAMPLE, whole.spec.seed)), whole)
+        sample = of_whole_labels(cells, mode, SAMPLE, whole.spec.seed)
+        # It may be dense enough to be tried as series, though the whole is not.
+        spec = whole.spec.model_copy(update={"order": []}) if possible_orders(sample) else whole.spec
+        return cls(Plan(sample, spec, whole.families), whole)
 
     @property
     def observations(self) -> Observations:
