@@ -27,6 +27,12 @@ TABLES = {
         lambda n: (day(n // 4), n % 4, n / 2, n / 4, "ok"),
         {"modes": "day,mote", "values": "temp,light"},
     ),
+    "user,item": (lambda n: (n % 7, n % 11), {"count": True, "absent": "implicit"}),
+    "ts,east,west": (
+        lambda n: (f"{hour(n)}Z", n, n + 0.5),
+        {"modes": "ts", "values": "*", "bucket": "ts:day", "timezone": "Asia/Tokyo", "duplicates": "sum"},
+    ),
+    "day,sold": (lambda n: (day(n), n % 9), {}),
     "day,till,unit,takings": (lambda n: (day(n // 4), n % 4, "kr", n + 0.5), {}),
 }
 

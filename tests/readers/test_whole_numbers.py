@@ -24,6 +24,12 @@ def popular(labels, rows, seed):
     return drawn(seed).choice(labels, rows, p=shares / shares.sum()) + 1
 
 
+def ranked(labels, seed):
+    """Ids that were given out by popularity."""
+    shares = 1 / np.arange(1, labels + 1)
+    return drawn(seed).choice(labels, ROWS, p=shares / shares.sum())
+
+
 def stored(reading):
     return sorted(tuple(str(part).replace("T", " ") for part in cell) for cell in cells(reading))
 
@@ -67,6 +73,7 @@ def test_codes_beside_evenly_spaced_times_may_be_ids_or_a_series(probes, header,
     [
         {"faults": drawn().poisson(1, ROWS), "temp": TEMPS},
         {"rh": drawn().normal(60, 9, ROWS).astype(int), "temp": TEMPS},
+        {"house": drawn().poisson(6, ROWS), "mill": drawn().poisson(90, ROWS)},
         {"sales": TEMPS, "promo": TURNS % 2},
         {"north": TURNS % 7, "south": TURNS % 5},
     ],
@@ -113,6 +120,9 @@ def test_scattered_ids_are_offered_as_modes():
     [
         {"a": drawn(1).integers(0, 40, ROWS), "b": drawn(2).integers(1000, 1040, ROWS)},
         {"a": popular(40, ROWS, 3), "b": popular(40, ROWS, 4)},
+        {"u": ranked(40, 1), "i": ranked(60, 2)},
+        {"src": ranked(40, 1) + 1000, "dst": ranked(60, 2) ** 2},
+        {"outlet": (SOLD := np.r_[0:40:20, 100:396, 400:440:20]) % 20, "upc": (SOLD // 20 - 10) ** 3 + 5000},
         {"age": TURNS // 2, "sex": ["f", "m"] * (ROWS // 2)},
         {"tree": TURNS // 5, "time": np.tile([152, 174, 201, 227, 258], ROWS // 5)},
         {"x": drawn(1).integers(0, 900, ROWS), "y": drawn(2).integers(0, 900, ROWS)},

@@ -7,7 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from tuckerbox.arrays import Floats, Ints
-from tuckerbox.data.modes import Mode
+from tuckerbox.cell_rules import Absent
+from tuckerbox.data.modes import Bucket, Mode
 from tuckerbox.data.observations import Headings, LeftOut
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
@@ -32,7 +33,9 @@ class KnownColumns:
     """The value columns, if it was wide."""
     headings: Headings
     counted: bool
-    bucketed: bool
+    buckets: dict[str, Bucket]
+    """By mode."""
+    absent: Absent
 
 
 @dataclass(frozen=True)

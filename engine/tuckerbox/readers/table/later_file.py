@@ -20,7 +20,8 @@ def known_columns(own: Observations) -> KnownColumns:
         series=[*map(str, series)],
         headings=own.headings,
         counted=own.counts_rows and not own.headings.value,
-        bucketed=any(mode.bucket for mode in own.modes),
+        buckets={mode.name: mode.bucket for mode in own.modes if mode.bucket},
+        absent=own.absent,
     )
 
 
@@ -33,13 +34,16 @@ def with_known_roles(
     needed = [*modes, *filter(None, [value, timestamp])]
     if any(getattr(options, name) for name in _ROLE_OPTIONS) or not all(name in header for name in needed):
         return options
-    if known.bucketed and not options.bucket:  # its times would pass unquestioned, and ungathered
-        return options
     # Joining the model leaves these out again, once it has seen that they still tell no rows apart.
     modes += [name for name in known.left_out if name in header]
     placed = {*map(folded, [*needed, *modes, *known.headings.unused])}
     rest = [place for place in free if folded(header.names[place]) not in placed]
-    roles = {"modes": [joined(modes)], "timestamp": timestamp}
+    roles: dict[str, object] = {"modes": [joined(modes)], "timestamp": timestamp}
+    if known.counted or known.absent == "implicit":  # values to evaluate may be only some of the cells
+        roles["absent"] = options.absent or known.absent
+    if known.buckets and not options.bucket:
+        roles["bucket"] = [joined([f"{name}:{bucket.unit}" for name, bucket in known.buckets.items()])]
+        roles["timezone"] = options.timezone or next(iter(known.buckets.values())).timezone
     if not rest and (value or known.counted):
         return options.model_copy(update=roles | {"value": value, "count": known.counted})
     series = set(known.series)

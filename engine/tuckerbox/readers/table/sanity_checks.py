@@ -78,11 +78,16 @@ def check_found_ids(modes: Sequence[Mode], index: Ints) -> None:
     if coordinates or sum(len(mode) > 1 for mode in modes) < 2:
         return
     rows, repeated = index.shape[1], _cells_repeat(index)
+    # Only ids keep so many rows apart, or fill so many of their cells with one row each.
+    telling = rows >= _BATCH_ROWS or math.prod(map(len, modes)) < 10 * rows
+    paired = sum(len(mode) > FEW_CODES for mode in modes) > 1
     for mode, positions in zip(modes, index, strict=True):
-        keyed = rows >= max(_BATCH_ROWS, 2 * len(mode)) and not repeated  # only ids keep so many rows apart
+        keyed = telling and rows >= 2 * len(mode) and not repeated
         if keyed or not _may_be_measured(mode, positions):
             continue
         found = Histogram(mode.labels.to_numpy().astype(float), spill.totals(positions, len(mode)))
+        if paired and found.ranked and not found.scattered:  # as users and items are
+            continue
         if (found.heaped and repeated) or ((found.heaped or found.scattered) and not found.numbered):
             raise UnclearColumns(
                 f"modes: column {shown(mode.name)} holds whole numbers that may be measurements, not ids; "

@@ -20,6 +20,8 @@ class Histogram:
         """Each comes again and again, as the ids of series that take turns do."""
         if len(self.numbers) < 2 or self.numbers[0] < 0 or np.median(self.counts) < 2:
             return False
+        if self.heaped and self._smooth and not self.ranked:
+            return False
         return (len(self.numbers) <= FEW_CODES or self._level or self.numbered) and not self.tallies
 
     @property
@@ -34,6 +36,11 @@ class Histogram:
         return bool(from_one or (self.counts.max() == 1 and not np.diff(self.numbers, 2).any()))
 
     @property
+    def ranked(self) -> bool:
+        """The lowest are the commonest, as ids are that were given out by popularity or on first sight."""
+        return bool(np.argmax([quarter.sum() for quarter in np.array_split(self.counts, 4)]) == 0)
+
+    @property
     def scattered(self) -> bool:
         return len(self.numbers) >= FEW_CODES and bool(2 * len(self.numbers) > self.counts.sum())
 
@@ -45,6 +52,11 @@ class Histogram:
         shares = np.cumsum(self.counts) / self.counts.sum()
         lower, upper = self.numbers[np.searchsorted(shares, [0.25, 0.75])]
         return self._thins_out or (not self.numbered and bool(3 * (upper - lower) < np.ptp(self.numbers)))
+
+    @property
+    def _smooth(self) -> bool:
+        """Neighbours come about as often as each other, unlike ids that are popular at random."""
+        return bool(np.diff(self.counts).var() < self.counts.var())
 
     @property
     def _level(self) -> bool:
