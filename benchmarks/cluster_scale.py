@@ -21,7 +21,7 @@ from benchmarks.figures import rmse
 from benchmarks.planted import Planted
 from benchmarks.suite import Line, Options, Spec, Table
 
-WORK = Planted((1_000_000, 100_000), 100_000_000, rank=8)
+WORK = Planted((480_000, 18_000), 100_000_000, rank=8)
 FILES = 50
 ROLES = {"fit_main": "fit", "spawn_main": "dask", "scheduler": "scheduler", "tuckerbox_client": "api"}
 
@@ -132,12 +132,12 @@ def _steps(
 ROWS = {
     "`cp`": partial(journey, cells, {"kind": "cp", "rank": 8, "max_sweeps": 30}),
     "`bayesian_cp`": partial(journey, cells, {"kind": "bayesian_cp", "rank": 16, "max_sweeps": 40}),
-    "events, no spec": partial(journey, events, {}),
+    "events, `auto`": partial(journey, events, {"max_sweeps": 10}),
 }
 TABLES = [
     Table(
         "cluster_scale",
-        "100M rows of 1M users and 100,000 items, through HTTP. The cells have rank 8 and noise 0.3. "
+        "100M rows of 480,000 users and 18,000 items, through HTTP. The cells have rank 8 and noise 0.3. "
         "Memory is the peak `RssAnon` in MiB of any one such process, sampled ten times a second.",
         ["step", "wall s", "API", "fit process", "Dask worker", "scheduler", "outcome"],
         ROWS,

@@ -37,11 +37,7 @@ class ShardedLeastSquaresCells(LeastSquaresCells):
 
 def _sites(scale: float, weight: float | None, background: float, shard: Shard, dtype: DTypeLike) -> Sites:
     """`weight` is that of every cell, unless the shard has their own."""
-
-    def laid_out() -> Sites:
-        targets = np.divide(shard.columns["targets"], scale, out=np.empty(len(shard), dtype))
-        if "weights" in shard.columns:
-            return Sites(targets, shard.columns["weights"].astype(dtype, copy=False), background)
-        return Sites(targets, None if weight is None else np.broadcast_to(weight, len(shard)), background)
-
-    return shard.keep("sites", np.dtype(dtype), laid_out)
+    columns, count = shard.columns, len(shard)
+    targets = shard.keep("targets", np.dtype(dtype), lambda: (columns["targets"] / scale).astype(dtype))
+    even = None if weight is None else np.broadcast_to(weight, count)
+    return Sites(targets, columns.get("weights", even), background)

@@ -17,7 +17,7 @@ from tuckerbox.inference.blocks import Blocks, Rows
 
 T = TypeVar("T")
 
-KEPT_BYTES = 12  # a cell, about, in `Shard.kept`
+KEPT_BYTES = 4  # a cell, at least, in `Shard.kept`
 
 
 @dataclass(frozen=True, eq=False)
