@@ -2,6 +2,7 @@
 
 import io
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,11 @@ from pydantic import ValidationError
 
 from tests.support.client import body, problem
 from tests.support.cluster import Scheduler
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port
 from tests.support.tuckerbox import IMPATIENT, api_alone, worker_alone
 from tuckerbox_store.settings import Settings
+from tuckerbox_worker.dask_cluster import connected
+from tuckerbox_worker.messages import ClusterOrder, Faulted
 
 CELLS = 30_000
 QUICK = {"kind": "cp", "rank": 2, "max_sweeps": 12}
@@ -141,8 +144,30 @@ def test_a_cluster_that_is_not_there_is_named_while_the_job_waits(stack, cause):
     assert body(stack.client.get(f"/v1/datasets/{stack.dataset}"))["observed"] == CELLS
 
 
+def test_tls_without_its_key_is_named_and_blames_no_rows(tmp_path):
+    url = f"tls://127.0.0.1:{free_port()}"
+    order = ClusterOrder(url=url, least_cells=1, wait_seconds=1, files=tmp_path.as_uri(), folder="fit")
+    with pytest.raises(Faulted) as raised, connected(order, tmp_path):
+        pass
+    assert "DASK_DISTRIBUTED__COMM__" in raised.value.fault.cause
+
+
+def test_shards_that_cannot_be_stored_are_worth_another_attempt(stack, workers, tmp_path):
+    (tmp_path / "fit").write_text("a file, where the folder should be")
+    order = ClusterOrder(
+        url=stack.scheduler.url, least_cells=1, wait_seconds=5, files=tmp_path.as_uri(), folder="fit"
+    )
+    with pytest.raises(Faulted) as raised, connected(order, tmp_path) as cluster:
+        cluster.store(Path.touch, Path.read_bytes)
+    assert raised.value.fault.retry
+
+
 def test_a_kind_that_does_not_fit_is_told_what_would(tmp_path):
-    settings = {"cluster_url": "tcp://127.0.0.1:1", "cluster_cells": 1, "max_job_memory": "900MB"}
+    settings = {
+        "cluster_url": f"tcp://127.0.0.1:{free_port()}",
+        "cluster_cells": 1,
+        "max_job_memory": "900MB",
+    }
     count = 5_000_000
     table = pa.table(
         {"user": np.arange(count) // 500, "item": np.arange(count) % 19_997, "value": np.arange(count) / 7}

@@ -5,6 +5,7 @@ import ctypes
 import sys
 import tempfile
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
@@ -21,7 +22,6 @@ from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker
 
 from tuckerbox import parallel, supervision
-from tuckerbox.errors import TooLarge, TuckerboxError
 from tuckerbox_store.errors import Unavailable
 from tuckerbox_store.shard_files import ShardFiles
 from tuckerbox_worker.messages import ClusterOrder, Fault, Faulted
@@ -38,8 +38,13 @@ LARGE_BYTES = 10_000
 @contextmanager
 def connected(order: ClusterOrder, scratch: Path) -> Iterator["DaskCluster"]:
     """Leaving it frees all that the fit had on the cluster, as does the end of this process."""
-    with _reaching():
-        client = Client(order.url, timeout=order.wait_seconds, direct_to_workers=True)
+    try:
+        with _reaching():
+            client = Client(order.url, timeout=order.wait_seconds, direct_to_workers=True)
+    except (TypeError, RuntimeError) as error:  # as Dask tells of TLS that is missing on one side
+        raise _fault(
+            f"TUCKERBOX_CLUSTER_URL and the DASK_DISTRIBUTED__COMM__* variables disagree: {error}"
+        ) from error
     with client:
         yield DaskCluster(client, order, scratch)
 
@@ -50,18 +55,21 @@ class DaskCluster:
         self._files, self._numbers = ShardFiles(order.files), count()
         self._seats = self._roll_call()
         self._seat_of: dict[object, list[str]] = {}
-        self.threads = len(self._seats)
         self._check_releases()
+
+    def threads(self) -> int:
+        self._seats = self._roll_call()
+        return len(self._seats)
 
     def store(self, write: Callable[[Path], None], read: Callable[[Path], object]) -> Future:
         number, path = next(self._numbers), self._scratch / "shard"
         write(path)
-        self._files.put(self._order.folder, str(number), path)
-        path.unlink()
         call = (_fetched, self._order.files, self._order.folder, str(number), read)
         key = self._key("shard")
-        seat = self._seat_of[key] = [self._seats[len(self._seat_of) % self.threads]]
+        seat = self._seat_of[key] = [self._seats[len(self._seat_of) % len(self._seats)]]
         with _reaching():
+            self._files.put(self._order.folder, str(number), path)
+            path.unlink()
             future: Future = self._client.submit(
                 _run, _release(), *call, key=key, workers=seat, allow_other_workers=True
             )
@@ -125,13 +133,15 @@ class DaskCluster:
 
     def _roll_call(self) -> list[str]:
         """A worker's address for each of its threads, taking turns. It waits a while for a first worker."""
-        deadline = time.monotonic() + self._order.wait_seconds
+        deadline, known = time.monotonic() + self._order.wait_seconds, None
         with _reaching():
-            while not (threads := self._client.nthreads()):
+            # If there was none, the cluster is starting, and the first to join must not get all the shards.
+            while not (threads := self._client.nthreads()) or known not in (None, threads):
                 supervision.check()
-                if time.monotonic() > deadline:
-                    raise _outage("the cluster has no worker; start one with `dask worker`")
-                time.sleep(CHECK_SECONDS)
+                if not threads and time.monotonic() > deadline:
+                    raise _fault("the cluster has no worker; start one with `dask worker`", retry=True)
+                known = threads
+                time.sleep(ROLL_CALL_SECONDS if threads else CHECK_SECONDS)
         return [seat for turn in range(max(threads.values())) for seat in threads if turn < threads[seat]]
 
     def _check_releases(self) -> None:
@@ -162,8 +172,9 @@ def _node(argument: Future | _Parcel) -> object:
     return TaskRef(future.key) if future else DataNode(None, argument.value)
 
 
-def _outage(cause: str) -> Faulted:
-    return Faulted(Fault(cause=cause, retry=True))
+def _fault(cause: str, retry: bool = False) -> Faulted:
+    """Of the cluster, so that no appended rows are blamed for it."""
+    return Faulted(Fault(cause=cause, retry=retry))
 
 
 @contextmanager
@@ -171,15 +182,16 @@ def _reaching() -> Iterator[None]:
     try:
         yield
     except KilledWorker as error:
-        raise TooLarge(
+        raise _fault(
             "a shard's task ended every worker of the cluster that took it, which often means that memory "
             "ran out; add workers, give each more memory, or lower the rank"
         ) from error
     except Unavailable as error:
-        raise _outage(f"on the cluster, {error}") from error
+        raise _fault(str(error), retry=True) from error
     except (OSError, CancelledError) as error:
         print(f"the cluster failed: {error!r}", file=sys.stderr)
-        raise _outage("the cluster does not answer; check its scheduler and TUCKERBOX_CLUSTER_URL") from error
+        cause = "the cluster does not answer; check its scheduler and TUCKERBOX_CLUSTER_URL"
+        raise _fault(cause, retry=True) from error
 
 
 @cache
@@ -189,7 +201,7 @@ def _release() -> str:
 
 def _check_release(theirs: str, ours: str) -> None:
     if theirs != ours:
-        raise TuckerboxError(
+        raise _fault(
             f"a machine of the cluster has another version of Tuckerbox ({theirs}, not {ours}); "
             "start its scheduler and its workers from the same install, and submit the job again"
         )
@@ -209,16 +221,20 @@ def _run(release: str, task: Callable[..., T], *call: Any) -> T:
 def _reuse_freed_memory() -> None:
     """Dask has glibc give back all that is freed, and each task would then fault in every temporary anew."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # as glibc would come to choose by itself
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def _fetched(url: str, folder: str, name: str, read: Callable[[Path], T]) -> T:
-    with tempfile.NamedTemporaryFile() as file:
-        try:
+    try:
+        with tempfile.NamedTemporaryFile() as file:
             ShardFiles(url).fetch(folder, name, Path(file.name))
-        except FileNotFoundError:
-            raise TuckerboxError(
-                "a worker of the cluster cannot see the storage; give them all the same folder, or the bucket"
-            ) from None
-        return read(Path(file.name))
+            shard = read(Path(file.name))
+    except OSError as error:
+        raise _fault(
+            f"a worker of the cluster could not read its shard ({error.strerror or 'no such file'}); "
+            "each needs the storage's folder or bucket, and room for a temporary file"
+        ) from None
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        weakref.finalize(shard, trim, 0)  # or its memory would still count as taken
+    return shard

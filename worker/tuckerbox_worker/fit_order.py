@@ -13,7 +13,6 @@ from tuckerbox import fitting, spill
 from tuckerbox.data.attributes import no_cells, with_attributes
 from tuckerbox.data.observations import Observations
 from tuckerbox.data.subsets import without_labels
-from tuckerbox.errors import TuckerboxError
 from tuckerbox.forgetting import forget
 from tuckerbox.formats.attribute_file import load_attribute_table
 from tuckerbox.formats.dataset_file import load_observations
@@ -27,7 +26,7 @@ from tuckerbox.spec import AnySpec, parse_spec
 from tuckerbox.training.checkpoint import Checkpoint
 from tuckerbox_worker.batch import Batch
 from tuckerbox_worker.erasing import erase
-from tuckerbox_worker.messages import ClusterOrder, Order, Result
+from tuckerbox_worker.messages import ClusterOrder, Fault, Faulted, Order, Result
 from tuckerbox_worker.model_files import held, load_parent, save
 from tuckerbox_worker.source_order import read
 
@@ -53,7 +52,8 @@ def carry_out(order: Order, on_progress: OnProgress) -> Result:
 
 def _connected(order: ClusterOrder, folder: Path, stack: ExitStack) -> cluster.Cluster:
     if not find_spec("distributed"):
-        raise TuckerboxError("TUCKERBOX_CLUSTER_URL needs Dask on the workers; install `tuckerbox[cluster]`")
+        cause = "TUCKERBOX_CLUSTER_URL needs Dask on the workers; install `tuckerbox[cluster]`"
+        raise Faulted(Fault(cause=cause, retry=False))
     from tuckerbox_worker.dask_cluster import connected
 
     return stack.enter_context(connected(order, folder))

@@ -32,6 +32,8 @@ def obstacle(plan: Plan) -> str | None:
         may_be_series = spec.order is None and gaps.possible_orders(cells)
         if may_be_series or any(map(is_dated, cells.modes)):
             return "'auto' would try these cells as series, on one machine; 'bayesian_cp' runs on the cluster"
-    if plan.lists_zeros and not cells.all_listed:
-        return "the absent zeros would be listed on one machine; the cluster takes them if they are rows"
+    if plan.lists_zeros:
+        return (
+            "absent zeros would be listed, on one machine; the cluster takes them as rows, without `absent`"
+        )
     return None

@@ -16,9 +16,8 @@ Held: TypeAlias = Any
 
 
 class Cluster(Protocol):
-    @property
     def threads(self) -> int:
-        """How many tasks it runs at once."""
+        """How many tasks it now runs at once."""
 
     def store(self, write: Callable[[Path], None], read: Callable[[Path], object]) -> Held:
         """What a machine reads from the file. The file is kept, so that another can take its place."""

@@ -4,6 +4,7 @@ All that those depend on is sent: the noise, and the blocks that were last seen.
 gives the same sums. Only running moments start again, as they do from a checkpoint.
 """
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -32,6 +33,8 @@ from tuckerbox.likelihoods.slices import Slice, split
 from tuckerbox.planning.plan import Plan
 
 T = TypeVar("T")
+
+POOLED_BYTES = 200_000_000
 
 _tokens = numbers()
 _NO_PLACES = np.empty(0, np.int64)
@@ -96,7 +99,10 @@ class ShardedGeneralCells:
             probes = np.arange(len(climbers), len(places))
             probe = replace(probe, repeats=replace(probe.repeats, probes=probes, starts=repeats.starts))
         climbing = [np.arange(len(climbers))[at] for at in split(cells.index[:, climbers], by, len(slices))]
-        columns = {"values": cells.values} | ({"repeats": repeats.counts} if repeats else {})
+        columns = {"values": cells.values}
+        if repeats:
+            narrow = np.min_scalar_type(repeats.counts.max())
+            columns["repeats"] = spill.computed(lambda counts: counts.astype(narrow), repeats.counts)
         shards = Shards.of(cluster, cells.shape, cells.index, columns)
         return cls(cells, shards, repeats, probe, climbing, seen := _Seen(), cluster.share(seen))
 
@@ -144,7 +150,13 @@ class ShardedGeneralCells:
         return self._having(seen, self.probe.at(blocks, misfit, dtype))
 
     def pooled(self, members: Iterable[Self]) -> Self:
-        seen, probes = zip(*((member.seen, member.probe) for member in members), strict=True)
+        """Of as many as every machine has room for."""
+        seen: list[_Seen] = []
+        probes = []
+        for member in members:
+            if len(seen) < 2 or (len(seen) + 1) * sys.getsizeof(member.seen) <= POOLED_BYTES:
+                seen.append(member.seen)
+                probes.append(member.probe)
         return self._having(
             _Seen(tuple(one.members[0] for one in seen), seen[0].dtype), self.probe.pooled(probes)
         )

@@ -17,7 +17,7 @@ from tuckerbox.inference.sharded.shard import Shard
 
 T = TypeVar("T")
 
-MOST_CELLS = 5_000_000  # in a shard, about: a task's temporaries follow them
+MOST_CELLS = 2_500_000  # in a shard, about, so that a task's temporaries can be used again by the next
 CELLS_A_ROW = 30  # that cost as much as solving for it
 
 
@@ -53,7 +53,8 @@ def _parts(
     cluster: Cluster, mode: int, shape: tuple[int, ...], index: Ints, columns: dict[str, np.ndarray]
 ) -> Iterator[Part]:
     counts = spill.totals(index[mode], shape[mode]).astype(np.int64)
-    count = cluster.threads * math.ceil(index.shape[1] / MOST_CELLS / cluster.threads)
+    threads = cluster.threads()
+    count = threads * math.ceil(index.shape[1] / MOST_CELLS / threads)
     size = math.ceil(index.shape[1] / count)
     edges = _edges(counts, count, size)
     starts = np.r_[0, np.cumsum(counts)][edges]
