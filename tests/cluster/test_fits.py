@@ -166,6 +166,7 @@ def test_auto_searches_on_a_sample_and_fits_all(scheduler, tmp_path, monkeypatch
     assert rms(imputed(model, unseen.index)["mean"] - unseen.values) < 0.3
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_and_the_loss_of_one_give_the_same_model(tmp_path):
     expected = fit(planted(), DRAWS)
     with Scheduler(tmp_path) as scheduler, scheduler.workers(1):

@@ -113,6 +113,7 @@ def test_a_lost_celery_worker_resumes_from_the_checkpoint_and_cancel_frees_the_c
     stack.assert_resumed(job, sweep)
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_resumes_from_the_checkpoint(stack):
     with stack.scheduler.workers(1):
         job, sweep = stack.with_a_checkpoint()
