@@ -9,7 +9,6 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.likes import as_likes
 from tuckerbox.data.merge import Merged, novel
 from tuckerbox.data.observations import Observations
-from tuckerbox.data.piecewise import concatenated
 from tuckerbox.inference.monitor import Monitor
 from tuckerbox.model import Model
 from tuckerbox.planning.plan import Plan
@@ -81,5 +80,5 @@ def _news(parent: Model, merged: Merged, new: Observations) -> tuple[Ints, Float
                     scores[places] = predictive.residual(values[places])
         return np.asarray(np.abs(np.nan_to_num(scores)).clip(1, FARTHEST) ** 2)
 
-    index = concatenated(new.index, merged.replaced.index)
-    return index, spill.computed(weights, index, concatenated(new.values, merged.replaced.values))
+    index = spill.concatenated(new.index, merged.replaced.index)
+    return index, spill.computed(weights, index, spill.concatenated(new.values, merged.replaced.values))

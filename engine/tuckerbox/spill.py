@@ -77,25 +77,10 @@ def totals(labels: Ints, size: int, weigh: Callable[[slice], np.ndarray] | None 
     return sums
 
 
-def nth_places(chosen: Mask, numbers: Ints | slice) -> Ints:
-    """`np.flatnonzero(chosen)[numbers]`."""
-    if isinstance(numbers, slice):
-        numbers = np.arange(*numbers.indices(int(np.count_nonzero(chosen))))
-    places, before = np.empty(len(numbers), np.int64), 0
-    for piece in pieces(len(chosen)):
-        found = np.flatnonzero(chosen[piece])
-        here = (before <= numbers) & (numbers < before + len(found))
-        places[here] = piece.start + found[numbers[here] - before]
-        before += len(found)
-    return places
-
-
-def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Along the last axis. It may be `first` itself."""
-    if not second.shape[-1]:
-        return first
-    out = empty((*first.shape[:-1], first.shape[-1] + second.shape[-1]), first.dtype)
-    return np.concatenate([first, second], axis=-1, out=out)
+def concatenated(*arrays: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
+    shape = (*arrays[0].shape[:-1], sum(array.shape[-1] for array in arrays))
+    return np.concatenate(arrays, axis=-1, out=empty(shape, np.result_type(*arrays)))
 
 
 def _bytes(shape: int | tuple[int, ...], dtype: DTypeLike) -> int:

@@ -9,7 +9,7 @@ from tuckerbox.arrays import Floats, Ints
 from tuckerbox.cell_rules import Absent, Duplicates
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import Observations, Tally, first_of_each_cell
-from tuckerbox.data.piecewise import concatenated, interleaved
+from tuckerbox.data.piecewise import interleaved
 from tuckerbox.data.sorting import sort_cells, whole_runs
 
 
@@ -34,7 +34,7 @@ def _last_of_each(index: Ints, values: Floats, modes: tuple[Mode, ...]) -> tuple
     present = spill.computed(lambda some: ~np.isnan(some), values)
     firsts = first_of_each_cell(spill.compress(present, index))
     missing = np.broadcast_to(True, len(values) - len(firsts))
-    keep = interleaved(present, concatenated(firsts[1:], firsts[:1]), missing)
+    keep = interleaved(present, spill.concatenated(firsts[1:], firsts[:1]), missing)
     return spill.compress(keep, index), spill.compress(keep, values)
 
 
@@ -64,8 +64,8 @@ def tally_of(index: Ints, counts: Floats) -> Tally:
 def with_gaps(*parts: tuple[Ints, Floats, Ints]) -> tuple[Ints, Floats]:
     """One list for `settled`, from each part's index, values and gaps."""
     return (
-        concatenated(*(array for index, _, gaps in parts for array in (index, gaps))),
-        concatenated(
+        spill.concatenated(*(array for index, _, gaps in parts for array in (index, gaps))),
+        spill.concatenated(
             *(
                 array
                 for _, values, gaps in parts

@@ -51,7 +51,7 @@ class Events:
         return found
 
     def followed_by(self, more: Self) -> Self:
-        return type(self)(*map(spill.joined, self._arrays, more._arrays))
+        return type(self)(*map(spill.concatenated, self._arrays, more._arrays))
 
     def only(self, chosen: Mask | Ints | slice) -> Self:
         if isinstance(chosen, np.ndarray) and chosen.dtype == bool:

@@ -12,11 +12,6 @@ from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.observations import Observations
 
 
-def concatenated(*arrays: np.ndarray) -> np.ndarray:
-    shape = (*arrays[0].shape[:-1], sum(array.shape[-1] for array in arrays))
-    return np.concatenate(arrays, axis=-1, out=spill.empty(shape, np.result_type(*arrays)))
-
-
 def interleaved(chosen: Mask, these: np.ndarray, others: np.ndarray) -> np.ndarray:
     """`these` at the chosen places, and `others` at the rest."""
     out, done = spill.empty((*these.shape[:-1], len(chosen)), these.dtype), 0

@@ -15,7 +15,7 @@ from tuckerbox.data.events import Events
 from tuckerbox.data.merge import moved
 from tuckerbox.data.modes import Mode
 from tuckerbox.data.observations import LeftOut, Observations, Tally
-from tuckerbox.data.piecewise import concatenated, in_pieces
+from tuckerbox.data.piecewise import in_pieces
 from tuckerbox.errors import InvalidInput
 
 Labels: TypeAlias = Mapping[str, Sequence[Any]]
@@ -86,7 +86,7 @@ def events_since(cells: Observations, seconds: float) -> Observations:
     index, values = with_gaps((events.index, events.values, cells.gaps))
     return replace(
         settled(cells.modes, index, values, cells.absent, cells.duplicates),
-        events=replace(events, index=concatenated(events.index)),
+        events=replace(events, index=spill.concatenated(events.index)),
         left_out=cells.left_out,
         headings=cells.headings,
     )

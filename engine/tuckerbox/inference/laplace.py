@@ -87,11 +87,11 @@ def _empirical_prior(
     systems: RowSystems, rows: Floats, moments: Solver, shifts: Shifts | None = None
 ) -> LearnedPrior:
     """By EM on some of the rows, from the spread of the point estimates."""
-    stride = len(rows) // (EM_ROWS // EM_RUN)
-    runs = (slice(start, start + EM_RUN) for start in range(0, len(rows) - EM_RUN, stride or 1))
-    spans = systems.spans if len(rows) < 10 * EM_ROWS else list(runs)
+    spans, some = systems.spans, slice(None, None, len(rows) // EM_ROWS + 1)
+    if len(rows) >= 10 * EM_ROWS:
+        starts = range(0, len(rows) - EM_RUN, len(rows) // (EM_ROWS // EM_RUN))
+        spans, some = [slice(start, start + EM_RUN) for start in starts], slice(None)
     grams, right = replace(systems, spans=spans).whole()
-    some = slice(None, None, len(right) // EM_ROWS + 1 if spans is systems.spans else 1)
     grams, right = np.ascontiguousarray(grams[some]), right[some]
     if shifts:  # the rows less their shifts m have the right sides b - G m
         means = np.concatenate([shifts.fitted[span] for span in spans])[some]

@@ -93,8 +93,7 @@ class Equations:
         """With `only_grams`, the right sides may be zeros."""
         means, rank = blocks.means, blocks.rows[mode].mean.shape[1]
         width = packed.width(rank)
-        background = self.sites.background
-        shared = background * whole_gram(blocks, mode) if background else np.zeros(width)
+        shared = self.shared(blocks, mode)
         solving = _solving_cost(rank)
         certain = blocks.certain(but=mode)
         if certain and isinstance(self.targets, SparseTensor) and isinstance(self.weights, SparseTensor):
@@ -117,6 +116,11 @@ class Equations:
         grams = _packed_gradient(self.weights, squares, mode)
         spans = self.layout.spans(mode, _cell_cost(squares, mode), _row_cost(squares) + solving)
         return RowSystems(spans, shared, lambda span: (np.ascontiguousarray(grams(span)), right(span)))
+
+    def shared(self, blocks: Blocks, mode: int) -> Floats:
+        """(P,): the part of each row's G that the background gives."""
+        background, width = self.sites.background, packed.width(blocks.rows[mode].mean.shape[1])
+        return background * whole_gram(blocks, mode) if background else np.zeros(width)
 
     def descends(self, blocks: Blocks, mode: int) -> bool:
         """Whether listed cells' `rows` come with a `descent`."""

@@ -15,6 +15,7 @@ from tuckerbox import spill
 from tuckerbox.algebra.simd import kernel
 from tuckerbox.arrays import Floats, Ints, Mask
 from tuckerbox.data.observations import first_of_each_cell
+from tuckerbox.data.piecewise import places_of
 from tuckerbox.likelihoods.slices import repeat_shares
 
 PROBED_CELLS = 4000  # that rho is learned from
@@ -38,7 +39,7 @@ class Repeats:
         counts = spill.empty(len(first), np.int32)
         _run_lengths(first, counts)
         heads = spill.computed(lambda is_first, count: is_first & (count > 1), first, counts)
-        chosen = spill.nth_places(heads, slice(None, None, np.count_nonzero(heads) // PROBED_CELLS + 1))
+        chosen = places_of(heads)[:: np.count_nonzero(heads) // PROBED_CELLS + 1]
         starts = np.cumsum(sizes := counts[chosen], dtype=np.int64) - sizes
         return cls(counts, np.repeat(chosen - starts, sizes) + np.arange(sizes.sum()), starts)
 

@@ -126,12 +126,11 @@ def _weighted(observations: Observations, targets: Floats, weights: Floats) -> t
         return index, Sites(targets, weights, by_label=tuple(map(np.ones, observations.shape))), len(targets)
     # A weight on the whole tensor costs only Gram matrices; the listed cells then carry the difference.
     extra = spill.computed(np.subtract, weights, first_of_each_cell(index))
-    extra, targets = (
-        spill.joined(extra, np.full(gaps.shape[1], -1.0)),
-        spill.joined(targets, np.zeros(gaps.shape[1])),
-    )
+    if count := gaps.shape[1]:
+        index, targets = spill.concatenated(index, gaps), spill.concatenated(targets, np.zeros(count))
+        extra = spill.concatenated(extra, np.full(count, -1.0))
     sites = Sites(targets, extra if extra.any() else None, background=1.0)
-    return spill.joined(index, gaps), sites, observations.size + float(extra.sum())
+    return index, sites, observations.size + float(extra.sum())
 
 
 def _layout(

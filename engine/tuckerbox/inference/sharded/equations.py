@@ -8,10 +8,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuckerbox.algebra import packed
 from tuckerbox.arrays import Floats
 from tuckerbox.inference.blocks import Blocks, Rows
-from tuckerbox.inference.normal_equations import Equations, OffsetSums, RowSystems, Sites, whole_gram
+from tuckerbox.inference.normal_equations import Equations, OffsetSums, RowSystems, Sites
 from tuckerbox.inference.sharded.cluster import Held
 from tuckerbox.inference.sharded.shard import Shard, ShardLayout
 from tuckerbox.inference.sharded.shards import Part, Shards
@@ -33,11 +32,9 @@ class ShardedEquations(Equations):
     """The further arguments of `sites_of`."""
 
     def rows(self, blocks: Blocks, mode: int, *, only_grams: bool = False) -> RowSystems:
-        background, width = self.sites.background, packed.width(blocks.rows[mode].mean.shape[1])
-        shared = background * whole_gram(blocks, mode) if background else np.zeros(width)
         spans = [part.rows for part in self.shards.by_mode[mode]]
         step = _Step(self, blocks, mode, only_grams)
-        return _ShardedSystems(spans, shared, lambda span: step.sums([span]), step=step)
+        return _ShardedSystems(spans, self.shared(blocks, mode), lambda span: step.sums([span]), step=step)
 
     def offset_sums(self, blocks: Blocks, mode: int) -> OffsetSums:
         parts = _Step(self, blocks, mode).on(Equations.offset_sums, self.shards.by_mode[mode], lambda _: ())

@@ -18,6 +18,7 @@ from tuckerbox import spill
 from tuckerbox.algebra.sparse import SparseLayout
 from tuckerbox.arrays import Floats, Ints
 from tuckerbox.data.observations import Observations
+from tuckerbox.data.piecewise import places_of
 from tuckerbox.inference import init_svd
 from tuckerbox.inference.blocks import Blocks
 from tuckerbox.inference.cell_set import Noise
@@ -214,7 +215,7 @@ def _climbers(cells: Observations, by: int | None) -> Ints:
     if by is None:
         return climbing_cells(len(cells.values))
     masks = (spill.computed(partial(np.equal, label), cells.index[by]) for label in range(cells.shape[by]))
-    return np.concatenate([*map(spill.nth_places, masks, map(climbing_cells, cells.counts[by]))])
+    return np.concatenate([places[climbing_cells(len(places))] for places in map(places_of, masks)])
 
 
 def _general(

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tuckerbox import spill
 from tuckerbox.arrays import Ints, Mask
 from tuckerbox.data.modes import Bucket, Mode
+from tuckerbox.data.piecewise import places_of
 from tuckerbox.data.sorting import blocks
 from tuckerbox.errors import InvalidInput
 from tuckerbox.readers.messages import shown
@@ -70,7 +71,7 @@ class ModeReader:
         def where(label: int) -> str:
             block = next(block for block in blocks(len(codes)) if places[label] in codes[block])
             place = block.start + int(np.argmax(codes[block] == places[label]))
-            return self.where(place if kept is None else int(spill.nth_places(kept, np.array([place]))[0]))
+            return self.where(place if kept is None else int(places_of(kept)[place]))
 
         labels = self._entries.take(places)
         if not self.column.bucket:
